@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(softhca VERSION 0.1.0 DESCRIPTION "An RDMA adapter made of software" LANGUAGES C CXX ASM)
+
+option(BUILD_TESTING "Build the tests and benchmarks" ON)
+
+include(GNUInstallDirs)
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/layers.cmake)
+
+add_subdirectory(src)
+
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,16 @@
+# softhca_layer(NAME SOURCES file... [USES layer...])
+#
+# Declares the folder src/NAME as the static library softhca_NAME. Its headers are included as
+# "NAME/file.hpp" through a directory that holds nothing but a link to that folder. So a layer
+# that includes one which it does not use fails to compile.
+function(softhca_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;USES")
+  set(view "${PROJECT_BINARY_DIR}/layers/${name}")
+  file(MAKE_DIRECTORY "${view}")
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${view}/${name}" SYMBOLIC)
+
+  add_library(softhca_${name} STATIC ${layer_SOURCES})
+  target_include_directories(softhca_${name} PUBLIC "${view}")
+  list(TRANSFORM layer_USES PREPEND softhca_)
+  target_link_libraries(softhca_${name} PUBLIC ${layer_USES})
+endfunction()

@@ -1,0 +1,2 @@
+# A layer may use only those before it. docs/architecture.md gives the job of each.
+add_subdirectory(base)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace softhca {
+
+inline constexpr std::uint16_t kRocePort = 4791;
+
+enum class LinkMode {
+  kAuto,   ///< Shared memory on this host, UDP to others.
+  kLocal,  ///< Never opens a network port.
+  kUdp,    ///< UDP to the peer's address, even on this host.
+};
+
+enum class Verbosity { kQuiet, kNormal, kVerbose };
+
+/// What the user chose with the options of `softhca run`.
+struct Settings {
+  LinkMode link = LinkMode::kAuto;
+  /// Empty: the default route's interface, else the first that is up, else the loopback.
+  std::string netdev;
+  std::string fabric = "default";
+  std::uint16_t port = kRocePort;
+  /// In bytes: 256, 512, 1024, 2048 or 4096. Absent: the largest that fits the interface.
+  std::optional<std::uint32_t> mtu;
+  /// Multiplies the timeouts of the transport and of the connection manager.
+  double timeout_scale = 1;
+  Verbosity verbosity = Verbosity::kNormal;
+  /// Empty: standard error.
+  std::string log_file;
+};
+
+}  // namespace softhca

@@ -1,0 +1,8 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
+# Test code is slow to optimise and gains nothing from it.
+add_compile_options(-O0)
+
+add_subdirectory(unit)

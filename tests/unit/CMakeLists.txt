@@ -1,0 +1,13 @@
+# softhca_unit_tests(LAYER file...): one test program for a layer, from the files in its folder.
+function(softhca_unit_tests layer)
+  list(TRANSFORM ARGN PREPEND "${layer}/" OUTPUT_VARIABLE sources)
+  add_executable(${layer}_tests ${sources})
+  target_link_libraries(${layer}_tests PRIVATE softhca_${layer} GTest::gmock GTest::gtest_main)
+  add_test(NAME unit.${layer} COMMAND ${layer}_tests --gtest_brief=1)
+  set_tests_properties(unit.${layer} PROPERTIES LABELS unit TIMEOUT 300)
+endfunction()
+
+softhca_unit_tests(base
+  gid_test.cpp
+  numbers_test.cpp
+)
