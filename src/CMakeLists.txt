@@ -1,2 +1,3 @@
 # A layer may use only those before it. docs/architecture.md gives the job of each.
 add_subdirectory(base)
+add_subdirectory(wire)

@@ -3,6 +3,9 @@ function(softhca_unit_tests layer)
   list(TRANSFORM ARGN PREPEND "${layer}/" OUTPUT_VARIABLE sources)
   add_executable(${layer}_tests ${sources})
   target_link_libraries(${layer}_tests PRIVATE softhca_${layer} GTest::gmock GTest::gtest_main)
+  target_include_directories(${layer}_tests PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+  target_compile_definitions(${layer}_tests PRIVATE
+    SOFTHCA_CAPTURES_DIR="${PROJECT_SOURCE_DIR}/tests/captures")
   add_test(NAME unit.${layer} COMMAND ${layer}_tests --gtest_brief=1)
   set_tests_properties(unit.${layer} PROPERTIES LABELS unit TIMEOUT 300)
 endfunction()
@@ -10,4 +13,8 @@ endfunction()
 softhca_unit_tests(base
   gid_test.cpp
   numbers_test.cpp
+)
+
+softhca_unit_tests(wire
+  packet_test.cpp
 )
