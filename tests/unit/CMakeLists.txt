@@ -13,6 +13,8 @@ endfunction()
 softhca_unit_tests(base
   gid_test.cpp
   numbers_test.cpp
+  options_test.cpp
+  words_test.cpp
 )
 
 softhca_unit_tests(wire

@@ -1,0 +1,188 @@
+#include "base/options.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include <fmt/format.h>
+
+#include "base/words.hpp"
+
+namespace softhca {
+namespace {
+
+using Applied = tl::expected<void, std::string>;
+
+/// A fabric's name goes into the names of abstract sockets, which hold 107 bytes in all.
+constexpr std::size_t kLongestFabricName = 48;
+constexpr std::size_t kLongestInterfaceName = 15;
+
+/// The upper limit keeps the longest timeout that a QP can ask for within 64 bits of nanoseconds.
+constexpr double kLeastTimeoutScale = 0.001;
+constexpr double kGreatestTimeoutScale = 100000;
+
+tl::unexpected<std::string> is_not(std::string_view value, std::string_view wanted) {
+  return tl::unexpected{fmt::format("{} is not {}", quote_word(value), wanted)};
+}
+
+/// The position of `value` in `choices`.
+tl::expected<std::size_t, std::string> parse_choice(std::string_view value,
+                                                    std::span<const std::string_view> choices) {
+  const auto found = std::ranges::find(choices, value);
+  if (found != choices.end()) return found - choices.begin();
+  return is_not(value, list_alternatives(choices) + did_you_mean(value, choices));
+}
+
+tl::expected<bool, std::string> parse_flag(std::string_view value) {
+  if (value == "1" || value == "true" || value == "yes" || value == "on") return true;
+  if (value == "0" || value == "false" || value == "no" || value == "off") return false;
+  return is_not(value, "1 or 0");
+}
+
+template <typename Number>
+tl::expected<Number, std::string> parse_number(std::string_view value, Number least,
+                                               Number greatest) {
+  Number number{};
+  const char* const end = value.data() + value.size();
+  const auto [stop, error] = std::from_chars(value.data(), end, number);
+  if (error == std::errc{} && stop == end && number >= least && number <= greatest) return number;
+  return is_not(value, fmt::format("a number from {} to {}", least, greatest));
+}
+
+Applied apply_link(Settings& settings, std::string_view value) {
+  constexpr std::array<std::string_view, 3> kNames{"auto", "local", "udp"};
+  constexpr std::array kModes{LinkMode::kAuto, LinkMode::kLocal, LinkMode::kUdp};
+  return parse_choice(value, kNames).map([&](std::size_t index) { settings.link = kModes[index]; });
+}
+
+Applied apply_netdev(Settings& settings, std::string_view value) {
+  if (value.empty() || value.size() > kLongestInterfaceName || value == "." || value == ".." ||
+      value.find_first_of("/: \t\n\v\f\r") != std::string_view::npos) {
+    return is_not(value, "the name of a network interface");
+  }
+  settings.netdev = value;
+  return {};
+}
+
+Applied apply_fabric(Settings& settings, std::string_view value) {
+  const auto allowed = [](char letter) {
+    return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+           (letter >= '0' && letter <= '9') || letter == '.' || letter == '_' || letter == '-';
+  };
+  if (value.empty() || value.size() > kLongestFabricName || !std::ranges::all_of(value, allowed)) {
+    return is_not(value, fmt::format("a name of 1 to {} letters, digits, '.', '_' or '-'",
+                                     kLongestFabricName));
+  }
+  settings.fabric = value;
+  return {};
+}
+
+Applied apply_port(Settings& settings, std::string_view value) {
+  return parse_number<std::uint16_t>(value, 1, 65535).map([&](auto port) { settings.port = port; });
+}
+
+Applied apply_mtu(Settings& settings, std::string_view value) {
+  constexpr std::array<std::string_view, 5> kSizes{"256", "512", "1024", "2048", "4096"};
+  return parse_choice(value, kSizes).map([&](std::size_t index) { settings.mtu = 256U << index; });
+}
+
+Applied apply_timeout_scale(Settings& settings, std::string_view value) {
+  return parse_number(value, kLeastTimeoutScale, kGreatestTimeoutScale).map([&](double scale) {
+    settings.timeout_scale = scale;
+  });
+}
+
+template <Verbosity kLevel>
+Applied apply_verbosity(Settings& settings, std::string_view value) {
+  return parse_flag(value).map([&](bool chosen) {
+    if (chosen) settings.verbosity = kLevel;
+  });
+}
+
+Applied apply_log(Settings& settings, std::string_view value) {
+  if (value.empty()) return is_not(value, "the name of a file");
+  settings.log_file = value;
+  return {};
+}
+
+// Variables are applied in this order, so SOFTHCA_VERBOSE wins over SOFTHCA_QUIET.
+constexpr Option kRunOptions[] = {
+    {.name = "--link",
+     .variable = "SOFTHCA_LINK",
+     .placeholder = "auto|local|udp",
+     .help = "auto (the default): shared memory on this host, UDP to others. local: never open a "
+             "network port. udp: UDP even on this host",
+     .apply = apply_link},
+    {.name = "--netdev",
+     .variable = "SOFTHCA_NETDEV",
+     .kind = OptionKind::kInterface,
+     .placeholder = "IFNAME",
+     .help = "The interface that gives the device its address. By default the default route's, "
+             "else the first that is up, else lo",
+     .apply = apply_netdev},
+    {.name = "--fabric",
+     .variable = "SOFTHCA_FABRIC",
+     .placeholder = "NAME",
+     .help = "Jobs on different fabrics of one host never meet. To use UDP at the same time, each "
+             "needs its own --port",
+     .apply = apply_fabric},
+    {.name = "--port",
+     .variable = "SOFTHCA_PORT",
+     .placeholder = "N",
+     .help = "The UDP port, here and at every peer. By default 4791",
+     .apply = apply_port},
+    {.name = "--mtu",
+     .variable = "SOFTHCA_MTU",
+     .placeholder = "N",
+     .help = "The port's MTU: 256, 512, 1024, 2048 or 4096. By default the largest that fits the "
+             "interface",
+     .apply = apply_mtu},
+    {.name = "--timeout-scale",
+     .variable = "SOFTHCA_TIMEOUT_SCALE",
+     .placeholder = "N",
+     .help = "Multiply the timeouts of the transport and the connection manager, for slow or "
+             "debugged peers",
+     .apply = apply_timeout_scale},
+    {.name = "--quiet",
+     .variable = "SOFTHCA_QUIET",
+     .kind = OptionKind::kFlag,
+     .help = "Do not explain failures",
+     .apply = apply_verbosity<Verbosity::kQuiet>,
+     .opposite = "--verbose"},
+    {.name = "--verbose",
+     .variable = "SOFTHCA_VERBOSE",
+     .kind = OptionKind::kFlag,
+     .help = "Also explain calls that were refused",
+     .apply = apply_verbosity<Verbosity::kVerbose>,
+     .opposite = "--quiet"},
+    {.name = "--log",
+     .variable = "SOFTHCA_LOG",
+     .kind = OptionKind::kOutputFile,
+     .placeholder = "FILE",
+     .help = "Append messages to FILE instead of standard error",
+     .apply = apply_log},
+};
+
+}  // namespace
+
+std::span<const Option> run_options() { return kRunOptions; }
+
+const Option* find_option(std::string_view name) {
+  const auto* const found = std::ranges::find(kRunOptions, name, &Option::name);
+  return found == std::end(kRunOptions) ? nullptr : found;
+}
+
+tl::expected<Settings, std::string> settings_from_environment(
+    const std::function<const char*(const char*)>& getenv) {
+  Settings settings;
+  for (const Option& option : kRunOptions) {
+    const char* const value = getenv(option.variable);
+    if (value == nullptr || *value == '\0') continue;
+    if (const Applied applied = option.apply(settings, value); !applied) {
+      return tl::unexpected{fmt::format("{}: {}", option.variable, applied.error())};
+    }
+  }
+  return settings;
+}
+
+}  // namespace softhca

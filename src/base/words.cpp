@@ -1,0 +1,96 @@
+#include "base/words.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include <fmt/format.h>
+
+namespace softhca {
+namespace {
+
+/// Unlike std::tolower, this does not depend on the program's locale.
+std::string ascii_lower_case(std::string_view word) {
+  std::string lower{word};
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return lower;
+}
+
+/// The fewest insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  std::vector<std::size_t> above = row;
+  std::vector<std::size_t> two_above = row;
+
+  for (std::size_t i = 1; i <= a.size(); ++i) {
+    two_above.swap(above);
+    above.swap(row);
+    row[0] = i;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t replace = above[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1);
+      row[j] = std::min({replace, above[j] + 1, row[j - 1] + 1});
+      const bool swapped = i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1];
+      if (swapped) row[j] = std::min(row[j], two_above[j - 2] + 1);
+    }
+  }
+  return row.back();
+}
+
+/// Dashes say nothing about which option was meant.
+std::string letters_of(std::string_view word) {
+  word.remove_prefix(std::min(word.find_first_not_of('-'), word.size()));
+  return ascii_lower_case(word);
+}
+
+}  // namespace
+
+std::optional<std::string_view> nearest_word(std::string_view word,
+                                             std::span<const std::string_view> candidates) {
+  const std::string typed = letters_of(word);
+  std::optional<std::string_view> nearest;
+  std::size_t least_distance = std::string::npos;
+
+  for (const std::string_view candidate : candidates) {
+    const std::string meant = letters_of(candidate);
+    const bool abbreviated = typed.size() >= 3 && meant.starts_with(typed);
+    const std::size_t distance = edit_distance(typed, meant);
+    const bool close = distance <= (std::max(typed.size(), meant.size()) + 1) / 3;
+    if ((close || abbreviated) && distance < least_distance) {
+      nearest = candidate;
+      least_distance = distance;
+    }
+  }
+  return nearest;
+}
+
+std::string did_you_mean(std::string_view word, std::span<const std::string_view> candidates) {
+  const auto nearest = nearest_word(word, candidates);
+  return nearest ? fmt::format("; did you mean {}?", quote_word(*nearest)) : std::string{};
+}
+
+std::string quote_word(std::string_view word) {
+  std::string text = "'";
+  for (const char letter : word) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (code < 0x20 || code == 0x7f) {
+      text += fmt::format("\\x{:02x}", code);
+    } else {
+      text += letter;
+    }
+  }
+  return text + "'";
+}
+
+std::string list_alternatives(std::span<const std::string_view> words) {
+  std::string text;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    if (i > 0) text += i + 1 == words.size() ? " or " : ", ";
+    text += words[i];
+  }
+  return text;
+}
+
+}  // namespace softhca

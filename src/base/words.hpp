@@ -1,0 +1,24 @@
+// Helpers for messages about words that a person typed.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace softhca {
+
+/// The candidate that `word` is most likely a slip for, or an abbreviation of, if any is close.
+std::optional<std::string_view> nearest_word(std::string_view word,
+                                             std::span<const std::string_view> candidates);
+
+/// "; did you mean 'udp'?", to end a message with, or nothing if no candidate is close.
+std::string did_you_mean(std::string_view word, std::span<const std::string_view> candidates);
+
+/// `word` in single quotes, with control characters escaped so that a terminal shows them as text.
+std::string quote_word(std::string_view word);
+
+/// "a, b or c".
+std::string list_alternatives(std::span<const std::string_view> words);
+
+}  // namespace softhca
