@@ -1,5 +1,7 @@
 softhca_layer(base SOURCES
   gid.cpp
+  guarded_copy.cpp
+  guarded_copy_${CMAKE_SYSTEM_PROCESSOR}.S
   options.cpp
   words.cpp
 )

@@ -12,6 +12,7 @@ endfunction()
 
 softhca_unit_tests(base
   gid_test.cpp
+  guarded_copy_test.cpp
   numbers_test.cpp
   options_test.cpp
   words_test.cpp
@@ -19,4 +20,9 @@ softhca_unit_tests(base
 
 softhca_unit_tests(wire
   packet_test.cpp
+)
+
+softhca_unit_tests(host
+  fault_guard_test.cpp
+  memory_check_test.cpp
 )
