@@ -19,6 +19,7 @@ softhca_unit_tests(base
 )
 
 softhca_unit_tests(wire
+  mad_test.cpp
   packet_test.cpp
 )
 
