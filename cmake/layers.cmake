@@ -5,12 +5,16 @@
 # that includes one which it does not use fails to compile.
 function(softhca_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;USES")
+  add_library(softhca_${name} STATIC ${layer_SOURCES})
+  softhca_include_as(softhca_${name} ${name})
+  list(TRANSFORM layer_USES PREPEND softhca_)
+  target_link_libraries(softhca_${name} PUBLIC ${layer_USES})
+endfunction()
+
+# softhca_include_as(TARGET NAME): TARGET and its users see the current folder as "NAME/".
+function(softhca_include_as target name)
   set(view "${PROJECT_BINARY_DIR}/layers/${name}")
   file(MAKE_DIRECTORY "${view}")
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${view}/${name}" SYMBOLIC)
-
-  add_library(softhca_${name} STATIC ${layer_SOURCES})
-  target_include_directories(softhca_${name} PUBLIC "${view}")
-  list(TRANSFORM layer_USES PREPEND softhca_)
-  target_link_libraries(softhca_${name} PUBLIC ${layer_USES})
+  target_include_directories(${target} PUBLIC "${view}")
 endfunction()

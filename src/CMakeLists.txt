@@ -3,3 +3,5 @@ add_subdirectory(base)
 add_subdirectory(wire)
 add_subdirectory(host)
 add_subdirectory(dropin)
+
+add_subdirectory(cli)

@@ -33,12 +33,6 @@ tl::expected<std::size_t, std::string> parse_choice(std::string_view value,
   return is_not(value, list_alternatives(choices) + did_you_mean(value, choices));
 }
 
-tl::expected<bool, std::string> parse_flag(std::string_view value) {
-  if (value == "1" || value == "true" || value == "yes" || value == "on") return true;
-  if (value == "0" || value == "false" || value == "no" || value == "off") return false;
-  return is_not(value, "1 or 0");
-}
-
 template <typename Number>
 tl::expected<Number, std::string> parse_number(std::string_view value, Number least,
                                                Number greatest) {
@@ -164,6 +158,12 @@ constexpr Option kRunOptions[] = {
 };
 
 }  // namespace
+
+tl::expected<bool, std::string> parse_flag(std::string_view value) {
+  if (value == "1" || value == "true" || value == "yes" || value == "on") return true;
+  if (value == "0" || value == "false" || value == "no" || value == "off") return false;
+  return is_not(value, "1 or 0");
+}
 
 std::span<const Option> run_options() { return kRunOptions; }
 

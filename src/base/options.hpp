@@ -35,6 +35,9 @@ struct Option {
   const char* opposite = nullptr;
 };
 
+/// Whether `value` switches a flag on.
+tl::expected<bool, std::string> parse_flag(std::string_view value);
+
 /// Every option, in the order of the help text.
 std::span<const Option> run_options();
 

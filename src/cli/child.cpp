@@ -1,0 +1,101 @@
+#include "cli/child.hpp"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <sstream>
+#include <system_error>
+
+#include <fmt/format.h>
+
+#include "base/words.hpp"
+#include "cli/failure.hpp"
+
+namespace softhca::cli {
+namespace {
+
+[[noreturn]] void throw_errno(const char* what) {
+  throw std::system_error{errno, std::generic_category(), what};
+}
+
+}  // namespace
+
+void become_program(const std::vector<std::string>& program, const Environment& environment) {
+  for (const auto& [name, value] : environment) {
+    if (setenv(name.c_str(), value.c_str(), 1) != 0) throw_errno("cannot set the environment");
+  }
+  std::vector<char*> arguments;
+  arguments.reserve(program.size() + 1);
+  for (const std::string& word : program) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+
+  execvp(arguments.front(), arguments.data());
+
+  const int error = errno;
+  const bool searched = error == ENOENT && program.front().find('/') == std::string::npos;
+  throw Failure{error == ENOENT ? ExitStatus::kProgramNotFound : ExitStatus::kProgramNotRunnable,
+                fmt::format("cannot run {}: {}", quote_word(program.front()),
+                            searched ? "not found in PATH" : std::strerror(error))};
+}
+
+bool is_installed(const std::string& name) {
+  const char* const path = std::getenv("PATH");
+  std::istringstream directories{path == nullptr ? "/bin:/usr/bin" : path};
+  for (std::string directory; std::getline(directories, directory, ':');) {
+    const std::string file = fmt::format("{}/{}", directory.empty() ? "." : directory, name);
+    if (access(file.c_str(), X_OK) == 0) return true;
+  }
+  return false;
+}
+
+Child::Child(const std::vector<std::string>& program, const Environment& environment)
+    : output_{fdopen(memfd_create("output", MFD_CLOEXEC), "a"), std::fclose} {
+  if (!output_) throw_errno("cannot make a file for a program's output");
+  std::signal(SIGCHLD, SIG_DFL);  // If it came to us ignored, the exit status would be lost.
+  pid_ = fork();
+  if (pid_ < 0) throw_errno("cannot start a process");
+  if (pid_ > 0) return;
+
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  dup2(fileno(output_.get()), STDOUT_FILENO);
+  dup2(fileno(output_.get()), STDERR_FILENO);
+  try {
+    become_program(program, environment);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+  }
+  _exit(static_cast<int>(ExitStatus::kProgramNotRunnable));
+}
+
+Child::~Child() {
+  if (status_) return;
+  kill(pid_, SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+std::optional<int> Child::poll_status() {
+  if (int status = 0; !status_ && waitpid(pid_, &status, WNOHANG) == pid_) {
+    status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  }
+  return status_;
+}
+
+std::string Child::output() const {
+  std::string text;
+  std::array<char, 4096> block{};
+  while (true) {
+    const ssize_t length =
+        pread(fileno(output_.get()), block.data(), block.size(), static_cast<off_t>(text.size()));
+    if (length <= 0) return text;
+    text.append(block.data(), static_cast<std::size_t>(length));
+  }
+}
+
+}  // namespace softhca::cli

@@ -1,0 +1,44 @@
+// Starting other programs: in place of this process, or under it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/environment.hpp"
+
+namespace softhca::cli {
+
+/// Replaces this process with `program`, which is looked for as a shell would, after adding
+/// `environment` to ours. Throws a Failure if that cannot be done.
+[[noreturn]] void become_program(const std::vector<std::string>& program,
+                                 const Environment& environment);
+
+/// Whether a directory of PATH has a program called `name`.
+bool is_installed(const std::string& name);
+
+/// A program whose output is collected. It does not outlive this object, or this process.
+class Child {
+ public:
+  Child(const std::vector<std::string>& program, const Environment& environment);
+  ~Child();
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+
+  /// The exit status as a shell gives it, or nothing while the program runs.
+  std::optional<int> poll_status();
+
+  /// What it has written so far, to standard output and standard error.
+  std::string output() const;
+
+ private:
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> output_;
+  pid_t pid_ = -1;
+  std::optional<int> status_;
+};
+
+}  // namespace softhca::cli

@@ -1,0 +1,26 @@
+// The subcommands. Each has a file of its own and a line in main.cpp.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <CLI/CLI.hpp>
+
+namespace softhca::cli {
+
+using Words = std::vector<std::string>;
+
+struct Command {
+  CLI::App* parser;
+  /// Whether the command line ends with a program and its arguments, which are not ours to parse.
+  bool takes_program = false;
+  /// Called once `parser` has its results. Returns the exit status, or throws a Failure.
+  std::function<int(const Words& program)> execute;
+};
+
+Command add_run_command(CLI::App& softhca);
+Command add_env_command(CLI::App& softhca);
+Command add_demo_command(CLI::App& softhca);
+
+}  // namespace softhca::cli

@@ -1,0 +1,130 @@
+#include "cli/environment.hpp"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "base/options.hpp"
+#include "base/words.hpp"
+#include "cli/failure.hpp"
+#include "cli/preload.hpp"
+
+namespace softhca::cli {
+namespace {
+
+/// An option that is in force.
+struct Setting {
+  const Option* option;
+  /// The option's name or its variable, whichever the user wrote.
+  const char* source;
+  std::string value;
+
+  [[noreturn]] void refuse(std::string_view reason) const {
+    throw Failure{ExitStatus::kUsage, fmt::format("{}: {}", source, reason)};
+  }
+};
+
+std::string inherited(const char* variable) {
+  const char* const value = std::getenv(variable);
+  return value == nullptr ? "" : value;
+}
+
+/// Whether `choices` switches on the flag called `name`.
+bool switches_on(const Choices& choices, const char* name) {
+  if (name == nullptr) return false;
+  const auto chosen = choices.find(name);
+  return chosen != choices.end() && parse_flag(chosen->second).value_or(false);
+}
+
+std::vector<Setting> settings_in_force(const Choices& choices) {
+  std::vector<Setting> settings;
+  for (const Option& option : run_options()) {
+    const bool cancelled = switches_on(choices, option.opposite);
+    if (cancelled && switches_on(choices, option.name)) {
+      throw Failure{ExitStatus::kUsage,
+                    fmt::format("{} contradicts {}", option.name, option.opposite)};
+    }
+    if (const auto chosen = choices.find(option.name); chosen != choices.end()) {
+      settings.push_back({&option, option.name, chosen->second});
+    } else if (const std::string value = inherited(option.variable); !value.empty()) {
+      settings.push_back({&option, option.variable, cancelled ? "0" : value});
+    }
+  }
+  return settings;
+}
+
+void check_interface(const Setting& setting) {
+  if (if_nametoindex(setting.value.c_str()) != 0) return;
+
+  std::string reason = fmt::format("no network interface is called {}", quote_word(setting.value));
+  const std::unique_ptr<struct if_nameindex, void (*)(struct if_nameindex*)> interfaces{
+      if_nameindex(), if_freenameindex};
+  std::vector<std::string_view> names;
+  for (auto* entry = interfaces.get(); entry != nullptr && entry->if_index != 0; ++entry) {
+    names.emplace_back(entry->if_name);
+  }
+  if (!names.empty()) reason += fmt::format(" (this host has {})", fmt::join(names, ", "));
+  setting.refuse(reason + did_you_mean(setting.value, names));
+}
+
+/// Creates the file if it is absent. One that exists is not opened: closing it again would look
+/// like the end of the data to the reader of a named pipe.
+void check_output_file(const Setting& setting) {
+  const char* const path = setting.value.c_str();
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
+    errno = EISDIR;
+  } else if (std::filesystem::exists(path, ignored)) {
+    if (access(path, W_OK) == 0) return;
+  } else if (const int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666); file >= 0) {
+    close(file);
+    return;
+  }
+  const char* const reason = std::strerror(errno);
+  setting.refuse(fmt::format("cannot write to {}: {}", quote_word(path), reason));
+}
+
+/// A program built with GCC's AddressSanitizer refuses to start if another library is loaded first.
+std::string sanitizer_options(const std::string& existing) {
+  if (existing.find("verify_asan_link_order=") != std::string::npos) return existing;
+  return existing.empty() ? "verify_asan_link_order=0" : "verify_asan_link_order=0:" + existing;
+}
+
+}  // namespace
+
+Environment device_environment(const Choices& choices) {
+  std::vector<Setting> settings = settings_in_force(choices);
+
+  // Whatever can be refused without creating a file comes first.
+  Settings checked;
+  for (const Setting& setting : settings) {
+    const auto applied = setting.option->apply(checked, setting.value);
+    if (!applied) setting.refuse(applied.error());
+    if (setting.option->kind == OptionKind::kInterface) check_interface(setting);
+  }
+
+  Environment environment;
+  for (Setting& setting : settings) {
+    if (setting.option->kind == OptionKind::kOutputFile) {
+      check_output_file(setting);
+      setting.value =
+          std::filesystem::absolute(setting.value);  // The program may change directory.
+    }
+    environment[setting.option->variable] = setting.value;
+  }
+  environment["LD_PRELOAD"] = preload_list(inherited("LD_PRELOAD"));
+  environment["ASAN_OPTIONS"] = sanitizer_options(inherited("ASAN_OPTIONS"));
+  return environment;
+}
+
+}  // namespace softhca::cli

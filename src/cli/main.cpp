@@ -1,0 +1,65 @@
+#include <cstdio>
+#include <iostream>
+
+#include "cli/command.hpp"
+#include "cli/failure.hpp"
+#include "cli/usage.hpp"
+
+namespace softhca::cli {
+namespace {
+
+int dispatch(const Words& words) {
+  CLI::App softhca{"An RDMA adapter made of software: no hardware, root or kernel module.",
+                   "softhca"};
+  softhca.formatter(make_help_formatter());
+  softhca.set_help_flag("-h,--help", "Show this help");
+  softhca.set_version_flag("--version", "softhca " SOFTHCA_VERSION, "Show the version");
+  softhca.group("Commands");
+
+  const std::vector<Command> commands{
+      add_run_command(softhca),
+      add_env_command(softhca),
+      add_demo_command(softhca),
+  };
+  softhca.footer("'softhca COMMAND --help' lists the options of a command.");
+
+  const CommandLine line = split_command_line(softhca, commands, words);
+  try {
+    softhca.parse(Words{line.ours.rbegin(), line.ours.rend()});  // CLI11 takes them last first.
+  } catch (const CLI::Success& help_or_version) {
+    return softhca.exit(help_or_version);
+  } catch (const CLI::ParseError& error) {
+    throw Failure{ExitStatus::kUsage, error.what()};
+  }
+
+  for (const Command& command : commands) {
+    if (command.parser->parsed()) return command.execute(line.program);
+  }
+  std::cerr << softhca.help();
+  return static_cast<int>(ExitStatus::kUsage);
+}
+
+int report(const std::exception& error, ExitStatus status) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "softhca: %s\n", error.what());
+  return static_cast<int>(status);
+}
+
+}  // namespace
+}  // namespace softhca::cli
+
+int main(int argc, char** argv) {
+  using softhca::cli::ExitStatus;
+  using softhca::cli::Failure;
+  try {
+    const int status = softhca::cli::dispatch({argv + std::min(argc, 1), argv + argc});
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      throw Failure{ExitStatus::kFailed, "cannot write to standard output"};
+    }
+    return status;
+  } catch (const Failure& failure) {
+    return softhca::cli::report(failure, failure.status());
+  } catch (const std::exception& error) {
+    return softhca::cli::report(error, ExitStatus::kFailed);
+  }
+}

@@ -1,0 +1,99 @@
+#include "cli/preload.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "base/words.hpp"
+#include "cli/failure.hpp"
+
+namespace softhca::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kLibraryName = "libsofthca.so";
+constexpr std::string_view kPreloadSeparators = " :";
+
+fs::path installed_library() {
+  const fs::path launcher = fs::read_symlink("/proc/self/exe");
+  fs::path library =
+      (launcher.parent_path() / SOFTHCA_LIBRARY_FROM_LAUNCHER / kLibraryName).lexically_normal();
+  if (access(library.c_str(), R_OK) != 0) {
+    const char* const reason = std::strerror(errno);
+    throw Failure{ExitStatus::kBrokenInstallation,
+                  fmt::format("cannot read {}: {}; the launcher and its library must be installed "
+                              "and moved together",
+                              quote_word(library.native()), reason)};
+  }
+  return library;
+}
+
+/// The dynamic loader splits LD_PRELOAD at spaces and colons, expands words such as $LIB, and has
+/// no way to escape any of them.
+bool can_be_preloaded(const fs::path& path) {
+  return path.is_absolute() && path.native().find_first_of(" :$") == std::string::npos;
+}
+
+/// Programs will run code from this directory, so nobody else may be able to change it.
+bool make_own_directory(const fs::path& directory) {
+  mkdir(directory.c_str(), 0755);
+  struct stat status{};
+  return lstat(directory.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+/// A symbolic link to `library` whose path the loader can take. It outlives us, as the program and
+/// its children need it, and every run from the same installation shares it.
+fs::path link_to(const fs::path& library) {
+  const char* const parents[] = {std::getenv("XDG_RUNTIME_DIR"), std::getenv("TMPDIR"), "/tmp"};
+  for (const char* parent : parents) {
+    if (parent == nullptr || !can_be_preloaded(parent)) continue;
+    const fs::path directory = fs::path{parent} / fmt::format("softhca-preload-{}", geteuid());
+    if (!make_own_directory(directory)) continue;
+
+    fs::path link = directory / fmt::format("{:x}-{}", fs::hash_value(library), kLibraryName);
+    std::error_code ignored;  // The link may be there already. What counts is where it leads.
+    fs::create_symlink(library, link, ignored);
+    if (fs::read_symlink(link, ignored) == library) return link;
+  }
+  throw Failure{ExitStatus::kBrokenInstallation,
+                fmt::format("LD_PRELOAD cannot hold the space, colon or dollar sign in {}, and "
+                            "there is nowhere to put a link to it; set TMPDIR or move softhca",
+                            quote_word(library.native()))};
+}
+
+std::vector<std::string> split_preload_list(std::string_view list) {
+  std::vector<std::string> entries;
+  while (!list.empty()) {
+    const std::size_t length = std::min(list.find_first_of(kPreloadSeparators), list.size());
+    if (length > 0) entries.emplace_back(list.substr(0, length));
+    list.remove_prefix(std::min(length + 1, list.size()));
+  }
+  return entries;
+}
+
+}  // namespace
+
+std::string preload_list(std::string_view existing) {
+  fs::path library = installed_library();
+  if (!can_be_preloaded(library)) library = link_to(library);
+
+  std::vector<std::string> entries = split_preload_list(existing);
+  const auto is_ours = [](const std::string& entry) { return entry.ends_with(kLibraryName); };
+  const auto first_copy = std::ranges::find_if(entries, is_ours);
+  const auto position = first_copy == entries.end() ? 0 : first_copy - entries.begin();
+  std::erase_if(entries, is_ours);
+  entries.insert(entries.begin() + position, library);
+  return fmt::format("{}", fmt::join(entries, ":"));
+}
+
+}  // namespace softhca::cli

@@ -1,0 +1,158 @@
+#include "cli/usage.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include "base/options.hpp"
+#include "base/words.hpp"
+#include "cli/failure.hpp"
+
+namespace softhca::cli {
+namespace {
+
+constexpr std::size_t kHelpWidth = 100;
+constexpr std::size_t kHelpIndent = 26;
+
+std::string wrap_help(const std::string& text) {
+  std::istringstream words{text};
+  std::string wrapped;
+  std::size_t column = kHelpIndent;
+  for (std::string word; words >> word;) {
+    if (!wrapped.empty()) {
+      const bool fits = column + 1 + word.size() <= kHelpWidth;
+      wrapped += fits ? ' ' : '\n';
+      column = fits ? column + 1 : kHelpIndent;
+    }
+    wrapped += word;
+    column += word.size();
+  }
+  return wrapped;
+}
+
+class HelpFormatter : public CLI::Formatter {
+ public:
+  explicit HelpFormatter(std::string operands = {}) : operands_{std::move(operands)} {
+    column_width(kHelpIndent);
+    label("OPTIONS", "OPTION...");
+    label("SUBCOMMAND", "COMMAND");
+  }
+
+  std::string make_usage(const CLI::App* parser, std::string name) const override {
+    std::string usage = Formatter::make_usage(parser, std::move(name));
+    if (!operands_.empty()) usage.insert(usage.find('\n'), " " + operands_);
+    return usage;
+  }
+
+  std::string make_option_opts(const CLI::Option* option) const override {
+    return option->get_items_expected_max() == 0 ? "" : " " + option->get_type_name();
+  }
+
+  std::string make_option_desc(const CLI::Option* option) const override {
+    return wrap_help(option->get_description());
+  }
+
+ private:
+  std::string operands_;
+};
+
+[[noreturn]] void refuse_word(std::string_view what, std::string_view word, const Words& known) {
+  const std::vector<std::string_view> candidates{known.begin(), known.end()};
+  throw Failure{ExitStatus::kUsage, fmt::format("unknown {} {}{}", what, quote_word(word),
+                                                did_you_mean(word, candidates))};
+}
+
+Words option_names(const CLI::App& parser) {
+  Words names;
+  for (const CLI::Option* option : parser.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  return names;
+}
+
+const CLI::App& subcommand_named(const CLI::App& parser, const std::string& word) {
+  Words names;
+  for (const CLI::App* subcommand : parser.get_subcommands({})) {
+    if (subcommand->get_name() == word) return *subcommand;
+    names.push_back(subcommand->get_name());
+  }
+  // "softhca help" and "softhca version" lack only their dashes.
+  std::ranges::copy(option_names(parser), std::back_inserter(names));
+  refuse_word("command", word, names);
+}
+
+/// How many of `words` belong to the option that is the first of them.
+int option_length(const CLI::App& parser, std::span<const std::string> words) {
+  const std::string& word = words.front();
+  const std::string name = word.substr(0, word.find('='));
+  const CLI::Option* const option = parser.get_option_no_throw(name);
+  if (option == nullptr) refuse_word("option", name, option_names(parser));
+
+  if (option->get_items_expected_max() == 0 || word.size() > name.size() + 1) return 1;
+  if (word == name && words.size() > 1 && !words[1].starts_with("--")) return 2;
+  throw Failure{ExitStatus::kUsage,
+                fmt::format("{} needs a value: {}", name, option->get_type_name())};
+}
+
+bool takes_operands(const CLI::App& parser) {
+  return std::ranges::any_of(parser.get_options(), &CLI::Option::get_positional);
+}
+
+}  // namespace
+
+std::shared_ptr<CLI::FormatterBase> make_help_formatter() {
+  return std::make_shared<HelpFormatter>();
+}
+
+void show_operands(CLI::App& parser, const std::string& operands) {
+  parser.formatter(std::make_shared<HelpFormatter>(operands));
+}
+
+void add_run_options(CLI::App& parser) {
+  for (const Option& option : run_options()) {
+    const std::string help = fmt::format("{} [{}]", option.help, option.variable);
+    CLI::Option* const added = option.kind == OptionKind::kFlag
+                                   ? parser.add_flag(option.name)
+                                   : parser.add_option(option.name)->type_name(option.placeholder);
+    added->description(help)->take_last();
+  }
+}
+
+Choices chosen_run_options(const CLI::App& parser) {
+  Choices choices;
+  for (const Option& option : run_options()) {
+    const auto& values = parser.get_option(option.name)->results();
+    if (values.empty()) continue;
+    const bool bare_flag = option.kind == OptionKind::kFlag && values.back() == "true";
+    choices[option.name] = bare_flag ? "1" : values.back();
+  }
+  return choices;
+}
+
+CommandLine split_command_line(const CLI::App& softhca, std::span<const Command> commands,
+                               const Words& words) {
+  const CLI::App* parser = &softhca;
+  for (auto word = words.begin(); word != words.end();) {
+    if (word->starts_with('-') && *word != "--") {
+      word += option_length(*parser, {word, words.end()});
+      continue;
+    }
+    const auto command = std::ranges::find(commands, parser, &Command::parser);
+    if (command != commands.end() && command->takes_program) {
+      return {.ours = {words.begin(), word},
+              .program = {*word == "--" ? word + 1 : word, words.end()}};
+    }
+    if (!parser->get_subcommands({}).empty()) {
+      parser = &subcommand_named(*parser, *word);
+    } else if (!takes_operands(*parser)) {
+      refuse_word("argument", *word, option_names(*parser));
+    } else if (*word == "--") {
+      break;
+    }
+    ++word;
+  }
+  return {.ours = words};
+}
+
+}  // namespace softhca::cli
