@@ -47,6 +47,16 @@
         \move   [rdi + r9 - \width], \second
 .endm
 
+// Moves what follows the body, and returns.
+.macro  finish
+        mov     rax, [rsi + r9]
+        mov     [rdi + r9], rax
+        test    r8d, r8d
+        jnz     .Ltail
+        mov     eax, 1
+        ret
+.endm
+
 // Moves four vectors of the body, which start at the offset rcx.
 .macro  four_vectors move, width, vector
         .irp    i, 0, 1, 2, 3
@@ -57,10 +67,8 @@
         .endr
 .endm
 
-// Moves a body of more than two vectors, upwards. The loop's stores are aligned.
-.macro  vectors move, width, vector
-        cmp     r9, 4 * \width
-        ja      1f
+// Moves a body of two to four vectors.
+.macro  few_vectors move, width, vector
         \move   \vector\()0, [rsi]
         \move   \vector\()1, [rsi + \width]
         \move   \vector\()2, [rsi + r9 - 2 * \width]
@@ -69,8 +77,11 @@
         \move   [rdi + \width], \vector\()1
         \move   [rdi + r9 - 2 * \width], \vector\()2
         \move   [rdi + r9 - \width], \vector\()3
-        jmp     4f
-1:      \move   \vector\()0, [rsi]
+.endm
+
+// Moves a body of more than four vectors, upwards. The loop's stores are aligned.
+.macro  many_vectors move, width, vector
+        \move   \vector\()0, [rsi]
         \move   [rdi], \vector\()0
         mov     ecx, edi
         neg     ecx
@@ -85,7 +96,6 @@
         jb      2b
 3:      mov     rcx, rax
         four_vectors \move, \width, \vector
-4:
 .endm
 
         .p2align 6
@@ -108,23 +118,18 @@ function softhca_guarded_copy
         jb      .Lbody_under_16
         both_ends movups, 16, xmm0, xmm1
 .Llast_word:
-        mov     rax, [rsi + r9]
-        mov     [rdi + r9], rax
-        test    r8d, r8d
-        jnz     .Ltail
-        mov     eax, 1
-        ret
+        finish
 
 .Lbody_under_16:
         cmp     r9d, 8
         jb      .Lbody_under_8
         both_ends mov, 8, rax, rcx
-        jmp     .Llast_word
+        finish
 .Lbody_under_8:
         cmp     r9d, 4
         jb      .Lbody_under_4
         both_ends mov, 4, eax, ecx
-        jmp     .Llast_word
+        finish
 .Lbody_under_4:
         movzx   eax, byte ptr [rsi]
         mov     [rdi], al
@@ -132,26 +137,35 @@ function softhca_guarded_copy
         je      .Llast_word
         movzx   eax, word ptr [rsi + r9 - 2]
         mov     [rdi + r9 - 2], ax
-        jmp     .Llast_word
+        finish
 
 .Lbody_over_32:
         cmp     r9, 64
-        jbe     .Lsse2
+        ja      .Lbody_over_64
+        few_vectors movups, 16, xmm
+        finish
+
+.Lbody_over_64:
         movzx   eax, byte ptr [rip + softhca_copy_method]
         cmp     eax, METHOD_AVX
         jb      .Lwithout_avx
+        cmp     r9, 128
+        ja      .Lbody_over_128
+        few_vectors vmovups, 32, ymm
+        vzeroupper
+        finish
+.Lbody_over_128:
         cmp     r9, STRING_THRESHOLD
         jae     .Llong_body
 .Lavx:
-        vectors vmovups, 32, ymm
+        many_vectors vmovups, 32, ymm
         vzeroupper
-        jmp     .Llast_word
+        finish
 .Lwithout_avx:
         test    eax, eax
         jz      softhca_decide_and_copy
-.Lsse2:
-        vectors movups, 16, xmm
-        jmp     .Llast_word
+        many_vectors movups, 16, xmm
+        finish
 
 .Llong_body:
         cmp     eax, METHOD_AVX_AND_STRING
@@ -166,7 +180,7 @@ function softhca_guarded_copy
         mov     rcx, r9
         rep movsb
         xor     r9d, r9d
-        jmp     .Llast_word
+        finish
 
 .Ltail:
         lea     rsi, [rsi + r9 + 8]
