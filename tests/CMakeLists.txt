@@ -6,3 +6,4 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 add_compile_options(-O0)
 
 add_subdirectory(unit)
+add_subdirectory(guest)

@@ -1,22 +1,41 @@
-# The library that `softhca run` preloads.
-add_library(softhca_preload SHARED
+# The hooks on the C library. They reach the device only through device_description.hpp and
+# character_devices.hpp, so tests/guest can put another behind them.
+add_library(softhca_hooks OBJECT
+  device_files.cpp
+  device_path.cpp
+  device_tree.cpp
+  dlopen_hook.cpp
+  dlopen_stub.S
+  listing_hooks.cpp
+  netlink_hook.cpp
+  next_symbol.cpp
+  open_hooks.cpp
+  path_hooks.cpp
   signal_hooks.cpp
+  tree_mirror.cpp
 )
-target_include_directories(softhca_preload PRIVATE "${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(softhca_preload PRIVATE softhca_host ${CMAKE_DL_LIBS})
-
+target_include_directories(softhca_hooks PUBLIC "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(softhca_hooks PUBLIC softhca_host ${CMAKE_DL_LIBS})
 # These would rename the functions that the hooks define, or define them inline.
-target_compile_options(softhca_preload PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS)
-
-set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
-set_target_properties(softhca_preload PROPERTIES OUTPUT_NAME softhca LINK_DEPENDS "${exports}")
-target_link_options(softhca_preload PRIVATE
-  "LINKER:--version-script=${exports}"
+target_compile_options(softhca_hooks PUBLIC -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS)
+target_link_options(softhca_hooks INTERFACE
   LINKER:--exclude-libs,ALL,--as-needed,-Bsymbolic-functions,-z,now,-z,nodelete
+  LINKER:-z,start-stop-visibility=hidden
 )
 if(NOT SOFTHCA_SANITIZE)
   # A shared libstdc++ would be loaded before the program could load a newer one of its own.
-  target_link_options(softhca_preload PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs)
+  target_link_options(softhca_hooks INTERFACE -static-libstdc++ -static-libgcc LINKER:-z,defs)
 endif()
+
+# The library that `softhca run` preloads.
+add_library(softhca_preload SHARED
+  character_devices.cpp
+  device_description.cpp
+)
+target_link_libraries(softhca_preload PRIVATE softhca_hooks)
+
+set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+set_target_properties(softhca_preload PROPERTIES OUTPUT_NAME softhca LINK_DEPENDS "${exports}")
+target_link_options(softhca_preload PRIVATE "LINKER:--version-script=${exports}")
 
 install(TARGETS softhca_preload LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")

@@ -1,0 +1,44 @@
+// A device for the hooks to show, which the tests steer through the environment.
+#include "test_device.hpp"
+
+#include <fcntl.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "base/guarded_copy.hpp"
+#include "dropin/character_devices.hpp"
+#include "dropin/device_description.hpp"
+#include "host/fault_guard.hpp"
+
+void guest_install_guard() { softhca::host::install_fault_guard(); }
+
+bool guest_read_byte(const void* address) {
+  softhca::host::guard_this_thread();
+  char byte = 0;
+  return softhca::guarded_copy(&byte, address, 1);
+}
+
+namespace softhca::dropin {
+
+std::vector<DeviceDescription> describe_devices() {
+  static std::atomic<std::uint64_t> reads = 0;
+  const char* board = std::getenv("TEST_BOARD_ID");
+  const PortDescription port{
+      .interface = "eth7",
+      .gids = {{*Gid::parse("fe80::1"), "eth7"}, {*Gid::parse("192.0.2.1"), "eth7"}, {}},
+      .counters = {{"port_xmit_data", [] { return ++reads; }}},
+      .hw_counters = {{"out_of_sequence", [] { return 0; }}},
+  };
+  return {{.name = "test0",
+           .guid = 0x0211'22ff'fe33'4455,
+           .firmware_version = "1.2.3",
+           .board_id = board != nullptr ? board : "board",
+           .ports = {port}}};
+}
+
+int open_character_device(std::string_view path, int flags) {
+  return open(path == "/dev/infiniband/rdma_cm" ? "/dev/zero" : kStandInDevice, flags);
+}
+
+}  // namespace softhca::dropin
