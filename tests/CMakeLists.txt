@@ -7,3 +7,4 @@ add_compile_options(-O0)
 
 add_subdirectory(unit)
 add_subdirectory(guest)
+add_subdirectory(verbs)
