@@ -7,7 +7,6 @@
 #include <array>
 #include <bit>
 #include <string_view>
-#include <utility>
 
 #include <fmt/format.h>
 
@@ -41,10 +40,10 @@ class TreeDirectory {
 
  private:
   /// Names come from users' settings, and must not lead elsewhere.
-  std::string add(std::string_view name, TreeNode node) const {
+  std::string add(std::string_view name, const TreeNode& node) const {
     std::string entry{name.empty() || name == "." || name == ".." ? "_" : name};
     std::ranges::replace(entry, '/', '_');
-    return tree_.try_emplace(path_ + '/' + entry, std::move(node)).first->first;
+    return tree_.try_emplace(path_ + '/' + entry, node).first->first;
   }
 
   DeviceTree& tree_;

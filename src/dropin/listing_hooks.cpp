@@ -65,6 +65,18 @@ dirent* next_added_entry(DIR* stream) {
   return nullptr;
 }
 
+/// What the program gets when the real listing gave `entry`.
+dirent* shown_entry(DIR* stream, dirent* entry) {
+  if (entry == nullptr) return next_added_entry(stream);
+  if (entry->d_type == DT_LNK) {
+    // A mirror has links in place of the character devices. An unknown type is right for any
+    // entry, and makes the program ask stat().
+    const std::string_view name = entry->d_name;
+    if (name == "rdma_cm" || name.starts_with("uverbs")) entry->d_type = DT_UNKNOWN;
+  }
+  return entry;
+}
+
 /// glob() bypasses the hooks, unless it is handed them.
 int glob_through_hooks(decltype(&glob) real, const char* pattern, int flags,
                        int (*on_error)(const char*, int), glob_t* found) {
@@ -97,13 +109,12 @@ SOFTHCA_HOOK DIR* opendir(const char* name) {
 }
 
 SOFTHCA_HOOK dirent* readdir(DIR* stream) {
-  dirent* entry = SOFTHCA_NEXT(readdir)(stream);
-  return entry != nullptr ? entry : next_added_entry(stream);
+  return shown_entry(stream, SOFTHCA_NEXT(readdir)(stream));
 }
 
 SOFTHCA_HOOK dirent64* readdir64(DIR* stream) {
-  dirent64* entry = SOFTHCA_NEXT(readdir64)(stream);
-  return entry != nullptr ? entry : reinterpret_cast<dirent64*>(next_added_entry(stream));
+  auto* entry = reinterpret_cast<dirent*>(SOFTHCA_NEXT(readdir64)(stream));
+  return reinterpret_cast<dirent64*>(shown_entry(stream, entry));
 }
 
 SOFTHCA_HOOK void rewinddir(DIR* stream) noexcept {

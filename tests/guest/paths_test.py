@@ -81,9 +81,10 @@ class Paths(GuestTest):
             test -c /dev/infiniband/uverbs0 -a -w /dev/infiniband/rdma_cm -a -d {DEVICE}/device
             test ! -e /dev/infiniband/uverbs1 -a ! -e {DEVICE}/ports/1/gid_attrs/types/2
             echo /dev/infini*/* /sys/class/infiniband*
-            ls -l /dev/infiniband | grep -c ^crw""")
+            ls -l /dev/infiniband | grep -c ^crw
+            find /dev/infiniband -type c | wc -l""")
         self.assertEqual(lines, ["/dev/infiniband/rdma_cm /dev/infiniband/uverbs0 "
-                                 "/sys/class/infiniband /sys/class/infiniband_verbs", "2"])
+                                 "/sys/class/infiniband /sys/class/infiniband_verbs", "2", "2"])
 
     def test_a_working_directory_inside_never_shows_the_mirror(self):
         lines = self.shell(f"cd -P {DEVICE}/ports; /bin/pwd; realpath 1/../../device; "
