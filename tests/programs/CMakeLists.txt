@@ -1,0 +1,8 @@
+# softhca_program_test(NAME argument...): a test that gives these arguments to ./run.
+function(softhca_program_test name)
+  add_test(NAME programs.${name}
+           COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run" --build "${PROJECT_BINARY_DIR}" ${ARGN})
+  set_tests_properties(programs.${name} PROPERTIES LABELS programs TIMEOUT 900 SKIP_RETURN_CODE 77)
+endfunction()
+
+softhca_program_test(harness test_harness)
