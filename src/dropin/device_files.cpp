@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <exception>
@@ -59,14 +60,18 @@ int with_tree_node(const DevicePath& path, Action action) {
   return result < 0 ? -1 : result;
 }
 
+int store_path(std::string_view path, PathBuffer& buffer) {
+  if (path.size() >= buffer.size()) return -ENAMETOOLONG;
+  *std::copy(path.begin(), path.end(), buffer.begin()) = '\0';
+  return 0;
+}
+
 int locate_in_mirror(const DeviceTree& tree, const DevicePath& path, PathBuffer& real) {
   const auto mirrored = mirrored_path(tree, path.c_str());
   if (!mirrored) return -EROFS;
-  if (mirrored->size() >= real.size()) return -ENAMETOOLONG;
-  real[mirrored->copy(real.data(), real.size())] = '\0';
   mirror_is_in_use = true;
   watch_relative_paths();
-  return 0;
+  return store_path(*mirrored, real);
 }
 
 int open_in_mirror(const DeviceTree& tree, const DevicePath& path, int flags) {
@@ -109,8 +114,7 @@ bool device_file_exists(const DevicePath& path) noexcept {
 bool locate_device_file(const DevicePath& path, PathBuffer& real) noexcept {
   const auto locate = [&](const DeviceTree& tree, const TreeNode& node) {
     if (node.kind != TreeNode::Kind::kCharacterDevice) return locate_in_mirror(tree, path, real);
-    real[std::string_view{kStandInDevice}.copy(real.data(), real.size())] = '\0';
-    return 0;
+    return store_path(kStandInDevice, real);
   };
   return with_tree_node(path, locate) == 0;
 }

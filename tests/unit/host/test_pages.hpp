@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <gtest/gtest.h>
+
 namespace softhca::host {
 
 /// A run of writable pages that a test can damage one by one.
@@ -30,8 +32,9 @@ class TestPages {
   /// Any access to the page then raises SIGBUS.
   void map_past_end_of_file(std::size_t index) const {
     const int file = memfd_create("empty", 0);
-    static_cast<void>(
-        mmap(page(index), page_size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0));
+    EXPECT_EQ(
+        mmap(page(index), page_size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0),
+        page(index));
     close(file);
   }
 
