@@ -1,6 +1,7 @@
 # A layer may use only those before it. docs/architecture.md gives the job of each.
 add_subdirectory(base)
 add_subdirectory(wire)
+add_subdirectory(cm)
 add_subdirectory(host)
 add_subdirectory(dropin)
 

@@ -27,3 +27,10 @@ softhca_unit_tests(host
   fault_guard_test.cpp
   memory_check_test.cpp
 )
+
+softhca_unit_tests(cm
+  agent_test.cpp
+  lossy_network_test.cpp
+  manager_test.cpp
+  state_table_test.cpp
+)

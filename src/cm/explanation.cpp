@@ -1,0 +1,76 @@
+#include "cm/explanation.hpp"
+
+#include <fmt/core.h>
+
+namespace softhca::cm {
+namespace {
+
+std::string no_listener(Evidence evidence, const Path& path) {
+  if (evidence == Evidence::kHostEmpty) {
+    return fmt::format(
+        "no listener: nothing on {} has the RoCE UDP port open; start the server there, with the "
+        "same --port and not with --link local",
+        path.remote.address.to_string());
+  }
+  return fmt::format("no listener on port {}; start the server first, on the same fabric",
+                     path.remote.port);
+}
+
+std::string why_rejected(wire::RejectReason reason, Evidence evidence, const Path& path) {
+  using enum wire::RejectReason;
+  if (reason == kInvalidServiceId) return no_listener(evidence, path);
+  if (evidence != Evidence::kMessage) return "the peer went away during the handshake";
+  switch (reason) {
+    case kConsumer:
+      return "the peer refused: it called rdma_reject or destroyed its id, or it listens on "
+             "another address or for another type of QP";
+    case kStaleConnection:
+      return "stale connection: this QP number is still part of an earlier connection between the "
+             "two; disconnect that one first, or use a new QP";
+    case kTimeout: return "the peer gave up before the handshake was over";
+    case kInvalidGid: return "the peer's adapter does not accept the addresses in the request";
+    case kInvalidMtu: return "the peer does not support the path MTU; lower it with --mtu";
+    case kUnsupportedVendorOption: return "the peer refused the vendor's (ECE) options";
+    default: return "the peer's connection manager refused it";
+  }
+}
+
+std::optional<std::string> verdict_on(const Notice& notice, const Connection& connection,
+                                      const Path& path) {
+  if (const auto* rej = std::get_if<wire::Rej>(&notice.answer)) {
+    return fmt::format("was rejected (reason {}): {}", static_cast<int>(rej->reason),
+                       why_rejected(rej->reason, notice.evidence, path));
+  }
+  if (const auto* reply = std::get_if<wire::SidrRep>(&notice.answer)) {
+    if (reply->status == wire::SidrStatus::kSuccess) return std::nullopt;
+    return fmt::format("is unreachable (status {}): {}", static_cast<int>(reply->status),
+                       reply->status == wire::SidrStatus::kNoSuchService
+                           ? no_listener(notice.evidence, path)
+                           : "the peer refused");
+  }
+  if (notice.kind == Notice::Kind::kUnanswered) {
+    return fmt::format(
+        "is unreachable: no answer after {} tries; the peer's host is down, a firewall drops the "
+        "RoCE UDP port, or the peer does not collect its events",
+        connection.tries());
+  }
+  if (notice.kind == Notice::Kind::kDisconnected && notice.evidence == Evidence::kSilence) {
+    return fmt::format(
+        "was closed with no answer after {} tries; the peer is cut off, or it "
+        "never called rdma_disconnect",
+        connection.tries());
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> explain(const Notice& notice, const Connection& connection,
+                                   const Path& path) {
+  const std::optional<std::string> verdict = verdict_on(notice, connection, path);
+  if (!verdict) return std::nullopt;
+  return fmt::format("the connection {} {} {}. History: {}", connection.is_active() ? "to" : "from",
+                     path.remote.to_string(), *verdict, connection.history().to_string());
+}
+
+}  // namespace softhca::cm

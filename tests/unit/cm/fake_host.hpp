@@ -1,0 +1,68 @@
+// A host with one process, for driving a Manager in simulated time.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include <gtest/gtest.h>
+
+#include "cm/manager.hpp"
+
+namespace softhca::cm {
+
+class FakeHost : public Environment {
+ public:
+  explicit FakeHost(std::uint8_t number, std::uint32_t seed = 1)
+      : address{Gid::from_ipv4(0xc0000200 + number)},
+        address6{*Gid::parse("2001:db8::" + std::to_string(number))},
+        manager{*this, {.guid = number, .owner = Owner{number}, .seed = seed}} {}
+
+  std::optional<std::uint8_t> gid_index(const Gid& gid) override {
+    if (gid == address) return 1;
+    if (gid == address6) return 2;
+    return gid.is_loopback() ? std::optional<std::uint8_t>{3} : std::nullopt;
+  }
+  ibv_mtu mtu() override { return IBV_MTU_2048; }
+  Result<Route> find_route(const Gid& source, const Endpoint& destination) override {
+    const Gid& usual = destination.address.is_ipv4() ? address : address6;
+    return Route{source.is_unspecified() ? usual : source, 2, destination.address};
+  }
+  bool resolve_neighbour(const Route& /*route*/) override { return neighbours_answer; }
+  bool claim(const Binding& binding) override {
+    const auto conflicts = [&](const Binding& other) { return other.conflicts_with(binding); };
+    if (std::ranges::any_of(bindings_of_others, conflicts)) return false;
+    ++claims;
+    return true;
+  }
+  void release(const Binding& /*binding*/) override { --claims; }
+  void explain(const std::string& text) override { explanations.push_back(text); }
+
+  Id& create(wire::PortSpace space = wire::PortSpace::kTcp, ibv_qp_type type = IBV_QPT_RC) {
+    return id(manager.create_id(channel, ++last_cookie_, space, type).value());
+  }
+  Id& id(Handle handle) { return *manager.find(channel, handle).value(); }
+
+  /// An id that is ready to connect.
+  Id& route_to(const Endpoint& destination, Instant now,
+               wire::PortSpace space = wire::PortSpace::kTcp, ibv_qp_type type = IBV_QPT_RC) {
+    Id& fresh = create(space, type);
+    EXPECT_TRUE(fresh.resolve_address({}, destination, 1s, now));
+    EXPECT_TRUE(fresh.resolve_route());
+    fresh.mailbox().withdraw([](const Event&) { return true; });
+    return fresh;
+  }
+
+  Gid address;
+  Gid address6;
+  bool neighbours_answer = true;
+  std::vector<Binding> bindings_of_others;
+  int claims = 0;
+  std::vector<std::string> explanations;
+  Channel channel;
+  Manager manager;
+
+ private:
+  std::uint64_t last_cookie_ = 0;
+};
+
+}  // namespace softhca::cm
