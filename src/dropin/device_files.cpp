@@ -112,11 +112,11 @@ bool device_file_exists(const DevicePath& path) noexcept {
 }
 
 bool locate_device_file(const DevicePath& path, PathBuffer& real) noexcept {
-  const auto locate = [&](const DeviceTree& tree, const TreeNode& node) {
-    if (node.kind != TreeNode::Kind::kCharacterDevice) return locate_in_mirror(tree, path, real);
-    return store_path(kStandInDevice, real);
-  };
-  return with_tree_node(path, locate) == 0;
+  return 0 == with_tree_node(path, [&](const DeviceTree& tree, const TreeNode& node) {
+           if (node.kind != TreeNode::Kind::kCharacterDevice)
+             return locate_in_mirror(tree, path, real);
+           return store_path(kStandInDevice, real);
+         });
 }
 
 int open_device_file(const DevicePath& path, int flags) noexcept {
