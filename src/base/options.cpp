@@ -37,8 +37,9 @@ template <typename Number>
 tl::expected<Number, std::string> parse_number(std::string_view value, Number least,
                                                Number greatest) {
   Number number{};
-  const char* const end = value.data() + value.size();
-  const auto [stop, error] = std::from_chars(value.data(), end, number);
+  const char* const begin = value.data();
+  const char* const end = begin + value.size();
+  const auto [stop, error] = std::from_chars(begin, end, number);
   if (error == std::errc{} && stop == end && number >= least && number <= greatest) return number;
   return is_not(value, fmt::format("a number from {} to {}", least, greatest));
 }
