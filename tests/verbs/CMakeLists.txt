@@ -45,3 +45,10 @@ set_target_properties(verbs_fixture verbs_tests PROPERTIES UNITY_BUILD ON)
 if(NOT CMAKE_UNITY_BUILD)
   set_target_properties(verbs_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 7)
 endif()
+
+# softhca_verbs_test(NAME TARGET [RUN_OPTION...]): runs a test program under the launcher.
+function(softhca_verbs_test name target)
+  add_test(NAME ${name} COMMAND "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/launch"
+           "$<TARGET_FILE:softhca_cli>" ${ARGN} -- "$<TARGET_FILE:${target}>" --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES LABELS verbs TIMEOUT 600)
+endfunction()

@@ -166,6 +166,22 @@ TEST(RemoteError, AReadBeforeTheFailedRequestStillSucceeds) {
   EXPECT_TRUE(same(a.buffer.bytes(), b.buffer.bytes()));
 }
 
+TEST(RemoteError, NothingBehindADeniedReadIsExecutedWhileEarlierReadsAreAnswered) {
+  for (const std::size_t size : {8 * kKiB, 256 * kKiB, 4 * kMiB}) {
+    const auto [a, b] = connected_pair({.buffer_size = size});
+    const Region flag{b.device, 8};
+    a.buffer.word() = 1;
+    a.move_to(IBV_QPS_SQD);
+    a.post(Read{a.buffer.sge(), b.buffer.remote()}.unsignaled());
+    a.post(Read{a.buffer.sge(0, 8), Remote{}}.id(1));
+    a.post(Write{a.buffer.sge(0, 8), flag.remote()}.inlined().id(2));
+    a.move_to(IBV_QPS_RTS);
+    a.send_cq.expect(1, IBV_WC_REM_ACCESS_ERR);
+    a.send_cq.expect(2, IBV_WC_WR_FLUSH_ERR);
+    EXPECT_EQ(flag.word(), 0U) << size;
+  }
+}
+
 TEST(RemoteError, ADeniedWriteWithImmediateFailsTheReceiveThatItTook) {
   const auto [a, b] = connected_pair();
   b.receive({}, 1);

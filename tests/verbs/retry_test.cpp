@@ -10,7 +10,7 @@
 namespace softhca::test {
 namespace {
 
-/// Gives up on a silent peer after three attempts of 4 ms.
+/// Gives up on a silent peer after three short waits.
 constexpr Options kImpatient{.timeout = 10, .retry_count = 2};
 
 void expect_retries_exceeded(const Endpoint& a) {
