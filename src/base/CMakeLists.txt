@@ -1,5 +1,8 @@
 softhca_layer(base SOURCES
+  catalogue.cpp
   gid.cpp
+  names.cpp
+  refusal.cpp
   guarded_copy.cpp
   guarded_copy_${CMAKE_SYSTEM_PROCESSOR}.S
   options.cpp

@@ -1,0 +1,30 @@
+// The wording of every cause.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/cause.hpp"
+
+namespace softhca {
+
+struct CatalogueEntry {
+  std::uint32_t number;
+  std::string_view name;
+  /// What happened, with the values.
+  std::string (*describe)(const Cause&);
+  /// What to try.
+  std::string_view advice;
+};
+
+/// In order of number.
+std::span<const CatalogueEntry> catalogue();
+
+/// Null for a number that this version does not know.
+const CatalogueEntry* find_in_catalogue(std::uint32_t number);
+
+std::string describe(const Cause& cause);
+
+}  // namespace softhca

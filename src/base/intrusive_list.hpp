@@ -1,0 +1,69 @@
+#pragma once
+
+namespace softhca {
+
+template <typename T>
+class IntrusiveList;
+
+/// Lets its owner be in one IntrusiveList at a time, without allocation. It leaves its list when
+/// it is destroyed.
+template <typename T>
+class ListHook {
+ public:
+  explicit ListHook(T* owner) : owner_{owner} {}
+  ListHook(const ListHook&) = delete;
+  ListHook& operator=(const ListHook&) = delete;
+  ~ListHook() { unlink(); }
+
+  bool is_linked() const { return next_ != this; }
+
+  void unlink() {
+    previous_->next_ = next_;
+    next_->previous_ = previous_;
+    next_ = previous_ = this;
+  }
+
+ private:
+  friend class IntrusiveList<T>;
+
+  T* owner_;
+  ListHook* next_ = this;
+  ListHook* previous_ = this;
+};
+
+/// A first-in, first-out queue of objects that it does not own.
+template <typename T>
+class IntrusiveList {
+ public:
+  bool empty() const { return !head_.is_linked(); }
+
+  /// Does nothing if the hook is already in a list.
+  void push_back(ListHook<T>& hook) {
+    if (hook.is_linked()) return;
+    hook.previous_ = head_.previous_;
+    hook.next_ = &head_;
+    head_.previous_->next_ = &hook;
+    head_.previous_ = &hook;
+  }
+
+  /// Null if the list is empty.
+  T* pop_front() {
+    ListHook<T>* first = head_.next_;
+    first->unlink();
+    return first->owner_;
+  }
+
+  /// Moves every element to `other`, so that they can be visited while some are added again.
+  void move_to(IntrusiveList& other) {
+    while (!empty()) {
+      ListHook<T>* first = head_.next_;
+      first->unlink();
+      other.push_back(*first);
+    }
+  }
+
+ private:
+  ListHook<T> head_{nullptr};
+};
+
+}  // namespace softhca

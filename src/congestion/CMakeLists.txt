@@ -1,0 +1,3 @@
+softhca_layer(congestion USES base SOURCES
+  loss_window.cpp
+)

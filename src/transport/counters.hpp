@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace softhca::transport {
+
+enum class Counter {
+  kSentPackets,
+  kSentBytes,
+  kReceivedPackets,
+  kReceivedBytes,
+  kDroppedPackets,  ///< For no QP, for one that is not ready, or from the wrong address.
+  kBadChecksums,
+  kBadPartitionKeys,
+  kBadQueueKeys,
+  kDuplicateRequests,
+  kOutOfSequence,
+  kOutOfBuffer,  ///< A message found no receive posted.
+  kSequenceNaksReceived,
+  kImpliedSequenceNaks,  ///< A later response showed that an earlier one was lost.
+  kRnrNaksReceived,
+  kAckTimeouts,
+  kRequesterErrors,
+  kResponderErrors,
+  kFlushedRequests,
+  kCount,
+};
+
+class Counters {
+ public:
+  std::uint64_t& operator[](Counter counter) { return values_[static_cast<std::size_t>(counter)]; }
+  std::uint64_t operator[](Counter counter) const {
+    return values_[static_cast<std::size_t>(counter)];
+  }
+
+  Counters& operator+=(const Counters& other) {
+    for (std::size_t i = 0; i < values_.size(); ++i) values_[i] += other.values_[i];
+    return *this;
+  }
+
+ private:
+  std::array<std::uint64_t, static_cast<std::size_t>(Counter::kCount)> values_{};
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,58 @@
+// What the transport needs from the world around it: a real host, or a simulation.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/cause.hpp"
+#include "base/time.hpp"
+#include "base/verbs.hpp"
+#include "transport/link.hpp"
+
+namespace softhca::transport {
+
+/// A request that failed, or a queue that did.
+struct Failure {
+  /// A status for a completion, an event type where there is none to carry it.
+  std::optional<ibv_wc_status> status;
+  std::optional<ibv_event_type> event;
+  Cause cause;
+  /// Whether the peer found the cause and told us.
+  bool found_by_peer = false;
+
+  Qpn qp;
+  Gid peer_address;
+  Qpn peer_qp;
+
+  struct Request {
+    std::uint64_t wr_id;
+    /// Absent for a receive.
+    std::optional<ibv_wr_opcode> opcode;
+    std::uint64_t length;
+  };
+  std::optional<Request> request;
+};
+
+class Environment {
+ public:
+  virtual ~Environment() = default;
+
+  /// Never null: a link to nowhere discards what it is given.
+  virtual std::shared_ptr<Link> link_to(const wire::Path& path, Qpn destination) = 0;
+  virtual void report(const Failure& failure) = 0;
+  /// The exact time. Asked only for completion queues that want timestamps.
+  virtual Instant timestamp() = 0;
+  /// Writes memory through to the file behind it, if there is one.
+  virtual bool persist(MutableBytes memory) = 0;
+};
+
+/// Hears of what happens to one queue pair, completion queue or shared receive queue.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void on_async_event(ibv_event_type type) = 0;
+  /// An armed completion queue has a new entry.
+  virtual void on_completion_event() {}
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/intrusive_list.hpp"
+#include "wire/ip_header.hpp"
+#include "wire/packet.hpp"
+
+namespace softhca::transport {
+
+class QueuePair;
+
+/// What arrives from a link: one packet, or a run of consecutive packets of one message. A run has
+/// the headers of its first and last packets and the PSN of the first.
+struct Arrival : wire::Packet {
+  const wire::Path* path = nullptr;
+  /// The path MTU with which the sender would have cut up a run; 0 for a true packet.
+  std::uint32_t run_mtu = 0;
+
+  bool is_run() const { return run_mtu != 0 && payload.size() > run_mtu; }
+  std::uint32_t packets() const { return is_run() ? (payload.size() - 1) / run_mtu + 1 : 1; }
+  /// The size of the payload of the first packet.
+  std::size_t packet_payload() const { return is_run() ? run_mtu : payload.size(); }
+};
+
+/// What a link knows about the process at its far end.
+enum class PeerState {
+  kUnknown,
+  kBehind,  ///< Alive, but stopped or starved before it could read what we sent.
+  kGone,
+};
+
+/// The way from one shard to a group of remote queue pairs that share a receive buffer.
+class Link {
+ public:
+  struct Limits {
+    /// The most payload in one run: a multiple of every MTU, or 0 if only true packets travel.
+    std::uint32_t run_bytes = 0;
+    /// On a link that drops what does not fit, the most bytes that all its queue pairs together
+    /// should have in flight. 0 on a lossless link.
+    std::uint32_t window_bytes = 0;
+  };
+
+  explicit Link(const Limits& limits) : limits_{limits} {}
+  virtual ~Link() = default;
+
+  /// Starts a packet or run and returns where its payload goes, or null if the link is full for
+  /// now. Nothing is sent until commit(); the next begin() abandons it.
+  virtual std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
+                              std::uint32_t payload_size, std::uint32_t mtu) = 0;
+  virtual void commit() = 0;
+
+  /// Asked when a request times out.
+  virtual PeerState peer_state() { return PeerState::kUnknown; }
+
+  const Limits& limits() const { return limits_; }
+  bool is_lossy() const { return limits_.window_bytes != 0; }
+  bool has_waiters() const { return !waiting_.empty(); }
+
+  /// How `window_bytes` is spent. SendWindow keeps this.
+  struct Account {
+    std::uint32_t bytes_in_flight = 0;
+    /// Counts repayments, to tell a busy link from a stuck one.
+    std::uint32_t repayments = 0;
+    /// Advances when all debts are written off.
+    std::uint32_t epoch = 0;
+  };
+  Account& account() { return account_; }
+
+ private:
+  friend class Shard;
+
+  Limits limits_;
+  Account account_;
+  IntrusiveList<QueuePair> waiting_;
+  ListHook<Link> blocked_hook_{this};
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <memory>
+
+#include "transport/requester.hpp"
+#include "transport/responder.hpp"
+
+namespace softhca::transport {
+
+/// A queue pair (QP): its state and attributes, and the requester and responder that they govern.
+class QueuePair {
+ public:
+  struct Config {
+    Qpn number;
+    ibv_qp_type type = IBV_QPT_RC;
+    Domain domain{};
+    ibv_qp_cap capacities{};
+    bool signals_all = false;
+    CompletionQueue* send_completions = nullptr;
+    CompletionQueue* receive_completions = nullptr;
+    /// Null if the QP has a receive queue of its own.
+    ReceiveQueue* shared_receives = nullptr;
+  };
+
+  /// A change whose values have been checked against the device's limits.
+  struct Change {
+    ibv_qp_attr attributes{};
+    int mask = 0;
+    /// What `ah_attr` resolves to, if the mask names it.
+    wire::Path path;
+    std::uint32_t port_mtu = wire::kMaxMtu;
+  };
+
+  QueuePair(Shard& shard, const Config& config, Listener& listener);
+  QueuePair(const QueuePair&) = delete;
+  QueuePair& operator=(const QueuePair&) = delete;
+  ~QueuePair();
+
+  Qpn number() const { return connection_.self.qp; }
+  ibv_qp_type type() const { return type_; }
+  ibv_qp_state state() const { return attributes_.qp_state; }
+  const ibv_qp_attr& attributes() const { return attributes_; }
+  /// The attributes, with the sequence numbers as they are now.
+  ibv_qp_attr query() const;
+
+  Result<> modify(const Change& change);
+
+  /// Queues a request. Nothing happens to it until transmit().
+  Result<> post_send(const ibv_send_wr& wr) {
+    if (state() < IBV_QPS_RTS) [[unlikely]] {
+      return refuse(EINVAL, refusal::WrongState{"take send requests", state()});
+    }
+    return requester_.queue().post(wr);
+  }
+  /// Takes back the last `count` requests, posted since the last transmit().
+  void withdraw_sends(std::uint32_t count) { requester_.queue().withdraw(count); }
+  void transmit();
+
+  Result<> post_receive(const ibv_recv_wr& wr);
+
+  /// Returns false if the packet is not for a QP of this type, state and peer.
+  bool receive(const Arrival& packet);
+
+  /// Enters ERR because of `cause`, raising `event` first if there is one.
+  void fail(const Cause& cause, std::optional<ibv_event_type> event = std::nullopt);
+
+ private:
+  friend class Requester;
+  friend class Responder;
+  friend class Shard;
+
+  Shard& shard() const { return shard_; }
+  Connection& connection() { return connection_; }
+
+  void address_to(const wire::Path& path, Qpn peer_qp);
+  void enter(ibv_qp_state state, const Change& change);
+  void enter_error();
+  void reset();
+
+  /// Continues after the link was full.
+  void resume();
+  void on_drained();
+  void fail_sending(const Cause& cause);
+  /// Adds the QP and its peer, and passes the failure on.
+  void report(Failure failure) const;
+  /// Counts a flushed request and returns its `vendor_err`.
+  std::uint32_t note_flush(const Failure::Request& request);
+
+  Shard& shard_;
+  Listener& listener_;
+  ibv_qp_type type_;
+  Connection connection_;
+  ListHook<QueuePair> link_hook_{this};
+  ListHook<QueuePair> acknowledgement_hook_{this};
+  ibv_qp_attr attributes_{};
+  std::unique_ptr<ReceiveQueue> own_receives_;
+  Requester requester_;
+  Responder responder_;
+
+  ListHook<QueuePair> overrun_hook_{this};
+  /// The error that stopped the QP, unless the program did.
+  std::optional<std::uint32_t> first_cause_;
+  bool has_reported_flush_ = false;
+  bool has_heard_from_peer_ = false;
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,486 @@
+#include "transport/requester.hpp"
+
+#include "transport/explanation.hpp"
+#include "transport/queue_pair.hpp"
+#include "transport/shard.hpp"
+
+namespace softhca::transport {
+namespace {
+
+using wire::Kind;
+using wire::Operation;
+
+/// Within a long message or burst, an acknowledgement is requested this often.
+constexpr std::uint32_t kAckInterval = 16;
+/// The peer is a process that has to be scheduled. Hardware has a floor too, and a higher one.
+constexpr Duration kShortestAckTimeout = 16ms;
+constexpr Duration kStuckWindowCheck = 10ms;
+constexpr std::uint8_t kRnrRetryForEver = 7;
+constexpr std::uint32_t kUseOwnQueueKey = 1U << 31;
+constexpr std::uint32_t kAtomicSize = 8;
+
+ibv_wc_status status_of(wire::NakCode code) {
+  switch (code) {
+    case wire::NakCode::kInvalidRequest: return IBV_WC_REM_INV_REQ_ERR;
+    case wire::NakCode::kRemoteAccess: return IBV_WC_REM_ACCESS_ERR;
+    case wire::NakCode::kRemoteOperation: return IBV_WC_REM_OP_ERR;
+    default: return IBV_WC_BAD_RESP_ERR;
+  }
+}
+
+Failure::Request facts_of(const SendRequest& request) {
+  return {request.wr_id, static_cast<ibv_wr_opcode>(request.opcode), request.length};
+}
+
+}  // namespace
+
+Requester::Requester(QueuePair& qp, SendQueue queue, CompletionQueue& completions)
+    : qp_{qp},
+      shard_{qp.shard()},
+      connection_{qp.connection()},
+      completions_{completions},
+      queue_{std::move(queue)},
+      timer_{shard_.timers(), [this] { on_timer(); }} {}
+
+void Requester::connect(Psn first_psn) {
+  unacked_ = first_psn;
+  if (connection_.is_reliable()) window_.emplace(*connection_.link, connection_.mtu);
+}
+
+void Requester::reset() {
+  queue_.clear();
+  flush();
+  window_.reset();
+}
+
+// ---- Sending ----
+
+void Requester::transmit() {
+  if (pause_ != Pause::kNone && pause_ != Pause::kSharedWindow) return;
+  while (next_ != queue_.end()) {
+    SendRequest& request = queue_[next_];
+    if (next_ == started_ && !start(request)) return;
+    if (request.packets == 0) {
+      ++next_;
+      retire_finished();
+    } else if (!(window_ ? send_reliably(request) : send_unreliably(request))) {
+      return;
+    }
+  }
+}
+
+/// Does what must happen exactly once for a request, however often it is sent.
+inline bool Requester::start(SendRequest& request) {
+  if (qp_.state() != IBV_QPS_RTS) return false;
+  if (request.has(IBV_SEND_FENCE) && replies_awaited_ != 0) return false;
+  if (auto length = check_length(request); !length) [[unlikely]] {
+    return fail_in_turn(IBV_WC_LOC_LEN_ERR, length.error());
+  }
+
+  const Verb& verb = request.verb();
+  request.first_psn = next_psn();
+  request.packets = verb.kind <= Kind::kRead ? connection_.packets_for(request.length) : 1;
+  if (verb.is_local()) [[unlikely]] {
+    // Waiting for the earlier requests means that one which fails leaves the key as it was.
+    if (next_ != queue_.begin()) return false;
+    KeyTable& keys = shard_.keys();
+    const auto done = request.opcode == IBV_WR_BIND_MW
+                          ? keys.bind(request.binding, connection_.self)
+                          : keys.invalidate(Key{request.immediate}, connection_.self);
+    if (!done) return fail_in_turn(IBV_WC_MW_BIND_ERR, done.error());
+    request.packets = 0;
+  } else if (verb.expects_reply() || request.packets > 1) {
+    // The peer must not act on a request whose buffers will turn out to be bad.
+    const bool brings_data = verb.kind == Kind::kRead || verb.kind == Kind::kAtomic;
+    const auto usable = buffers_of(request).check(brings_data ? IBV_ACCESS_LOCAL_WRITE : 0);
+    if (!usable) return fail_in_turn(IBV_WC_LOC_PROT_ERR, usable.error());
+  }
+  ++started_;
+  return true;
+}
+
+inline Checked<> Requester::check_length(const SendRequest& request) const {
+  const Kind kind = request.verb().kind;
+  if ((kind == Kind::kAtomic || kind == Kind::kAtomicWrite) && request.length != kAtomicSize) {
+    return because(cause::AtomicLength{request.length});
+  }
+  const std::uint32_t limit =
+      connection_.service == wire::Service::kUd ? connection_.mtu : wire::kMaxMessageSize;
+  if (request.length > limit) return because(cause::MessageTooLong{request.length, limit});
+  return {};
+}
+
+/// With no acknowledgements to wait for, a request is complete once it has left.
+bool Requester::send_unreliably(SendRequest& request) {
+  if (connection_.service == wire::Service::kUd) {
+    qp_.address_to(request.datagram.path, request.datagram.qp);
+  }
+  const std::uint32_t sent = unacked_.since(request.first_psn);
+  const std::uint64_t offset = std::uint64_t{sent} * connection_.mtu;
+  const std::uint32_t size =
+      std::min<std::uint64_t>(request.length - offset, connection_.max_payload());
+  if (!emit(request, header_for(request, sent, offset + size == request.length), offset, size)) {
+    return false;
+  }
+  unacked_ += connection_.packets_for(size);
+  retire_finished();
+  next_ = queue_.begin();
+  return true;
+}
+
+inline bool Requester::send_reliably(SendRequest& request) {
+  const Verb& verb = request.verb();
+  const std::uint32_t sent = (unacked_ + window_->in_flight()).since(request.first_psn);
+  const std::uint64_t offset = std::uint64_t{sent} * connection_.mtu;
+  const std::uint64_t remaining = request.length - offset;
+
+  std::uint32_t size = 0;
+  std::uint32_t packets = 1;
+  if (verb.kind == Kind::kRead) {
+    // Pieces have fixed boundaries, so that a repeated request lies within the original.
+    packets = std::min(request.packets - sent, window_->read_piece() - sent % window_->read_piece());
+  } else if (verb.carries_data() || verb.kind == Kind::kAtomicWrite) {
+    size = std::min<std::uint64_t>(remaining, connection_.max_payload());
+    packets = connection_.packets_for(size);
+  }
+  // Like hardware, take a depth of 0 to mean 1.
+  const std::uint32_t depth = std::max<std::uint32_t>(qp_.attributes().max_rd_atomic, 1);
+  if ((verb.expects_reply() && replies_awaited_ >= depth) || !window_allows(packets)) return false;
+
+  const bool is_last = sent + packets == request.packets;
+  wire::Header header = header_for(request, sent, is_last);
+  if (verb.kind == Kind::kRead) {
+    header.remote_address += offset;
+    header.length = std::min(remaining, std::uint64_t{packets} * connection_.mtu);
+  }
+  header.ack_requested = is_last || header.psn.value() % kAckInterval + packets >= kAckInterval ||
+                         !window_->has_room(packets + 1) || !window_->link_has_room(packets + 1);
+  if (!emit(request, header, offset, size)) return false;
+
+  window_->set_in_flight(window_->in_flight() + packets);
+  ever_sent_ = std::max(ever_sent_, window_->in_flight());
+  replies_awaited_ += verb.expects_reply() ? 1 : 0;
+  next_ += is_last ? 1 : 0;
+  if (!timer_.is_running() || pause_ != Pause::kNone) [[unlikely]] start_ack_timer();
+  return true;
+}
+
+inline bool Requester::window_allows(std::uint32_t packets) {
+  if (!window_->has_room(packets)) return false;
+  if (!connection_.link->is_lossy()) return true;
+
+  // With packets in flight, an acknowledgement or the timeout will bring us back here.
+  const bool is_idle = window_->in_flight() == 0;
+  if (const Instant now = shard_.timers().now(); window_->next_send_time() > now) {
+    if (is_idle) pause(Pause::kPacing, window_->next_send_time() - now);
+    return false;
+  }
+  if (window_->link_has_room(packets)) return true;
+  shard_.wait_for_link(qp_);
+  if (is_idle && pause_ == Pause::kNone) pause(Pause::kSharedWindow, kStuckWindowCheck);
+  return false;
+}
+
+inline wire::Header Requester::header_for(const SendRequest& request, std::uint32_t first_packet,
+                                          bool is_last) const {
+  const Verb& verb = request.verb();
+  const bool is_send = verb.kind == Kind::kSend;
+  Operation operation = verb.only;
+  if (verb.carries_data() && first_packet != 0) {
+    operation = is_last ? verb.last : is_send ? Operation::kSendMiddle : Operation::kWriteMiddle;
+  } else if (verb.carries_data() && !is_last) {
+    operation = is_send ? Operation::kSendFirst : Operation::kWriteFirst;
+  }
+
+  wire::Header header = connection_.header(operation, request.first_psn + first_packet);
+  header.solicited = is_last && request.has(IBV_SEND_SOLICITED) &&
+                     (is_send || request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM);
+  header.immediate = request.immediate;
+  header.xrc_srq = request.xrc_srq;
+  if (connection_.service == wire::Service::kUd) {
+    const std::uint32_t key = request.datagram.queue_key;
+    header.queue_key = (key & kUseOwnQueueKey) != 0 ? qp_.attributes().qkey : key;
+    header.source_qp = connection_.self.qp;
+  } else {
+    header.remote_address = request.remote.address;
+    header.remote_key = request.remote.key;
+    header.length = request.length;
+    header.flush_scope = request.remote.flush_scope;
+    header.operand = request.remote.operand;
+    header.compare = request.remote.compare;
+  }
+  return header;
+}
+
+inline bool Requester::emit(const SendRequest& request, const wire::Header& header,
+                            std::uint64_t offset, std::uint32_t size) {
+  std::uint8_t* payload = connection_.begin(header, size);
+  if (payload == nullptr) [[unlikely]] {
+    shard_.wait_for_link(qp_);
+    return false;
+  }
+  const auto copied = request.has(IBV_SEND_INLINE)
+                          ? read_memory({payload, size}, request.inline_data() + offset)
+                          : buffers_of(request).gather(offset, {payload, size});
+  if (!copied) [[unlikely]] return fail_in_turn(IBV_WC_LOC_PROT_ERR, copied.error());
+  shard_.commit(connection_, size);
+  return true;
+}
+
+inline BufferList Requester::buffers_of(const SendRequest& request) const {
+  return {request.buffers(), shard_.keys(), connection_.self};
+}
+
+// ---- Responses ----
+
+void Requester::receive(const Arrival& response) {
+  const wire::Header& header = response.header;
+  const bool is_sequence_nak = header.opcode.kind() == Kind::kAcknowledge &&
+                               header.syndrome == wire::Syndrome::nak(wire::NakCode::kSequence);
+  if (is_sequence_nak) peer_expects_ = header.psn;
+  // A sequence NAK names the next PSN, which may be one past all that we have sent.
+  if (header.psn.since(unacked_) >= ever_sent_ + (is_sequence_nak ? 1 : 0)) return;
+
+  switch (header.opcode.kind()) {
+    case Kind::kAcknowledge: receive_acknowledgement(header); break;
+    case Kind::kExplanation: peer_cause_ = parse_explanation(response.payload); return;
+    default: receive_reply(response);
+  }
+  if (next_ != queue_.end()) qp_.transmit();
+}
+
+inline void Requester::receive_acknowledgement(const wire::Header& header) {
+  using Type = wire::Syndrome::Type;
+  const wire::Syndrome syndrome = header.syndrome;
+  if (syndrome.type() == Type::kAck) [[likely]] {
+    acknowledge_until(header.psn + 1);
+  } else if (syndrome.type() == Type::kReserved || !acknowledge_until(header.psn) ||
+             ever_sent_ == 0) {
+    return;
+  } else if (syndrome.type() == Type::kReceiverNotReady) {
+    on_not_ready(syndrome);
+  } else if (syndrome.nak_code() == wire::NakCode::kSequence) {
+    ++shard_.counters()[Counter::kSequenceNaksReceived];
+    peer_expects_ = header.psn;
+    if (!recovering_) resend_after_loss();
+  } else {
+    on_fatal_nak(syndrome);
+  }
+}
+
+/// A response to a read, an atomic or a flush.
+void Requester::receive_reply(const Arrival& reply) {
+  if (!acknowledge_until(reply.header.psn)) return;
+  const SendRequest& request = queue_.oldest();
+  if (auto fits = check_reply(reply, request); !fits) {
+    return fail_oldest(IBV_WC_BAD_RESP_ERR, fits.error());
+  }
+
+  const std::uint32_t before = unacked_.since(request.first_psn);
+  const Bytes data =
+      request.verb().kind == Kind::kAtomic ? bytes_of(reply.header.operand) : reply.payload;
+  const auto placed = buffers_of(request).scatter(std::uint64_t{before} * connection_.mtu, data);
+  if (!placed) return fail_oldest(IBV_WC_LOC_PROT_ERR, placed.error());
+
+  // After going back we no longer count on the piece, though its packets may still come.
+  const std::uint32_t after = before + reply.packets();
+  const bool ends_piece = after == request.packets || after % window_->read_piece() == 0;
+  if (ends_piece && window_->in_flight() != 0) --replies_awaited_;
+  advance(reply.packets());
+}
+
+Checked<> Requester::check_reply(const Arrival& reply, const SendRequest& request) const {
+  const Verb& verb = request.verb();
+  const Kind expected = verb.kind == Kind::kAtomic ? Kind::kAtomicAcknowledge : Kind::kReadResponse;
+  if (!verb.expects_reply() || reply.header.opcode.kind() != expected ||
+      reply.packets() > ever_sent_) {
+    return because(cause::BadResponse{reply.header.opcode.value(), unacked_.value()});
+  }
+  SOFTHCA_TRY(connection_.check_segmentation(reply));
+
+  const std::uint64_t offset = std::uint64_t{unacked_.since(request.first_psn)} * connection_.mtu;
+  const std::uint64_t remaining = verb.kind == Kind::kRead ? request.length - offset : 0;
+  const std::uint64_t due = std::min(remaining, std::uint64_t{reply.packets()} * connection_.mtu);
+  if (reply.payload.size() != due) return because(cause::LengthMismatch{due, reply.payload.size()});
+  return {};
+}
+
+/// Takes every packet before `end` as executed. Returns false if that passes over a request that
+/// has not had its reply, which must then have been lost.
+inline bool Requester::acknowledge_until(Psn end) {
+  while (unacked_ != end) {
+    const SendRequest& request = queue_.oldest();
+    if (request.verb().expects_reply()) [[unlikely]] {
+      if (!recovering_) {
+        ++shard_.counters()[Counter::kImpliedSequenceNaks];
+        resend_after_loss();
+      }
+      return false;
+    }
+    advance(std::min(request.packets - unacked_.since(request.first_psn), end.since(unacked_)));
+  }
+  return true;
+}
+
+inline void Requester::advance(std::uint32_t packets) {
+  unacked_ += packets;
+  ever_sent_ -= packets;
+  window_->on_acknowledged(packets);
+  retries_spent_ = rnr_retries_spent_ = 0;
+  progressed_ = true;
+  recovering_ = false;
+  peer_expects_.reset();
+  if (pause_ == Pause::kReceiverNotReady) [[unlikely]] start_ack_timer();
+  retire_finished();
+  if (window_->in_flight() == 0) next_ = queue_.begin();
+}
+
+inline void Requester::retire_finished() {
+  while (!is_drained()) {
+    const SendRequest& request = queue_.oldest();
+    if (unacked_.since(request.first_psn) < request.packets) return;
+    if (request.has(IBV_SEND_SIGNALED)) {
+      complete_oldest(IBV_WC_SUCCESS, 0);
+    } else {
+      queue_.retire_silently();
+    }
+  }
+  if (qp_.state() == IBV_QPS_SQD) [[unlikely]] qp_.on_drained();
+}
+
+// ---- Recovery ----
+
+void Requester::on_timer() {
+  const Pause pause = std::exchange(pause_, Pause::kNone);
+  if (pause == Pause::kSharedWindow) {
+    window_->reclaim_if_stuck();
+    // Out of turn, since this is also what restarts the check.
+    return transmit();
+  }
+  if (pause == Pause::kNone && window_->in_flight() != 0) {
+    // Hardware would answer for a process that is stopped, so its silence is no failure.
+    if (progressed_ || connection_.link->peer_state() == PeerState::kBehind) {
+      return start_ack_timer();
+    }
+    ++shard_.counters()[Counter::kAckTimeouts];
+    resend_after_loss();
+  }
+  qp_.transmit();
+}
+
+void Requester::on_not_ready(wire::Syndrome syndrome) {
+  ++shard_.counters()[Counter::kRnrNaksReceived];
+  if (pause_ == Pause::kReceiverNotReady) return;
+  const Duration delay = syndrome.not_ready_delay();
+  const std::uint8_t limit = qp_.attributes().rnr_retry;
+  if (limit != kRnrRetryForEver && rnr_retries_spent_++ >= limit) {
+    return fail_oldest(IBV_WC_RNR_RETRY_EXC_ERR,
+                       cause::ReceiverNotReady{connection_.peer_qp.value(), limit + 1U,
+                                               static_cast<std::uint64_t>(delay / 1us)});
+  }
+  // The peer is there, so earlier silences no longer count against it.
+  retries_spent_ = 0;
+  go_back();
+  pause(Pause::kReceiverNotReady, delay);
+}
+
+void Requester::on_fatal_nak(wire::Syndrome syndrome) {
+  const Cause unexplained = cause::UnexplainedNak{connection_.peer_qp.value(), syndrome.value()};
+  fail_oldest(status_of(syndrome.nak_code()), peer_cause_.value_or(unexplained),
+              peer_cause_.has_value());
+}
+
+void Requester::resend_after_loss() {
+  // Seven means "for ever" only for RNR retries. Here it is an ordinary count.
+  if (retries_spent_ >= qp_.attributes().retry_cnt) {
+    return fail_oldest(IBV_WC_RETRY_EXC_ERR, exhaustion_cause());
+  }
+  ++retries_spent_;
+  window_->on_loss();
+  go_back();
+  timer_.stop();
+  pause_ = Pause::kNone;
+}
+
+Cause Requester::exhaustion_cause() const {
+  const std::uint32_t peer = connection_.peer_qp.value();
+  const std::uint32_t attempts = retries_spent_ + 1;
+  if (connection_.link->peer_state() == PeerState::kGone) {
+    return cause::PeerProcessGone{peer, attempts};
+  }
+  if (peer_expects_) {
+    return cause::OutOfSequence{peer, peer_expects_->value(), unacked_.value()};
+  }
+  return cause::NoAnswer{peer, unacked_.value(), attempts};
+}
+
+void Requester::go_back() {
+  window_->set_in_flight(0);
+  replies_awaited_ = 0;
+  next_ = queue_.begin();
+  recovering_ = true;
+}
+
+void Requester::pause(Pause reason, Duration duration) {
+  pause_ = reason;
+  timer_.start(duration);
+}
+
+void Requester::start_ack_timer() {
+  pause_ = Pause::kNone;
+  progressed_ = false;
+  if (const std::uint8_t code = qp_.attributes().timeout; code != 0) {
+    timer_.start(shard_.scale(std::max(decode_timeout(code), kShortestAckTimeout)));
+  } else {
+    timer_.stop();
+  }
+}
+
+// ---- Completion ----
+
+/// Fails the request at `next_`. Completions are in order, so while earlier requests are
+/// outstanding this does nothing, and the fault is found again once they are complete.
+bool Requester::fail_in_turn(ibv_wc_status status, const Cause& cause) {
+  if (next_ == queue_.begin()) fail_oldest(status, cause);
+  return false;
+}
+
+void Requester::fail_oldest(ibv_wc_status status, const Cause& cause, bool found_by_peer) {
+  ++shard_.counters()[Counter::kRequesterErrors];
+  qp_.report({.status = status,
+              .cause = cause,
+              .found_by_peer = found_by_peer,
+              .request = facts_of(queue_.oldest())});
+  complete_oldest(status, cause.number());
+  qp_.fail_sending(cause);
+}
+
+inline void Requester::complete_oldest(ibv_wc_status status, std::uint32_t vendor_err) {
+  const SendRequest& request = queue_.oldest();
+  Completion& completion = completions_.next();
+  completion.wc = {.wr_id = request.wr_id,
+                   .status = status,
+                   .opcode = request.verb().completion,
+                   .vendor_err = vendor_err,
+                   .byte_len = static_cast<std::uint32_t>(request.length),
+                   .qp_num = connection_.self.qp.value()};
+  queue_.retire(completion);
+  shard_.publish(completions_, status != IBV_WC_SUCCESS);
+}
+
+void Requester::flush() {
+  while (!queue_.empty()) {
+    complete_oldest(IBV_WC_WR_FLUSH_ERR, qp_.note_flush(facts_of(queue_.oldest())));
+  }
+  next_ = started_ = queue_.end();
+  ever_sent_ = replies_awaited_ = 0;
+  retries_spent_ = rnr_retries_spent_ = 0;
+  recovering_ = false;
+  pause_ = Pause::kNone;
+  timer_.stop();
+  peer_expects_.reset();
+  peer_cause_.reset();
+  if (window_) window_->set_in_flight(0);
+}
+
+}  // namespace softhca::transport

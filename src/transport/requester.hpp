@@ -1,0 +1,109 @@
+#pragma once
+
+#include <optional>
+
+#include "transport/buffer_list.hpp"
+#include "transport/connection.hpp"
+#include "transport/send_queue.hpp"
+#include "transport/send_window.hpp"
+#include "transport/timer.hpp"
+
+namespace softhca::transport {
+
+class Shard;
+
+/// The half of a queue pair that turns send requests into packets, and responses into completions.
+///
+///     oldest request        next_          started_         end of queue
+///     | sent, unanswered    | to be resent | not begun      |
+///     unacked_              + in_flight()  + ever_sent_
+///
+/// After a loss it goes back to `unacked_` and sends everything again.
+class Requester {
+ public:
+  Requester(QueuePair& qp, SendQueue queue, CompletionQueue& completions);
+
+  SendQueue& queue() { return queue_; }
+  CompletionQueue& completions() const { return completions_; }
+
+  /// Called on the way to RTS, and again if the link changes.
+  void connect(Psn first_psn);
+  Psn next_psn() const { return unacked_ + ever_sent_; }
+  /// Whether every request that has been begun is complete.
+  bool is_drained() const { return started_ == queue_.begin(); }
+
+  /// Sends what the window and the link allow.
+  void transmit();
+  void receive(const Arrival& response);
+
+  /// Completes every request with WR_FLUSH_ERR.
+  void flush();
+  /// Forgets every request and the connection.
+  void reset();
+
+ private:
+  /// What the timer is running for, if not for an acknowledgement.
+  enum class Pause : std::uint8_t { kNone, kReceiverNotReady, kPacing, kSharedWindow };
+
+  // Sending. Those that return bool say whether to go on.
+  bool start(SendRequest& request);
+  Checked<> check_length(const SendRequest& request) const;
+  bool send_unreliably(SendRequest& request);
+  bool send_reliably(SendRequest& request);
+  bool window_allows(std::uint32_t packets);
+  wire::Header header_for(const SendRequest& request, std::uint32_t first_packet,
+                          bool is_last) const;
+  bool emit(const SendRequest& request, const wire::Header& header, std::uint64_t offset,
+            std::uint32_t size);
+  BufferList buffers_of(const SendRequest& request) const;
+
+  // Responses.
+  void receive_acknowledgement(const wire::Header& header);
+  void receive_reply(const Arrival& reply);
+  Checked<> check_reply(const Arrival& reply, const SendRequest& request) const;
+  bool acknowledge_until(Psn end);
+  void advance(std::uint32_t packets);
+  void retire_finished();
+
+  // Recovery.
+  void on_timer();
+  void on_not_ready(wire::Syndrome syndrome);
+  void on_fatal_nak(wire::Syndrome syndrome);
+  void resend_after_loss();
+  void go_back();
+  void pause(Pause reason, Duration duration);
+  void start_ack_timer();
+  Cause exhaustion_cause() const;
+
+  bool fail_in_turn(ibv_wc_status status, const Cause& cause);
+  void fail_oldest(ibv_wc_status status, const Cause& cause, bool found_by_peer = false);
+  void complete_oldest(ibv_wc_status status, std::uint32_t vendor_err);
+
+  QueuePair& qp_;
+  Shard& shard_;
+  Connection& connection_;
+  CompletionQueue& completions_;
+  SendQueue queue_;
+
+  std::uint32_t next_ = 0;
+  std::uint32_t started_ = 0;
+  Psn unacked_;
+  std::uint32_t ever_sent_ = 0;
+  std::uint32_t replies_awaited_ = 0;
+  std::uint8_t retries_spent_ = 0;
+  std::uint8_t rnr_retries_spent_ = 0;
+  Pause pause_ = Pause::kNone;
+  /// Since the timer was started. Progress only sets this, so it never touches the timer.
+  bool progressed_ = false;
+  /// We went back, and ignore further news of the same loss until there is progress.
+  bool recovering_ = false;
+  /// Present on a reliable connection.
+  std::optional<SendWindow> window_;
+  Timer timer_;
+
+  /// What the peer last told us, kept to explain a failure.
+  std::optional<Psn> peer_expects_;
+  std::optional<Cause> peer_cause_;
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,334 @@
+#include "transport/responder.hpp"
+
+#include "transport/explanation.hpp"
+#include "transport/queue_pair.hpp"
+#include "transport/shard.hpp"
+
+namespace softhca::transport {
+namespace {
+
+/// What a fatal fault leads to, as on hardware.
+struct Consequence {
+  wire::NakCode nak;
+  /// For the receive request in use, if there is one.
+  ibv_wc_status status;
+  ibv_event_type event;
+};
+
+Consequence consequence_of(Rejection::Fault fault) {
+  using enum Rejection::Fault;
+  using wire::NakCode;
+  switch (fault) {
+    case kInvalidAccess:
+      return {NakCode::kInvalidRequest, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR};
+    case kAccess: return {NakCode::kRemoteAccess, IBV_WC_LOC_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR};
+    case kReceiveTooSmall: return {NakCode::kInvalidRequest, IBV_WC_LOC_LEN_ERR, {}};
+    case kBadReceive: return {NakCode::kRemoteOperation, IBV_WC_LOC_PROT_ERR, {}};
+    default: return {NakCode::kInvalidRequest, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR};
+  }
+}
+
+std::uint32_t right_needed_for(wire::Kind kind) {
+  switch (kind) {
+    case wire::Kind::kWrite:
+    case wire::Kind::kAtomicWrite: return IBV_ACCESS_REMOTE_WRITE;
+    case wire::Kind::kRead: return IBV_ACCESS_REMOTE_READ;
+    case wire::Kind::kAtomic: return IBV_ACCESS_REMOTE_ATOMIC;
+    default: return 0;
+  }
+}
+
+wire::Operation reply_operation(const Reply& reply, bool is_last) {
+  using enum wire::Operation;
+  if (reply.kind == wire::Kind::kAtomic) return kAtomicAcknowledge;
+  if (reply.is_at_start) return is_last ? kReadResponseOnly : kReadResponseFirst;
+  return is_last ? kReadResponseLast : kReadResponseMiddle;
+}
+
+bool is_placed(wire::Kind kind) { return kind == wire::Kind::kSend || kind == wire::Kind::kWrite; }
+
+}  // namespace
+
+Responder::Responder(QueuePair& qp, const Target& target, bool owns_receives)
+    : qp_{qp},
+      shard_{qp.shard()},
+      connection_{qp.connection()},
+      owns_receives_{owns_receives},
+      placement_{shard_, target} {}
+
+void Responder::connect(Psn first_psn) {
+  expected_ = first_psn;
+  last_placed_ = first_psn - 1;
+  message_count_ = 0;
+}
+
+void Responder::set_reply_depth(std::uint32_t depth) {
+  if (depth != replies_.depth()) replies_.set_depth(depth);
+}
+
+// ---- Sequencing ----
+
+void Responder::receive(const Arrival& request) {
+  if (connection_.is_reliable()) return receive_reliably(request);
+  if (connection_.service == wire::Service::kUd) return receive_datagram(request);
+  receive_unreliably(request);
+}
+
+inline void Responder::receive_reliably(const Arrival& request) {
+  const wire::Header& header = request.header;
+  if (fatal_) [[unlikely]] return;
+  if (header.psn != expected_) [[unlikely]] return receive_out_of_sequence(request);
+  if (auto valid = check(request); !valid) [[unlikely]] return refuse(valid.error(), expected_);
+
+  if (!is_placed(header.opcode.kind())) {
+    if (auto done = accept_for_reply(request); !done) return refuse(done.error(), expected_);
+    // The reply acknowledges everything before it.
+    has_sent_nak_ = false;
+    due_.reset();
+    return transmit();
+  }
+  if (auto done = place(request); !done) [[unlikely]] return refuse(done.error(), expected_);
+  has_sent_nak_ = false;
+  last_placed_ = expected_ - 1;
+  if (header.ack_requested || due_) {
+    due_ = wire::Syndrome{};
+    shard_.acknowledge_later(qp_);
+  }
+}
+
+void Responder::receive_out_of_sequence(const Arrival& request) {
+  const wire::Header& header = request.header;
+  if (!header.psn.is_before(expected_)) {
+    ++shard_.counters()[Counter::kOutOfSequence];
+    if (!has_sent_nak_) send_nak(wire::Syndrome::nak(wire::NakCode::kSequence));
+    return;
+  }
+  ++shard_.counters()[Counter::kDuplicateRequests];
+  if (is_placed(header.opcode.kind())) {
+    if (!due_) due_ = wire::Syndrome{};
+    shard_.acknowledge_later(qp_);
+  } else {
+    replies_.repeat(header, reply_packets(header));
+    transmit();
+  }
+}
+
+/// A lost packet abandons its message, and the next message is taken whatever its PSN.
+void Responder::receive_unreliably(const Arrival& request) {
+  const wire::Header& header = request.header;
+  if (header.opcode.has(wire::kFirst) || header.psn != expected_) {
+    in_progress_ = wire::Kind::kInvalid;
+    expected_ = header.psn;
+  }
+  if (auto done = check(request).and_then([&] { return place(request); }); !done) {
+    in_progress_ = wire::Kind::kInvalid;
+    drop_or_fail(done.error());
+  }
+}
+
+void Responder::receive_datagram(const Arrival& request) {
+  if (request.header.queue_key != qp_.attributes().qkey) {
+    ++shard_.counters()[Counter::kBadQueueKeys];
+  } else if (request.payload.size() > wire::kMaxMtu) {
+    ++shard_.counters()[Counter::kDroppedPackets];
+  } else if (auto done = placement_.datagram(request); !done) {
+    drop_or_fail(done.error());
+  }
+}
+
+// ---- Execution ----
+
+inline Executed<> Responder::check(const Arrival& request) const {
+  using enum Rejection::Fault;
+  const wire::Opcode opcode = request.header.opcode;
+  if (in_progress_ != (opcode.has(wire::kFirst) ? wire::Kind::kInvalid : opcode.kind())) {
+    return reject(kInvalidRequest, cause::OpcodeOutOfOrder{opcode.value()});
+  }
+  const std::uint32_t needed = right_needed_for(opcode.kind());
+  const std::uint32_t granted = qp_.attributes().qp_access_flags;
+  if ((needed & ~granted) != 0) {
+    return reject(kInvalidRequest, cause::OperationDisabled{needed, granted});
+  }
+  if (opcode.has(wire::kRdmaHeader) && request.header.length > wire::kMaxMessageSize) {
+    return reject(kInvalidAccess,
+                  cause::MessageTooLong{request.header.length, wire::kMaxMessageSize});
+  }
+  return or_reject(connection_.check_segmentation(request), kInvalidAccess);
+}
+
+inline Executed<> Responder::place(const Arrival& request) {
+  const wire::Opcode opcode = request.header.opcode;
+  SOFTHCA_TRY(opcode.kind() == wire::Kind::kSend ? placement_.send(request)
+                                                 : placement_.write(request));
+  expected_ += request.packets();
+  in_progress_ = opcode.has(wire::kLast) ? wire::Kind::kInvalid : opcode.kind();
+  message_count_ += opcode.has(wire::kLast) ? 1 : 0;
+  return {};
+}
+
+Executed<> Responder::accept_for_reply(const Arrival& request) {
+  const wire::Header& header = request.header;
+  if (!replies_.has_room()) {
+    return reject(Rejection::Fault::kInvalidAccess, cause::TooManyReads{replies_.depth()});
+  }
+  Executed<std::uint64_t> found = 0;
+  switch (header.opcode.kind()) {
+    case wire::Kind::kAtomic: SOFTHCA_TRY(found = placement_.atomic(header)); break;
+    case wire::Kind::kAtomicWrite: SOFTHCA_TRY(placement_.atomic_write(request)); break;
+    case wire::Kind::kFlush: SOFTHCA_TRY(placement_.flush(header)); break;
+    default: break;  // A read's key is checked as each packet is sent.
+  }
+
+  Reply& reply = replies_.add();
+  reply.kind = header.opcode.kind();
+  reply.first_psn = header.psn;
+  reply.packets = reply_packets(header);
+  reply.message_count = ++message_count_;
+  reply.found = *found;
+  reply.schedule(header);
+  expected_ += reply.packets;
+  return {};
+}
+
+std::uint32_t Responder::reply_packets(const wire::Header& request) const {
+  return request.opcode.kind() == wire::Kind::kRead ? connection_.packets_for(request.length) : 1;
+}
+
+// ---- Faults ----
+
+void Responder::refuse(const Rejection& rejection, Psn psn) {
+  if (rejection.fault == Rejection::Fault::kNoReceive) {
+    ++shard_.counters()[Counter::kOutOfBuffer];
+    return send_nak(wire::Syndrome::receiver_not_ready(qp_.attributes().min_rnr_timer));
+  }
+  fatal_ = {rejection, psn};
+  send_nak(wire::Syndrome::nak(consequence_of(rejection.fault).nak));
+}
+
+/// On an unreliable service the sender's faults only lose the message; the receiver's own are fatal.
+void Responder::drop_or_fail(const Rejection& rejection) {
+  using enum Rejection::Fault;
+  if (rejection.fault == kReceiveTooSmall || rejection.fault == kBadReceive) return fail(rejection);
+  ++shard_.counters()[rejection.fault == kNoReceive ? Counter::kOutOfBuffer
+                                                    : Counter::kDroppedPackets];
+}
+
+void Responder::fail(const Rejection& rejection) {
+  ++shard_.counters()[Counter::kResponderErrors];
+  const Consequence consequence = consequence_of(rejection.fault);
+  Failure failure{.cause = rejection.cause};
+  if (placement_.holds_receive()) {
+    failure.status = consequence.status;
+    failure.request = placement_.held_receive();
+    placement_.fail_receive(consequence.status, rejection.cause.number());
+  }
+  if (!failure.status || rejection.fault == Rejection::Fault::kAccess) {
+    failure.event = consequence.event;
+  }
+  qp_.report(failure);
+  qp_.fail(failure.cause, failure.event);
+}
+
+// ---- Answering ----
+
+void Responder::send_nak(wire::Syndrome syndrome) {
+  has_sent_nak_ = true;
+  due_ = syndrome;
+  transmit();
+}
+
+void Responder::transmit() {
+  while (Reply* reply = replies_.next_due()) {
+    if (!send_reply(*reply)) return shard_.wait_for_link(qp_);
+  }
+  if (!due_) return;
+  if (!send_acknowledgement()) return shard_.wait_for_link(qp_);
+  due_.reset();
+  if (fatal_) [[unlikely]] fail(std::exchange(fatal_, std::nullopt)->rejection);
+}
+
+bool Responder::send_reply(Reply& reply) {
+  const std::uint32_t size = std::min(reply.remaining, connection_.max_payload());
+  const bool is_last = size == reply.remaining;
+  wire::Header header = connection_.header(reply_operation(reply, is_last), reply.next_psn);
+  header.message_count = reply.message_count;
+  header.operand = reply.found;
+  std::uint8_t* payload = connection_.begin(header, size);
+  if (payload == nullptr) return false;
+
+  const auto read =
+      placement_.locate(reply.key, reply.address, reply.remaining, IBV_ACCESS_REMOTE_READ)
+          .and_then([&](const std::uint8_t* memory) {
+            return or_reject(read_memory({payload, size}, memory), Rejection::Fault::kAccess);
+          });
+  if (!read) [[unlikely]] {
+    // A stray duplicate may come after the requester has finished and the key is rightly gone.
+    if (reply.was_answered) {
+      reply.is_due = false;
+    } else {
+      replies_.cancel_all();
+      fatal_ = {read.error(), reply.next_psn};
+      due_ = wire::Syndrome::nak(wire::NakCode::kRemoteAccess);
+    }
+    return true;
+  }
+  shard_.commit(connection_, size);
+
+  reply.is_at_start = false;
+  reply.next_psn += connection_.packets_for(size);
+  reply.address += size;
+  reply.remaining -= size;
+  reply.is_due = !is_last;
+  reply.was_answered |= is_last;
+  return true;
+}
+
+inline bool Responder::send_acknowledgement() {
+  const bool is_ack = due_->type() == wire::Syndrome::Type::kAck;
+  wire::Header header =
+      connection_.header(wire::Operation::kAcknowledge, is_ack ? last_placed_ : expected_);
+  header.syndrome = *due_;
+  header.message_count = message_count_;
+
+  if (fatal_) [[unlikely]] {
+    header.psn = fatal_->psn;
+    wire::Header explanation = header;
+    explanation.opcode = wire::kExplanation;
+    std::uint8_t* payload = connection_.begin(explanation, kExplanationSize);
+    if (payload == nullptr) return false;
+    write_explanation(fatal_->rejection.cause, payload);
+    shard_.commit(connection_, kExplanationSize);
+  }
+  if (connection_.begin(header, 0) == nullptr) return false;
+  shard_.commit(connection_, 0);
+  return true;
+}
+
+// ---- Ending ----
+
+void Responder::stop_answering() {
+  replies_.cancel_all();
+  // The peer must still hear of what was executed, or it would take a delivered message for lost.
+  if (due_) send_acknowledgement();
+  due_.reset();
+  fatal_.reset();
+  has_sent_nak_ = false;
+  in_progress_ = wire::Kind::kInvalid;
+}
+
+void Responder::flush() {
+  stop_answering();
+  // The other requests of a shared queue are left for the other queue pairs.
+  while (owns_receives_ ? placement_.hold_receive() : placement_.holds_receive()) {
+    placement_.fail_receive(IBV_WC_WR_FLUSH_ERR, qp_.note_flush(placement_.held_receive()));
+  }
+}
+
+void Responder::reset() {
+  stop_answering();
+  replies_.set_depth(0);
+  placement_.drop_receive();
+  if (owns_receives_) target().receives->clear();
+}
+
+}  // namespace softhca::transport

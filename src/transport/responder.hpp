@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+
+#include "transport/connection.hpp"
+#include "transport/placement.hpp"
+#include "transport/reply_queue.hpp"
+
+namespace softhca::transport {
+
+/// The half of a queue pair that decides which requests to execute, and answers them.
+class Responder {
+ public:
+  Responder(QueuePair& qp, const Target& target, bool owns_receives);
+
+  const Target& target() const { return placement_.target(); }
+
+  /// Called on the way to RTR.
+  void connect(Psn first_psn);
+  void set_reply_depth(std::uint32_t depth);
+  Psn expected_psn() const { return expected_; }
+
+  void receive(const Arrival& request);
+
+  /// Sends the replies and the acknowledgement that are due, as far as the link allows.
+  void transmit();
+
+  /// Completes every receive with WR_FLUSH_ERR, and answers nothing more.
+  void flush();
+  /// Forgets every receive and the connection.
+  void reset();
+
+ private:
+  void receive_reliably(const Arrival& request);
+  void receive_unreliably(const Arrival& request);
+  void receive_datagram(const Arrival& request);
+  void receive_out_of_sequence(const Arrival& request);
+
+  Executed<> check(const Arrival& request) const;
+  Executed<> place(const Arrival& request);
+  Executed<> accept_for_reply(const Arrival& request);
+  std::uint32_t reply_packets(const wire::Header& request) const;
+
+  void refuse(const Rejection& rejection, Psn psn);
+  void drop_or_fail(const Rejection& rejection);
+  void fail(const Rejection& rejection);
+
+  // Those that return bool say whether the link had room.
+  bool send_reply(Reply& reply);
+  bool send_acknowledgement();
+  void send_nak(wire::Syndrome syndrome);
+  void stop_answering();
+
+  QueuePair& qp_;
+  Shard& shard_;
+  Connection& connection_;
+
+  Psn expected_;
+  /// A plain ACK names this. Linux would take one that names a read or atomic as its completion.
+  Psn last_placed_;
+  std::uint32_t message_count_ = 0;
+  /// The kind of the message that has begun and not ended, or kInvalid.
+  wire::Kind in_progress_ = wire::Kind::kInvalid;
+  /// One NAK is sent for a gap, and then nothing until it is filled.
+  bool has_sent_nak_ = false;
+  bool owns_receives_;
+  /// What is to be sent once the replies before it have been.
+  std::optional<wire::Syndrome> due_;
+
+  /// The queue pair fails only when this NAK has left, so that earlier reads are answered first.
+  struct Fatal {
+    Rejection rejection;
+    Psn psn;
+  };
+  std::optional<Fatal> fatal_;
+
+  ReplyQueue replies_;
+  Placement placement_;
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,100 @@
+#include "transport/shard.hpp"
+
+#include <algorithm>
+
+namespace softhca::transport {
+
+void Shard::add(QueuePair& qp) { queue_pairs_.emplace(qp.number().value(), &qp); }
+
+void Shard::remove(QueuePair& qp) {
+  queue_pairs_.erase(qp.number().value());
+  last_found_ = nullptr;
+}
+
+inline QueuePair* Shard::find(Qpn number) {
+  if (last_found_ != nullptr && last_found_->number() == number) return last_found_;
+  const auto found = queue_pairs_.find(number.value());
+  return found == queue_pairs_.end() ? nullptr : last_found_ = found->second;
+}
+
+void Shard::deliver(const Arrival& packet) {
+  // The top bit of a partition key says only whether its holder is a full member, and we are.
+  constexpr std::uint16_t kFullMember = 0x8000;
+  if ((packet.header.partition_key | kFullMember) != wire::kDefaultPartitionKey) [[unlikely]] {
+    ++counters_[Counter::kBadPartitionKeys];
+    return;
+  }
+  counters_[Counter::kReceivedPackets] += packet.packets();
+  counters_[Counter::kReceivedBytes] += packet.payload.size();
+
+  QueuePair* qp = find(packet.header.dest_qp);
+  if (!(qp != nullptr ? qp->receive(packet) : deliver_to_group(packet))) [[unlikely]] {
+    counters_[Counter::kDroppedPackets] += packet.packets();
+  }
+}
+
+bool Shard::deliver_to_group(const Arrival& packet) {
+  if (packet.header.dest_qp != kMulticastQpn) return false;
+  const auto group = groups_.find(packet.path->destination);
+  if (group == groups_.end()) return false;
+  for (QueuePair* member : group->second) member->receive(packet);
+  return true;
+}
+
+void Shard::attach(QueuePair& qp, const Gid& group) {
+  std::vector<QueuePair*>& members = groups_[group];
+  if (std::ranges::find(members, &qp) == members.end()) members.push_back(&qp);
+}
+
+bool Shard::detach(QueuePair& qp, const Gid& group) {
+  const auto found = groups_.find(group);
+  if (found == groups_.end() || std::erase(found->second, &qp) == 0) return false;
+  if (found->second.empty()) groups_.erase(found);
+  return true;
+}
+
+void Shard::wait_for_link(QueuePair& qp) {
+  Link& link = *qp.connection_.link;
+  link.waiting_.push_back(qp.link_hook_);
+  blocked_.push_back(link.blocked_hook_);
+}
+
+void Shard::resume_blocked() {
+  IntrusiveList<Link> links;
+  blocked_.move_to(links);
+  while (Link* link = links.pop_front()) {
+    if (!link->has_waiters()) continue;
+    // A datagram QP that moves on to another destination may be the last to hold this link.
+    std::shared_ptr<Link> keep_alive;
+    // One that fills the link again has gone to the back, and so ends this link's turn.
+    while (!link->blocked_hook_.is_linked() && link->has_waiters()) {
+      QueuePair& qp = *link->waiting_.pop_front();
+      if (qp.type() == IBV_QPT_UD) keep_alive = qp.connection_.link;
+      qp.resume();
+    }
+  }
+}
+
+void Shard::advance(Instant now) {
+  while (QueuePair* qp = overrun_.pop_front()) {
+    if (qp->state() == IBV_QPS_RESET || qp->state() == IBV_QPS_ERR) continue;
+    const CompletionQueue& sends = qp->requester_.completions();
+    const CompletionQueue& queue = sends.is_overrun() ? sends : *qp->responder_.target().completions;
+    const Cause cause = cause::CompletionQueueOverrun{queue.capacity()};
+    qp->report({.event = IBV_EVENT_QP_FATAL, .cause = cause});
+    qp->fail(cause, IBV_EVENT_QP_FATAL);
+  }
+  timers_.advance(now);
+}
+
+void Shard::on_overrun(CompletionQueue& queue) {
+  if (!queue.declare_overrun()) return;
+  for (QueuePair* user : queue.users()) overrun_.push_back(user->overrun_hook_);
+}
+
+Duration Shard::scale(Duration timeout) const {
+  constexpr std::chrono::duration<double, std::nano> kLongest = 24h * 365;
+  return std::chrono::duration_cast<Duration>(std::min(timeout * timeout_scale_, kLongest));
+}
+
+}  // namespace softhca::transport

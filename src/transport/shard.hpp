@@ -1,0 +1,91 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "transport/counters.hpp"
+#include "transport/queue_pair.hpp"
+
+namespace softhca::transport {
+
+/// A group of queue pairs that one thread at a time works on. It takes packets and the time, and
+/// gives packets to links and completions to queues.
+///
+/// Whoever drives it calls deliver() for each packet of a batch and then send_acknowledgements();
+/// resume_blocked() whenever a link may have room again; and advance() by its deadline().
+class Shard {
+ public:
+  Shard(Environment& environment, KeyTable& keys, double timeout_scale = 1)
+      : environment_{environment}, keys_{keys}, timeout_scale_{timeout_scale} {}
+
+  void deliver(const Arrival& packet);
+
+  /// Sends one acknowledgement for each queue pair that owes any.
+  void send_acknowledgements() {
+    while (QueuePair* qp = owing_.pop_front()) qp->responder_.transmit();
+  }
+  bool owes_acknowledgements() const { return !owing_.empty(); }
+
+  void resume_blocked();
+  bool is_blocked() const { return !blocked_.empty(); }
+
+  void advance(Instant now);
+  Instant deadline() const { return overrun_.empty() ? timers_.deadline() : timers_.now(); }
+
+  void attach(QueuePair& qp, const Gid& group);
+  /// Returns false if the queue pair was not attached.
+  bool detach(QueuePair& qp, const Gid& group);
+
+  Counters& counters() { return counters_; }
+  /// Counts the writes that have landed with no completion to tell the program.
+  std::uint32_t silent_writes() const { return silent_writes_; }
+
+  // The rest is for the parts of a queue pair.
+
+  Environment& environment() const { return environment_; }
+  KeyTable& keys() const { return keys_; }
+  TimerQueue& timers() { return timers_; }
+  Duration scale(Duration timeout) const;
+
+  void add(QueuePair& qp);
+  void remove(QueuePair& qp);
+  void acknowledge_later(QueuePair& qp) { owing_.push_back(qp.acknowledgement_hook_); }
+  void wait_for_link(QueuePair& qp);
+  void count_silent_write() { ++silent_writes_; }
+
+  /// Sends the packet or run that was begun on the connection's link.
+  void commit(const Connection& connection, std::uint32_t payload_size) {
+    connection.link->commit();
+    counters_[Counter::kSentPackets] += connection.packets_for(payload_size);
+    counters_[Counter::kSentBytes] += payload_size;
+  }
+
+  /// Commits the completion that was filled in at `queue.next()`.
+  void publish(CompletionQueue& queue, bool solicited) {
+    if (queue.wants_timestamps()) queue.next().time = environment_.timestamp();
+    if (!queue.commit(solicited)) [[unlikely]] on_overrun(queue);
+  }
+
+ private:
+  QueuePair* find(Qpn number);
+  bool deliver_to_group(const Arrival& packet);
+  void on_overrun(CompletionQueue& queue);
+
+  Environment& environment_;
+  KeyTable& keys_;
+  QueuePair* last_found_ = nullptr;
+  IntrusiveList<QueuePair> owing_;
+  IntrusiveList<Link> blocked_;
+  std::uint32_t silent_writes_ = 0;
+  Counters counters_;
+  /// Queue pairs whose completion queue has overrun. They fail at the next advance(), because an
+  /// overrun is found in the middle of their work.
+  IntrusiveList<QueuePair> overrun_;
+  TimerQueue timers_;
+  double timeout_scale_;
+  std::unordered_map<std::uint32_t, QueuePair*> queue_pairs_;
+  std::map<Gid, std::vector<QueuePair*>> groups_;
+};
+
+}  // namespace softhca::transport
