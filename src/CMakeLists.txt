@@ -1,7 +1,10 @@
 # A layer may use only those before it. docs/architecture.md gives the job of each.
 add_subdirectory(base)
 add_subdirectory(wire)
+add_subdirectory(congestion)
+add_subdirectory(transport)
 add_subdirectory(cm)
+add_subdirectory(adapter)
 add_subdirectory(host)
 add_subdirectory(dropin)
 

@@ -90,7 +90,9 @@ constexpr std::array kEntries{
 
     entry<MessageTooLong>(
         "message-too-long",
-        [](auto c) { return format("the message has {} bytes; the limit is {}", c.length, c.limit); },
+        [](auto c) {
+          return format("the message has {} bytes; the limit is {}", c.length, c.limit);
+        },
         "Split the message. A datagram is limited to the port's MTU."),
     entry<ReceiveTooSmall>(
         "receive-too-small",
@@ -108,7 +110,9 @@ constexpr std::array kEntries{
         "Give both ends the same path_mtu."),
     entry<LengthMismatch>(
         "length-mismatch",
-        [](auto c) { return format("{} bytes were announced but {} came", c.announced, c.arrived); },
+        [](auto c) {
+          return format("{} bytes were announced but {} came", c.announced, c.arrived);
+        },
         "The peer's packets contradict each other. Check that both ends have the same path_mtu."),
     entry<AtomicLength>(
         "atomic-length",
@@ -128,7 +132,9 @@ constexpr std::array kEntries{
         "Check that rq_psn equals the peer's sq_psn, and that only one QP sends to this one."),
     entry<MisalignedAtomic>(
         "misaligned-atomic",
-        [](auto c) { return format("the atomic's address {:#x} is not 8-byte aligned", c.address); },
+        [](auto c) {
+          return format("the atomic's address {:#x} is not 8-byte aligned", c.address);
+        },
         "Align the target word to 8 bytes."),
     entry<TooManyReads>(
         "too-many-reads",
@@ -201,8 +207,8 @@ constexpr std::array kEntries{
         "Size a CQ for all the queues that feed it, or poll it sooner."),
 };
 
-static_assert(std::ranges::adjacent_find(kEntries, std::greater_equal{},
-                                         &CatalogueEntry::number) == kEntries.end(),
+static_assert(std::ranges::adjacent_find(kEntries, std::greater_equal{}, &CatalogueEntry::number) ==
+                  kEntries.end(),
               "numbers are unique and in order");
 
 }  // namespace

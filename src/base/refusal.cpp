@@ -32,7 +32,8 @@ struct RefusalWording {
     return fmt::format("the {} is still used by {} other object(s)", r.kind, r.users);
   }
   std::string operator()(const refusal::TooMany& r) const {
-    return fmt::format("the device has room for {} of type {}, and all are in use", r.limit, r.kind);
+    return fmt::format("the device has room for {} of type {}, and all are in use", r.limit,
+                       r.kind);
   }
   std::string operator()(const refusal::QueueFull& r) const {
     return fmt::format(
@@ -53,7 +54,8 @@ struct RefusalWording {
     return text;
   }
   std::string operator()(const refusal::WrongOpcode& r) const {
-    return fmt::format("opcode {} ({}) cannot be posted to a {} QP", r.opcode, opcode_name(r.opcode), name_of(r.type));
+    return fmt::format("opcode {} ({}) cannot be posted to a {} QP", r.opcode,
+                       opcode_name(r.opcode), name_of(r.type));
   }
   std::string operator()(const refusal::Inaccessible& r) const {
     return fmt::format("the {} bytes at {:#x} are not all mapped and {}", r.length, r.address,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cerrno>
+#include <concepts>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -84,7 +85,8 @@ struct Refusal {
 template <typename T = void>
 using Result = tl::expected<T, Refusal>;
 
-inline tl::unexpected<Refusal> refuse(int error, const Refusal::Reason& reason) {
+template <std::convertible_to<Refusal::Reason> Reason>
+tl::unexpected<Refusal> refuse(int error, const Reason& reason) {
   return tl::unexpected{Refusal{error, reason}};
 }
 
@@ -112,9 +114,9 @@ std::string describe(const Refusal& refusal);
 }  // namespace softhca
 
 /// Leaves the function with the error of a `tl::expected`, if it holds one.
-#define SOFTHCA_TRY(expression)                                     \
-  do {                                                              \
-    if (const auto& tried = (expression); !tried) [[unlikely]] {    \
-      return tl::unexpected{tried.error()};                         \
-    }                                                               \
+#define SOFTHCA_TRY(expression)                                  \
+  do {                                                           \
+    if (const auto& tried = (expression); !tried) [[unlikely]] { \
+      return tl::unexpected{tried.error()};                      \
+    }                                                            \
   } while (false)

@@ -12,12 +12,14 @@
 namespace softhca::transport {
 
 inline Checked<> read_memory(MutableBytes into, const std::uint8_t* memory) {
-  if (guarded_copy(into.data(), memory, into.size())) [[likely]] return {};
+  if (guarded_copy(into.data(), memory, into.size())) [[likely]]
+    return {};
   return because(cause::MemoryUnmapped{reinterpret_cast<std::uintptr_t>(memory), into.size()});
 }
 
 inline Checked<> write_memory(std::uint8_t* memory, Bytes from) {
-  if (guarded_copy(memory, from.data(), from.size())) [[likely]] return {};
+  if (guarded_copy(memory, from.data(), from.size())) [[likely]]
+    return {};
   return because(cause::MemoryUnmapped{reinterpret_cast<std::uintptr_t>(memory), from.size()});
 }
 

@@ -39,7 +39,8 @@ class CompletionQueue {
 
   /// Returns false if the completion is lost because the queue is, or has ever been, overrun.
   [[nodiscard]] bool commit(bool solicited) {
-    if (size() == mask_ || overrun_) [[unlikely]] return false;
+    if (size() == mask_ || overrun_) [[unlikely]]
+      return false;
     ++tail_;
     if (armed_ == Armed::kForAny || (armed_ == Armed::kForSolicited && solicited)) {
       armed_ = Armed::kNo;

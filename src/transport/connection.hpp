@@ -44,7 +44,8 @@ struct Connection {
     const bool must_be_full = arrival.is_run() || !arrival.header.opcode.has(wire::kLast);
     const bool ends_in_full_packet =
         arrival.header.opcode.has(wire::kLast) || (arrival.payload.size() & (mtu - 1)) == 0;
-    if (must_be_full ? packet == mtu && ends_in_full_packet : packet <= mtu) [[likely]] return {};
+    if (must_be_full ? packet == mtu && ends_in_full_packet : packet <= mtu) [[likely]]
+      return {};
     return because(cause::MtuMismatch{packet, mtu});
   }
 };

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <random>
 
+#include "base/bytes.hpp"
 #include "base/causes.hpp"
 #include "base/numbers.hpp"
 #include "base/refusal.hpp"

@@ -37,7 +37,8 @@ bool Placement::hold_receive() {
 
 inline Executed<> Placement::fill_receive(Bytes data) {
   if (placed_ + data.size() > capacity_) [[unlikely]] {
-    return reject(Fault::kReceiveTooSmall, cause::ReceiveTooSmall{placed_ + data.size(), capacity_});
+    return reject(Fault::kReceiveTooSmall,
+                  cause::ReceiveTooSmall{placed_ + data.size(), capacity_});
   }
   const BufferList buffers{{buffers_.data(), buffer_count_},
                            shard_.keys(),
@@ -168,8 +169,9 @@ Executed<> Placement::flush(const wire::Header& header) const {
   constexpr std::uint8_t kGlobal = 0x01;
   constexpr std::uint8_t kPersistent = 0x02;
   constexpr std::uint8_t kWholeRegion = 0x10;
-  const std::uint32_t rights = ((header.flush_scope & kGlobal) != 0 ? kAccessFlushGlobal : 0) |
-                               ((header.flush_scope & kPersistent) != 0 ? kAccessFlushPersistent : 0);
+  const std::uint32_t rights =
+      ((header.flush_scope & kGlobal) != 0 ? kAccessFlushGlobal : 0) |
+      ((header.flush_scope & kPersistent) != 0 ? kAccessFlushPersistent : 0);
   const KeyTable& keys = shard_.keys();
   const Checked<MutableBytes> memory =
       (header.flush_scope & kWholeRegion) != 0

@@ -33,7 +33,8 @@ inline tl::unexpected<Rejection> reject(Rejection::Fault fault, const Cause& cau
 /// Turns a failed check into a rejection.
 template <typename T>
 Executed<T> or_reject(const Checked<T>& check, Rejection::Fault fault) {
-  if (!check) [[unlikely]] return reject(fault, check.error());
+  if (!check) [[unlikely]]
+    return reject(fault, check.error());
   if constexpr (std::is_void_v<T>) {
     return {};
   } else {

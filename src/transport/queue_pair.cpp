@@ -158,7 +158,8 @@ void QueuePair::reset() {
 // ---- Work ----
 
 void QueuePair::transmit() {
-  if (state() > IBV_QPS_SQD) [[unlikely]] return requester_.flush();
+  if (state() > IBV_QPS_SQD) [[unlikely]]
+    return requester_.flush();
   // Queue pairs take turns on a full link. A datagram QP's next link is not known yet.
   if (type_ != IBV_QPT_UD && connection_.link->has_waiters()) [[unlikely]] {
     return shard_.wait_for_link(*this);
@@ -179,7 +180,8 @@ Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
     return refuse(EINVAL, refusal::WrongState{"take receive requests", state()});
   }
   SOFTHCA_TRY(own_receives_->post(wr));
-  if (state() == IBV_QPS_ERR) [[unlikely]] responder_.flush();
+  if (state() == IBV_QPS_ERR) [[unlikely]]
+    responder_.flush();
   return {};
 }
 

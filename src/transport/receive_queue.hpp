@@ -22,7 +22,8 @@ struct ReceiveRequest {
 /// The receive queue of one queue pair, or a shared one (SRQ).
 class ReceiveQueue {
  public:
-  ReceiveQueue(std::uint32_t capacity, std::uint32_t max_buffers, Domain domain, Listener& listener);
+  ReceiveQueue(std::uint32_t capacity, std::uint32_t max_buffers, Domain domain,
+               Listener& listener);
 
   Result<> post(const ibv_recv_wr& wr);
 

@@ -138,7 +138,8 @@ inline bool Requester::send_reliably(SendRequest& request) {
   std::uint32_t packets = 1;
   if (verb.kind == Kind::kRead) {
     // Pieces have fixed boundaries, so that a repeated request lies within the original.
-    packets = std::min(request.packets - sent, window_->read_piece() - sent % window_->read_piece());
+    packets =
+        std::min(request.packets - sent, window_->read_piece() - sent % window_->read_piece());
   } else if (verb.carries_data() || verb.kind == Kind::kAtomicWrite) {
     size = std::min<std::uint64_t>(remaining, connection_.max_payload());
     packets = connection_.packets_for(size);
@@ -161,7 +162,8 @@ inline bool Requester::send_reliably(SendRequest& request) {
   ever_sent_ = std::max(ever_sent_, window_->in_flight());
   replies_awaited_ += verb.expects_reply() ? 1 : 0;
   next_ += is_last ? 1 : 0;
-  if (!timer_.is_running() || pause_ != Pause::kNone) [[unlikely]] start_ack_timer();
+  if (!timer_.is_running() || pause_ != Pause::kNone) [[unlikely]]
+    start_ack_timer();
   return true;
 }
 
@@ -222,7 +224,8 @@ inline bool Requester::emit(const SendRequest& request, const wire::Header& head
   const auto copied = request.has(IBV_SEND_INLINE)
                           ? read_memory({payload, size}, request.inline_data() + offset)
                           : buffers_of(request).gather(offset, {payload, size});
-  if (!copied) [[unlikely]] return fail_in_turn(IBV_WC_LOC_PROT_ERR, copied.error());
+  if (!copied) [[unlikely]]
+    return fail_in_turn(IBV_WC_LOC_PROT_ERR, copied.error());
   shard_.commit(connection_, size);
   return true;
 }
@@ -330,7 +333,8 @@ inline void Requester::advance(std::uint32_t packets) {
   progressed_ = true;
   recovering_ = false;
   peer_expects_.reset();
-  if (pause_ == Pause::kReceiverNotReady) [[unlikely]] start_ack_timer();
+  if (pause_ == Pause::kReceiverNotReady) [[unlikely]]
+    start_ack_timer();
   retire_finished();
   if (window_->in_flight() == 0) next_ = queue_.begin();
 }
@@ -345,7 +349,8 @@ inline void Requester::retire_finished() {
       queue_.retire_silently();
     }
   }
-  if (qp_.state() == IBV_QPS_SQD) [[unlikely]] qp_.on_drained();
+  if (qp_.state() == IBV_QPS_SQD) [[unlikely]]
+    qp_.on_drained();
 }
 
 // ---- Recovery ----

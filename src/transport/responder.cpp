@@ -76,9 +76,12 @@ void Responder::receive(const Arrival& request) {
 
 inline void Responder::receive_reliably(const Arrival& request) {
   const wire::Header& header = request.header;
-  if (fatal_) [[unlikely]] return;
-  if (header.psn != expected_) [[unlikely]] return receive_out_of_sequence(request);
-  if (auto valid = check(request); !valid) [[unlikely]] return refuse(valid.error(), expected_);
+  if (fatal_) [[unlikely]]
+    return;
+  if (header.psn != expected_) [[unlikely]]
+    return receive_out_of_sequence(request);
+  if (auto valid = check(request); !valid) [[unlikely]]
+    return refuse(valid.error(), expected_);
 
   if (!is_placed(header.opcode.kind())) {
     if (auto done = accept_for_reply(request); !done) return refuse(done.error(), expected_);
@@ -87,7 +90,8 @@ inline void Responder::receive_reliably(const Arrival& request) {
     due_.reset();
     return transmit();
   }
-  if (auto done = place(request); !done) [[unlikely]] return refuse(done.error(), expected_);
+  if (auto done = place(request); !done) [[unlikely]]
+    return refuse(done.error(), expected_);
   has_sent_nak_ = false;
   last_placed_ = expected_ - 1;
   if (header.ack_requested || due_) {
@@ -205,7 +209,8 @@ void Responder::refuse(const Rejection& rejection, Psn psn) {
   send_nak(wire::Syndrome::nak(consequence_of(rejection.fault).nak));
 }
 
-/// On an unreliable service the sender's faults only lose the message; the receiver's own are fatal.
+/// On an unreliable service the sender's faults only lose the message; the receiver's own are
+/// fatal.
 void Responder::drop_or_fail(const Rejection& rejection) {
   using enum Rejection::Fault;
   if (rejection.fault == kReceiveTooSmall || rejection.fault == kBadReceive) return fail(rejection);
@@ -244,7 +249,8 @@ void Responder::transmit() {
   if (!due_) return;
   if (!send_acknowledgement()) return shard_.wait_for_link(qp_);
   due_.reset();
-  if (fatal_) [[unlikely]] fail(std::exchange(fatal_, std::nullopt)->rejection);
+  if (fatal_) [[unlikely]]
+    fail(std::exchange(fatal_, std::nullopt)->rejection);
 }
 
 bool Responder::send_reply(Reply& reply) {

@@ -41,16 +41,11 @@ bool Shard::deliver_to_group(const Arrival& packet) {
   return true;
 }
 
-void Shard::attach(QueuePair& qp, const Gid& group) {
-  std::vector<QueuePair*>& members = groups_[group];
-  if (std::ranges::find(members, &qp) == members.end()) members.push_back(&qp);
-}
+void Shard::attach(QueuePair& qp, const Gid& group) { groups_[group].push_back(&qp); }
 
-bool Shard::detach(QueuePair& qp, const Gid& group) {
-  const auto found = groups_.find(group);
-  if (found == groups_.end() || std::erase(found->second, &qp) == 0) return false;
-  if (found->second.empty()) groups_.erase(found);
-  return true;
+void Shard::detach(QueuePair& qp, const Gid& group) {
+  std::erase(groups_[group], &qp);
+  if (groups_[group].empty()) groups_.erase(group);
 }
 
 void Shard::wait_for_link(QueuePair& qp) {
@@ -79,7 +74,8 @@ void Shard::advance(Instant now) {
   while (QueuePair* qp = overrun_.pop_front()) {
     if (qp->state() == IBV_QPS_RESET || qp->state() == IBV_QPS_ERR) continue;
     const CompletionQueue& sends = qp->requester_.completions();
-    const CompletionQueue& queue = sends.is_overrun() ? sends : *qp->responder_.target().completions;
+    const CompletionQueue& queue =
+        sends.is_overrun() ? sends : *qp->responder_.target().completions;
     const Cause cause = cause::CompletionQueueOverrun{queue.capacity()};
     qp->report({.event = IBV_EVENT_QP_FATAL, .cause = cause});
     qp->fail(cause, IBV_EVENT_QP_FATAL);

@@ -34,8 +34,7 @@ class Shard {
   Instant deadline() const { return overrun_.empty() ? timers_.deadline() : timers_.now(); }
 
   void attach(QueuePair& qp, const Gid& group);
-  /// Returns false if the queue pair was not attached.
-  bool detach(QueuePair& qp, const Gid& group);
+  void detach(QueuePair& qp, const Gid& group);
 
   Counters& counters() { return counters_; }
   /// Counts the writes that have landed with no completion to tell the program.
@@ -64,7 +63,8 @@ class Shard {
   /// Commits the completion that was filled in at `queue.next()`.
   void publish(CompletionQueue& queue, bool solicited) {
     if (queue.wants_timestamps()) queue.next().time = environment_.timestamp();
-    if (!queue.commit(solicited)) [[unlikely]] on_overrun(queue);
+    if (!queue.commit(solicited)) [[unlikely]]
+      on_overrun(queue);
   }
 
  private:

@@ -52,7 +52,8 @@ class Timer {
   std::function<void()> on_expiry_;
   Duration duration_{};
   ListHook<Timer> started_hook_{this};
-  /// Our entry of the schedule is held here while it is not in it, so that starting never allocates.
+  /// Our entry of the schedule is held here while it is not in it, so that starting never
+  /// allocates.
   TimerQueue::Schedule::node_type entry_;
   TimerQueue::Schedule::iterator position_;
 };

@@ -1,0 +1,166 @@
+// The firmware's commands. Every control verb is one of these; posting and polling are not.
+#pragma once
+
+#include <string_view>
+
+#include "adapter/objects.hpp"
+
+namespace softhca::adapter {
+
+/// The numbers and names are those of the mthca adapters, where they had such a command.
+struct CommandCode {
+  std::uint16_t opcode;
+  std::string_view name;
+};
+
+/// How a command ended, as those adapters number it.
+enum class CommandStatus : std::uint8_t {
+  kOk = 0x00,
+  kInternalError = 0x01,
+  kBadOperation = 0x02,
+  kBadParameter = 0x03,
+  kBadResource = 0x05,
+  kResourceBusy = 0x06,
+  kExceedsLimit = 0x08,
+  kBadQpState = 0x10,
+  kBadSegment = 0x20,
+};
+
+CommandStatus status_of(const Refusal& refusal);
+std::string_view name_of(CommandStatus status);
+
+namespace command {
+
+/// A new object, and the way to it for the data path.
+template <typename T>
+struct Created {
+  Handle handle;
+  T* object;
+};
+
+struct OpenSession {
+  static constexpr CommandCode kCode{0x50, "OPEN_SESSION"};
+};
+/// Destroys whatever the session still has.
+struct CloseSession {
+  static constexpr CommandCode kCode{0x51, "CLOSE_SESSION"};
+};
+
+struct AllocateDomain {
+  static constexpr CommandCode kCode{0x52, "ALLOC_PD"};
+};
+struct FreeDomain {
+  static constexpr CommandCode kCode{0x53, "DEALLOC_PD"};
+  Handle handle;
+};
+
+struct RegisterRegion {
+  static constexpr CommandCode kCode{0x0d, "SW2HW_MPT"};
+  Handle domain;
+  std::uintptr_t memory;
+  std::uint64_t length;
+  /// The address by which requests will name the first byte.
+  std::uint64_t iova;
+  std::uint32_t access;
+};
+struct DeregisterRegion {
+  static constexpr CommandCode kCode{0x0f, "HW2SW_MPT"};
+  Handle handle;
+};
+
+struct CreateAddress {
+  static constexpr CommandCode kCode{0x56, "CREATE_AH"};
+  Handle domain;
+  ibv_ah_attr attributes;
+  struct Reply {
+    Handle handle;
+    wire::Path path;
+  };
+};
+struct DestroyAddress {
+  static constexpr CommandCode kCode{0x57, "DESTROY_AH"};
+  Handle handle;
+};
+
+struct CreateCq {
+  static constexpr CommandCode kCode{0x16, "SW2HW_CQ"};
+  std::int64_t capacity;
+  bool wants_timestamps;
+  transport::Listener* listener;
+};
+struct ResizeCq {
+  static constexpr CommandCode kCode{0x2c, "RESIZE_CQ"};
+  Handle handle;
+  std::int64_t capacity;
+};
+struct DestroyCq {
+  static constexpr CommandCode kCode{0x17, "HW2SW_CQ"};
+  Handle handle;
+};
+
+struct CreateSrq {
+  static constexpr CommandCode kCode{0x35, "SW2HW_SRQ"};
+  Handle domain;
+  ibv_srq_attr sizes;
+  transport::Listener* listener;
+};
+struct QuerySrq {
+  static constexpr CommandCode kCode{0x37, "QUERY_SRQ"};
+  Handle handle;
+};
+struct ArmSrq {
+  static constexpr CommandCode kCode{0x40, "ARM_SRQ"};
+  Handle handle;
+  std::uint32_t limit;
+};
+struct DestroySrq {
+  static constexpr CommandCode kCode{0x36, "HW2SW_SRQ"};
+  Handle handle;
+};
+
+struct CreateQp {
+  static constexpr CommandCode kCode{0x58, "CREATE_QP"};
+  ibv_qp_type type;
+  Handle domain;
+  Handle send_cq;
+  Handle receive_cq;
+  std::optional<Handle> srq;
+  ibv_qp_cap capacities;
+  bool signals_all;
+  transport::Listener* listener;
+};
+struct ModifyQp {
+  Handle handle;
+  /// The state that the driver last saw. With the new one, it gives the command its code.
+  ibv_qp_state believed_state;
+  ibv_qp_attr attributes;
+  int mask;
+};
+struct QueryQp {
+  static constexpr CommandCode kCode{0x22, "QUERY_QP"};
+  Handle handle;
+};
+struct DestroyQp {
+  static constexpr CommandCode kCode{0x59, "DESTROY_QP"};
+  Handle handle;
+};
+
+struct AttachToGroup {
+  static constexpr CommandCode kCode{0x26, "WRITE_MGM"};
+  Handle qp;
+  Gid group;
+};
+struct DetachFromGroup {
+  static constexpr CommandCode kCode = AttachToGroup::kCode;
+  Handle qp;
+  Gid group;
+};
+
+template <typename Command>
+CommandCode code_of(const Command& /*command*/) {
+  return Command::kCode;
+}
+CommandCode code_of(const ModifyQp& command);
+
+}  // namespace command
+}  // namespace softhca::adapter

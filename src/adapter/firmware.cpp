@@ -1,0 +1,60 @@
+// The commands for sessions, protection domains and address handles.
+#include "adapter/firmware.hpp"
+
+#include "adapter/verb_checks.hpp"
+
+namespace softhca::adapter {
+
+Firmware::Firmware(Profile profile, Platform& platform, transport::KeyTable& keys)
+    : profile_{std::move(profile)}, platform_{platform}, keys_{keys} {}
+
+Result<Session> Firmware::run(Session, const command::OpenSession&) {
+  return Session{++sessions_opened_};
+}
+
+Result<> Firmware::run(Session session, const command::CloseSession&) {
+  using namespace command;
+  for (const Handle handle : qps_.handles_of(session)) {
+    QpObject& object = **qps_.find(session, handle);
+    while (!object.groups.empty()) detach(object, object.groups.back());
+    SOFTHCA_TRY(run(session, DestroyQp{handle}));
+  }
+  for (const Handle h : srqs_.handles_of(session)) SOFTHCA_TRY(run(session, DestroySrq{h}));
+  for (const Handle h : cqs_.handles_of(session)) SOFTHCA_TRY(run(session, DestroyCq{h}));
+  for (const Handle h : addresses_.handles_of(session)) addresses_.erase(h);
+  for (const Handle h : regions_.handles_of(session)) {
+    SOFTHCA_TRY(run(session, DeregisterRegion{h}));
+  }
+  for (const Handle h : domains_.handles_of(session)) SOFTHCA_TRY(run(session, FreeDomain{h}));
+  return {};
+}
+
+Result<Handle> Firmware::run(Session session, const command::AllocateDomain&) {
+  SOFTHCA_TRY(domains_.check_room());
+  const auto [handle, domain] = adopt(domains_, session, std::make_unique<DomainObject>());
+  domain->id = transport::Domain{handle};
+  return handle;
+}
+
+Result<> Firmware::run(Session session, const command::FreeDomain& command) {
+  return destroy(domains_, session, command.handle);
+}
+
+Result<command::CreateAddress::Reply> Firmware::run(Session session,
+                                                    const command::CreateAddress& command) {
+  const auto domain = domains_.find(session, command.domain);
+  SOFTHCA_TRY(domain);
+  SOFTHCA_TRY(addresses_.check_room());
+  const auto path = resolve_path(command.attributes, platform_);
+  SOFTHCA_TRY(path);
+
+  auto address = std::make_unique<AddressObject>();
+  address->domain = Use{*domain};
+  return command::CreateAddress::Reply{addresses_.add(session, std::move(address)), *path};
+}
+
+Result<> Firmware::run(Session session, const command::DestroyAddress& command) {
+  return destroy(addresses_, session, command.handle);
+}
+
+}  // namespace softhca::adapter

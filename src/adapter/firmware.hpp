@@ -1,0 +1,84 @@
+#pragma once
+
+#include <map>
+
+#include "adapter/commands.hpp"
+#include "adapter/platform.hpp"
+#include "adapter/profile.hpp"
+
+namespace softhca::adapter {
+
+/// Executes commands, one at a time, and owns the objects that they make. A command that is
+/// refused changes nothing.
+class Firmware {
+ public:
+  Firmware(Profile profile, Platform& platform, transport::KeyTable& keys);
+
+  const Profile& profile() const { return profile_; }
+
+  // firmware.cpp
+  Result<Session> run(Session, const command::OpenSession&);
+  Result<> run(Session session, const command::CloseSession&);
+  Result<Handle> run(Session session, const command::AllocateDomain&);
+  Result<> run(Session session, const command::FreeDomain& command);
+  Result<command::CreateAddress::Reply> run(Session session, const command::CreateAddress& command);
+  Result<> run(Session session, const command::DestroyAddress& command);
+
+  // firmware_memory.cpp
+  Result<command::Created<KeyObject>> run(Session session, const command::RegisterRegion& command);
+  Result<> run(Session session, const command::DeregisterRegion& command);
+
+  // firmware_queues.cpp
+  Result<command::Created<CqObject>> run(Session session, const command::CreateCq& command);
+  /// Returns the new capacity.
+  Result<std::uint32_t> run(Session session, const command::ResizeCq& command);
+  Result<> run(Session session, const command::DestroyCq& command);
+  Result<command::Created<SrqObject>> run(Session session, const command::CreateSrq& command);
+  Result<ibv_srq_attr> run(Session session, const command::QuerySrq& command);
+  Result<> run(Session session, const command::ArmSrq& command);
+  Result<> run(Session session, const command::DestroySrq& command);
+  Result<command::Created<QpObject>> run(Session session, const command::CreateQp& command);
+  Result<> run(Session session, const command::ModifyQp& command);
+  Result<ibv_qp_attr> run(Session session, const command::QueryQp& command);
+  Result<> run(Session session, const command::DestroyQp& command);
+  Result<> run(Session session, const command::AttachToGroup& command);
+  Result<> run(Session session, const command::DetachFromGroup& command);
+
+ private:
+  template <typename T>
+  static command::Created<T> adopt(ObjectTable<T>& table, Session session,
+                                   std::unique_ptr<T> object) {
+    T* pointer = object.get();
+    return {table.add(session, std::move(object)), pointer};
+  }
+
+  template <typename T>
+  static Result<> destroy(ObjectTable<T>& table, Session session, Handle handle) {
+    return table.find_unused(session, handle).map([&](T*) { table.erase(handle); });
+  }
+
+  /// Returns once no shard is still in the middle of using a key that has been revoked.
+  void wait_for_shards();
+  ShardIndex gather_in_one_shard(std::initializer_list<SharedQueueObject*> queues);
+  Result<Qpn> take_qp_number(ShardIndex shard);
+  void detach(QpObject& object, Gid group);
+
+  Profile profile_;
+  Platform& platform_;
+  transport::KeyTable& keys_;
+
+  std::uint32_t sessions_opened_ = 0;
+  QpNumbers qp_numbers_;
+  std::array<std::uint32_t, kShardCount> queue_pairs_in_shard_{};
+  std::map<Gid, std::uint32_t> group_sizes_;
+
+  // Each table comes after those that its objects use.
+  ObjectTable<DomainObject> domains_{"protection domain", profile_.max_domains};
+  ObjectTable<KeyObject> regions_{"memory region", profile_.max_regions};
+  ObjectTable<AddressObject> addresses_{"address handle", profile_.max_address_handles};
+  ObjectTable<CqObject> cqs_{"CQ", profile_.max_completion_queues};
+  ObjectTable<SrqObject> srqs_{"SRQ", profile_.max_shared_receive_queues};
+  ObjectTable<QpObject> qps_{"QP", profile_.max_queue_pairs};
+};
+
+}  // namespace softhca::adapter

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "transport/receive_queue.hpp"
+
+namespace softhca::adapter {
+
+/// What the firmware says the adapter is, and the limits that it enforces.
+struct Profile {
+  std::string device_name = "softhca0";
+  std::string board_id = "SOFTHCA";
+  /// A locally administered identifier, so that no program takes us for a vendor's adapter.
+  std::uint32_t vendor_id = 0x025348;
+  std::uint32_t vendor_part_id = 1;
+  std::uint32_t hardware_version = 1;
+
+  std::uint32_t max_domains = 1 << 20;
+  std::uint32_t max_regions = 1 << 19;
+  std::uint32_t max_windows = 1 << 18;
+  std::uint32_t max_address_handles = 1 << 20;
+  std::uint32_t max_completion_queues = 1 << 17;
+  std::uint32_t max_completions = (1 << 22) - 1;
+  std::uint32_t max_shared_receive_queues = 1 << 16;
+  std::uint32_t max_queue_pairs = 1 << 16;
+  std::uint32_t max_requests = 1 << 15;
+  std::uint32_t max_buffers = transport::kMaxBuffersPerRequest;
+  std::uint32_t max_inline = 1024;
+  /// As on ConnectX: a deeper queue here would pass programs that fail there.
+  std::uint32_t max_read_depth = 16;
+  std::uint32_t max_groups = 1024;
+  std::uint32_t max_queue_pairs_per_group = 256;
+};
+
+}  // namespace softhca::adapter

@@ -1,0 +1,24 @@
+// Checks of the values that programs give to control verbs, against the profile and the port.
+#pragma once
+
+#include "adapter/platform.hpp"
+#include "adapter/profile.hpp"
+
+namespace softhca::adapter {
+
+inline constexpr std::uint8_t kPortNumber = 1;
+
+Result<> check_port(std::uint32_t port_number);
+Result<> check_region_access(std::uint32_t access);
+Result<> check_cq_capacity(std::int64_t capacity, const Profile& profile);
+
+/// The capacities that a queue pair gets when it asks for `wanted`.
+Result<ibv_qp_cap> grant_capacities(ibv_qp_cap wanted, bool has_srq, const Profile& profile);
+
+Result<wire::Path> resolve_path(const ibv_ah_attr& address, Platform& platform);
+
+/// Checks the attributes that `mask` names.
+Result<transport::QueuePair::Change> prepare_change(const ibv_qp_attr& attributes, int mask,
+                                                    const Profile& profile, Platform& platform);
+
+}  // namespace softhca::adapter
