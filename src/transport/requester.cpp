@@ -155,7 +155,7 @@ inline bool Requester::send_reliably(SendRequest& request) {
     header.length = std::min(remaining, std::uint64_t{packets} * connection_.mtu);
   }
   header.ack_requested = is_last || header.psn.value() % kAckInterval + packets >= kAckInterval ||
-                         !window_->has_room(packets + 1) || !window_->link_has_room(packets + 1);
+                         window_->is_filled_by(packets);
   if (!emit(request, header, offset, size)) return false;
 
   window_->set_in_flight(window_->in_flight() + packets);

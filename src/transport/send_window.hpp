@@ -35,6 +35,13 @@ class SendWindow {
     return !controller_ || used == 0 ||
            used + packets * packet_cost_ <= link_.limits().window_bytes;
   }
+  /// Whether sending `packets` leaves no room for another.
+  bool is_filled_by(std::uint32_t packets) const {
+    if (!controller_) return in_flight_ + packets >= kLosslessWindow;
+    return in_flight_ + packets >= controller_->window() ||
+           link_.account().bytes_in_flight + (packets + 1) * packet_cost_ >
+               link_.limits().window_bytes;
+  }
   Instant next_send_time() const {
     return controller_ ? controller_->next_send_time() : Instant::min();
   }
