@@ -5,6 +5,7 @@ add_subdirectory(congestion)
 add_subdirectory(transport)
 add_subdirectory(cm)
 add_subdirectory(adapter)
+add_subdirectory(sim)
 add_subdirectory(host)
 add_subdirectory(dropin)
 

@@ -34,3 +34,12 @@ softhca_unit_tests(cm
   manager_test.cpp
   state_table_test.cpp
 )
+
+softhca_unit_tests(transport
+  reliable_test.cpp
+  stress_test.cpp
+  testbed.cpp
+  unreliable_test.cpp
+  workload.cpp
+)
+target_link_libraries(transport_tests PRIVATE softhca_sim)

@@ -1,0 +1,98 @@
+#include "sim/endpoint.hpp"
+
+namespace softhca::sim {
+namespace {
+
+/// The attributes that each step from RESET to RTS requires.
+struct Masks {
+  int init;
+  int ready_to_receive;
+  int ready_to_send;
+};
+
+Masks masks_for(ibv_qp_type type) {
+  constexpr int kPort = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+  constexpr int kPeer = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+  if (type == IBV_QPT_UD) return {kPort | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN};
+  if (type == IBV_QPT_UC) return {kPort | IBV_QP_ACCESS_FLAGS, kPeer, IBV_QP_SQ_PSN};
+  return {kPort | IBV_QP_ACCESS_FLAGS, kPeer | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+          IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+              IBV_QP_MAX_QP_RD_ATOMIC};
+}
+
+}  // namespace
+
+Endpoint::Endpoint(Host& host, const Config& config)
+    : host_{host},
+      config_{config},
+      sends_{config.capacities.max_send_wr, false, *this},
+      receives_{config.capacities.max_recv_wr, false, *this},
+      qp_{host.shard(),
+          {.number = host.new_qp_number(),
+           .type = config.type,
+           .domain = host.domain(),
+           .capacities = config.capacities,
+           .send_completions = &sends_,
+           .receive_completions = &receives_},
+          *this} {}
+
+wire::Path Endpoint::path_to(const Endpoint& peer) const {
+  return {address_of(host_.index()), address_of(peer.host_.index()), config_.flow_label};
+}
+
+Result<> Endpoint::connect(const Endpoint& peer) {
+  transport::QueuePair::Change change{
+      .attributes = {.path_mtu = config_.mtu,
+                     .qkey = config_.queue_key,
+                     .rq_psn = peer.config_.first_psn.value(),
+                     .sq_psn = config_.first_psn.value(),
+                     .dest_qp_num = peer.qp_.number().value(),
+                     .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                                        IBV_ACCESS_REMOTE_ATOMIC,
+                     .max_rd_atomic = config_.read_depth,
+                     .max_dest_rd_atomic = config_.read_depth,
+                     .min_rnr_timer = config_.rnr_timer,
+                     .port_num = 1,
+                     .timeout = config_.timeout,
+                     .retry_cnt = config_.retry_count,
+                     .rnr_retry = config_.rnr_retry},
+      .path = path_to(peer),
+      .port_mtu = mtu_bytes(config_.mtu)};
+  const auto step = [&](ibv_qp_state state, int mask) {
+    change.attributes.qp_state = state;
+    change.mask = IBV_QP_STATE | mask;
+    Result<> result;
+    host_.act([&] { result = qp_.modify(change); });
+    return result;
+  };
+  const Masks masks = masks_for(config_.type);
+  SOFTHCA_TRY(step(IBV_QPS_INIT, masks.init));
+  SOFTHCA_TRY(step(IBV_QPS_RTR, masks.ready_to_receive));
+  return step(IBV_QPS_RTS, masks.ready_to_send);
+}
+
+Result<> Endpoint::move_to(ibv_qp_state state) {
+  Result<> result;
+  host_.act([&] { result = qp_.modify({.attributes{.qp_state = state}, .mask = IBV_QP_STATE}); });
+  return result;
+}
+
+Result<> Endpoint::post(const ibv_send_wr& request) {
+  Result<> result;
+  host_.act([&] { result = qp_.post_send(request).map([&] { qp_.transmit(); }); });
+  return result;
+}
+
+Result<> Endpoint::post(const ibv_recv_wr& request) { return qp_.post_receive(request); }
+
+std::optional<ibv_wc> Endpoint::poll(transport::CompletionQueue& queue) {
+  if (queue.empty()) return std::nullopt;
+  return queue.pop().wc;
+}
+
+void Endpoint::notify_once(std::function<void()> handler) {
+  handler_ = std::move(handler);
+  sends_.arm(false);
+}
+
+}  // namespace softhca::sim

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "sim/frame.hpp"
+#include "sim/random.hpp"
+#include "sim/scheduler.hpp"
+
+namespace softhca::sim {
+
+/// One direction of a path of unlimited speed that delays, loses, reorders and duplicates.
+class FaultyWire final : public Sink {
+ public:
+  struct Faults {
+    Duration delay = 5us;
+    /// Probabilities for each frame.
+    double drop = 0;
+    double reorder = 0;
+    double duplicate = 0;
+    /// A reordered frame or a duplicate comes up to this much late.
+    Duration lateness = 50us;
+  };
+  struct Tally {
+    std::uint64_t dropped = 0;
+    std::uint64_t reordered = 0;
+    std::uint64_t duplicated = 0;
+  };
+
+  FaultyWire(Scheduler& scheduler, Random& random, const Faults& faults, Sink& far_end);
+
+  void accept(FramePtr frame) override;
+
+  Faults& faults() { return faults_; }
+  const Tally& tally() const { return tally_; }
+
+ private:
+  void launch(FramePtr frame, Duration lateness);
+  void deliver_due();
+
+  Scheduler& scheduler_;
+  Random& random_;
+  Faults faults_;
+  Sink& far_end_;
+  Tally tally_;
+  std::multimap<Instant, FramePtr> travelling_;
+  Alarm arrival_;
+};
+
+}  // namespace softhca::sim
