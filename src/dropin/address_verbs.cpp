@@ -25,7 +25,8 @@ SOFTHCA_VERB int ibv_destroy_ah(ibv_ah* ah) {
 SOFTHCA_VERB int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port, ibv_wc* wc,
                                      ibv_grh* grh, ibv_ah_attr* attributes) {
   return minus_one(__func__, [&]() -> Result<> {
-    *attributes = {.dlid = wc->slid, .sl = wc->sl, .src_path_bits = wc->dlid_path_bits, .port_num = port};
+    *attributes = {
+        .dlid = wc->slid, .sl = wc->sl, .src_path_bits = wc->dlid_path_bits, .port_num = port};
     if ((wc->wc_flags & IBV_WC_GRH) == 0) return {};
 
     SOFTHCA_TRY(require(grh, "the routing header"));
@@ -47,7 +48,8 @@ SOFTHCA_VERB int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port, ib
   });
 }
 
-SOFTHCA_VERB ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, std::uint8_t port) {
+SOFTHCA_VERB ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh,
+                                           std::uint8_t port) {
   ibv_ah_attr attributes;
   if (ibv_init_ah_from_wc(pd->context, port, wc, grh, &attributes) != 0) return nullptr;
   return ibv_create_ah(pd, &attributes);

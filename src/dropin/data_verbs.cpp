@@ -59,7 +59,8 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
     return refuse_dead_object("ibv_post_recv", pair);
   }
   return post_receives("ibv_post_recv", pair.device->data_path().lock(pair.object->number()), wr,
-                       bad_wr, [&](const ibv_recv_wr& one) { return pair.object->post_receive(one); });
+                       bad_wr,
+                       [&](const ibv_recv_wr& one) { return pair.object->post_receive(one); });
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
@@ -69,7 +70,8 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept 
     return refuse_dead_object("ibv_post_srq_recv", shared);
   }
   return post_receives("ibv_post_srq_recv", shared.device->data_path().lock(*shared.object), wr,
-                       bad_wr, [&](const ibv_recv_wr& one) { return shared.object->queue.post(one); });
+                       bad_wr,
+                       [&](const ibv_recv_wr& one) { return shared.object->queue.post(one); });
 }
 
 int poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) noexcept {

@@ -45,7 +45,8 @@ verbs_ex_private* table_of_refusals(ibv_device* device) {
   using Maker = void* (*)(ibv_device*, int, std::size_t, void*, std::uint32_t);
   const auto make = reinterpret_cast<Maker>(dlsym(stock, "_verbs_init_and_alloc_context"));
   constexpr std::size_t kAmpleSize = 8192;
-  auto* made = static_cast<char*>(make != nullptr ? make(device, -1, kAmpleSize, nullptr, 0) : nullptr);
+  auto* made =
+      static_cast<char*>(make != nullptr ? make(device, -1, kAmpleSize, nullptr, 0) : nullptr);
   if (made == nullptr) return nullptr;
   kept_context = made;
 
@@ -54,7 +55,8 @@ verbs_ex_private* table_of_refusals(ibv_device* device) {
       offsetof(verbs_context, context) - offsetof(verbs_context, priv);
   for (std::size_t at = kPrivateBeforeDevice; at < kAmpleSize; at += sizeof(void*)) {
     if (load_unaligned<void*>(made + at) != device) continue;
-    return table = static_cast<verbs_ex_private*>(load_unaligned<void*>(made + at - kPrivateBeforeDevice));
+    return table = static_cast<verbs_ex_private*>(
+               load_unaligned<void*>(made + at - kPrivateBeforeDevice));
   }
   return nullptr;
 }

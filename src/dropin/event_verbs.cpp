@@ -18,7 +18,8 @@ struct EventCounts {
 EventCounts counts_for(const ibv_async_event& event) {
   switch (event.event_type) {
     case IBV_EVENT_CQ_ERR:
-      return {&behind(event.element.cq).async_events_taken, &event.element.cq->async_events_completed};
+      return {&behind(event.element.cq).async_events_taken,
+              &event.element.cq->async_events_completed};
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_SRQ_LIMIT_REACHED:
       return {&behind(event.element.srq).async_events_taken, &event.element.srq->events_completed};
@@ -43,9 +44,9 @@ void await_acknowledgements(EventCounts counts, const char* verb, const char* re
   const host::NoCancel guard;
   for (Instant complaint = host::now() + kPatience; missing() > 0;) {
     if (host::now() > complaint) {
-      process_device()->log().notice(fmt::format(
-          "{} is waiting for {} events that were taken to be acknowledged with {}", verb, missing(),
-          remedy));
+      process_device()->log().notice(
+          fmt::format("{} is waiting for {} events that were taken to be acknowledged with {}",
+                      verb, missing(), remedy));
       complaint = kNever;
     }
     std::this_thread::sleep_for(complaint == kNever ? 10ms : 100us);

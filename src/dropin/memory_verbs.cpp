@@ -27,13 +27,17 @@ SOFTHCA_VERB ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t len
                                       std::uint64_t iova, unsigned access) {
   return object_or_null("ibv_reg_mr", [&]() -> Result<ibv_mr*> {
     auto region = std::make_unique<MemoryRegion>();
-    const auto created =
-        execute(pd, command::RegisterRegion{handle_of(pd), reinterpret_cast<std::uintptr_t>(address),
-                                            length, iova, access});
+    const auto created = execute(
+        pd, command::RegisterRegion{handle_of(pd), reinterpret_cast<std::uintptr_t>(address),
+                                    length, iova, access});
     SOFTHCA_TRY(created);
     const std::uint32_t key = created->object->key.value();
-    static_cast<ibv_mr&>(*region) = {
-        .context = pd->context, .pd = pd, .addr = address, .length = length, .lkey = key, .rkey = key};
+    static_cast<ibv_mr&>(*region) = {.context = pd->context,
+                                     .pd = pd,
+                                     .addr = address,
+                                     .length = length,
+                                     .lkey = key,
+                                     .rkey = key};
     return hand_over(region, created->handle);
   });
 }

@@ -156,7 +156,9 @@ SOFTHCA_VERB int ibv_query_port(ibv_context* context, std::uint8_t number,
 SOFTHCA_VERB int ibv_query_port_speed(ibv_context* context, std::uint32_t number,
                                       std::uint64_t* hundreds_of_megabits) {
   return error_number(__func__, [&] {
-    return device_of(context, number).map([&](auto*) { *hundreds_of_megabits = kPortMegabits / 100; });
+    return device_of(context, number).map([&](auto*) {
+      *hundreds_of_megabits = kPortMegabits / 100;
+    });
   });
 }
 

@@ -11,7 +11,8 @@ SOFTHCA_VERB ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* cq_
                                    ibv_comp_channel* channel, int vector) {
   return object_or_null(__func__, [&]() -> Result<ibv_cq*> {
     SOFTHCA_TRY(require(context, "the context"));
-    SOFTHCA_TRY(check_limit("comp_vector", static_cast<unsigned>(vector), context->num_comp_vectors - 1));
+    SOFTHCA_TRY(
+        check_limit("comp_vector", static_cast<unsigned>(vector), context->num_comp_vectors - 1));
     if (channel != nullptr && (channel->context != context || channel->fd < 0)) {
       return bad_value("the channel", 0, "it is destroyed, or belongs to another context");
     }
@@ -38,9 +39,10 @@ SOFTHCA_VERB int ibv_resize_cq(ibv_cq* cq, int capacity) {
 
 SOFTHCA_VERB int ibv_destroy_cq(ibv_cq* cq) {
   return error_number(__func__, [&] {
-    return destroy<command::DestroyCq>(cq, [](CompletionQueue& gone) { settle_events(gone); }).map([&] {
-      if (cq->channel != nullptr) --std::atomic_ref{cq->channel->refcnt};
-    });
+    return destroy<command::DestroyCq>(cq, [](CompletionQueue& gone) { settle_events(gone); })
+        .map([&] {
+          if (cq->channel != nullptr) --std::atomic_ref{cq->channel->refcnt};
+        });
   });
 }
 
@@ -103,15 +105,15 @@ SOFTHCA_VERB ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
                                  .qp_type = wanted->qp_type};
     qp->signals_all = wanted->sq_sig_all != 0;
     const auto created = execute(
-        pd, command::CreateQp{
-                .type = wanted->qp_type,
-                .domain = handle_of(pd),
-                .send_cq = handle_of(wanted->send_cq),
-                .receive_cq = handle_of(wanted->recv_cq),
-                .srq = wanted->srq != nullptr ? std::optional{handle_of(wanted->srq)} : std::nullopt,
-                .capacities = wanted->cap,
-                .signals_all = qp->signals_all,
-                .listener = qp.get()});
+        pd, command::CreateQp{.type = wanted->qp_type,
+                              .domain = handle_of(pd),
+                              .send_cq = handle_of(wanted->send_cq),
+                              .receive_cq = handle_of(wanted->recv_cq),
+                              .srq = wanted->srq != nullptr ? std::optional{handle_of(wanted->srq)}
+                                                            : std::nullopt,
+                              .capacities = wanted->cap,
+                              .signals_all = qp->signals_all,
+                              .listener = qp.get()});
     SOFTHCA_TRY(created);
     qp->object = &*created->object->qp;
     qp->qp_num = qp->object->number().value();

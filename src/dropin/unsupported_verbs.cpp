@@ -11,8 +11,8 @@ int lacks(const char* verb) { return refused(verb, unsupported("this verb").valu
 
 // None looks at its arguments, so none declares them, and the names are given to the assembler
 // to keep clear of the declarations in whichever libibverbs headers are installed.
-#define SOFTHCA_LACKS(type, name, result)                 \
-  SOFTHCA_VERB type lacking_##name() asm(#name);          \
+#define SOFTHCA_LACKS(type, name, result)        \
+  SOFTHCA_VERB type lacking_##name() asm(#name); \
   type lacking_##name() { return lacks(#name), (result); }
 
 #define SOFTHCA_NO_OBJECT(name) SOFTHCA_LACKS(void*, name, nullptr)

@@ -51,8 +51,9 @@ Lane& DataPath::do_chores(Lane& lane, adapter::CqObject& cq) {
 void DataPath::help_other_lanes(const Lane& own) {
   lanes_.for_each_used([&](Lane& lane) {
     if (&lane == &own) return;
-    const bool is_anothers = lane.attendance().is_polled() &&
-                             lane.idleness().thread.load(std::memory_order_relaxed) != this_thread();
+    const bool is_anothers =
+        lane.attendance().is_polled() &&
+        lane.idleness().thread.load(std::memory_order_relaxed) != this_thread();
     if (is_anothers || !lane.try_lock()) return;
     if (lane.serve()) progress_.unpark();
     lane.unlock();

@@ -51,7 +51,8 @@ class OpenDescriptors {
       const NoCancel guard;
       raw_call(SYS_close, pipe_[1]);
       pollfd hang_up{.fd = pipe_[0], .events = POLLIN};
-      while (poll(&hang_up, 1, kLongestWaitMs) < 0 && errno == EINTR) {}
+      while (poll(&hang_up, 1, kLongestWaitMs) < 0 && errno == EINTR) {
+      }
       raw_call(SYS_close, pipe_[0]);
     }
     mutex_.unlock();

@@ -30,7 +30,8 @@ Result<> Device::start() {
 void Device::finish_command(adapter::CommandCode code, const Refusal* refusal) {
   const std::uint16_t token = next_token_++;
   if (!log_.is_verbose()) return;
-  const auto status = refusal != nullptr ? adapter::status_of(*refusal) : adapter::CommandStatus::kOk;
+  const auto status =
+      refusal != nullptr ? adapter::status_of(*refusal) : adapter::CommandStatus::kOk;
   log_.trace(fmt::format("command {} ({:#04x}), token {}: {}", code.name, code.opcode, token,
                          adapter::name_of(status)));
 }
@@ -111,7 +112,9 @@ void Device::expect_datagrams() {
   if (const auto opened = network_.open(); !opened) log_.trace(describe(opened.error()));
 }
 
-Result<> Device::join_group(const Gid& /*group*/, Qpn /*member*/) { return unsupported("multicast"); }
+Result<> Device::join_group(const Gid& /*group*/, Qpn /*member*/) {
+  return unsupported("multicast");
+}
 
 void Device::leave_group(const Gid& /*group*/, Qpn /*member*/) {}
 

@@ -23,8 +23,9 @@ long wait_for_events(int epoll, std::span<epoll_event> events, Duration timeout)
     if (count != -ENOSYS && count != -EPERM) return count;
     has_fine_timeouts = false;
   }
-  return epoll_wait(epoll, events.data(), static_cast<int>(events.size()),
-                    static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count()));
+  return epoll_wait(
+      epoll, events.data(), static_cast<int>(events.size()),
+      static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count()));
 }
 
 }  // namespace

@@ -26,8 +26,8 @@ std::string interface_of_default_route() {
     unsigned metric = 0;
     unsigned mask = 0;
     // NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers.
-    const int fields = std::sscanf(line.data(), "%15s %*x %*x %*x %*d %*d %u %x", name.data(),
-                                   &metric, &mask);
+    const int fields =
+        std::sscanf(line.data(), "%15s %*x %*x %*x %*d %*d %u %x", name.data(), &metric, &mask);
     if (fields == 3 && mask == 0 && metric < best_metric) {
       best = name.data();
       best_metric = metric;
@@ -60,9 +60,10 @@ std::vector<Interface> list_interfaces() {
     const std::string name{label.substr(0, label.find(':'))};
     auto interface = std::ranges::find(interfaces, name, &Interface::name);
     if (interface == interfaces.end()) {
-      interface = interfaces.insert(interface, {.name = name,
-                                                .is_up = (item->ifa_flags & IFF_UP) != 0,
-                                                .is_loopback = (item->ifa_flags & IFF_LOOPBACK) != 0});
+      interface =
+          interfaces.insert(interface, {.name = name,
+                                        .is_up = (item->ifa_flags & IFF_UP) != 0,
+                                        .is_loopback = (item->ifa_flags & IFF_LOOPBACK) != 0});
       if (item->ifa_addr == nullptr) interface->index = if_nametoindex(name.c_str());
     }
     if (item->ifa_addr != nullptr) add_address(*item->ifa_addr, *interface);

@@ -25,7 +25,8 @@ Descriptor open_at(const std::string& name, int (*attach)(int, const sockaddr*, 
   const std::size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
   Descriptor made{socket(AF_UNIX, SOCK_SEQPACKET | kLocalSocketFlags, 0)};
   const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + length;
-  if (!made || attach(made.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0) return {};
+  if (!made || attach(made.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0)
+    return {};
   return made;
 }
 

@@ -41,7 +41,8 @@ Result<> Network::join_port() {
 }
 
 void Network::request_doorbell() {
-  if (is_open() && !has_doorbell_.load(std::memory_order_relaxed) && !has_doorbell_.exchange(true)) {
+  if (is_open() && !has_doorbell_.load(std::memory_order_relaxed) &&
+      !has_doorbell_.exchange(true)) {
     loop_.rearm(socket_);
   }
 }

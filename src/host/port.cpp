@@ -58,9 +58,14 @@ Port::Port(const Settings& settings) {
 
 /// The modified EUI-64 (extended unique identifier) of the interface's link address.
 std::uint64_t Port::guid() const {
-  const std::array<std::uint8_t, 8> bytes{
-      static_cast<std::uint8_t>(mac_[0] ^ 2), mac_[1], mac_[2], 0xff, 0xfe, mac_[3], mac_[4],
-      mac_[5]};
+  const std::array<std::uint8_t, 8> bytes{static_cast<std::uint8_t>(mac_[0] ^ 2),
+                                          mac_[1],
+                                          mac_[2],
+                                          0xff,
+                                          0xfe,
+                                          mac_[3],
+                                          mac_[4],
+                                          mac_[5]};
   return load_be64(bytes.data());
 }
 
@@ -79,7 +84,8 @@ std::optional<std::uint32_t> Port::index_of(const Gid& address) {
   if (const auto index = find(address)) return index;
   if (address.is_ipv4() && address.is_loopback()) {
     const auto first = find(Gid::from_ipv4(INADDR_LOOPBACK));
-    add({address, kLoopbackInterface, 1, entry(first.value_or(0)).value_or(GidEntry{}).is_assigned});
+    add({address, kLoopbackInterface, 1,
+         entry(first.value_or(0)).value_or(GidEntry{}).is_assigned});
   } else {
     refresh();
   }

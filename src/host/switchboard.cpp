@@ -55,12 +55,13 @@ Result<adapter::Block> Switchboard::claim_block() {
   const NoCancel guard;
   const std::scoped_lock lock{mutex_};
   const std::uint64_t random = random_number();
-  const std::uint32_t slot = first_block_ != 0 ? first_block_ % kSlotCount : claim_slot(random >> 32);
+  const std::uint32_t slot =
+      first_block_ != 0 ? first_block_ % kSlotCount : claim_slot(random >> 32);
 
   // Our own slot's blocks come first. Packets for one in another slot are passed on by its holder.
   for (std::uint32_t tried = 0; tried < adapter::kBlockCount; ++tried) {
-    const adapter::Block block =
-        (random + tried) % kBlocksPerSlot * kSlotCount + (slot + tried / kBlocksPerSlot) % kSlotCount;
+    const adapter::Block block = (random + tried) % kBlocksPerSlot * kSlotCount +
+                                 (slot + tried / kBlocksPerSlot) % kSlotCount;
     if (block % kSlotCount == 0 || block == adapter::block_of(kMulticastQpn)) continue;
     Descriptor listener = listen_at(name_for_block(block));
     if (!listener && errno == EADDRINUSE) continue;

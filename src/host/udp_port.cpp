@@ -2,6 +2,7 @@
 
 #include <linux/filter.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <thread>
@@ -66,7 +67,8 @@ Result<Descriptor> UdpPort::take_turn() const {
   for (const Instant deadline = now() + 2 * kPatienceWithMembers;;) {
     if (Descriptor turn = hold_name(name)) return turn;
     if (errno != EADDRINUSE) return system_error("take a turn at the UDP port");
-    if (now() > deadline) return refuse(ETIMEDOUT, refusal::SystemError{"take a turn at the UDP port"});
+    if (now() > deadline)
+      return refuse(ETIMEDOUT, refusal::SystemError{"take a turn at the UDP port"});
     std::this_thread::sleep_for(1ms);
   }
 }

@@ -15,7 +15,8 @@ class SendOptions {
  public:
   template <typename T>
   void add(int level, int type, const T& value) {
-    const cmsghdr header{.cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
+    const cmsghdr header{
+        .cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
     std::memcpy(&bytes_[size_], &header, sizeof header);
     store_unaligned(&bytes_[size_ + CMSG_LEN(0)], value);
     size_ += CMSG_SPACE(sizeof value);

@@ -52,3 +52,6 @@ function(softhca_verbs_test name target)
            "$<TARGET_FILE:softhca_cli>" ${ARGN} -- "$<TARGET_FILE:${target}>" --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES LABELS verbs TIMEOUT 600)
 endfunction()
+
+softhca_verbs_test(verbs.rings verbs_tests)
+softhca_verbs_test(verbs.udp verbs_tests --link udp)
