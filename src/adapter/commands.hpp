@@ -46,6 +46,20 @@ struct CloseSession {
   static constexpr CommandCode kCode{0x51, "CLOSE_SESSION"};
 };
 
+/// Hns adapters answer this as part of their capabilities.
+struct QueryCongestion {
+  static constexpr CommandCode kCode{0x60, "QUERY_CC"};
+  struct Reply {
+    std::uint32_t algorithms;
+    Algorithm default_algorithm;
+  };
+};
+/// Chooses the algorithm of the queue pairs that are created from now on and ask for none.
+struct SetDefaultAlgorithm {
+  static constexpr CommandCode kCode{0x61, "SET_DEFAULT_CC"};
+  Algorithm algorithm;
+};
+
 struct AllocateDomain {
   static constexpr CommandCode kCode{0x52, "ALLOC_PD"};
 };
@@ -128,6 +142,8 @@ struct CreateQp {
   ibv_qp_cap capacities;
   bool signals_all;
   transport::Listener* listener;
+  /// The number of the congestion control algorithm that the program asked for.
+  std::optional<std::uint32_t> algorithm;
 };
 struct ModifyQp {
   Handle handle;
@@ -138,6 +154,10 @@ struct ModifyQp {
 };
 struct QueryQp {
   static constexpr CommandCode kCode{0x22, "QUERY_QP"};
+  Handle handle;
+};
+struct QueryQpCongestion {
+  static constexpr CommandCode kCode{0x62, "QUERY_QP_CC"};
   Handle handle;
 };
 struct DestroyQp {

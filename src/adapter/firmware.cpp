@@ -1,4 +1,4 @@
-// The commands for sessions, protection domains and address handles.
+// The commands for sessions, congestion control, protection domains and address handles.
 #include "adapter/firmware.hpp"
 
 #include "adapter/verb_checks.hpp"
@@ -26,6 +26,16 @@ Result<> Firmware::run(Session session, const command::CloseSession&) {
     SOFTHCA_TRY(run(session, DeregisterRegion{h}));
   }
   for (const Handle h : domains_.handles_of(session)) SOFTHCA_TRY(run(session, FreeDomain{h}));
+  return {};
+}
+
+Result<command::QueryCongestion::Reply> Firmware::run(Session, const command::QueryCongestion&) {
+  return {{profile_.algorithms, default_algorithm_}};
+}
+
+Result<> Firmware::run(Session, const command::SetDefaultAlgorithm& command) {
+  SOFTHCA_TRY(check_offered(command.algorithm, profile_));
+  default_algorithm_ = command.algorithm;
   return {};
 }
 

@@ -19,6 +19,8 @@ class Firmware {
   // firmware.cpp
   Result<Session> run(Session, const command::OpenSession&);
   Result<> run(Session session, const command::CloseSession&);
+  Result<command::QueryCongestion::Reply> run(Session, const command::QueryCongestion&);
+  Result<> run(Session, const command::SetDefaultAlgorithm& command);
   Result<Handle> run(Session session, const command::AllocateDomain&);
   Result<> run(Session session, const command::FreeDomain& command);
   Result<command::CreateAddress::Reply> run(Session session, const command::CreateAddress& command);
@@ -40,6 +42,8 @@ class Firmware {
   Result<command::Created<QpObject>> run(Session session, const command::CreateQp& command);
   Result<> run(Session session, const command::ModifyQp& command);
   Result<ibv_qp_attr> run(Session session, const command::QueryQp& command);
+  Result<transport::CongestionStatus> run(Session session,
+                                          const command::QueryQpCongestion& command);
   Result<> run(Session session, const command::DestroyQp& command);
   Result<> run(Session session, const command::AttachToGroup& command);
   Result<> run(Session session, const command::DetachFromGroup& command);
@@ -67,6 +71,8 @@ class Firmware {
   Platform& platform_;
   transport::KeyTable& keys_;
 
+  congestion::Engine congestion_{profile_.congestion};
+  Algorithm default_algorithm_ = profile_.default_algorithm;
   std::uint32_t sessions_opened_ = 0;
   QpNumbers qp_numbers_;
   std::array<std::uint32_t, kShardCount> queue_pairs_in_shard_{};

@@ -76,6 +76,9 @@ Result<command::Created<QpObject>> Firmware::run(Session session,
   const auto send_cq = cqs_.find(session, command.send_cq);
   const auto receive_cq = cqs_.find(session, command.receive_cq);
   const auto srq = command.srq ? srqs_.find(session, *command.srq) : nullptr;
+  const auto algorithm =
+      grant_algorithm(command.algorithm, command.type, default_algorithm_, profile_);
+  SOFTHCA_TRY(algorithm);
   SOFTHCA_TRY(capacities);
   SOFTHCA_TRY(domain);
   SOFTHCA_TRY(send_cq);
@@ -99,7 +102,9 @@ Result<command::Created<QpObject>> Firmware::run(Session session,
       .signals_all = command.signals_all,
       .send_completions = &(*send_cq)->queue,
       .receive_completions = &(*receive_cq)->queue,
-      .shared_receives = *srq != nullptr ? &(*srq)->queue : nullptr};
+      .shared_receives = *srq != nullptr ? &(*srq)->queue : nullptr,
+      .congestion = &congestion_,
+      .algorithm = *algorithm};
   const LockedShard shard{platform_, index};
   object->qp.emplace(*shard, config, *command.listener);
   ++queue_pairs_in_shard_[index];
@@ -155,6 +160,14 @@ Result<ibv_qp_attr> Firmware::run(Session session, const command::QueryQp& comma
   return qps_.find(session, command.handle).map([&](QpObject* object) {
     const LockedShard shard{platform_, shard_of(object->qp->number())};
     return object->qp->query();
+  });
+}
+
+Result<transport::CongestionStatus> Firmware::run(Session session,
+                                                  const command::QueryQpCongestion& command) {
+  return qps_.find(session, command.handle).map([&](QpObject* object) {
+    const LockedShard shard{platform_, shard_of(object->qp->number())};
+    return object->qp->congestion_status();
   });
 }
 

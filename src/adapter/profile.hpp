@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "base/algorithm.hpp"
+#include "congestion/parameters.hpp"
 #include "transport/receive_queue.hpp"
 
 namespace softhca::adapter {
@@ -31,6 +33,11 @@ struct Profile {
   std::uint32_t max_read_depth = 16;
   std::uint32_t max_groups = 1024;
   std::uint32_t max_queue_pairs_per_group = 256;
+
+  /// The congestion control algorithms on offer, each as its bit_of().
+  std::uint32_t algorithms = kImplementedAlgorithmBits;
+  Algorithm default_algorithm = Algorithm::kDcqcn;
+  congestion::Parameters congestion;
 };
 
 }  // namespace softhca::adapter

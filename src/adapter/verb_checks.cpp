@@ -61,6 +61,32 @@ Result<ibv_qp_cap> grant_capacities(ibv_qp_cap wanted, bool has_srq, const Profi
   return wanted;
 }
 
+Result<> check_offered(Algorithm algorithm, const Profile& profile) {
+  if (algorithm == Algorithm::kHc3) return unsupported("HC3, which is unpublished");
+  if ((profile.algorithms & bit_of(algorithm)) == 0) {
+    return unsupported("that congestion control algorithm with this firmware profile");
+  }
+  return {};
+}
+
+Result<Algorithm> grant_algorithm(std::optional<std::uint32_t> wanted, ibv_qp_type type,
+                                  Algorithm default_algorithm, const Profile& profile) {
+  // As on hns adapters, datagrams always use DCQCN. And a window needs acknowledgements.
+  const auto suits = [&](Algorithm algorithm) {
+    if (type == IBV_QPT_UD) return algorithm == Algorithm::kDcqcn;
+    return type != IBV_QPT_UC || (algorithm != Algorithm::kLdcp && algorithm != Algorithm::kSwift);
+  };
+  if (!wanted) return suits(default_algorithm) ? default_algorithm : Algorithm::kDcqcn;
+
+  if (*wanted > static_cast<std::uint32_t>(Algorithm::kNone)) {
+    return bad_value("cc_algorithm", *wanted, "no congestion control algorithm has that number");
+  }
+  const auto algorithm = static_cast<Algorithm>(*wanted);
+  if (type != IBV_QPT_UD || !suits(algorithm)) SOFTHCA_TRY(check_offered(algorithm, profile));
+  if (!suits(algorithm)) return unsupported("that congestion control algorithm on that type of QP");
+  return algorithm;
+}
+
 Result<wire::Path> resolve_path(const ibv_ah_attr& address, Platform& platform) {
   SOFTHCA_TRY(check_port(address.port_num));
   if (address.is_global == 0) {

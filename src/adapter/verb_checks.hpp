@@ -15,6 +15,11 @@ Result<> check_cq_capacity(std::int64_t capacity, const Profile& profile);
 /// The capacities that a queue pair gets when it asks for `wanted`.
 Result<ibv_qp_cap> grant_capacities(ibv_qp_cap wanted, bool has_srq, const Profile& profile);
 
+Result<> check_offered(Algorithm algorithm, const Profile& profile);
+/// The congestion control algorithm that a queue pair gets when it asks for `wanted`, or for none.
+Result<Algorithm> grant_algorithm(std::optional<std::uint32_t> wanted, ibv_qp_type type,
+                                  Algorithm default_algorithm, const Profile& profile);
+
 Result<wire::Path> resolve_path(const ibv_ah_attr& address, Platform& platform);
 
 /// Checks the attributes that `mask` names.

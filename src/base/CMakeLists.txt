@@ -1,4 +1,5 @@
 softhca_layer(base SOURCES
+  algorithm.cpp
   catalogue.cpp
   gid.cpp
   names.cpp
@@ -6,6 +7,7 @@ softhca_layer(base SOURCES
   guarded_copy.cpp
   guarded_copy_${CMAKE_SYSTEM_PROCESSOR}.S
   options.cpp
+  quantities.cpp
   words.cpp
 )
 target_include_directories(softhca_base SYSTEM PUBLIC "${VERBS_INCLUDE_DIR}")

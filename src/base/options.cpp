@@ -87,6 +87,10 @@ Applied apply_timeout_scale(Settings& settings, std::string_view value) {
   });
 }
 
+Applied apply_algorithm(Settings& settings, std::string_view value) {
+  return parse_algorithm(value).map([&](Algorithm algorithm) { settings.algorithm = algorithm; });
+}
+
 template <Verbosity kLevel>
 Applied apply_verbosity(Settings& settings, std::string_view value) {
   return parse_flag(value).map([&](bool chosen) {
@@ -138,6 +142,12 @@ constexpr Option kRunOptions[] = {
      .help = "Multiply the timeouts of the transport and the connection manager, for slow or "
              "debugged peers",
      .apply = apply_timeout_scale},
+    {.name = "--cc",
+     .variable = "SOFTHCA_CC",
+     .placeholder = "none|dcqcn|ldcp|dip|swift",
+     .help = "Congestion control over UDP, for QPs that do not choose their own. By default the "
+             "firmware's, which is dcqcn",
+     .apply = apply_algorithm},
     {.name = "--quiet",
      .variable = "SOFTHCA_QUIET",
      .kind = OptionKind::kFlag,

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "base/algorithm.hpp"
+
 namespace softhca {
 
 inline constexpr std::uint16_t kRocePort = 4791;
@@ -27,6 +29,8 @@ struct Settings {
   std::optional<std::uint32_t> mtu;
   /// Multiplies the timeouts of the transport and of the connection manager.
   double timeout_scale = 1;
+  /// The congestion control of QPs that ask for none. Absent: the firmware's default.
+  std::optional<Algorithm> algorithm;
   Verbosity verbosity = Verbosity::kNormal;
   /// Empty: standard error.
   std::string log_file;

@@ -84,6 +84,10 @@ std::string quote_word(std::string_view word) {
   return text + "'";
 }
 
+bool equal_ignoring_case(std::string_view a, std::string_view b) {
+  return ascii_lower_case(a) == ascii_lower_case(b);
+}
+
 std::string list_alternatives(std::span<const std::string_view> words) {
   std::string text;
   for (std::size_t i = 0; i < words.size(); ++i) {

@@ -18,6 +18,9 @@ std::string did_you_mean(std::string_view word, std::span<const std::string_view
 /// `word` in single quotes, with control characters escaped so that a terminal shows them as text.
 std::string quote_word(std::string_view word);
 
+/// In ASCII, whatever the locale.
+bool equal_ignoring_case(std::string_view a, std::string_view b);
+
 /// "a, b or c".
 std::string list_alternatives(std::span<const std::string_view> words);
 

@@ -1,27 +1,41 @@
 #pragma once
 
+#include <array>
+
 #include "congestion/controller.hpp"
+#include "congestion/parameters.hpp"
 
 namespace softhca::congestion {
 
-/// Starts wide open, halves on loss, and grows by one packet for each window that gets through.
-/// It costs nothing on a clear network, and finds the size of a peer's socket buffer by itself.
-class LossWindow final : public Controller {
+/// What keeps a rate-based algorithm safe where switches drop and do not mark.
+///
+/// It doubles each round trip until a queue shows, then grows by one packet. It halves on a loss
+/// that comes with a queue, or when losses are frequent. Other losses are noise, which sending
+/// less would not cure.
+class LossWindow {
  public:
-  /// Enough packets behind a lost one that the responder notices the gap, which is far quicker
-  /// than a timeout.
-  static constexpr std::uint32_t kSmallest = 8;
+  LossWindow(const Parameters& parameters, WindowRange range);
 
-  explicit LossWindow(std::uint32_t largest);
+  std::uint32_t packets() const { return window_; }
 
-  std::uint32_t window() const override { return window_; }
-  void on_acknowledged(std::uint32_t packets) override;
-  void on_loss() override;
+  void on_round_trip(Duration time);
+  void on_acknowledged(std::uint32_t packets);
+  void on_loss(const Loss& loss);
 
  private:
+  bool sees_queue() const;
+
+  const Parameters& parameters_;
   std::uint32_t largest_;
   std::uint32_t window_;
   std::uint32_t acknowledged_ = 0;
+  bool has_been_cut_ = false;
+  LossEpisode episode_;
+  /// The packets lost beyond the tolerated share of those that got through.
+  double excess_loss_ = 0;
+  Duration shortest_trip_ = Duration::max();
+  /// The latest first.
+  std::array<Duration, 3> recent_trips_{};
 };
 
 }  // namespace softhca::congestion

@@ -33,7 +33,9 @@ Endpoint::Endpoint(Host& host, const Config& config)
            .domain = host.domain(),
            .capacities = config.capacities,
            .send_completions = &sends_,
-           .receive_completions = &receives_},
+           .receive_completions = &receives_,
+           .congestion = &host.congestion(),
+           .algorithm = config.algorithm},
           *this} {}
 
 wire::Path Endpoint::path_to(const Endpoint& peer) const {

@@ -18,6 +18,7 @@ class Endpoint final : private transport::Listener {
                           .max_send_sge = 4,
                           .max_recv_sge = 4,
                           .max_inline_data = 512};
+    Algorithm algorithm = Algorithm::kDcqcn;
     ibv_mtu mtu = IBV_MTU_1024;
     /// Of its own requests.
     Psn first_psn;

@@ -14,6 +14,7 @@ void FaultyWire::accept(FramePtr frame) {
     ++tally_.dropped;
     return;
   }
+  if (random_.chance(faults_.mark)) frame->mark();
   if (random_.chance(faults_.duplicate)) {
     ++tally_.duplicated;
     launch(std::make_unique<Frame>(*frame), random_.up_to(faults_.lateness));

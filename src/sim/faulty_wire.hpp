@@ -8,7 +8,7 @@
 
 namespace softhca::sim {
 
-/// One direction of a path of unlimited speed that delays, loses, reorders and duplicates.
+/// One direction of a path of unlimited speed that delays, loses, reorders, duplicates and marks.
 class FaultyWire final : public Sink {
  public:
   struct Faults {
@@ -17,6 +17,8 @@ class FaultyWire final : public Sink {
     double drop = 0;
     double reorder = 0;
     double duplicate = 0;
+    /// As a congested switch does.
+    double mark = 0;
     /// A reordered frame or a duplicate comes up to this much late.
     Duration lateness = 50us;
   };

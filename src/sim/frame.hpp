@@ -31,6 +31,12 @@ struct Frame {
   Psn psn() const { return Psn{load_be32(&bytes[8])}; }
   std::uint32_t source() const { return path.source.ipv4() - kFirstAddress; }
   std::uint32_t destination() const { return path.destination.ipv4() - kFirstAddress; }
+  /// Returns false for a frame that cannot be marked.
+  bool mark() {
+    if (path.ecn() == wire::Ecn::kNotCapable) return false;
+    path.set_ecn(wire::Ecn::kMarked);
+    return true;
+  }
   /// How much of a cable's time, and of a switch's buffer, it takes.
   std::uint32_t wire_size() const { return kFraming + size + wire::kIcrcSize; }
 };

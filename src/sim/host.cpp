@@ -50,6 +50,7 @@ Host::Host(Scheduler& scheduler, transport::KeyTable& keys, std::uint32_t index,
       index_{index},
       carries_data_{config.carries_data},
       port_{std::make_shared<Port>(*this, config.limits)},
+      congestion_{config.congestion},
       shard_{*this, keys},
       deadline_{scheduler, [this] { poke(); }},
       incoming_(largest_packet(config.limits)) {}

@@ -15,6 +15,7 @@ class Host final : public Sink, private transport::Environment {
     transport::Link::Limits limits{.window_bytes = 1 << 30};
     /// If not, frames leave the payloads of messages behind, which saves time and memory.
     bool carries_data = true;
+    congestion::Parameters congestion;
   };
 
   /// Hosts may share `keys`: each has a protection domain of its own.
@@ -39,6 +40,7 @@ class Host final : public Sink, private transport::Environment {
   std::uint32_t index() const { return index_; }
   transport::Domain domain() const { return transport::Domain{index_}; }
   transport::Shard& shard() { return shard_; }
+  congestion::Engine& congestion() { return congestion_; }
   Qpn new_qp_number() { return Qpn{next_qp_number_++}; }
   const std::vector<transport::Failure>& failures() const { return failures_; }
   /// What the link says of the far end when a request times out.
@@ -61,6 +63,7 @@ class Host final : public Sink, private transport::Environment {
   std::uint32_t next_qp_number_ = 0x100;
   /// One link serves every destination, so all queue pairs take turns on it.
   std::shared_ptr<Port> port_;
+  congestion::Engine congestion_;
   transport::Shard shard_;
   Alarm deadline_;
   std::vector<std::uint8_t> incoming_;

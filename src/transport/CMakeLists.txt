@@ -1,14 +1,19 @@
 softhca_layer(transport USES wire congestion SOURCES
   completion_queue.cpp
   explanation.cpp
+  gap_report.cpp
+  governor.cpp
+  held_packets.cpp
   key_table.cpp
   placement.cpp
   qp_transitions.cpp
   queue_pair.cpp
   receive_queue.cpp
+  repair.cpp
   reply_queue.cpp
   requester.cpp
   responder.cpp
+  scoreboard.cpp
   send_queue.cpp
   send_window.cpp
   shard.cpp

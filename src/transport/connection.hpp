@@ -8,6 +8,11 @@
 
 namespace softhca::transport {
 
+class Governor;
+
+/// Within a long message or burst, an acknowledgement is requested this often.
+inline constexpr std::uint32_t kAckInterval = 16;
+
 /// What the two halves of a queue pair both need to know about it and its peer.
 struct Connection {
   wire::Service service{};
@@ -17,6 +22,8 @@ struct Connection {
   Qpn peer_qp;
   std::uint32_t mtu = wire::kMaxMtu;
   std::shared_ptr<Link> link;
+  /// Null on a lossless link.
+  Governor* governor = nullptr;
 
   bool is_reliable() const {
     return service == wire::Service::kRc || service == wire::Service::kXrc;

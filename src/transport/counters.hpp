@@ -24,6 +24,11 @@ enum class Counter {
   kRequesterErrors,
   kResponderErrors,
   kFlushedRequests,
+  kResentPackets,  ///< On lossy links.
+  kProbes,         ///< A short silence after earlier losses made a requester send a duplicate.
+  kMarkedPackets,  ///< Received with the mark of a congested switch.
+  kNoticesSent,    ///< Congestion notification packets.
+  kNoticesReceived,
   kCount,
 };
 

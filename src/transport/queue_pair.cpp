@@ -32,7 +32,9 @@ QueuePair::QueuePair(Shard& shard, const Config& config, Listener& listener)
       responder_{*this,
                  {own_receives_ ? own_receives_.get() : config.shared_receives,
                   config.receive_completions, connection_.self},
-                 own_receives_ != nullptr} {
+                 own_receives_ != nullptr},
+      algorithm_{config.algorithm},
+      congestion_{config.congestion} {
   config.send_completions->users().insert(this);
   config.receive_completions->users().insert(this);
   shard.add(*this);
@@ -51,6 +53,12 @@ ibv_qp_attr QueuePair::query() const {
   if (state() >= IBV_QPS_RTR) attributes.rq_psn = responder_.expected_psn().value();
   if (state() >= IBV_QPS_RTS) attributes.sq_psn = requester_.next_psn().value();
   return attributes;
+}
+
+CongestionStatus QueuePair::congestion_status() const {
+  CongestionStatus status = governor_ ? governor_->status() : CongestionStatus{};
+  status.algorithm = algorithm_;
+  return status;
 }
 
 // ---- The state machine ----
@@ -105,11 +113,30 @@ void QueuePair::enter(ibv_qp_state to, const Change& change) {
 }
 
 void QueuePair::address_to(const wire::Path& path, Qpn peer_qp) {
-  if (connection_.link && peer_qp == connection_.peer_qp && path == connection_.path) return;
+  wire::Path wanted = path;
+  wanted.set_ecn(connection_.path.ecn());
+  if (connection_.link && peer_qp == connection_.peer_qp && wanted == connection_.path) return;
   link_hook_.unlink();
   connection_.link = shard_.environment().link_to(path, peer_qp);
   connection_.path = path;
   connection_.peer_qp = peer_qp;
+
+  // A datagram QP has one rate for all its destinations.
+  const bool is_lossy = connection_.link->is_lossy();
+  if (type_ != IBV_QPT_UD) governor_.reset();
+  if (is_lossy && !governor_) make_governor();
+  connection_.governor = is_lossy ? governor_.get() : nullptr;
+  const bool uses_marks = is_lossy && governor_->controller().uses_marks();
+  connection_.path.set_ecn(uses_marks ? wire::Ecn::kCapable : wire::Ecn::kNotCapable);
+}
+
+void QueuePair::make_governor() {
+  const std::uint32_t capacity =
+      connection_.is_reliable() ? SendWindow::capacity_of(*connection_.link, connection_.mtu) : 0;
+  auto controller = congestion_->make_controller(algorithm_, connection_.path.destination,
+                                                 connection_.mtu, capacity);
+  governor_ = std::make_unique<Governor>(shard_, congestion_->parameters(), std::move(controller),
+                                         [this] { resume_paced(); });
 }
 
 void QueuePair::on_drained() {
@@ -149,6 +176,7 @@ void QueuePair::reset() {
   responder_.reset();
   link_hook_.unlink();
   overrun_hook_.unlink();
+  governor_.reset();
   connection_ = {.service = connection_.service, .self = connection_.self};
   attributes_ = {.cap = attributes_.cap};
   first_cause_.reset();
@@ -169,7 +197,17 @@ void QueuePair::transmit() {
 
 void QueuePair::resume() {
   responder_.transmit();
-  if (state() == IBV_QPS_RTS || state() == IBV_QPS_SQD) requester_.transmit();
+  if ((state() == IBV_QPS_RTS || state() == IBV_QPS_SQD) && requester_.resend_missing()) {
+    requester_.transmit();
+  }
+}
+
+void QueuePair::resume_paced() {
+  // Requests and replies share one rate, so they take turns to go first.
+  is_requesters_turn_ = !is_requesters_turn_;
+  if (!is_requesters_turn_) responder_.transmit();
+  if ((state() == IBV_QPS_RTS || state() == IBV_QPS_SQD) && requester_.resend_missing()) transmit();
+  responder_.transmit();
 }
 
 Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
@@ -186,23 +224,62 @@ Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
 }
 
 bool QueuePair::receive(const Arrival& packet) {
-  const wire::Opcode opcode = packet.header.opcode;
   if (state() < IBV_QPS_RTR || state() == IBV_QPS_ERR) return false;
-  if (opcode.service() != connection_.service && opcode != wire::kExplanation) return false;
-  if (type_ != IBV_QPT_UD && (packet.path->source != connection_.path.destination ||
-                              packet.path->destination != connection_.path.source)) {
+  if (type_ == IBV_QPT_UD) {
+    if (packet.path->ecn() == wire::Ecn::kMarked && !governor_) make_governor();
+  } else if (packet.path->source != connection_.path.destination ||
+             packet.path->destination != connection_.path.source) {
     return false;
   }
-
-  if (!opcode.is_request()) {
-    if (state() == IBV_QPS_RTR || !connection_.is_reliable()) return false;
+  if (governor_) return receive_governed(packet);
+  if (!accepts(packet)) return false;
+  if (packet.header.opcode.is_request()) {
+    note_first_request();
+    responder_.receive(packet);
+  } else {
     requester_.receive(packet);
-    return true;
   }
+  return true;
+}
+
+inline bool QueuePair::accepts(const Arrival& packet) const {
+  const wire::Opcode opcode = packet.header.opcode;
+  if (opcode.service() != connection_.service && opcode != wire::kExplanation) return false;
+  return opcode.is_request() || (state() != IBV_QPS_RTR && connection_.is_reliable());
+}
+
+inline void QueuePair::note_first_request() {
   if (state() == IBV_QPS_RTR && type_ != IBV_QPT_UD && !std::exchange(has_heard_from_peer_, true)) {
     listener_.on_async_event(IBV_EVENT_COMM_EST);
   }
-  responder_.receive(packet);
+}
+
+bool QueuePair::receive_governed(const Arrival& packet) {
+  const wire::Header& header = packet.header;
+  if (header.opcode == wire::kCongestionNotice) {
+    governor_->on_notice();
+    return true;
+  }
+  if (!accepts(packet)) return false;
+
+  // Acknowledgements are not paced, so there is no point in telling their sender of a mark.
+  const bool is_marked = packet.path->ecn() == wire::Ecn::kMarked &&
+                         header.opcode.kind() <= wire::Kind::kReadResponse &&
+                         header.dest_qp != kMulticastQpn;
+  if (!header.opcode.is_request()) {
+    governor_->set_echo(is_marked || (header.signals & wire::kCongestionEcho) != 0);
+    requester_.receive(packet);
+    requester_.resend_missing();
+  } else {
+    note_first_request();
+    is_marked ? responder_.receive_marked(packet) : responder_.receive(packet);
+  }
+
+  if (is_marked && type_ == IBV_QPT_UD) {
+    governor_->on_mark({packet.path->destination, packet.path->source}, header.source_qp);
+  } else if (is_marked) {
+    governor_->on_mark(connection_.path, connection_.peer_qp);
+  }
   return true;
 }
 

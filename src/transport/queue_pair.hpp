@@ -20,6 +20,9 @@ class QueuePair {
     CompletionQueue* receive_completions = nullptr;
     /// Null if the QP has a receive queue of its own.
     ReceiveQueue* shared_receives = nullptr;
+    /// Needed on a lossy link.
+    congestion::Engine* congestion = nullptr;
+    Algorithm algorithm = Algorithm::kDcqcn;
   };
 
   /// A change whose values have been checked against the device's limits.
@@ -42,6 +45,7 @@ class QueuePair {
   const ibv_qp_attr& attributes() const { return attributes_; }
   /// The attributes, with the sequence numbers as they are now.
   ibv_qp_attr query() const;
+  CongestionStatus congestion_status() const;
 
   Result<> modify(const Change& change);
 
@@ -73,12 +77,18 @@ class QueuePair {
   Connection& connection() { return connection_; }
 
   void address_to(const wire::Path& path, Qpn peer_qp);
+  void make_governor();
+  bool accepts(const Arrival& packet) const;
+  bool receive_governed(const Arrival& packet);
+  void note_first_request();
   void enter(ibv_qp_state state, const Change& change);
   void enter_error();
   void reset();
 
   /// Continues after the link was full.
   void resume();
+  /// Continues after pacing held a packet back.
+  void resume_paced();
   void on_drained();
   void fail_sending(const Cause& cause);
   /// Adds the QP and its peer, and passes the failure on.
@@ -94,6 +104,7 @@ class QueuePair {
   ListHook<QueuePair> acknowledgement_hook_{this};
   ibv_qp_attr attributes_{};
   std::unique_ptr<ReceiveQueue> own_receives_;
+  std::unique_ptr<Governor> governor_;
   Requester requester_;
   Responder responder_;
 
@@ -102,6 +113,9 @@ class QueuePair {
   std::optional<std::uint32_t> first_cause_;
   bool has_reported_flush_ = false;
   bool has_heard_from_peer_ = false;
+  bool is_requesters_turn_ = false;
+  Algorithm algorithm_;
+  congestion::Engine* congestion_;
 };
 
 }  // namespace softhca::transport

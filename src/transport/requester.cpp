@@ -1,5 +1,7 @@
 #include "transport/requester.hpp"
 
+#include <ranges>
+
 #include "transport/explanation.hpp"
 #include "transport/queue_pair.hpp"
 #include "transport/shard.hpp"
@@ -10,8 +12,6 @@ namespace {
 using wire::Kind;
 using wire::Operation;
 
-/// Within a long message or burst, an acknowledgement is requested this often.
-constexpr std::uint32_t kAckInterval = 16;
 /// The peer is a process that has to be scheduled. Hardware has a floor too, and a higher one.
 constexpr Duration kShortestAckTimeout = 16ms;
 constexpr Duration kStuckWindowCheck = 10ms;
@@ -44,13 +44,18 @@ Requester::Requester(QueuePair& qp, SendQueue queue, CompletionQueue& completion
 
 void Requester::connect(Psn first_psn) {
   unacked_ = first_psn;
-  if (connection_.is_reliable()) window_.emplace(*connection_.link, connection_.mtu);
+  repair_.reset();
+  signals_ = 0;
+  if (connection_.is_reliable()) {
+    window_.emplace(*connection_.link, connection_.mtu, connection_.governor);
+  }
 }
 
 void Requester::reset() {
   queue_.clear();
   flush();
   window_.reset();
+  repair_.reset();
 }
 
 // ---- Sending ----
@@ -90,6 +95,7 @@ inline bool Requester::start(SendRequest& request) {
     if (!done) return fail_in_turn(IBV_WC_MW_BIND_ERR, done.error());
     request.packets = 0;
   } else if (verb.expects_reply() || request.packets > 1) {
+    if (verb.expects_reply()) request.piece_bits = window_->read_piece_bits();
     // The peer must not act on a request whose buffers will turn out to be bad.
     const bool brings_data = verb.kind == Kind::kRead || verb.kind == Kind::kAtomic;
     const auto usable = buffers_of(request).check(brings_data ? IBV_ACCESS_LOCAL_WRITE : 0);
@@ -115,6 +121,8 @@ bool Requester::send_unreliably(SendRequest& request) {
   if (connection_.service == wire::Service::kUd) {
     qp_.address_to(request.datagram.path, request.datagram.qp);
   }
+  Governor* governor = connection_.governor;
+  if (governor != nullptr && !governor->may_send()) return false;
   const std::uint32_t sent = unacked_.since(request.first_psn);
   const std::uint64_t offset = std::uint64_t{sent} * connection_.mtu;
   const std::uint32_t size =
@@ -122,6 +130,7 @@ bool Requester::send_unreliably(SendRequest& request) {
   if (!emit(request, header_for(request, sent, offset + size == request.length), offset, size)) {
     return false;
   }
+  if (governor != nullptr) governor->on_sent(size);
   unacked_ += connection_.packets_for(size);
   retire_finished();
   next_ = queue_.begin();
@@ -129,58 +138,82 @@ bool Requester::send_unreliably(SendRequest& request) {
 }
 
 inline bool Requester::send_reliably(SendRequest& request) {
-  const Verb& verb = request.verb();
-  const std::uint32_t sent = (unacked_ + window_->in_flight()).since(request.first_psn);
-  const std::uint64_t offset = std::uint64_t{sent} * connection_.mtu;
-  const std::uint64_t remaining = request.length - offset;
-
-  std::uint32_t size = 0;
-  std::uint32_t packets = 1;
-  if (verb.kind == Kind::kRead) {
-    // Pieces have fixed boundaries, so that a repeated request lies within the original.
-    packets =
-        std::min(request.packets - sent, window_->read_piece() - sent % window_->read_piece());
-  } else if (verb.carries_data() || verb.kind == Kind::kAtomicWrite) {
-    size = std::min<std::uint64_t>(remaining, connection_.max_payload());
-    packets = connection_.packets_for(size);
-  }
+  const Psn psn = unacked_ + window_->in_flight();
+  const Piece piece = piece_at(request, psn.since(request.first_psn));
+  const bool expects_reply = request.verb().expects_reply();
   // Like hardware, take a depth of 0 to mean 1.
   const std::uint32_t depth = std::max<std::uint32_t>(qp_.attributes().max_rd_atomic, 1);
-  if ((verb.expects_reply() && replies_awaited_ >= depth) || !window_allows(packets)) return false;
+  if (expects_reply && replies_awaited_ >= depth) return false;
 
-  const bool is_last = sent + packets == request.packets;
-  wire::Header header = header_for(request, sent, is_last);
-  if (verb.kind == Kind::kRead) {
-    header.remote_address += offset;
-    header.length = std::min(remaining, std::uint64_t{packets} * connection_.mtu);
-  }
-  header.ack_requested = is_last || header.psn.value() % kAckInterval + packets >= kAckInterval ||
-                         window_->is_filled_by(packets);
-  if (!emit(request, header, offset, size)) return false;
+  const bool ack_requested =
+      piece.is_last || psn.value() % kAckInterval + piece.packets >= kAckInterval;
+  const bool is_sent =
+      connection_.governor != nullptr
+          ? send_governed(request, piece, ack_requested)
+          : window_->has_room(piece.packets) && send_piece(request, piece, ack_requested);
+  if (!is_sent) return false;
 
-  window_->set_in_flight(window_->in_flight() + packets);
+  window_->set_in_flight(window_->in_flight() + piece.packets);
   ever_sent_ = std::max(ever_sent_, window_->in_flight());
-  replies_awaited_ += verb.expects_reply() ? 1 : 0;
-  next_ += is_last ? 1 : 0;
+  replies_awaited_ += expects_reply ? 1 : 0;
+  next_ += piece.is_last ? 1 : 0;
   if (!timer_.is_running() || pause_ != Pause::kNone) [[unlikely]]
     start_ack_timer();
   return true;
 }
 
-inline bool Requester::window_allows(std::uint32_t packets) {
-  if (!window_->has_room(packets)) return false;
-  if (!connection_.link->is_lossy()) return true;
+inline Requester::Piece Requester::piece_at(const SendRequest& request,
+                                            std::uint32_t first_packet) const {
+  const Verb& verb = request.verb();
+  std::uint32_t size = 0;
+  std::uint32_t packets = 1;
+  if (verb.kind == Kind::kRead) {
+    // Pieces have fixed boundaries, so that a repeated request lies within the original.
+    packets = request.rest_of_piece(first_packet);
+  } else if (verb.carries_data() || verb.kind == Kind::kAtomicWrite) {
+    const std::uint64_t remaining = request.length - std::uint64_t{first_packet} * connection_.mtu;
+    size = std::min<std::uint64_t>(remaining, connection_.max_payload());
+    packets = connection_.packets_for(size);
+  }
+  return {first_packet, packets, size, first_packet + packets == request.packets};
+}
 
-  // With packets in flight, an acknowledgement or the timeout will bring us back here.
-  const bool is_idle = window_->in_flight() == 0;
-  if (const Instant now = shard_.timers().now(); window_->next_send_time() > now) {
-    if (is_idle) pause(Pause::kPacing, window_->next_send_time() - now);
+[[gnu::always_inline]] inline bool Requester::send_piece(const SendRequest& request,
+                                                         const Piece& piece, bool ack_requested) {
+  const std::uint64_t offset = std::uint64_t{piece.first_packet} * connection_.mtu;
+  wire::Header header = header_for(request, piece.first_packet, piece.is_last);
+  header.ack_requested = ack_requested;
+  if (request.verb().kind == Kind::kRead) {
+    header.remote_address += offset;
+    header.length =
+        std::min(request.length - offset, std::uint64_t{piece.packets} * connection_.mtu);
+  }
+  return emit(request, header, offset, piece.payload_size);
+}
+
+/// When this returns false, something is sure to bring us back: an acknowledgement or the timeout,
+/// the pacing timer, or the link.
+bool Requester::send_governed(const SendRequest& request, const Piece& piece, bool ack_requested) {
+  Governor& governor = *connection_.governor;
+  if (!resend_missing() || !window_->has_room(piece.packets) || !governor.may_send()) return false;
+  if (!window_->link_has_room(piece.packets)) {
+    shard_.wait_for_link(qp_);
+    const bool is_idle = window_->in_flight() == 0 && pause_ == Pause::kNone;
+    if (is_idle) pause(Pause::kSharedWindow, kStuckWindowCheck);
     return false;
   }
-  if (window_->link_has_room(packets)) return true;
-  shard_.wait_for_link(qp_);
-  if (is_idle && pause_ == Pause::kNone) pause(Pause::kSharedWindow, kStuckWindowCheck);
-  return false;
+  ack_requested = ack_requested || governor.wants_every_acknowledgement() ||
+                  window_->is_filled_by(piece.packets);
+  if (!send_piece(request, piece, ack_requested)) return false;
+
+  governor.on_sent(piece.payload_size);
+  if (window_->in_flight() < ever_sent_) {
+    governor.count_resent(piece.packets);
+  } else if (ack_requested) {
+    governor.offer_for_timing(request.first_psn + piece.first_packet);
+  }
+  if (repair_) repair_->keep_watch();
+  return true;
 }
 
 inline wire::Header Requester::header_for(const SendRequest& request, std::uint32_t first_packet,
@@ -197,6 +230,7 @@ inline wire::Header Requester::header_for(const SendRequest& request, std::uint3
   wire::Header header = connection_.header(operation, request.first_psn + first_packet);
   header.solicited = is_last && request.has(IBV_SEND_SOLICITED) &&
                      (is_send || request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM);
+  header.signals = signals_;
   header.immediate = request.immediate;
   header.xrc_srq = request.xrc_srq;
   if (connection_.service == wire::Service::kUd) {
@@ -245,15 +279,16 @@ void Requester::receive(const Arrival& response) {
   if (header.psn.since(unacked_) >= ever_sent_ + (is_sequence_nak ? 1 : 0)) return;
 
   switch (header.opcode.kind()) {
-    case Kind::kAcknowledge: receive_acknowledgement(header); break;
+    case Kind::kAcknowledge: receive_acknowledgement(response); break;
     case Kind::kExplanation: peer_cause_ = parse_explanation(response.payload); return;
     default: receive_reply(response);
   }
   if (next_ != queue_.end()) qp_.transmit();
 }
 
-inline void Requester::receive_acknowledgement(const wire::Header& header) {
+inline void Requester::receive_acknowledgement(const Arrival& response) {
   using Type = wire::Syndrome::Type;
+  const wire::Header& header = response.header;
   const wire::Syndrome syndrome = header.syndrome;
   if (syndrome.type() == Type::kAck) [[likely]] {
     acknowledge_until(header.psn + 1);
@@ -263,12 +298,25 @@ inline void Requester::receive_acknowledgement(const wire::Header& header) {
   } else if (syndrome.type() == Type::kReceiverNotReady) {
     on_not_ready(syndrome);
   } else if (syndrome.nak_code() == wire::NakCode::kSequence) {
-    ++shard_.counters()[Counter::kSequenceNaksReceived];
-    peer_expects_ = header.psn;
-    if (!recovering_) resend_after_loss();
+    receive_sequence_nak(response);
   } else {
     on_fatal_nak(syndrome);
   }
+}
+
+void Requester::receive_sequence_nak(const Arrival& nak) {
+  ++shard_.counters()[Counter::kSequenceNaksReceived];
+  peer_expects_ = nak.header.psn;
+  if (signals_ != 0 && !nak.payload.empty()) {
+    const std::optional<GapReport> report = GapReport::parse(nak.payload);
+    if (!report || report->reach() > ever_sent_) return;
+    connection_.governor->on_reached(unacked_ + report->reach());
+    return repair().on_report(*report);
+  }
+  if (connection_.governor != nullptr && connection_.governor->parameters().selective_repair) {
+    signals_ |= nak.header.signals & wire::kSelectiveRepair;
+  }
+  if (!recovering_) resend_after_loss();
 }
 
 /// A response to a read, an atomic or a flush.
@@ -286,8 +334,7 @@ void Requester::receive_reply(const Arrival& reply) {
   if (!placed) return fail_oldest(IBV_WC_LOC_PROT_ERR, placed.error());
 
   // After going back we no longer count on the piece, though its packets may still come.
-  const std::uint32_t after = before + reply.packets();
-  const bool ends_piece = after == request.packets || after % window_->read_piece() == 0;
+  const bool ends_piece = reply.packets() >= request.rest_of_piece(before);
   if (ends_piece && window_->in_flight() != 0) --replies_awaited_;
   advance(reply.packets());
 }
@@ -328,7 +375,8 @@ inline bool Requester::acknowledge_until(Psn end) {
 inline void Requester::advance(std::uint32_t packets) {
   unacked_ += packets;
   ever_sent_ -= packets;
-  window_->on_acknowledged(packets);
+  window_->set_in_flight(window_->in_flight() - std::min(window_->in_flight(), packets));
+  if (connection_.governor != nullptr) advance_governed(packets);
   retries_spent_ = rnr_retries_spent_ = 0;
   progressed_ = true;
   recovering_ = false;
@@ -337,6 +385,12 @@ inline void Requester::advance(std::uint32_t packets) {
     start_ack_timer();
   retire_finished();
   if (window_->in_flight() == 0) next_ = queue_.begin();
+}
+
+void Requester::advance_governed(std::uint32_t packets) {
+  connection_.governor->on_reached(unacked_);
+  connection_.governor->on_acknowledged(packets);
+  if (repair_) repair_->on_acknowledged(packets);
 }
 
 inline void Requester::retire_finished() {
@@ -368,7 +422,7 @@ void Requester::on_timer() {
       return start_ack_timer();
     }
     ++shard_.counters()[Counter::kAckTimeouts];
-    resend_after_loss();
+    resend_after_loss(true);
   }
   qp_.transmit();
 }
@@ -395,13 +449,18 @@ void Requester::on_fatal_nak(wire::Syndrome syndrome) {
               peer_cause_.has_value());
 }
 
-void Requester::resend_after_loss() {
+void Requester::resend_after_loss(bool timed_out) {
   // Seven means "for ever" only for RNR retries. Here it is an ordinary count.
   if (retries_spent_ >= qp_.attributes().retry_cnt) {
     return fail_oldest(IBV_WC_RETRY_EXC_ERR, exhaustion_cause());
   }
   ++retries_spent_;
-  window_->on_loss();
+  if (connection_.governor != nullptr) {
+    const std::uint32_t lost = window_->in_flight();
+    connection_.governor->on_loss({lost, lost, timed_out ? retries_spent_ : 0U});
+    Repair& mender = repair();
+    if (timed_out) mender.on_timeout();
+  }
   go_back();
   timer_.stop();
   pause_ = Pause::kNone;
@@ -424,6 +483,41 @@ void Requester::go_back() {
   replies_awaited_ = 0;
   next_ = queue_.begin();
   recovering_ = true;
+  if (connection_.governor != nullptr) connection_.governor->forget_timed_packets();
+  if (repair_) repair_->on_going_back();
+}
+
+Repair& Requester::repair() {
+  if (!repair_) repair_ = std::make_unique<Repair>(*this, *connection_.governor, shard_.timers());
+  return *repair_;
+}
+
+/// A program that wants no retries, or no timeout, gets nothing in their place.
+bool Requester::may_probe() const {
+  return qp_.attributes().retry_cnt != 0 && qp_.attributes().timeout != 0;
+}
+
+std::uint32_t Requester::resend(std::uint32_t position) {
+  const Psn psn = unacked_ + position;
+  // Requests that have begun are in the order of their PSNs.
+  const Psn base = queue_.oldest().first_psn;
+  const auto offsets = std::views::iota(0U, started_ - queue_.begin());
+  const std::uint32_t index =
+      queue_.begin() + *std::ranges::partition_point(offsets, [&](auto i) {
+        const SendRequest& request = queue_[queue_.begin() + i];
+        return request.first_psn.since(base) + request.packets <= psn.since(base);
+      });
+  const SendRequest& request = queue_[index];
+  const Piece piece = piece_at(request, psn.since(request.first_psn));
+
+  // A fault is the fault of this request, and not of the one that was to be sent next.
+  const std::uint32_t resume_at = std::exchange(next_, index);
+  const bool is_sent = send_piece(request, piece, true);
+  if (!queue_.empty()) next_ = resume_at;
+  if (!is_sent) return 0;
+  connection_.governor->on_sent(piece.payload_size);
+  connection_.governor->count_resent(piece.packets);
+  return piece.packets;
 }
 
 void Requester::pause(Pause reason, Duration duration) {
@@ -486,6 +580,7 @@ void Requester::flush() {
   peer_expects_.reset();
   peer_cause_.reset();
   if (window_) window_->set_in_flight(0);
+  if (repair_) repair_->on_going_back();
 }
 
 }  // namespace softhca::transport

@@ -4,6 +4,7 @@
 
 #include "transport/buffer_list.hpp"
 #include "transport/connection.hpp"
+#include "transport/repair.hpp"
 #include "transport/send_queue.hpp"
 #include "transport/send_window.hpp"
 #include "transport/timer.hpp"
@@ -18,7 +19,8 @@ class Shard;
 ///     | sent, unanswered    | to be resent | not begun      |
 ///     unacked_              + in_flight()  + ever_sent_
 ///
-/// After a loss it goes back to `unacked_` and sends everything again.
+/// After a loss it goes back to `unacked_` and sends everything again, unless Repair can do
+/// better.
 class Requester {
  public:
   Requester(QueuePair& qp, SendQueue queue, CompletionQueue& completions);
@@ -35,6 +37,8 @@ class Requester {
   /// Sends what the window and the link allow.
   void transmit();
   void receive(const Arrival& response);
+  /// Sends what the peer has reported missing. Returns whether none is left.
+  bool resend_missing() { return !repair_ || repair_->resend_missing(); }
 
   /// Completes every request with WR_FLUSH_ERR.
   void flush();
@@ -42,15 +46,27 @@ class Requester {
   void reset();
 
  private:
+  friend class Repair;
+
   /// What the timer is running for, if not for an acknowledgement.
-  enum class Pause : std::uint8_t { kNone, kReceiverNotReady, kPacing, kSharedWindow };
+  enum class Pause : std::uint8_t { kNone, kReceiverNotReady, kSharedWindow };
+
+  /// What one packet, run or read request covers of a request.
+  struct Piece {
+    std::uint32_t first_packet;
+    std::uint32_t packets;
+    std::uint32_t payload_size;
+    bool is_last;
+  };
 
   // Sending. Those that return bool say whether to go on.
   bool start(SendRequest& request);
   Checked<> check_length(const SendRequest& request) const;
   bool send_unreliably(SendRequest& request);
   bool send_reliably(SendRequest& request);
-  bool window_allows(std::uint32_t packets);
+  Piece piece_at(const SendRequest& request, std::uint32_t first_packet) const;
+  bool send_piece(const SendRequest& request, const Piece& piece, bool ack_requested);
+  bool send_governed(const SendRequest& request, const Piece& piece, bool ack_requested);
   wire::Header header_for(const SendRequest& request, std::uint32_t first_packet,
                           bool is_last) const;
   bool emit(const SendRequest& request, const wire::Header& header, std::uint64_t offset,
@@ -58,22 +74,33 @@ class Requester {
   BufferList buffers_of(const SendRequest& request) const;
 
   // Responses.
-  void receive_acknowledgement(const wire::Header& header);
+  void receive_acknowledgement(const Arrival& response);
+  void receive_sequence_nak(const Arrival& nak);
   void receive_reply(const Arrival& reply);
   Checked<> check_reply(const Arrival& reply, const SendRequest& request) const;
   bool acknowledge_until(Psn end);
   void advance(std::uint32_t packets);
+  void advance_governed(std::uint32_t packets);
   void retire_finished();
 
   // Recovery.
   void on_timer();
   void on_not_ready(wire::Syndrome syndrome);
   void on_fatal_nak(wire::Syndrome syndrome);
-  void resend_after_loss();
+  void resend_after_loss(bool timed_out = false);
   void go_back();
   void pause(Pause reason, Duration duration);
   void start_ack_timer();
   Cause exhaustion_cause() const;
+
+  // For Repair.
+  Repair& repair();
+  Shard& shard() const { return shard_; }
+  SendWindow& window() { return *window_; }
+  std::uint32_t ever_sent() const { return ever_sent_; }
+  bool may_probe() const;
+  /// Sends the packet in flight at `position` again. Returns the PSNs that it covers, or 0.
+  std::uint32_t resend(std::uint32_t position);
 
   bool fail_in_turn(ibv_wc_status status, const Cause& cause);
   void fail_oldest(ibv_wc_status status, const Cause& cause, bool found_by_peer = false);
@@ -97,9 +124,13 @@ class Requester {
   bool progressed_ = false;
   /// We went back, and ignore further news of the same loss until there is progress.
   bool recovering_ = false;
+  /// For the header of each request.
+  std::uint8_t signals_ = 0;
   /// Present on a reliable connection.
   std::optional<SendWindow> window_;
   Timer timer_;
+  /// Present once a lossy link has lost something.
+  std::unique_ptr<Repair> repair_;
 
   /// What the peer last told us, kept to explain a failure.
   std::optional<Psn> peer_expects_;

@@ -74,12 +74,26 @@ void Responder::receive(const Arrival& request) {
   receive_unreliably(request);
 }
 
+void Responder::receive_marked(const Arrival& request) {
+  if (!connection_.is_reliable() || !request.header.ack_requested) return receive(request);
+  transmit();
+  receive(request);
+  if (due_) signals_ = wire::kCongestionEcho;
+  transmit();
+}
+
 inline void Responder::receive_reliably(const Arrival& request) {
-  const wire::Header& header = request.header;
   if (fatal_) [[unlikely]]
     return;
-  if (header.psn != expected_) [[unlikely]]
+  if (request.header.psn != expected_) [[unlikely]]
     return receive_out_of_sequence(request);
+  execute(request);
+  if (held_) [[unlikely]]
+    execute_held();
+}
+
+[[gnu::always_inline]] inline void Responder::execute(const Arrival& request) {
+  const wire::Header& header = request.header;
   if (auto valid = check(request); !valid) [[unlikely]]
     return refuse(valid.error(), expected_);
 
@@ -100,17 +114,50 @@ inline void Responder::receive_reliably(const Arrival& request) {
   }
 }
 
+void Responder::execute_held() {
+  while (held_) {
+    if (const HoldPool::Loan packet = held_->take(expected_)) {
+      execute({{packet->header, packet->payload}});
+    } else if (held_->empty()) {
+      held_.reset();
+    } else {
+      return acknowledge_soon();
+    }
+  }
+}
+
+/// Keeps a packet that has come after a gap, if its requester wants that and there is room.
+void Responder::hold(const Arrival& request) {
+  if ((request.header.signals & wire::kSelectiveRepair) == 0 || !offers_to_hold() ||
+      (has_sent_nak_ && !held_)) {
+    return;
+  }
+  if (!held_) held_ = std::make_unique<HeldPackets>(shard_.hold_pool(), expected_);
+  held_->hold(request, reply_packets(request.header));
+  if (held_->empty()) held_.reset();
+}
+
+bool Responder::offers_to_hold() const {
+  return connection_.governor != nullptr && connection_.governor->parameters().selective_repair;
+}
+
+void Responder::acknowledge_soon() {
+  if (!due_) due_ = wire::Syndrome{};
+  shard_.acknowledge_later(qp_);
+}
+
 void Responder::receive_out_of_sequence(const Arrival& request) {
   const wire::Header& header = request.header;
   if (!header.psn.is_before(expected_)) {
     ++shard_.counters()[Counter::kOutOfSequence];
+    hold(request);
+    if (held_) return acknowledge_soon();
     if (!has_sent_nak_) send_nak(wire::Syndrome::nak(wire::NakCode::kSequence));
     return;
   }
   ++shard_.counters()[Counter::kDuplicateRequests];
   if (is_placed(header.opcode.kind())) {
-    if (!due_) due_ = wire::Syndrome{};
-    shard_.acknowledge_later(qp_);
+    acknowledge_soon();
   } else {
     replies_.repeat(header, reply_packets(header));
     transmit();
@@ -201,6 +248,7 @@ std::uint32_t Responder::reply_packets(const wire::Header& request) const {
 // ---- Faults ----
 
 void Responder::refuse(const Rejection& rejection, Psn psn) {
+  held_.reset();
   if (rejection.fault == Rejection::Fault::kNoReceive) {
     ++shard_.counters()[Counter::kOutOfBuffer];
     return send_nak(wire::Syndrome::receiver_not_ready(qp_.attributes().min_rnr_timer));
@@ -244,6 +292,7 @@ void Responder::send_nak(wire::Syndrome syndrome) {
 
 void Responder::transmit() {
   while (Reply* reply = replies_.next_due()) {
+    if (connection_.governor != nullptr && !connection_.governor->may_send()) return;
     if (!send_reply(*reply)) return shard_.wait_for_link(qp_);
   }
   if (!due_) return;
@@ -273,12 +322,14 @@ bool Responder::send_reply(Reply& reply) {
       reply.is_due = false;
     } else {
       replies_.cancel_all();
+      held_.reset();
       fatal_ = {read.error(), reply.next_psn};
       due_ = wire::Syndrome::nak(wire::NakCode::kRemoteAccess);
     }
     return true;
   }
   shard_.commit(connection_, size);
+  if (connection_.governor != nullptr) connection_.governor->on_sent(size);
 
   reply.is_at_start = false;
   reply.next_psn += connection_.packets_for(size);
@@ -290,10 +341,16 @@ bool Responder::send_reply(Reply& reply) {
 }
 
 inline bool Responder::send_acknowledgement() {
+  if (held_) [[unlikely]]
+    return send_gap_report();
   const bool is_ack = due_->type() == wire::Syndrome::Type::kAck;
   wire::Header header =
       connection_.header(wire::Operation::kAcknowledge, is_ack ? last_placed_ : expected_);
   header.syndrome = *due_;
+  header.signals = std::exchange(signals_, 0);
+  if (*due_ == wire::Syndrome::nak(wire::NakCode::kSequence) && offers_to_hold()) [[unlikely]] {
+    header.signals |= wire::kSelectiveRepair;
+  }
   header.message_count = message_count_;
 
   if (fatal_) [[unlikely]] {
@@ -310,9 +367,23 @@ inline bool Responder::send_acknowledgement() {
   return true;
 }
 
+bool Responder::send_gap_report() {
+  const GapReport report = held_->report();
+  wire::Header header = connection_.header(wire::Operation::kAcknowledge, expected_);
+  header.syndrome = wire::Syndrome::nak(wire::NakCode::kSequence);
+  header.signals = std::exchange(signals_, 0) | wire::kSelectiveRepair;
+  header.message_count = message_count_;
+  std::uint8_t* payload = connection_.begin(header, report.size());
+  if (payload == nullptr) return false;
+  report.write(payload);
+  shard_.commit(connection_, report.size());
+  return true;
+}
+
 // ---- Ending ----
 
 void Responder::stop_answering() {
+  held_.reset();
   replies_.cancel_all();
   // The peer must still hear of what was executed, or it would take a delivered message for lost.
   if (due_) send_acknowledgement();

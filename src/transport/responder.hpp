@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "transport/connection.hpp"
+#include "transport/held_packets.hpp"
 #include "transport/placement.hpp"
 #include "transport/reply_queue.hpp"
 
@@ -21,6 +22,8 @@ class Responder {
   Psn expected_psn() const { return expected_; }
 
   void receive(const Arrival& request);
+  /// Gives the packet an acknowledgement of its own that echoes the mark, if it asks for one.
+  void receive_marked(const Arrival& request);
 
   /// Sends the replies and the acknowledgement that are due, as far as the link allows.
   void transmit();
@@ -32,6 +35,10 @@ class Responder {
 
  private:
   void receive_reliably(const Arrival& request);
+  void execute(const Arrival& request);
+  void execute_held();
+  void hold(const Arrival& request);
+  bool offers_to_hold() const;
   void receive_unreliably(const Arrival& request);
   void receive_datagram(const Arrival& request);
   void receive_out_of_sequence(const Arrival& request);
@@ -48,6 +55,8 @@ class Responder {
   // Those that return bool say whether the link had room.
   bool send_reply(Reply& reply);
   bool send_acknowledgement();
+  bool send_gap_report();
+  void acknowledge_soon();
   void send_nak(wire::Syndrome syndrome);
   void stop_answering();
 
@@ -64,6 +73,8 @@ class Responder {
   /// One NAK is sent for a gap, and then nothing until it is filled.
   bool has_sent_nak_ = false;
   bool owns_receives_;
+  /// For the next acknowledgement.
+  std::uint8_t signals_ = 0;
   /// What is to be sent once the replies before it have been.
   std::optional<wire::Syndrome> due_;
 
@@ -74,6 +85,8 @@ class Responder {
   };
   std::optional<Fatal> fatal_;
 
+  /// Present while any packet is held.
+  std::unique_ptr<HeldPackets> held_;
   ReplyQueue replies_;
   Placement placement_;
 };

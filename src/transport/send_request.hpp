@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -87,6 +88,8 @@ struct SendRequest {
   std::uint8_t buffer_count;
   /// Of `ibv_send_flags`.
   std::uint8_t flags;
+  /// A read is asked for in pieces of two to this power of packets.
+  std::uint8_t piece_bits;
   union {
     Remote remote;
     Datagram datagram;
@@ -94,6 +97,10 @@ struct SendRequest {
   };
 
   const Verb& verb() const { return kVerbs[opcode]; }
+  /// The packets from number `packet` to the end of its piece.
+  std::uint32_t rest_of_piece(std::uint32_t packet) const {
+    return std::min(packets, ((packet >> piece_bits) + 1) << piece_bits) - packet;
+  }
   bool has(ibv_send_flags flag) const { return (flags & flag) != 0; }
 
   std::span<const ibv_sge> buffers() const {

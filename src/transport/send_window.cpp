@@ -3,35 +3,42 @@
 #include <algorithm>
 #include <utility>
 
-#include "congestion/loss_window.hpp"
-
 namespace softhca::transport {
 namespace {
 
 /// Roughly what a packet takes of a socket's buffer beyond its payload.
 constexpr std::uint32_t kPacketOverhead = 512;
+/// A read keeps the size of its pieces, so one that starts in a bad moment must not get tiny ones.
+constexpr std::uint32_t kSmallestReadPiece = 16;
 
 }  // namespace
 
-SendWindow::SendWindow(Link& link, std::uint32_t mtu)
-    : link_{link}, packet_cost_{mtu + kPacketOverhead} {
-  if (!link.is_lossy()) return;
-  const std::uint32_t packets = link.limits().window_bytes / packet_cost_;
-  controller_ = std::make_unique<congestion::LossWindow>(packets);
-  read_piece_ = std::max(packets / 2, 1U);
+std::uint32_t SendWindow::capacity_of(const Link& link, std::uint32_t mtu) {
+  return link.limits().window_bytes / (mtu + kPacketOverhead);
 }
 
-void SendWindow::settle_account(std::uint32_t packets) {
+SendWindow::SendWindow(Link& link, std::uint32_t mtu, const Governor* governor)
+    : link_{link},
+      controller_{governor != nullptr ? &governor->controller() : nullptr},
+      packet_cost_{mtu + kPacketOverhead} {}
+
+std::uint8_t SendWindow::read_piece_bits() const {
+  if (controller_ == nullptr) return std::countr_zero(kLosslessWindow);
+  const std::uint32_t packets =
+      std::min(std::max(controller_->packets_allowed() / 2, kSmallestReadPiece),
+               link_.limits().window_bytes / packet_cost_ / 2);
+  return std::bit_width(packets | 1) - 1;
+}
+
+void SendWindow::settle_account() {
   Link::Account& account = link_.account();
   if (std::exchange(epoch_, account.epoch) != account.epoch) debt_ = 0;
-  const std::uint32_t debt = packets >= in_flight_ ? debt_ + (packets - in_flight_) * packet_cost_
-                                                   : std::min(debt_, packets * packet_cost_);
+  const std::uint32_t load = in_flight_ - std::min(departed_, in_flight_);
+  const std::uint32_t debt =
+      load >= load_ ? debt_ + (load - load_) * packet_cost_ : std::min(debt_, load * packet_cost_);
   if (debt < debt_) ++account.repayments;
   account.bytes_in_flight += debt - std::exchange(debt_, debt);
-}
-
-void SendWindow::on_loss() {
-  if (controller_) controller_->on_loss();
+  load_ = load;
 }
 
 void SendWindow::reclaim_if_stuck() {

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <memory>
-
-#include "congestion/controller.hpp"
-#include "transport/link.hpp"
+#include "transport/governor.hpp"
 
 namespace softhca::transport {
 
@@ -14,47 +11,45 @@ namespace softhca::transport {
 /// pairs on the link draw from.
 class SendWindow {
  public:
-  SendWindow(Link& link, std::uint32_t mtu);
+  /// How many packets the peer's receive buffer holds.
+  static std::uint32_t capacity_of(const Link& link, std::uint32_t mtu);
+
+  /// `governor` is null on a lossless link.
+  SendWindow(Link& link, std::uint32_t mtu, const Governor* governor);
   SendWindow(const SendWindow&) = delete;
   SendWindow& operator=(const SendWindow&) = delete;
   ~SendWindow() { set_in_flight(0); }
 
   std::uint32_t in_flight() const { return in_flight_; }
   void set_in_flight(std::uint32_t packets) {
-    if (controller_) settle_account(packets);
     in_flight_ = packets;
+    if (controller_ != nullptr) settle_account();
+  }
+  /// So many of the packets in flight are known to have arrived or been lost. They take no room.
+  void set_departed(std::uint32_t packets) {
+    departed_ = std::min(packets, kMostDeparted);
+    settle_account();
   }
 
   /// Whether `packets` more may go. With none in flight any number may, or a read could never.
   bool has_room(std::uint32_t packets) const {
-    return in_flight_ == 0 ||
-           in_flight_ + packets <= (controller_ ? controller_->window() : kLosslessWindow);
+    if (controller_ == nullptr) return in_flight_ == 0 || in_flight_ + packets <= kLosslessWindow;
+    return load_ == 0 || load_ + packets <= controller_->packets_allowed();
   }
   bool link_has_room(std::uint32_t packets) const {
     const std::uint32_t used = link_.account().bytes_in_flight;
-    return !controller_ || used == 0 ||
-           used + packets * packet_cost_ <= link_.limits().window_bytes;
+    return used == 0 || used + packets * packet_cost_ <= link_.limits().window_bytes;
   }
-  /// Whether sending `packets` leaves no room for another.
+  /// On a lossy link: whether sending `packets` leaves no room for another.
   bool is_filled_by(std::uint32_t packets) const {
-    if (!controller_) return in_flight_ + packets >= kLosslessWindow;
-    return in_flight_ + packets >= controller_->window() ||
+    return load_ + packets >= controller_->packets_allowed() ||
            link_.account().bytes_in_flight + (packets + 1) * packet_cost_ >
                link_.limits().window_bytes;
   }
-  Instant next_send_time() const {
-    return controller_ ? controller_->next_send_time() : Instant::min();
-  }
 
-  /// The most response packets that one read request may ask for. Nothing else would stop a
-  /// responder from flooding us with a long read, so it is asked for in pieces.
-  std::uint32_t read_piece() const { return read_piece_; }
-
-  void on_acknowledged(std::uint32_t packets) {
-    if (controller_) controller_->on_acknowledged(packets);
-    set_in_flight(in_flight_ > packets ? in_flight_ - packets : 0);
-  }
-  void on_loss();
+  /// One read request may ask for two to this power of response packets. Nothing else would stop
+  /// a responder from flooding us with a long read, so it is asked for in pieces.
+  std::uint8_t read_piece_bits() const;
 
   /// Call now and then while waiting for link_has_room(). If nothing was acknowledged between two
   /// calls, the buffer is held by queue pairs whose peers are silent, and is taken from them.
@@ -62,14 +57,17 @@ class SendWindow {
 
  private:
   static constexpr std::uint32_t kLosslessWindow = 1 << 21;
+  /// Bounds how far we run ahead of a gap, and so what the peer must hold.
+  static constexpr std::uint32_t kMostDeparted = 2048;
 
-  void settle_account(std::uint32_t packets);
+  void settle_account();
 
   Link& link_;
-  /// Null on a lossless link.
-  std::unique_ptr<congestion::Controller> controller_;
+  const congestion::Controller* controller_;
   std::uint32_t in_flight_ = 0;
-  std::uint32_t read_piece_ = kLosslessWindow;
+  std::uint32_t departed_ = 0;
+  /// On a lossy link: the packets that are thought to be in the network.
+  std::uint32_t load_ = 0;
   std::uint32_t packet_cost_;
   /// What we owe the link's account, if it is still in `epoch_`.
   std::uint32_t debt_ = 0;

@@ -44,6 +44,7 @@ class Shard {
 
   Environment& environment() const { return environment_; }
   KeyTable& keys() const { return keys_; }
+  HoldPool& hold_pool() { return hold_pool_; }
   TimerQueue& timers() { return timers_; }
   Duration scale(Duration timeout) const;
 
@@ -84,6 +85,7 @@ class Shard {
   IntrusiveList<QueuePair> overrun_;
   TimerQueue timers_;
   double timeout_scale_;
+  HoldPool hold_pool_;
   std::unordered_map<std::uint32_t, QueuePair*> queue_pairs_;
   std::map<Gid, std::vector<QueuePair*>> groups_;
 };

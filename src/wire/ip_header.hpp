@@ -13,6 +13,10 @@ inline constexpr std::size_t kIpv4HeaderSize = 20;
 inline constexpr std::size_t kIpv6HeaderSize = 40;
 inline constexpr std::size_t kUdpHeaderSize = 8;
 
+/// Explicit congestion notification (ECN): the low two bits of the traffic class.
+enum class Ecn : std::uint8_t { kNotCapable = 0, kCapable = 2, kMarked = 3 };
+inline constexpr std::uint8_t kEcnMask = 3;
+
 /// The fields of an IP header that the transport chooses or looks at.
 struct Path {
   Gid source;
@@ -20,6 +24,11 @@ struct Path {
   std::uint32_t flow_label = 0;
   std::uint8_t traffic_class = 0;
   std::uint8_t hop_limit = 64;
+
+  Ecn ecn() const { return static_cast<Ecn>(traffic_class & kEcnMask); }
+  void set_ecn(Ecn ecn) {
+    traffic_class = (traffic_class & ~kEcnMask) | static_cast<std::uint8_t>(ecn);
+  }
 
   auto operator<=>(const Path&) const = default;
 };

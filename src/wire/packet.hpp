@@ -15,6 +15,16 @@ inline constexpr std::uint32_t kMinMtu = 256;
 inline constexpr std::uint32_t kMaxMtu = 4096;
 inline constexpr std::uint32_t kMaxMessageSize = 1U << 31;
 
+/// Bits of the fifth byte of the base header, which the checksum does not cover.
+enum Signal : std::uint8_t {
+  /// Backward explicit congestion notification. It is set in a congestion notification packet,
+  /// and in our acknowledgement of a marked packet.
+  kCongestionEcho = 0x40,
+  /// A reserved bit, which other peers ignore. In a sequence NAK it offers to hold packets that
+  /// come after a gap. In a request it takes up that offer.
+  kSelectiveRepair = 0x01,
+};
+
 /// The fields of every header, in host order. The opcode says which of them count.
 struct Header {
   Opcode opcode;
@@ -24,6 +34,8 @@ struct Header {
   std::uint16_t partition_key = kDefaultPartitionKey;
   /// Bits 5-4: a range or the whole region. Bits 3-0: global visibility, persistence.
   std::uint8_t flush_scope = 0;
+  /// Of `Signal`.
+  std::uint8_t signals = 0;
   Qpn dest_qp;
   Psn psn;
 
@@ -65,7 +77,7 @@ inline std::uint8_t* write_headers(const Header& header, std::size_t payload_siz
 
   put32(std::uint32_t{opcode.value()} << 24 | std::uint32_t{header.solicited} << 23 |
         padding_for(payload_size) << 20 | header.partition_key);
-  put32(header.dest_qp.value());
+  put32(std::uint32_t{header.signals} << 24 | header.dest_qp.value());
   put32(std::uint32_t{header.ack_requested} << 31 | header.psn.value());
   if (opcode.has(kXrcHeader)) put32(header.xrc_srq & kMask24);
   if (opcode.has(kDatagramHeader)) put32(header.queue_key), put32(header.source_qp.value());
@@ -105,7 +117,9 @@ inline bool parse(Bytes bytes, Packet& packet) {
   header.opcode = opcode;
   header.solicited = (first >> 23 & 1) != 0;
   header.partition_key = static_cast<std::uint16_t>(first);
-  header.dest_qp = Qpn{get32()};
+  const std::uint32_t second = get32();
+  header.signals = second >> 24;
+  header.dest_qp = Qpn{second};
   const std::uint32_t third = get32();
   header.ack_requested = third >> 31 != 0;
   header.psn = Psn{third};

@@ -25,7 +25,8 @@ void for_each_seed(const std::function<void(std::uint64_t)>& test) {
   }
 }
 
-/// The seed also picks the MTU, the window, the read depth and where the PSNs wrap.
+/// The seed also picks the MTU, the window, the read depth, where the PSNs wrap, the algorithm and
+/// whether losses are repaired selectively.
 Testbed::Config varied_config(std::uint64_t seed) {
   sim::Random random{seed};
   Testbed::Config config{.seed = seed, .memory = 8};
@@ -34,6 +35,8 @@ Testbed::Config varied_config(std::uint64_t seed) {
   config.endpoint.first_psn = Psn{0} - random.below(300);
   config.endpoint.read_depth = 1 << random.below(5);
   config.endpoint.rnr_timer = 1 + random.below(8);
+  config.endpoint.algorithm = kImplementedAlgorithms[random.below(kImplementedAlgorithms.size())];
+  config.host.congestion.selective_repair = random.chance(0.7);
   return config;
 }
 
@@ -91,9 +94,11 @@ class Traffic {
   std::list<Workload> streams_;
 };
 
-TEST(Stress, OnAClearNetworkNothingTimesOut) {
+TEST(Stress, WithNoLossNothingTimesOutHoweverSlowlyItIsPaced) {
   for_each_seed([](std::uint64_t seed) {
-    Traffic traffic{varied_config(seed)};
+    Testbed::Config config = varied_config(seed);
+    config.faults.mark = seed % 2 == 0 ? 0.3 : 0;
+    Traffic traffic{config};
     EXPECT_TRUE(traffic.run().empty());
     EXPECT_EQ(traffic.total(Counter::kAckTimeouts), 0U);
     EXPECT_EQ(traffic.total(Counter::kImpliedSequenceNaks), 0U);
@@ -118,7 +123,8 @@ TEST(Stress, EachRequestCompletesOnceInOrderThroughLossReorderingAndDuplication)
   std::size_t runs_with_failures = 0;
   for_each_seed([&](std::uint64_t seed) {
     Testbed::Config config = varied_config(seed);
-    config.faults = {.drop = 0.15, .reorder = 0.15, .duplicate = 0.15};
+    config.faults = {
+        .drop = 0.15, .reorder = 0.15, .duplicate = 0.15, .mark = seed % 2 == 0 ? 0.02 : 0};
     Traffic traffic{config};
     Testbed& net = traffic.net;
     net.a.tap.is_full = [&] { return net.random.chance(0.05); };
