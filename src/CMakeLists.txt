@@ -9,4 +9,6 @@ add_subdirectory(sim)
 add_subdirectory(host)
 add_subdirectory(dropin)
 
+add_subdirectory(rtrs)
+add_subdirectory(block)
 add_subdirectory(cli)

@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 add_executable(softhca_cli
+  block.cpp
   child.cpp
   demo.cpp
   env.cpp
@@ -12,7 +13,7 @@ add_executable(softhca_cli
 )
 set_target_properties(softhca_cli PROPERTIES OUTPUT_NAME softhca)
 softhca_include_as(softhca_cli cli)
-target_link_libraries(softhca_cli PRIVATE softhca_base CLI11::CLI11)
+target_link_libraries(softhca_cli PRIVATE softhca_base softhca_block CLI11::CLI11)
 # CLI11 is slow to optimise, and nothing here is hot.
 target_compile_options(softhca_cli PRIVATE -O0)
 

@@ -20,6 +20,7 @@ int dispatch(const Words& words) {
       add_run_command(softhca),
       add_env_command(softhca),
       add_demo_command(softhca),
+      add_block_command(softhca),
   };
   softhca.footer("'softhca COMMAND --help' lists the options of a command.");
 

@@ -23,20 +23,6 @@ namespace fs = std::filesystem;
 constexpr std::string_view kLibraryName = "libsofthca.so";
 constexpr std::string_view kPreloadSeparators = " :";
 
-fs::path installed_library() {
-  const fs::path launcher = fs::read_symlink("/proc/self/exe");
-  fs::path library =
-      (launcher.parent_path() / SOFTHCA_LIBRARY_FROM_LAUNCHER / kLibraryName).lexically_normal();
-  if (access(library.c_str(), R_OK) != 0) {
-    const char* const reason = std::strerror(errno);
-    throw Failure{ExitStatus::kBrokenInstallation,
-                  fmt::format("cannot read {}: {}; the launcher and its library must be installed "
-                              "and moved together",
-                              quote_word(library.native()), reason)};
-  }
-  return library;
-}
-
 /// The dynamic loader splits LD_PRELOAD at spaces and colons, expands words such as $LIB, and has
 /// no way to escape any of them.
 bool can_be_preloaded(const fs::path& path) {
@@ -81,18 +67,39 @@ std::vector<std::string> split_preload_list(std::string_view list) {
   return entries;
 }
 
+bool is_ours(const std::string& entry) { return entry.ends_with(kLibraryName); }
+
 }  // namespace
 
+std::string installed_file(std::string_view name) {
+  const fs::path launcher = fs::read_symlink("/proc/self/exe");
+  const fs::path file =
+      (launcher.parent_path() / SOFTHCA_LIBRARY_FROM_LAUNCHER / name).lexically_normal();
+  if (access(file.c_str(), R_OK) != 0) {
+    const char* const reason = std::strerror(errno);
+    throw Failure{ExitStatus::kBrokenInstallation,
+                  fmt::format("cannot read {}: {}; the launcher and its files must be installed "
+                              "and moved together",
+                              quote_word(file.native()), reason)};
+  }
+  return file;
+}
+
 std::string preload_list(std::string_view existing) {
-  fs::path library = installed_library();
+  fs::path library = installed_file(kLibraryName);
   if (!can_be_preloaded(library)) library = link_to(library);
 
   std::vector<std::string> entries = split_preload_list(existing);
-  const auto is_ours = [](const std::string& entry) { return entry.ends_with(kLibraryName); };
   const auto first_copy = std::ranges::find_if(entries, is_ours);
   const auto position = first_copy == entries.end() ? 0 : first_copy - entries.begin();
   std::erase_if(entries, is_ours);
   entries.insert(entries.begin() + position, library);
+  return fmt::format("{}", fmt::join(entries, ":"));
+}
+
+std::string preload_list_without_device(std::string_view existing) {
+  std::vector<std::string> entries = split_preload_list(existing);
+  std::erase_if(entries, is_ours);
   return fmt::format("{}", fmt::join(entries, ":"));
 }
 

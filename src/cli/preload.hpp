@@ -9,4 +9,11 @@ namespace softhca::cli {
 /// in the place of any other copy, or else in front. Throws a Failure if the library is missing.
 std::string preload_list(std::string_view existing);
 
+/// `existing` without any copy of that library.
+std::string preload_list_without_device(std::string_view existing);
+
+/// The path of a file that was installed with this launcher. `name` starts at the directory of
+/// libraries. Throws a Failure if the file is missing.
+std::string installed_file(std::string_view name);
+
 }  // namespace softhca::cli

@@ -1,0 +1,41 @@
+find_package(nlohmann_json REQUIRED)
+find_path(NBDKIT_INCLUDE_DIR nbdkit-plugin.h REQUIRED)
+
+# The part that needs no device, which the launcher may link.
+softhca_layer(block USES base rtrs_protocol SOURCES
+  control.cpp
+  disk.cpp
+  exports.cpp
+  messages.cpp
+  network.cpp
+  session_handler.cpp
+  settings.cpp
+  status.cpp
+)
+target_link_libraries(softhca_block PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
+set_target_properties(softhca_block PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# JSON is slow to optimise, and not hot.
+set_source_files_properties(status.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(softhca_block_server server_main.cpp)
+target_link_libraries(softhca_block_server PRIVATE softhca_block softhca_rtrs)
+
+add_library(softhca_nbdkit_plugin MODULE ending.cpp mapping.cpp plugin.cpp remote_disk.cpp)
+target_link_libraries(softhca_nbdkit_plugin PRIVATE softhca_block softhca_rtrs)
+target_include_directories(softhca_nbdkit_plugin SYSTEM PRIVATE "${NBDKIT_INCLUDE_DIR}")
+target_compile_definitions(softhca_nbdkit_plugin PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")
+
+# The launcher looks for both beside its library.
+set(private_directory "${CMAKE_INSTALL_LIBDIR}/softhca")
+set_target_properties(softhca_block_server PROPERTIES
+  OUTPUT_NAME softhca-block-server
+  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${private_directory}"
+)
+set_target_properties(softhca_nbdkit_plugin PROPERTIES
+  OUTPUT_NAME nbdkit-softhca-plugin
+  PREFIX ""
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${private_directory}"
+  UNITY_BUILD ON
+  UNITY_BUILD_BATCH_SIZE 0
+)
+install(TARGETS softhca_block_server softhca_nbdkit_plugin DESTINATION "${private_directory}")

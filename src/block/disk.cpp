@@ -1,0 +1,141 @@
+#include "block/disk.hpp"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+
+#include <cerrno>
+#include <vector>
+
+namespace softhca::block {
+namespace {
+
+int errno_unless_zero(int result) { return result == 0 ? 0 : errno; }
+
+int deallocate(int file, int mode, std::uint64_t offset, std::uint32_t length) {
+  return errno_unless_zero(
+      fallocate(file, mode | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset), length));
+}
+
+/// Whether the file system or device cannot do that, at all or at that alignment.
+bool is_unsupported(int error) { return error == EOPNOTSUPP || error == EINVAL; }
+
+}  // namespace
+
+Disk::Disk(rtrs::FileDescriptor file, const struct stat& status, AccessMode mode)
+    : file_{std::move(file)}, is_block_device_{S_ISBLK(status.st_mode)}, mode_{mode} {}
+
+OpenReply Disk::describe() {
+  constexpr std::uint32_t kMostSectorsWithoutData = (1U << 30) / kSectorSize;
+  constexpr std::uint16_t kPage = 4096;
+
+  int logical_block_size = kSectorSize;
+  if (is_block_device_) ioctl(file_.get(), BLKSSZGET, &logical_block_size);
+  const auto block_size = static_cast<std::uint16_t>(std::min<int>(logical_block_size, kPage));
+  const std::uint64_t sectors = std::max<off_t>(lseek(file_.get(), 0, SEEK_END), 0) / kSectorSize;
+  size_ = sectors * kSectorSize;
+  return {.sectors = sectors,
+          .max_io_sectors = kMostSectorsWithoutData,
+          .max_write_zeroes_sectors = kMostSectorsWithoutData,
+          .max_discard_sectors = kMostSectorsWithoutData,
+          .discard_granularity = kPage,
+          .physical_block_size = kPage,
+          .logical_block_size = block_size,
+          .max_segments = UINT16_MAX,
+          .supports_fua = true,
+          .has_write_cache = true};
+}
+
+int Disk::execute(const Io& io, rtrs::MutableBytes data, const AboutToBlock& about_to_block) {
+  if (io.operation == Operation::kFlush) {
+    about_to_block();
+    return flush();
+  }
+  if (io.operation == Operation::kSecureErase || io.operation > Operation::kWriteZeroes) {
+    return EOPNOTSUPP;
+  }
+  const bool has_data = io.operation == Operation::kRead || io.operation == Operation::kWrite;
+  const std::uint64_t size = size_;
+  if (data.size() != (has_data ? io.length : 0) || io.sector > size / kSectorSize ||
+      io.length > size - io.sector * kSectorSize) {
+    return EINVAL;
+  }
+  if (io.operation == Operation::kRead) return read(data, io.sector * kSectorSize, about_to_block);
+
+  if (mode_ == AccessMode::kReadOnly) return EROFS;
+  if (!has_data || (io.flags & (Io::kFua | Io::kFlushFirst)) != 0) about_to_block();
+  int error = (io.flags & Io::kFlushFirst) != 0 ? flush() : 0;
+  if (error == 0 && io.length > 0) error = change(io, data);
+  return error == 0 && (io.flags & Io::kFua) != 0 ? flush() : error;
+}
+
+int Disk::change(const Io& io, rtrs::Bytes data) const {
+  const std::uint64_t offset = io.sector * kSectorSize;
+  if (io.operation == Operation::kWrite) return write(data, offset);
+  if (io.operation == Operation::kDiscard) return discard(offset, io.length);
+  return write_zeroes(offset, io.length, (io.flags & Io::kNoUnmap) == 0);
+}
+
+int Disk::read(rtrs::MutableBytes data, std::uint64_t offset, const AboutToBlock& about_to_block) {
+  // What is in the page cache is read on the spot. A file system that cannot tell, such as tmpfs,
+  // is taken to be quick.
+  int flags = can_read_without_waiting_ ? RWF_NOWAIT : 0;
+  while (!data.empty()) {
+    const iovec buffer{data.data(), data.size()};
+    const ssize_t count = preadv2(file_.get(), &buffer, 1, static_cast<off_t>(offset), flags);
+    if (count > 0) {
+      data = data.subspan(count);
+      offset += count;
+    } else if (flags == 0) {
+      return count == 0 ? EIO : errno;  // At 0 the file has shrunk.
+    } else {
+      if (count < 0 && errno == EOPNOTSUPP) can_read_without_waiting_ = false;
+      about_to_block();
+      flags = 0;
+    }
+  }
+  return 0;
+}
+
+int Disk::write(rtrs::Bytes data, std::uint64_t offset) const {
+  while (!data.empty()) {
+    const ssize_t count = pwrite(file_.get(), data.data(), data.size(), static_cast<off_t>(offset));
+    if (count <= 0) return count == 0 ? EIO : errno;
+    data = data.subspan(count);
+    offset += count;
+  }
+  return 0;
+}
+
+int Disk::discard(std::uint64_t offset, std::uint32_t length) const {
+  const std::uint64_t range[] = {offset, length};
+  const int error = is_block_device_
+                        ? errno_unless_zero(ioctl(file_.get(), BLKDISCARD, range))
+                        : deallocate(file_.get(), FALLOC_FL_PUNCH_HOLE, offset, length);
+  return is_unsupported(error) ? 0 : error;  // A discard is only advice.
+}
+
+int Disk::write_zeroes(std::uint64_t offset, std::uint32_t length, bool may_unmap) const {
+  int error = EOPNOTSUPP;
+  if (may_unmap) error = deallocate(file_.get(), FALLOC_FL_PUNCH_HOLE, offset, length);
+  if (is_unsupported(error)) error = deallocate(file_.get(), FALLOC_FL_ZERO_RANGE, offset, length);
+  if (!is_unsupported(error)) return error;
+
+  const std::vector<std::uint8_t> zeroes(std::min(length, 1U << 20));
+  for (std::uint64_t done = 0; done < length; done += zeroes.size()) {
+    const std::size_t count = std::min<std::uint64_t>(zeroes.size(), length - done);
+    if (const int failure = write(std::span{zeroes}.first(count), offset + done)) return failure;
+  }
+  return 0;
+}
+
+int Disk::flush() {
+  if (mode_ == AccessMode::kReadOnly) return 0;
+  // One at a time, since only one of two that overlap would be told of a failure.
+  const std::lock_guard lock{flush_mutex_};
+  if (flush_error_ == 0) flush_error_ = errno_unless_zero(fdatasync(file_.get()));
+  return flush_error_;
+}
+
+}  // namespace softhca::block

@@ -1,0 +1,93 @@
+#include "block/exports.hpp"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+
+#include "base/words.hpp"
+#include "rtrs/text.hpp"
+
+namespace softhca::block {
+namespace {
+
+/// The kernel keeps the look-up inside `directory`, so no rename or new link can race with it.
+int open_confined(int directory, const char* path, int flags) {
+  constexpr int kAttempts = 16;  // It gives EAGAIN if anything is renamed meanwhile.
+  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC),
+                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
+  long file = -1;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    file = syscall(SYS_openat2, directory, path, &how, sizeof how);
+    if (file >= 0 || errno != EAGAIN) break;
+  }
+  return static_cast<int>(file);
+}
+
+}  // namespace
+
+Exports::Entry::Entry(rtrs::FileDescriptor file, const struct stat& status, Use how)
+    : disk{std::move(file), status, how.mode}, identity{identity_of(status)}, use{std::move(how)} {}
+
+Exports::Identity Exports::identity_of(const struct stat& status) {
+  return S_ISBLK(status.st_mode) ? Identity{status.st_rdev, 0}
+                                 : Identity{status.st_dev, status.st_ino};
+}
+
+Exports::Exports(const std::string& directory, bool read_only)
+    : directory_{::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)},
+      read_only_{read_only} {
+  if (directory_ && rtrs::FileDescriptor{open_confined(directory_.get(), ".", O_PATH)}) return;
+  const int error = errno;
+  const char* const hint = error == ENOSYS ? " without openat2, which came with Linux 5.6" : "";
+  throw rtrs::failure_to("export " + quote_word(directory) + hint, error);
+}
+
+tl::expected<rtrs::FileDescriptor, int> Exports::open_beneath(const std::string& path, int flags,
+                                                              struct stat& status) const {
+  rtrs::FileDescriptor file{open_confined(directory_.get(), path.c_str(), flags)};
+  if (!file || fstat(file.get(), &status) != 0) {
+    return tl::unexpected{errno == EXDEV ? EACCES : errno};
+  }
+  if (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)) return file;
+  return tl::unexpected{S_ISDIR(status.st_mode) ? EISDIR : ENOTBLK};
+}
+
+tl::expected<std::shared_ptr<Disk>, int> Exports::open(const std::string& session,
+                                                       const std::string& name, AccessMode mode) {
+  if (("/" + name + "/").find("/../") != std::string::npos) return tl::unexpected{EINVAL};
+  // As on Linux, a name that starts with a slash starts at the exported directory.
+  const std::string path = "./" + name;
+  const bool writes = mode != AccessMode::kReadOnly;
+
+  // Look before opening, which on a pipe or a character device would have effects of its own.
+  struct stat status{};
+  if (const auto seen = open_beneath(path, O_PATH, status); !seen) {
+    return tl::unexpected{seen.error()};
+  }
+  if (writes && read_only_) return tl::unexpected{EROFS};
+  auto file = open_beneath(path, (writes ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY, status);
+  if (!file) return tl::unexpected{file.error()};
+  fcntl(file->get(), F_SETFL, 0);
+
+  std::unique_lock lock{mutex_};
+  const auto writers = std::ranges::count_if(entries_, [&](const Entry& entry) {
+    return entry.identity == identity_of(status) && entry.use.mode != AccessMode::kReadOnly;
+  });
+  if (writes && writers > (mode == AccessMode::kMigration ? 1 : 0)) return tl::unexpected{EPERM};
+  const auto entry =
+      entries_.emplace(entries_.end(), std::move(*file), status, Use{session, name, mode});
+  lock.unlock();
+  return std::shared_ptr<Disk>{&entry->disk, [this, entry](Disk*) {
+                                 const std::lock_guard closing{mutex_};
+                                 entries_.erase(entry);
+                               }};
+}
+
+std::vector<Exports::Use> Exports::uses() const {
+  const std::lock_guard lock{mutex_};
+  std::vector<Use> all;
+  for (const Entry& entry : entries_) all.emplace_back(entry.use).size = entry.disk.size();
+  return all;
+}
+
+}  // namespace softhca::block

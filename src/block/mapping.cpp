@@ -1,0 +1,128 @@
+#include "block/mapping.hpp"
+
+#include <climits>
+#include <filesystem>
+#include <random>
+
+#include "base/words.hpp"
+#include "block/status.hpp"
+
+namespace softhca::block {
+namespace {
+
+MapSettings with_session_name(MapSettings settings) {
+  if (!settings.transport.session_name.empty()) return settings;
+  char host[HOST_NAME_MAX + 1] = "";
+  gethostname(host, HOST_NAME_MAX);
+  const std::string_view name = host;
+  settings.transport.session_name = std::string{name.substr(0, name.find_first_of("./"))} + "-" +
+                                    std::to_string(getpid()) + "-" +
+                                    std::to_string(std::random_device{}() % 1'000'000);
+  return settings;
+}
+
+}  // namespace
+
+Mapping::Mapping(MapSettings settings)
+    : settings_{with_session_name(std::move(settings))},
+      disk_{settings_},
+      control_{std::bind_front(&Mapping::respond, this)} {}
+
+template <typename Whole, typename Part>
+int Mapping::split(std::uint64_t offset, std::uint64_t length, Whole whole, Part part) const {
+  const std::uint64_t block = disk_.block_size();
+  const std::uint64_t head = std::min(length, -offset % block);
+  const std::uint64_t tail = (length - head) % block;
+  int error = head > 0 ? part(offset, head) : 0;
+  if (error == 0 && length > head + tail) error = whole(offset + head, length - head - tail);
+  return error == 0 && tail > 0 ? part(offset + length - tail, tail) : error;
+}
+
+int Mapping::read(rtrs::MutableBytes data, std::uint64_t offset) {
+  const auto whole = [&](std::uint64_t start, std::uint64_t length) {
+    return disk_.read(data.subspan(start - offset, length), start);
+  };
+  const auto part = [&](std::uint64_t start, std::uint64_t length) {
+    std::vector<std::uint8_t> block(disk_.block_size());
+    const std::size_t inside = start % block.size();
+    const int error = disk_.read(block, start - inside);
+    std::copy_n(&block[inside], length, &data[start - offset]);
+    return error;
+  };
+  return split(offset, data.size(), whole, part);
+}
+
+int Mapping::write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
+  const auto whole = [&](std::uint64_t start, std::uint64_t length) {
+    const auto lock = exclude_patches();
+    return disk_.write(data.subspan(start - offset, length), start, flags);
+  };
+  const auto part = [&](std::uint64_t start, std::uint64_t length) {
+    return patch(data.subspan(start - offset, length), start, flags);
+  };
+  return split(offset, data.size(), whole, part);
+}
+
+int Mapping::write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
+  const auto whole = [&](std::uint64_t start, std::uint64_t size) {
+    const auto lock = exclude_patches();
+    return disk_.write_zeroes(start, size, flags);
+  };
+  const auto part = [&](std::uint64_t start, std::uint64_t size) {
+    return patch(std::vector<std::uint8_t>(size), start, flags & Io::kFua);
+  };
+  return split(offset, length, whole, part);
+}
+
+int Mapping::discard(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
+  const auto whole = [&](std::uint64_t start, std::uint64_t size) {
+    return disk_.discard(start, size, flags);
+  };
+  return split(offset, length, whole, [](std::uint64_t, std::uint64_t) { return 0; });
+}
+
+int Mapping::patch(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
+  const std::lock_guard turnstile{turnstile_};
+  const std::lock_guard alone{writes_};
+  std::vector<std::uint8_t> block(disk_.block_size());
+  const std::size_t inside = offset % block.size();
+  if (const int error = disk_.read(block, offset - inside)) return error;
+  std::ranges::copy(data, &block[inside]);
+  return disk_.write(block, offset - inside, flags);
+}
+
+std::shared_lock<std::shared_mutex> Mapping::exclude_patches() {
+  const std::lock_guard turnstile{turnstile_};
+  return std::shared_lock{writes_};
+}
+
+std::string Mapping::respond(const std::string& command, const std::string& argument) {
+  rtrs::Client& transport = disk_.transport();
+  if (command == "text" || command == "json") {
+    const MappingStatus status{
+        settings_.disk,   settings_.nbd_socket, settings_.transport.session_name,
+        settings_.mode,   disk_.size(),         transport.policy(),
+        transport.paths()};
+    return command == "text" ? as_text(status) : as_json(status);
+  }
+  if (command == "is-named") {
+    return argument == settings_.disk || argument == settings_.transport.session_name ? "yes" : "";
+  }
+  if (command == "is-at") {
+    std::error_code ignored;
+    const auto ours = std::filesystem::canonical(settings_.nbd_socket, ignored);
+    return !ours.empty() && ours == argument ? "yes" : "";
+  }
+  if (command == "add-path") {
+    transport.add_path(parse_path(argument));
+  } else if (command == "remove-path") {
+    transport.remove_path(parse_path(argument));
+  } else if (command == "policy") {
+    transport.set_policy(parse_policy_word(argument));
+  } else {
+    throw rtrs::Error{EINVAL, "a mapping has no command " + quote_word(command)};
+  }
+  return "";
+}
+
+}  // namespace softhca::block

@@ -1,0 +1,169 @@
+// The nbdkit plugin. `softhca block map` becomes nbdkit with it, and it also works on its own.
+#define NBDKIT_API_VERSION 2
+#define THREAD_MODEL NBDKIT_THREAD_MODEL_PARALLEL
+#include <nbdkit-plugin.h>
+
+#include <filesystem>
+
+#include "base/words.hpp"
+#include "block/ending.hpp"
+#include "block/mapping.hpp"
+#include "block/report.hpp"
+
+namespace softhca::block {
+namespace {
+
+struct PluginState {
+  MapSettings settings;
+  std::optional<Mapping> mapping;
+  std::optional<Ending> ending;
+
+  /// Only the launcher names the socket. It also keeps nbdkit from forking.
+  bool has_launcher() const { return !settings.nbd_socket.empty(); }
+};
+
+/// It is never destroyed at exit, when nbdkit's threads might still use it.
+PluginState& state() {
+  static auto* const instance = new PluginState;
+  return *instance;
+}
+
+Mapping& mapping() { return *state().mapping; }
+
+/// Runs a step of the start-up.
+template <typename Step>
+int starting(Step step) {
+  try {
+    step();
+    return 0;
+  } catch (const std::exception& error) {
+    if (state().has_launcher()) {
+      report(error.what());
+    } else {
+      nbdkit_error("%s", error.what());
+    }
+    return -1;
+  }
+}
+
+/// Runs a request, which returns 0 or an errno.
+template <typename Request>
+int serving(const char* what, Request request) {
+  int error = ENOMEM;
+  try {
+    error = request();
+  } catch (const std::exception& failure) {
+    nbdkit_error("%s", failure.what());
+  }
+  if (error == 0) return 0;
+  if (error == ETIMEDOUT) {
+    nbdkit_error("%s: every path to the server is down", what);
+  } else {
+    errno = error;
+    nbdkit_error("%s: %m", what);
+  }
+  // NBD has few errors. nbdkit would report any other as EINVAL, and so blame the client.
+  constexpr int kKnown[] = {EPERM, EROFS, ENOMEM, ENOSPC, EDQUOT, EFBIG, EINVAL, EOPNOTSUPP};
+  nbdkit_set_error(std::ranges::find(kKnown, error) != std::end(kKnown) ? error : EIO);
+  return -1;
+}
+
+std::uint32_t fua_from(std::uint32_t flags) {
+  return (flags & NBDKIT_FLAG_FUA) != 0 ? Io::kFua : 0;
+}
+
+int get_ready() {
+  return starting([] {
+    state().settings.transport.log = report_news;
+    state().mapping.emplace(state().settings);
+    // Failures must show before nbdkit goes into the background, but threads would not follow it.
+    if (!state().has_launcher()) state().mapping.reset();
+  });
+}
+
+void end_mapping() {
+  mapping().disk().close();
+  if (state().has_launcher()) unlink(state().settings.nbd_socket.c_str());
+}
+
+int after_fork() {
+  return starting([] {
+    if (!state().has_launcher()) {
+      state().mapping.emplace(state().settings);
+      return;
+    }
+    state().ending.emplace(end_mapping);
+    report_news(quote_word(state().settings.disk) + " (" + std::to_string(mapping().disk().size()) +
+                " bytes, " + std::string{name_of(state().settings.mode)} + ") is ready at " +
+                quote_word(state().settings.nbd_socket));
+  });
+}
+
+void cleanup() {
+  state().ending.reset();
+  if (state().mapping) end_mapping();
+  state().mapping.reset();
+}
+
+nbdkit_plugin describe_plugin() {
+  nbdkit_plugin plugin{};
+  plugin.name = "softhca";
+  plugin.longname = "softhca RNBD client";
+  plugin.version = SOFTHCA_VERSION;
+  plugin.description = "A disk on an RNBD server, reached over RDMA by one or more paths";
+  plugin.config_help =
+      "name=DISK path=[SRC,]DST ...\n"
+      "The other options of 'softhca block map' work too, without their dashes.";
+  plugin.magic_config_key = "name";
+
+  plugin.config = [](const char* key, const char* value) {
+    return starting([=] { apply(state().settings, key, value); });
+  };
+  plugin.config_complete = [] { return starting([] { check(state().settings); }); };
+  plugin.get_ready = get_ready;
+  plugin.after_fork = after_fork;
+  plugin.cleanup = cleanup;
+
+  plugin.open = [](int /*read_only*/) -> void* { return &state(); };
+  plugin.get_size = [](void*) { return static_cast<std::int64_t>(mapping().disk().size()); };
+  plugin.can_write = [](void*) -> int { return state().settings.mode != AccessMode::kReadOnly; };
+  plugin.can_trim = [](void*) -> int { return mapping().disk().can_discard(); };
+  plugin.can_zero = [](void*) -> int { return mapping().disk().can_write_zeroes(); };
+  plugin.can_fua = [](void*) { return NBDKIT_FUA_NATIVE; };
+  plugin.can_multi_conn = [](void*) { return 1; };  // There is no cache on this side.
+  plugin.block_size = [](void*, std::uint32_t* least, std::uint32_t* best, std::uint32_t* most) {
+    *least = 1;
+    *best = std::max(mapping().disk().block_size(), 4096U);
+    *most = 32U << 20;
+    return 0;
+  };
+
+  using std::uint32_t, std::uint64_t;
+  plugin.pread = [](void*, void* data, uint32_t count, uint64_t offset, uint32_t /*flags*/) {
+    const rtrs::MutableBytes bytes{static_cast<std::uint8_t*>(data), count};
+    return serving("read", [=] { return mapping().read(bytes, offset); });
+  };
+  plugin.pwrite = [](void*, const void* data, uint32_t count, uint64_t offset, uint32_t flags) {
+    const rtrs::Bytes bytes{static_cast<const std::uint8_t*>(data), count};
+    return serving("write", [=] { return mapping().write(bytes, offset, fua_from(flags)); });
+  };
+  plugin.flush = [](void*, uint32_t /*flags*/) {
+    return serving("flush", [] { return mapping().disk().flush(); });
+  };
+  plugin.trim = [](void*, uint32_t count, uint64_t offset, uint32_t flags) {
+    return serving("trim", [=] { return mapping().discard(offset, count, fua_from(flags)); });
+  };
+  plugin.zero = [](void*, uint32_t count, uint64_t offset, uint32_t flags) {
+    const uint32_t ours =
+        fua_from(flags) | ((flags & NBDKIT_FLAG_MAY_TRIM) != 0 ? 0 : Io::kNoUnmap);
+    return serving("zero", [=] { return mapping().write_zeroes(offset, count, ours); });
+  };
+  return plugin;
+}
+
+nbdkit_plugin description = describe_plugin();
+
+}  // namespace
+}  // namespace softhca::block
+
+NBDKIT_REGISTER_PLUGIN(softhca::block::description)

@@ -1,0 +1,173 @@
+#include "block/settings.hpp"
+
+#include <sys/un.h>
+
+#include <charconv>
+
+#include "base/options.hpp"
+#include "base/words.hpp"
+#include "rtrs/checks.hpp"
+
+namespace softhca::block {
+namespace {
+
+[[noreturn]] void refuse(const std::string& reason) { throw rtrs::Error{EINVAL, reason}; }
+
+[[noreturn]] void refuse_choice(std::string_view word, std::span<const std::string_view> choices) {
+  refuse(quote_word(word) + " is not " + list_alternatives(choices) + did_you_mean(word, choices));
+}
+
+std::uint32_t parse_count(std::string_view text, std::uint32_t least, std::uint32_t most) {
+  std::uint32_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc{} || end != text.end() || value < least || value > most) {
+    refuse(quote_word(text) + " is not a whole number from " + std::to_string(least) + " to " +
+           std::to_string(most));
+  }
+  return value;
+}
+
+rtrs::Duration parse_time(std::string_view text) {
+  constexpr double kLongest = 365 * 86400;
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  const std::string_view unit{end, text.end()};
+  const double seconds = unit == "ms" ? value / 1e3 : unit == "us" ? value / 1e6 : value;
+  if (error != std::errc{} || !(seconds >= 0 && seconds <= kLongest) ||
+      !(unit.empty() || unit == "s" || unit == "ms" || unit == "us")) {
+    refuse(quote_word(text) + " is not a time such as 30s, 250ms or 50us, of at most a year");
+  }
+  return std::chrono::round<rtrs::Duration>(std::chrono::duration<double>{seconds});
+}
+
+bool parse_switch(std::string_view text) {
+  const auto value = parse_flag(text);
+  if (!value) refuse(value.error());
+  return *value;
+}
+
+AccessMode parse_mode(std::string_view word) {
+  constexpr std::string_view kNames[] = {"ro", "rw", "migration"};
+  const auto* const found = std::ranges::find(kNames, word);
+  if (found == std::end(kNames)) refuse_choice(word, kNames);
+  return static_cast<AccessMode>(found - kNames);
+}
+
+constexpr auto kSetInterval = [](auto& settings, std::string_view value) {
+  settings.transport.heartbeat.interval = parse_time(value);
+};
+constexpr auto kSetTimeout = [](auto& settings, std::string_view value) {
+  settings.transport.heartbeat.timeout = parse_time(value);
+};
+constexpr auto kSetSpin = [](auto& settings, std::string_view value) {
+  settings.transport.spin = parse_time(value);
+};
+
+constexpr Key<ServeSettings> kServeKeys[] = {
+    {"dir", "DIR", "Export the files and block devices in this directory",
+     [](ServeSettings& s, std::string_view value) { s.directory = value; }},
+    {"listen", "ADDRESS[:PORT]", "Listen only here; repeatable. Default: every address, port 1234",
+     [](ServeSettings& s, std::string_view value) {
+       s.transport.listen.push_back(rtrs::Address::parse(value, kDefaultPort));
+     },
+     true},
+    {"allow", "CIDR", "Admit only clients from this network; repeatable. Default: any client",
+     [](ServeSettings& s, std::string_view value) { s.allowed.push_back(Network::parse(value)); },
+     true},
+    {"read-only", nullptr, "Refuse to open any disk for writing",
+     [](ServeSettings& s, std::string_view value) { s.read_only = parse_switch(value); }},
+    {"queue-depth", "N", "Requests that a client may have outstanding. Default: 128",
+     [](ServeSettings& s, std::string_view value) {
+       s.transport.queue_depth = parse_count(value, 1, UINT16_MAX);
+     }},
+    {"chunk-size", "BYTES", "The largest request plus 4096; a power of two. Default: 131072",
+     [](ServeSettings& s, std::string_view value) {
+       s.transport.chunk_size = parse_count(value, 8192, 1U << 28);
+     }},
+    {"heartbeat-interval", "TIME", "Default: 500ms", kSetInterval},
+    {"heartbeat-timeout", "TIME", "Close a path that is silent for this long. Default: 3s",
+     kSetTimeout},
+    {"spin", "TIME", "Poll this long for the next request before sleeping. Default: 200us",
+     kSetSpin},
+};
+
+constexpr Key<MapSettings> kMapKeys[] = {
+    {"path", "[SRC,]DST", "A path to the server; repeatable. DST may end in :PORT",
+     [](MapSettings& s, std::string_view value) { s.transport.paths.push_back(parse_path(value)); },
+     true},
+    {"nbd", "SOCKET", "Offer the disk on this Unix socket",
+     [](MapSettings& s, std::string_view value) {
+       if (value.size() >= sizeof(sockaddr_un::sun_path)) {
+         refuse(quote_word(value) + " is longer than the 107 bytes that a socket's path can have");
+       }
+       s.nbd_socket = value;
+     }},
+    {"access-mode", "MODE", "ro; rw, the only writer; or migration, the second. Default: rw",
+     [](MapSettings& s, std::string_view value) { s.mode = parse_mode(value); }},
+    {"policy", "POLICY", "round-robin, min-inflight or min-latency. Default: min-inflight",
+     [](MapSettings& s, std::string_view value) { s.transport.policy = parse_policy_word(value); }},
+    {"session", "NAME", "What the server calls this client. Default: a unique name",
+     [](MapSettings& s, std::string_view value) {
+       rtrs::check_session_name(value);
+       s.transport.session_name = value;
+     }},
+    {"no-path-timeout", "TIME", "With every path down, fail I/O after this long. Default: 30s",
+     [](MapSettings& s, std::string_view v) { s.transport.no_path_timeout = parse_time(v); }},
+    {"connect-timeout", "TIME", "Wait this long for each answer while connecting. Default: 10s",
+     [](MapSettings& s, std::string_view v) { s.transport.connect_timeout = parse_time(v); }},
+    {"heartbeat-interval", "TIME", "Default: 200ms", kSetInterval},
+    {"heartbeat-timeout", "TIME", "Leave a path that is silent for this long. Default: 1s",
+     kSetTimeout},
+    {"spin", "TIME", "Poll this long for a response before sleeping. Default: 200us", kSetSpin},
+    {"invalidate-keys", nullptr, "Give each read a key that the server invalidates, as Linux does",
+     [](MapSettings& s, std::string_view v) { s.transport.invalidate_keys = parse_switch(v); }},
+};
+
+template <typename Settings>
+void apply_key(std::span<const Key<Settings>> keys, Settings& settings, std::string_view name,
+               std::string_view value) {
+  std::vector<std::string_view> names;
+  for (const Key<Settings>& key : keys) {
+    if (key.name == name) return key.apply(settings, value);
+    names.emplace_back(key.name);
+  }
+  refuse("there is no setting " + quote_word(name) + did_you_mean(name, names));
+}
+
+}  // namespace
+
+std::span<const Key<ServeSettings>> serve_keys() { return kServeKeys; }
+std::span<const Key<MapSettings>> map_keys() { return kMapKeys; }
+
+void apply(ServeSettings& settings, std::string_view key, std::string_view value) {
+  apply_key(serve_keys(), settings, key, value);
+}
+
+void apply(MapSettings& settings, std::string_view key, std::string_view value) {
+  if (key != "name") return apply_key(map_keys(), settings, key, value);
+  settings.disk = value;
+}
+
+void check(const ServeSettings& settings) {
+  if (settings.directory.empty()) refuse("no directory to export; give one with --dir DIR");
+  rtrs::checked_geometry(settings.transport.queue_depth, settings.transport.chunk_size);
+  rtrs::check_heartbeat(settings.transport.heartbeat);
+}
+
+void check(const MapSettings& settings) {
+  if (settings.disk.empty()) refuse("no disk to map; give its NAME");
+  if (settings.disk.size() > kMaxDiskName) refuse("the name of a disk has at most 254 bytes");
+  if (settings.transport.paths.empty()) refuse("no path to the server; give one with --path DST");
+  rtrs::check_heartbeat(settings.transport.heartbeat);
+}
+
+rtrs::Route parse_path(std::string_view text) { return rtrs::Route::parse(text, kDefaultPort); }
+
+rtrs::Policy parse_policy_word(std::string_view word) {
+  constexpr std::string_view kNames[] = {"round-robin", "min-inflight", "min-latency"};
+  const auto policy = rtrs::parse_policy(word);
+  if (!policy) refuse_choice(word, kNames);
+  return *policy;
+}
+
+}  // namespace softhca::block

@@ -1,0 +1,39 @@
+# RTRS uses public verbs and rdma_cm and no other layer, so it runs on any adapter.
+
+# The part that needs no device. The launcher uses it, and must not link libibverbs.
+add_library(softhca_rtrs_protocol OBJECT address.cpp checks.cpp messages.cpp policy.cpp text.cpp)
+softhca_include_as(softhca_rtrs_protocol rtrs)
+target_include_directories(softhca_rtrs_protocol PUBLIC include)
+
+add_library(softhca_rtrs STATIC
+  client.cpp
+  client_path.cpp
+  client_requests.cpp
+  client_session.cpp
+  connection.cpp
+  fence.cpp
+  link.cpp
+  reactor.cpp
+  server.cpp
+  server_admission.cpp
+  server_path.cpp
+  server_sessions.cpp
+)
+add_library(softhca::rtrs ALIAS softhca_rtrs)
+set_target_properties(softhca_rtrs PROPERTIES
+  OUTPUT_NAME softhca-rtrs EXPORT_NAME rtrs UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_features(softhca_rtrs PUBLIC cxx_std_20)
+target_link_libraries(softhca_rtrs
+  PUBLIC $<BUILD_INTERFACE:softhca_rtrs_protocol>
+  PRIVATE rdmacm ibverbs Threads::Threads
+)
+
+include(CMakePackageConfigHelpers)
+set(package_directory "${CMAKE_INSTALL_LIBDIR}/cmake/softhca")
+write_basic_package_version_file(softhca-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(TARGETS softhca_rtrs EXPORT softhca-targets
+        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(DIRECTORY include/ TYPE INCLUDE)
+install(EXPORT softhca-targets NAMESPACE softhca:: DESTINATION "${package_directory}")
+install(FILES softhca-config.cmake "${CMAKE_CURRENT_BINARY_DIR}/softhca-config-version.cmake"
+        DESTINATION "${package_directory}")

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "rtrs/file_descriptor.hpp"
+#include "rtrs/handles.hpp"
+#include "rtrs/pulse.hpp"
+
+namespace softhca::rtrs {
+
+class Link;
+
+/// A copy of an event of the connection manager, so that its id can be destroyed in response.
+struct CmEvent {
+  rdma_cm_id* id;
+  rdma_cm_event_type type;
+  int status;
+  std::vector<std::uint8_t> private_data;
+};
+
+/// Waits for the connection manager and for completion channels, and tells the links of both.
+/// Its owner's lock guards it.
+class Reactor {
+ public:
+  /// `on_other_event` gets the events of ids that belong to no link: listeners and their offspring.
+  explicit Reactor(std::function<void(const CmEvent&)> on_other_event = {});
+
+  /// The events of the id go to `link`, which may be null.
+  Owned<rdma_cm_id> create_id(Link* link);
+
+  void watch(int completion_channel, Link& link);
+  void forget(int completion_channel);
+
+  /// Releases `lock` until an event, wake() or `deadline`. Then delivers the events.
+  void wait(std::unique_lock<std::mutex>& lock, Instant deadline);
+  void wake();
+
+ private:
+  void add(int descriptor);
+  void deliver_cm_events();
+
+  std::function<void(const CmEvent&)> on_other_event_;
+  Owned<rdma_event_channel> cm_channel_;
+  FileDescriptor epoll_;
+  FileDescriptor doorbell_;
+  std::unordered_map<int, Link*> links_;
+};
+
+}  // namespace softhca::rtrs

@@ -1,0 +1,107 @@
+#include "rtrs/server_path.hpp"
+
+namespace softhca::rtrs {
+
+ServerPath::ServerPath(Owner& owner, Reactor& reactor, ServerSession& session,
+                       const Geometry& geometry, const ConnectRequest& request, const Route& route)
+    : owner_{owner},
+      session_{session},
+      geometry_{geometry},
+      identity_{request},
+      route_{route},
+      link_{std::make_unique<Link>(reactor, Link::Shape{.connections = request.connection_count,
+                                                        .receives = geometry.queue_depth + 8U})} {}
+
+PathState ServerPath::state() const {
+  if (!link_ || link_->failure()) return PathState::kDisconnected;
+  return busy_.empty() ? PathState::kConnecting : PathState::kConnected;
+}
+
+ServerPathStatus ServerPath::status() const {
+  return {.route = route_,
+          .state = state(),
+          .device = link_ ? link_->device_name() : "",
+          .latency = link_ ? link_->pulse().latency() : std::nullopt,
+          .traffic = traffic_,
+          .in_flight = link_ ? in_flight_ : running};
+}
+
+MutableBytes ServerPath::chunk(std::uint32_t number) const {
+  return chunks_->bytes().subspan(number * geometry_.chunk_size(), geometry_.chunk_size());
+}
+
+bool ServerPath::poll(Instant now) {
+  const std::uint32_t before = in_flight_;
+  const bool found = link_->poll(*this);
+  if (in_flight_ != before) last_busy_ = now;
+  return found;
+}
+
+void ServerPath::receive(const Arrival& arrival) {
+  if (busy_.empty()) return receive_info(arrival.message);
+  if (!arrival.immediate) throw Error{EPROTO, "a message has no immediate data"};
+  if (arrival.immediate->type() == Immediate::Type::kRequest) {
+    receive_request(arrival.connection, *arrival.immediate);
+  }
+}
+
+void ServerPath::receive_info(Bytes message) {
+  const auto name = decode_info_request(message);
+  if (!name) throw Error{EPROTO, "the first message does not give a legal session name"};
+  for (std::uint16_t number = 0; number < identity_.connection_count; ++number) {
+    if (!link_->has_connection(number)) throw Error{EPROTO, "a connection is missing"};
+  }
+
+  const MutableBytes all = chunks_.emplace(geometry_.queue_depth * geometry_.chunk_size()).bytes();
+  region_ = &link_->register_memory(all, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+  owner_.join(*this, *name);
+  const Descriptor whole{address_of(all), region_->rkey, static_cast<std::uint32_t>(all.size())};
+  link_->send_info(encode_info_response({&whole, 1}));
+  busy_.resize(geometry_.queue_depth);
+}
+
+void ServerPath::receive_request(std::uint16_t connection, Immediate immediate) {
+  const auto [number, offset] = immediate.request_place(geometry_.queue_depth);
+  if (number >= geometry_.queue_depth) throw Error{EPROTO, "a request names no chunk"};
+  if (busy_[number]) throw Error{EPROTO, "a request came in a chunk that is busy"};
+  const auto header = decode_request_header(chunk(number), offset);
+  if (!header) throw Error{EPROTO, "the header of a request is malformed"};
+  const std::uint32_t data_size = offset - header->message_size;
+  if (data_size > geometry_.max_data_size || header->message_size > geometry_.max_header_size) {
+    throw Error{EPROTO, "a request is too long"};
+  }
+
+  owner_.submit({this, connection, number, data_size, *header});
+  busy_[number] = true;
+  ++in_flight_;
+}
+
+void ServerPath::respond(const Job& job) {
+  if (!link_) return;
+  const auto& target = job.header.reply_buffer;
+  if (target && job.error == 0) {
+    const Bytes data = chunk(job.chunk).first(std::min(job.data_size, target->length));
+    link_->connection(job.connection).write(slice(*region_, data), *target);
+  }
+  answered_.push_back(job);
+}
+
+void ServerPath::flush(Instant now) {
+  if (!link_ || answered_.empty()) return;
+  // All the data goes first, then all the immediates. Runs of packets of one size are what a
+  // software adapter can send in one system call.
+  for (const Job& job : answered_) {
+    Connection& connection = link_->connection(job.connection);
+    const bool invalidates = job.header.invalidate_reply_key;
+    if (invalidates) connection.invalidate_remote(job.header.reply_buffer->key);
+    connection.notify(Immediate::response(job.chunk, job.error, invalidates));
+    traffic_.count(job.header.direction, job.data_size);
+    busy_[job.chunk] = false;
+    --in_flight_;
+  }
+  for (const Job& job : answered_) link_->flush(job.connection);
+  answered_.clear();
+  last_busy_ = now;
+}
+
+}  // namespace softhca::rtrs
