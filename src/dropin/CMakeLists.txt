@@ -29,9 +29,22 @@ endif()
 
 # The library that `softhca run` preloads.
 add_library(softhca_preload SHARED
+  address_verbs.cpp
   character_devices.cpp
+  data_verbs.cpp
   device_description.cpp
+  device_verbs.cpp
+  event_verbs.cpp
+  memory_verbs.cpp
+  name_verbs.cpp
+  objects.cpp
+  process_device.cpp
+  query_verbs.cpp
+  queue_verbs.cpp
+  unsupported_verbs.cpp
+  verb.cpp
 )
+target_compile_definitions(softhca_preload PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(softhca_preload PRIVATE softhca_hooks)
 
 set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

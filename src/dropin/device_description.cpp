@@ -1,19 +1,30 @@
 #include "dropin/device_description.hpp"
 
-#include <netinet/in.h>
+#include "dropin/process_device.hpp"
+#include "dropin/query_verbs.hpp"
 
 namespace softhca::dropin {
 
 std::vector<DeviceDescription> describe_devices() {
-  const PortDescription port{
-      .interface = "lo",
-      .interface_mtu = 65536,
-      .gids = {{*Gid::parse("fe80::200:ff:fe00:0"), "lo"}, {Gid::from_ipv4(INADDR_LOOPBACK), "lo"}},
-  };
-  return {{.name = "softhca0",
-           .guid = 0x0200'00ff'fe00'0000,
-           .firmware_version = "0.1.0",
-           .board_id = "softhca",
+  host::Device* device = process_device();
+  if (device == nullptr) return {};
+
+  PortDescription port{.active_width = kPortWidth,
+                       .active_speed = kPortSpeed,
+                       .interface = device->port().interface(),
+                       .interface_mtu = device->port().interface_mtu()};
+  for (const host::GidEntry& entry : device->port().entries()) {
+    port.gids.push_back({entry.gid, entry.interface});
+  }
+
+  const adapter::Profile& profile = device->profile();
+  return {{.name = profile.device_name,
+           .guid = device->port().guid(),
+           .vendor_id = profile.vendor_id,
+           .vendor_part_id = profile.vendor_part_id,
+           .hardware_version = profile.hardware_version,
+           .firmware_version = SOFTHCA_VERSION,
+           .board_id = profile.board_id,
            .ports = {port}}};
 }
 

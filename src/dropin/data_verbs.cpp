@@ -1,0 +1,107 @@
+#include "dropin/data_verbs.hpp"
+
+#include "dropin/objects.hpp"
+
+namespace softhca::dropin {
+namespace {
+
+[[gnu::cold]] int refuse_dead_object(const char* verb, const Tie& tie) {
+  return refused(verb, {EINVAL, refusal::BadValue{"the object", tie.issued_handle,
+                                                  tie.device == nullptr
+                                                      ? "it has been destroyed"
+                                                      : "it belongs to the parent process"}});
+}
+
+int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcept {
+  const QueuePair& pair = behind(qp);
+  if (!pair.is_live()) [[unlikely]] {
+    if (bad_wr != nullptr) *bad_wr = wr;
+    return refuse_dead_object("ibv_post_send", pair);
+  }
+  host::DataPath& path = pair.device->data_path();
+  host::Lane& lane = path.lock(pair.object->number());
+
+  int error = 0;
+  const ibv_send_wr* last = nullptr;
+  for (; wr != nullptr; last = wr, wr = wr->next) {
+    if (const auto posted = pair.object->post_send(*wr); !posted) [[unlikely]] {
+      if (bad_wr != nullptr) *bad_wr = wr;
+      error = refused("ibv_post_send", posted.error());
+      break;
+    }
+  }
+  if (last == nullptr) [[unlikely]] {
+    lane.unlock();
+  } else {
+    path.transmit_and_unlock(lane, *pair.object, last->opcode == IBV_WR_RDMA_WRITE);
+  }
+  return error;
+}
+
+/// Posts a list of receives with `post`, and unlocks the lane.
+template <typename Post>
+int post_receives(const char* verb, host::Lane& lane, ibv_recv_wr* wr, ibv_recv_wr** bad_wr,
+                  Post post) {
+  const std::scoped_lock lock{std::adopt_lock, lane};
+  for (; wr != nullptr; wr = wr->next) {
+    if (const auto posted = post(*wr); !posted) [[unlikely]] {
+      if (bad_wr != nullptr) *bad_wr = wr;
+      return refused(verb, posted.error());
+    }
+  }
+  return 0;
+}
+
+int post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
+  const QueuePair& pair = behind(qp);
+  if (!pair.is_live()) [[unlikely]] {
+    if (bad_wr != nullptr) *bad_wr = wr;
+    return refuse_dead_object("ibv_post_recv", pair);
+  }
+  return post_receives("ibv_post_recv", pair.device->data_path().lock(pair.object->number()), wr,
+                       bad_wr,
+                       [&](const ibv_recv_wr& one) { return pair.object->post_receive(one); });
+}
+
+int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
+  const SharedReceiveQueue& shared = behind(srq);
+  if (!shared.is_live()) [[unlikely]] {
+    if (bad_wr != nullptr) *bad_wr = wr;
+    return refuse_dead_object("ibv_post_srq_recv", shared);
+  }
+  return post_receives("ibv_post_srq_recv", shared.device->data_path().lock(*shared.object), wr,
+                       bad_wr,
+                       [&](const ibv_recv_wr& one) { return shared.object->queue.post(one); });
+}
+
+int poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) noexcept {
+  const CompletionQueue& polled = behind(cq);
+  if (!polled.is_live()) [[unlikely]]
+    return -refuse_dead_object("ibv_poll_cq", polled);
+  transport::CompletionQueue& queue = polled.object->queue;
+  host::Lane& lane = polled.device->data_path().poll(*polled.object);
+  int count = 0;
+  while (count < wanted && !queue.empty()) completions[count++] = queue.pop().wc;
+  lane.unlock();
+  return count;
+}
+
+int req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
+  const CompletionQueue& armed = behind(cq);
+  if (!armed.is_live()) [[unlikely]]
+    return refuse_dead_object("ibv_req_notify_cq", armed);
+  armed.device->data_path().arm(*armed.object, solicited_only != 0);
+  return 0;
+}
+
+}  // namespace
+
+void install_data_verbs(ibv_context_ops& operations) {
+  operations.post_send = post_send;
+  operations.post_recv = post_recv;
+  operations.post_srq_recv = post_srq_recv;
+  operations.poll_cq = poll_cq;
+  operations.req_notify_cq = req_notify_cq;
+}
+
+}  // namespace softhca::dropin

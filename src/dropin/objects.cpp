@@ -1,0 +1,50 @@
+#include "dropin/objects.hpp"
+
+#include <fcntl.h>
+
+#include "dropin/process_device.hpp"
+
+namespace softhca::dropin {
+
+Result<Context::Binding> Context::bind() {
+  const std::scoped_lock lock{mutex_};
+  if (is_closed_) return bad_value("the context", 0, "it has been closed");
+  if (binding_.device != nullptr && !binding_.device->is_inherited()) return binding_;
+
+  host::Device* device = process_device();
+  if (device == nullptr) return refuse(ENODEV, refusal::SystemError{"open the device"});
+  auto events = std::make_unique<host::EventQueue<ibv_async_event>>();
+  const auto descriptor = events->open();
+  SOFTHCA_TRY(descriptor);
+  const auto session = device->execute({}, adapter::command::OpenSession{});
+  SOFTHCA_TRY(session);
+
+  if (async_events_) fcntl(*descriptor, F_SETFL, fcntl(context.async_fd, F_GETFL));
+  async_events_ = std::move(events);
+  context.async_fd = *descriptor;
+  return binding_ = {device, *session};
+}
+
+Result<> Context::close() {
+  SOFTHCA_TRY(execute(adapter::command::CloseSession{}));
+  const std::scoped_lock lock{mutex_};
+  is_closed_ = true;
+  async_events_->close();
+  return {};
+}
+
+void quarantine(void* structure, void (*free_it)(void*)) {
+  struct Inmate {
+    void* structure;
+    void (*free_it)(void*);
+  };
+  constexpr std::size_t kCells = 1024;
+  static constinit std::array<std::atomic<Inmate*>, kCells> cells{};
+  static constinit std::atomic<std::size_t> admitted = 0;
+
+  const std::unique_ptr<Inmate> oldest{
+      cells[admitted++ % kCells].exchange(new Inmate{structure, free_it})};
+  if (oldest) oldest->free_it(oldest->structure);
+}
+
+}  // namespace softhca::dropin

@@ -1,0 +1,152 @@
+// What stands behind each structure that a program holds.
+#pragma once
+
+#include "dropin/verb.hpp"
+#include "host/device.hpp"
+#include "host/event_queue.hpp"
+
+namespace softhca::dropin {
+
+class Context : public verbs_context {
+ public:
+  static Context& of(ibv_context* context) {
+    return *static_cast<Context*>(reinterpret_cast<verbs_context*>(
+        reinterpret_cast<char*>(context) - offsetof(verbs_context, context)));
+  }
+
+  Context() : verbs_context{} {}
+
+  struct Binding {
+    host::Device* device = nullptr;
+    adapter::Session session{};
+  };
+  /// A context that a child has inherited moves to the child's device, since librdmacm keeps its
+  /// contexts for good. The objects that it had stay behind.
+  Result<Binding> bind();
+  Result<> close();
+
+  template <typename Command>
+  auto execute(const Command& command) {
+    return bind().and_then(
+        [&](const Binding& bound) { return bound.device->execute(bound.session, command); });
+  }
+
+  host::EventQueue<ibv_async_event>& async_events() { return *async_events_; }
+
+ private:
+  std::mutex mutex_;
+  Binding binding_;
+  bool is_closed_ = false;
+  std::unique_ptr<host::EventQueue<ibv_async_event>> async_events_;
+};
+
+/// The tie between a public structure and the firmware's object.
+struct Tie {
+  /// Null once the object has been destroyed.
+  host::Device* device = nullptr;
+  adapter::Handle issued_handle = 0;
+
+  bool is_live() const { return device != nullptr && !device->is_inherited(); }
+};
+
+struct ProtectionDomain : ibv_pd, Tie {};
+struct MemoryRegion : ibv_mr, Tie {};
+struct AddressHandle : transport::AddressHandle, Tie {};
+
+struct CompletionQueue;
+
+struct CompletionChannel : ibv_comp_channel {
+  host::EventQueue<CompletionQueue*> events;
+};
+
+struct CompletionQueue final : transport::Listener, ibv_cq, Tie {
+  CompletionQueue() : ibv_cq{} {}
+  void on_async_event(ibv_event_type type) override;
+  void on_completion_event() override;
+
+  adapter::CqObject* object = nullptr;
+  std::atomic<std::uint32_t> completion_events_taken = 0;
+  std::atomic<std::uint32_t> async_events_taken = 0;
+};
+
+struct SharedReceiveQueue final : transport::Listener, ibv_srq, Tie {
+  SharedReceiveQueue() : ibv_srq{} {}
+  void on_async_event(ibv_event_type type) override;
+
+  adapter::SrqObject* object = nullptr;
+  std::atomic<std::uint32_t> async_events_taken = 0;
+};
+
+struct QueuePair final : transport::Listener, ibv_qp, Tie {
+  QueuePair() : ibv_qp{} {}
+  void on_async_event(ibv_event_type type) override;
+
+  transport::QueuePair* object = nullptr;
+  bool signals_all = false;
+  std::atomic<std::uint32_t> async_events_taken = 0;
+};
+
+inline ProtectionDomain& behind(ibv_pd* pd) { return *static_cast<ProtectionDomain*>(pd); }
+inline MemoryRegion& behind(ibv_mr* mr) { return *static_cast<MemoryRegion*>(mr); }
+inline AddressHandle& behind(ibv_ah* ah) { return *static_cast<AddressHandle*>(ah); }
+inline CompletionQueue& behind(ibv_cq* cq) { return *static_cast<CompletionQueue*>(cq); }
+inline SharedReceiveQueue& behind(ibv_srq* srq) { return *static_cast<SharedReceiveQueue*>(srq); }
+inline QueuePair& behind(ibv_qp* qp) { return *static_cast<QueuePair*>(qp); }
+inline CompletionChannel& behind(ibv_comp_channel* channel) {
+  return *static_cast<CompletionChannel*>(channel);
+}
+
+/// The handle to give the firmware: 0, which it never issues, for an object that is missing,
+/// destroyed, inherited or damaged.
+template <typename Public>
+adapter::Handle handle_of(Public* object) {
+  if (object == nullptr) return 0;
+  const Tie& tie = behind(object);
+  return tie.is_live() && object->handle == tie.issued_handle ? object->handle : 0;
+}
+
+/// Sends a command about `object` through its context.
+template <typename Public, typename Command>
+auto execute(Public* object, const Command& command) {
+  return require(object, "the object").and_then([&] {
+    return Context::of(object->context).execute(command);
+  });
+}
+
+/// Ties a new structure to the firmware's object, and gives it up to the program.
+template <typename Wrapper>
+Wrapper* hand_over(std::unique_ptr<Wrapper>& wrapper, adapter::Handle handle) {
+  wrapper->handle = wrapper->issued_handle = handle;
+  wrapper->device = Context::of(wrapper->context).bind()->device;
+  return wrapper.release();
+}
+
+/// Frees a structure only after many others, so that a program which goes on using it gets errors
+/// and does not corrupt its heap.
+void quarantine(void* structure, void (*free_it)(void*));
+
+template <typename Wrapper>
+void retire(Wrapper& wrapper) {
+  quarantine(&wrapper, [](void* old) { delete static_cast<Wrapper*>(old); });
+}
+
+/// Destroys the firmware's object, calls `before_retiring(wrapper)` and retires the structure.
+/// An inherited object is the parent's, and is left alone.
+template <typename Command, typename Public, typename Action>
+Result<> destroy(Public* object, Action before_retiring) {
+  SOFTHCA_TRY(require(object, "the object"));
+  auto& wrapper = behind(object);
+  if (wrapper.device != nullptr && wrapper.device->is_inherited()) return {};
+  SOFTHCA_TRY(execute(object, Command{handle_of(object)}));
+  wrapper.device = nullptr;
+  before_retiring(wrapper);
+  retire(wrapper);
+  return {};
+}
+
+template <typename Command, typename Public>
+Result<> destroy(Public* object) {
+  return destroy<Command>(object, [](auto&) {});
+}
+
+}  // namespace softhca::dropin

@@ -1,0 +1,17 @@
+#include "dropin/verb.hpp"
+
+#include "dropin/process_device.hpp"
+
+namespace softhca::dropin {
+
+int refused(const char* verb, const Refusal& refusal) noexcept {
+  host::Device* device = process_device();
+  if (device != nullptr && device->log().is_verbose()) {
+    const char* name = strerrorname_np(refusal.error);
+    device->log().trace(fmt::format("{} failed with {}: {}", verb, name != nullptr ? name : "?",
+                                    describe(refusal)));
+  }
+  return errno = refusal.error;
+}
+
+}  // namespace softhca::dropin

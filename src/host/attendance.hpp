@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+
+#include "base/time.hpp"
+
+namespace softhca::host {
+
+/// How often the progress thread looks at a lane that is busy.
+inline constexpr Duration kTick = 1ms;
+
+/// Tells the progress thread whether the program is serving a lane by polling. While it is, the
+/// lane's peers need ring no doorbell and the thread can stay out of the way.
+class Attendance {
+ public:
+  // For the program's threads, with the lane locked.
+
+  void on_poll() { bump(polls_); }
+  void on_post() { bump(posts_); }
+  /// The program is about to sleep, or to spin on its memory.
+  void on_leaving() { polls_at_leaving_.store(polls_.load(kRelaxed), kRelaxed); }
+
+  // For the progress thread.
+
+  /// Takes stock. The answers below hold until the next call.
+  void update(Instant now) {
+    // A program that sleeps on events polls too, but only once or twice between sleeps.
+    constexpr std::uint32_t kPollsOfAPoller = 8;
+    const std::uint32_t polls = polls_.load(kRelaxed);
+    if (polls - polls_at_leaving_.load(kRelaxed) < kPollsOfAPoller) {
+      polled_until_ = {};
+    } else if (polls - polls_seen_ >= kPollsOfAPoller) {
+      polled_until_ = now + kTick / 2;
+    }
+    const std::uint32_t posts = posts_.load(kRelaxed);
+    if (posts != posts_seen_ || polls != polls_seen_) active_until_ = now + kTick / 2;
+    polls_seen_ = polls;
+    posts_seen_ = posts;
+    is_polled_.store(now < polled_until_, kRelaxed);
+    is_active_ = now < active_until_;
+  }
+  /// May also be asked by other threads.
+  bool is_polled() const { return is_polled_.load(kRelaxed); }
+  /// Whether the program has lately made any call here, and so needs its core.
+  bool is_active() const { return is_active_; }
+
+ private:
+  static constexpr auto kRelaxed = std::memory_order_relaxed;
+
+  /// The lock makes an atomic increment needless.
+  static void bump(std::atomic<std::uint32_t>& count) {
+    count.store(count.load(kRelaxed) + 1, kRelaxed);
+  }
+
+  std::atomic<std::uint32_t> polls_ = 0;
+  std::atomic<std::uint32_t> posts_ = 0;
+  std::atomic<std::uint32_t> polls_at_leaving_ = 0;
+
+  alignas(64) std::atomic<bool> is_polled_ = false;
+  bool is_active_ = false;
+  std::uint32_t polls_seen_ = 0;
+  std::uint32_t posts_seen_ = 0;
+  Instant polled_until_{};
+  Instant active_until_{};
+};
+
+}  // namespace softhca::host

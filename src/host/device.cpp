@@ -1,0 +1,121 @@
+#include "host/device.hpp"
+
+#include <sched.h>
+
+#include "host/clock.hpp"
+#include "host/memory_check.hpp"
+
+namespace softhca::host {
+
+Device::Device(Settings settings, adapter::Profile profile)
+    : settings_{std::move(settings)}, firmware_{std::move(profile), *this, keys_} {
+  switchboard_.on_message(Topic::kRing, [this](const auto& message) { accept_ring(message); });
+  switchboard_.on_hang_up([this](const Peer& peer) {
+    lanes_.for_each_used([&](Lane& lane) {
+      const std::scoped_lock lock{lane};
+      lane.on_hang_up(peer);
+    });
+  });
+}
+
+Result<> Device::start() {
+  if (has_started_) return {};
+  install_fault_guard();
+  SOFTHCA_TRY(loop_.open());
+  SOFTHCA_TRY(progress_.start());
+  has_started_ = true;
+  return {};
+}
+
+void Device::finish_command(adapter::CommandCode code, const Refusal* refusal) {
+  const std::uint16_t token = next_token_++;
+  if (!log_.is_verbose()) return;
+  const auto status =
+      refusal != nullptr ? adapter::status_of(*refusal) : adapter::CommandStatus::kOk;
+  log_.trace(fmt::format("command {} ({:#04x}), token {}: {}", code.name, code.opcode, token,
+                         adapter::name_of(status)));
+}
+
+void Device::accept_ring(const Switchboard::Message& message) {
+  if (message.body.size() != sizeof(adapter::ShardIndex)) return;
+  if (message.enclosures.empty()) {
+    return log_.notice("cannot accept a local peer's ring: there are too many open files");
+  }
+  auto ring = map_ring(message.enclosures.front());
+  if (!ring) return log_.notice(describe(ring.error()));
+  const auto index = load_unaligned<adapter::ShardIndex>(message.body.data());
+  Lane& lane = lanes_.use(index % adapter::kShardCount);
+  const std::scoped_lock lock{lane};
+  lane.add_ring({message.sender, std::move(*ring)});
+}
+
+transport::Counters Device::counters() {
+  transport::Counters sum;
+  lanes_.for_each_used([&](Lane& lane) {
+    const std::scoped_lock lock{lane};
+    sum += lane.shard().counters();
+  });
+  return sum;
+}
+
+void Device::prepare_for_exit() {
+  lanes_.for_each_used([](Lane& lane) {
+    // The exit may come from a signal handler that has interrupted the lock's holder.
+    for (const Instant deadline = now() + 20ms; !lane.try_lock(); sched_yield()) {
+      if (now() > deadline) return;
+    }
+    lane.flush();
+    lane.unlock();
+  });
+  log_.summarise();
+}
+
+// ---- The firmware's platform ----
+
+transport::Shard& Device::lock_shard(adapter::ShardIndex index) {
+  Lane& lane = lanes_.use(index);
+  lane.lock();
+  // What a peer sent before this command should meet the state before it, as on hardware.
+  lane.serve();
+  return lane.shard();
+}
+
+void Device::unlock_shard(adapter::ShardIndex index) {
+  Lane& lane = lanes_[index];
+  lane.flush();
+  const bool has_work = lane.needs_watching() || lane.shard().deadline() != kNever;
+  lane.unlock();
+  if (has_work) progress_.unpark();
+}
+
+void Device::join_shards(adapter::ShardIndex a, adapter::ShardIndex b) {
+  lanes_.use(a).join(lanes_.use(b));
+}
+
+Result<adapter::Block> Device::claim_block() {
+  SOFTHCA_TRY(start());
+  return switchboard_.claim_block();
+}
+
+bool Device::is_accessible(std::uintptr_t address, std::uint64_t length, bool writable) {
+  return host::is_accessible(reinterpret_cast<const void*>(address), length, writable);
+}
+
+std::optional<Gid> Device::gid(std::uint32_t index) {
+  const auto entry = port_.entry(index);
+  return entry ? std::optional{entry->gid} : std::nullopt;
+}
+
+void Device::expect_datagrams() {
+  if (settings_.link == LinkMode::kLocal) return;
+  // Local senders can still reach the QP, and whoever sends to the network will be told.
+  if (const auto opened = network_.open(); !opened) log_.trace(describe(opened.error()));
+}
+
+Result<> Device::join_group(const Gid& /*group*/, Qpn /*member*/) {
+  return unsupported("multicast");
+}
+
+void Device::leave_group(const Gid& /*group*/, Qpn /*member*/) {}
+
+}  // namespace softhca::host

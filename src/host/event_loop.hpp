@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/refusal.hpp"
+#include "base/time.hpp"
+#include "host/descriptor.hpp"
+
+namespace softhca::host {
+
+/// What the progress thread sleeps on. Any thread may add to it. Handlers run on the progress
+/// thread, with no lock held.
+class EventLoop {
+ public:
+  using Handler = std::function<void()>;
+
+  /// Calls a handler at the time that was last set.
+  class Alarm {
+   public:
+    Alarm(EventLoop& loop, Handler handler) : loop_{loop}, handler_{std::move(handler)} {}
+    void set(Instant time);
+
+   private:
+    friend class EventLoop;
+    EventLoop& loop_;
+    Handler handler_;
+    Instant time_ = kNever;
+  };
+
+  Result<> open();
+
+  /// Calls `handler` whenever the descriptor can be read, or has hung up.
+  void watch(const Descriptor& descriptor, Handler handler);
+  /// The same, but only once for each rearm().
+  void watch_once(const Descriptor& descriptor, Handler handler);
+  void rearm(const Descriptor& descriptor);
+  void forget(const Descriptor& descriptor);
+  /// The alarm lives as long as the loop.
+  Alarm& add_alarm(Handler handler);
+
+  /// Ends the current or the next wait().
+  void wake() const;
+  /// Sleeps until `deadline` or the first event, and runs the handlers that are due.
+  void wait(Instant deadline);
+
+ private:
+  void add(const Descriptor& descriptor, std::uint32_t events, Handler handler);
+  void dispatch(int descriptor);
+  /// Returns when the next one is due.
+  Instant ring_alarms();
+
+  Descriptor epoll_;
+  Descriptor wake_;
+  std::mutex mutex_;
+  std::map<int, std::shared_ptr<Handler>> handlers_;
+  std::list<Alarm> alarms_;
+};
+
+}  // namespace softhca::host

@@ -1,0 +1,100 @@
+#include "host/lane.hpp"
+
+#include <sys/mman.h>
+
+#include "host/clock.hpp"
+#include "host/raw_call.hpp"
+
+namespace softhca::host {
+
+Lane::Lane(const Surroundings& surroundings, transport::KeyTable& keys)
+    : log_{surroundings.log},
+      links_{surroundings},
+      shard_{*this, keys, surroundings.settings.timeout_scale} {}
+
+void Lane::join(Lane& other) {
+  SpinLock& kept = *lock_.load();
+  SpinLock& dropped = *other.lock_.load();
+  if (&kept == &dropped) return;
+  // Nobody else ever waits for a second lock, so the order does not matter.
+  const std::lock_guard hold_kept{kept};
+  const std::lock_guard hold_dropped{dropped};
+  other.for_each_joined([&](Lane& lane) { lane.lock_ = &kept; });
+  std::swap(next_, other.next_);
+  if (uses_network() || other.uses_network()) note_network_use();
+}
+
+bool Lane::catch_up() {
+  const std::uint64_t& sent = shard_.counters()[transport::Counter::kSentPackets];
+  const std::uint64_t sent_before = sent;
+  if (shard_.owes_acknowledgements()) rhythm_.on_no_answer();
+  shard_.send_acknowledgements();
+  if (shard_.is_blocked()) shard_.resume_blocked();
+  links_.flush();
+  return sent != sent_before;
+}
+
+void Lane::finish_network_batch(Caller caller) {
+  if (!uses_network()) note_network_use();
+  if (shard_.is_blocked()) shard_.resume_blocked();
+  const bool holds_back =
+      caller == Caller::kProgram && shard_.owes_acknowledgements() && rhythm_.on_request_polled();
+  if (!holds_back) shard_.send_acknowledgements();
+  links_.flush();
+}
+
+void Lane::advance(Instant now) {
+  for_each_joined([&](Lane& lane) {
+    lane.shard_.advance(now);
+    lane.links_.flush();
+  });
+}
+
+bool Lane::nudge_idle_readers(Instant now) {
+  bool woke_any = false;
+  for_each_joined([&](Lane& lane) { woke_any |= lane.links_.nudge_idle_readers(now); });
+  return woke_any;
+}
+
+bool Lane::request_doorbells() {
+  bool is_new = false;
+  for_each_joined([&](Lane& lane) {
+    for (RingReader& ring : lane.rings_) is_new |= ring.request_doorbell();
+  });
+  return is_new;
+}
+
+void Lane::on_hang_up(const Peer& peer) {
+  // What it sent before it died still counts. A ring holds at most this many batches.
+  for (RingReader& ring : rings_) {
+    if (!ring.is_written_by(peer)) continue;
+    for (std::uint32_t batch = 0; batch < Ring::kSlots && ring.has_packets(); ++batch) {
+      ring.read_into(shard_);
+    }
+  }
+  flush();
+  std::erase_if(rings_, [&](const RingReader& ring) { return ring.is_written_by(peer); });
+  links_.forget(peer);
+}
+
+void Lane::note_network_use() {
+  for_each_joined([](Lane& lane) { lane.uses_network_ = true; });
+}
+
+std::shared_ptr<transport::Link> Lane::link_to(const wire::Path& path, Qpn destination) {
+  auto link = links_.link_to(path, destination);
+  if (links_.use_network() && !uses_network()) note_network_use();
+  return link;
+}
+
+void Lane::report(const transport::Failure& failure) { log_.explain(failure); }
+
+Instant Lane::timestamp() { return now(); }
+
+bool Lane::persist(MutableBytes memory) {
+  const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+  const std::uintptr_t lead = start % getpagesize();
+  return raw_call(SYS_msync, start - lead, lead + memory.size(), MS_SYNC) == 0;
+}
+
+}  // namespace softhca::host

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+
+#include "host/ring_link.hpp"
+#include "host/surroundings.hpp"
+#include "host/udp_link.hpp"
+
+namespace softhca::host {
+
+/// The ways out of one lane. It chooses a link for each peer, and keeps it for the next QP.
+class Links {
+ public:
+  explicit Links(const Surroundings& surroundings) : surroundings_{surroundings} {}
+
+  std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination);
+
+  /// Sends what has been gathered for UDP.
+  void flush() {
+    if (udp_sender_) udp_sender_->flush();
+  }
+  bool has_unsent_packets() const { return udp_sender_ && !udp_sender_->is_empty(); }
+  bool use_network() const { return udp_sender_ != nullptr; }
+
+  /// Returns whether any peer was woken.
+  bool nudge_idle_readers(Instant now);
+  void forget(const Peer& gone);
+
+ private:
+  using LinkPointer = std::shared_ptr<transport::Link>;
+
+  LinkPointer ring_to(Qpn destination);
+  LinkPointer udp_to(const Gid& address, Qpn destination, bool is_local);
+  LinkPointer unreachable(const std::string& reason) const;
+  bool is_assigned(std::optional<std::uint32_t> gid_index) const;
+
+  const Surroundings& surroundings_;
+  std::unique_ptr<UdpSender> udp_sender_;
+  /// By the first QP number of the peer's shard.
+  std::map<Qpn, std::shared_ptr<RingLink>> rings_;
+  std::map<std::pair<Gid, adapter::Block>, std::shared_ptr<UdpLink>> udp_links_;
+};
+
+}  // namespace softhca::host

@@ -1,0 +1,33 @@
+// Abstract Unix sockets: names that the kernel releases when their holder dies. All are
+// non-blocking, keep message boundaries, and talk only to processes of our own user.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "host/descriptor.hpp"
+
+namespace softhca::host {
+
+// Each returns no descriptor, with errno set, if it fails.
+
+/// EADDRINUSE means that someone else has the name.
+Descriptor hold_name(const std::string& name);
+Descriptor listen_at(const std::string& name);
+Descriptor connect_to(const std::string& name);
+Descriptor accept_from(const Descriptor& listener);
+
+/// The process at the other end, or 0 if it is in a pid namespace that we cannot see.
+int peer_process(const Descriptor& connection);
+
+/// Sends `parts` as one message. Returns false if there is no room or no peer.
+bool send_message(const Descriptor& connection, std::span<const Bytes> parts,
+                  std::span<const Descriptor> enclosures = {});
+
+/// Returns the size of the message, 0 at a hang-up, or a negated errno.
+long receive_message(const Descriptor& connection, MutableBytes into,
+                     std::vector<Descriptor>& enclosures, int flags = 0);
+
+}  // namespace softhca::host

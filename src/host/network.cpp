@@ -1,0 +1,103 @@
+#include "host/network.hpp"
+
+#include "host/clock.hpp"
+#include "host/no_cancel.hpp"
+
+namespace softhca::host {
+
+Network::Network(const Surroundings& surroundings, EventLoop& loop, Lanes& lanes)
+    : surroundings_{surroundings},
+      loop_{loop},
+      lanes_{lanes},
+      port_{surroundings.switchboard, loop, surroundings.settings.port} {
+  surroundings.switchboard.on_message(Topic::kStray,
+                                      [this](const auto& message) { receive_stray(message.body); });
+  if (surroundings.settings.link == LinkMode::kLocal) return;
+  surroundings.switchboard.on_message(Topic::kOpenNetwork, [this](const auto&) { (void)open(); });
+}
+
+Result<> Network::open() {
+  constexpr Duration kRestAfterFailure = 1s;
+  if (is_open()) return {};
+  const NoCancel guard;
+  const std::scoped_lock lock{opening_};
+  if (is_open() || now() < next_attempt_) return last_attempt_;
+  last_attempt_ = join_port();
+  next_attempt_ = now() + kRestAfterFailure;
+  return last_attempt_;
+}
+
+Result<> Network::join_port() {
+  SOFTHCA_TRY(port_.join());
+  auto socket = port_.socket_for(surroundings_.switchboard.first_block() % Switchboard::kSlotCount);
+  SOFTHCA_TRY(socket);
+  socket_ = std::move(*socket);
+  // A packet that travels alone takes up to twice its size of the buffer.
+  window_bytes_ = receive_buffer_size(socket_) / 2;
+  reader_ = std::make_unique<UdpReader>(surroundings_.settings.port);
+  loop_.watch_once(socket_, [this] { has_doorbell_ = false; });
+  is_open_.store(true, std::memory_order_release);
+  return {};
+}
+
+void Network::request_doorbell() {
+  if (is_open() && !has_doorbell_.load(std::memory_order_relaxed) &&
+      !has_doorbell_.exchange(true)) {
+    loop_.rearm(socket_);
+  }
+}
+
+bool Network::receive(Caller caller) {
+  if (!is_open() || !reading_.try_lock()) return false;
+  const std::scoped_lock lock{std::adopt_lock, reading_};
+  const std::span<const Datagrams> reads = reader_->read(socket_);
+  if (reads.empty()) return false;
+
+  // The lane stays locked from one packet to the next, so that one acknowledgement serves many.
+  Lane* lane = nullptr;
+  const auto change_to = [&](Lane* next) {
+    if (next == lane) return;
+    if (lane != nullptr) {
+      lane->finish_network_batch(caller);
+      lane->unlock();
+    }
+    lane = next;
+    if (lane != nullptr) lane->lock();
+  };
+
+  for (const Datagrams& datagrams : reads) {
+    transport::Arrival arrival;
+    arrival.path = &datagrams.envelope.path;
+    datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
+      if (!is_intact || !wire::parse(packet, arrival)) [[unlikely]] {
+        change_to(&lanes_[0]);
+        using enum transport::Counter;
+        ++lane->shard().counters()[is_intact ? kDroppedPackets : kBadChecksums];
+      } else if (const Qpn qp = arrival.header.dest_qp;
+                 surroundings_.switchboard.owns(adapter::block_of(qp))) [[likely]] {
+        change_to(&lanes_[adapter::shard_of(qp)]);
+        lane->shard().deliver(arrival);
+      } else if (const auto owner = surroundings_.switchboard.reach(adapter::block_of(qp))) {
+        owner->send(Topic::kStray, bytes_of(*arrival.path), packet);
+      }
+    });
+  }
+  change_to(nullptr);
+  return true;
+}
+
+/// Another process shares our socket, or the kernel merged our packet with one of its own.
+void Network::receive_stray(Bytes message) {
+  transport::Arrival arrival;
+  if (message.size() < sizeof(wire::Path)) return;
+  if (!wire::parse(message.subspan(sizeof(wire::Path)), arrival)) return;
+  const auto path = load_unaligned<wire::Path>(message.data());
+  arrival.path = &path;
+
+  Lane& lane = lanes_[adapter::shard_of(arrival.header.dest_qp)];
+  const std::scoped_lock lock{lane};
+  lane.shard().deliver(arrival);
+  lane.finish_network_batch(Caller::kProgressThread);
+}
+
+}  // namespace softhca::host

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "host/lanes.hpp"
+#include "host/udp_port.hpp"
+#include "host/udp_reader.hpp"
+
+namespace softhca::host {
+
+/// The way in for UDP: opens the port once it is needed, and takes its packets to their lanes.
+class Network {
+ public:
+  Network(const Surroundings& surroundings, EventLoop& loop, Lanes& lanes);
+
+  /// Tells the user if it fails, and tries again on a later call.
+  Result<> open();
+  bool is_open() const { return is_open_.load(std::memory_order_acquire); }
+
+  /// What may be in flight to one socket. A peer's buffer is taken to be like ours.
+  std::uint32_t window_bytes() const { return window_bytes_; }
+
+  /// Delivers what is waiting, unless another thread is doing so. Call with no lane locked.
+  /// Returns whether there was anything.
+  bool receive(Caller caller);
+
+  /// Has the next packet wake the progress thread.
+  void request_doorbell();
+
+ private:
+  Result<> join_port();
+  void receive_stray(Bytes message);
+
+  const Surroundings& surroundings_;
+  EventLoop& loop_;
+  Lanes& lanes_;
+
+  std::mutex opening_;
+  UdpPort port_;
+  Instant next_attempt_{};
+  Result<> last_attempt_;
+  std::atomic<bool> is_open_ = false;
+  std::uint32_t window_bytes_ = 0;
+  Descriptor socket_;
+  std::atomic<bool> has_doorbell_ = true;
+
+  SpinLock reading_;
+  std::unique_ptr<UdpReader> reader_;
+};
+
+}  // namespace softhca::host

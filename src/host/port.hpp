@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/gid.hpp"
+#include "base/settings.hpp"
+
+namespace softhca::host {
+
+struct GidEntry {
+  Gid gid;
+  std::string interface;
+  std::uint32_t interface_index = 0;
+  /// False for an address that we made up because the interface lacks it. UDP cannot use those.
+  bool is_assigned = true;
+};
+
+/// The adapter's port, as the host's network interfaces define it.
+///
+/// GID 0 is link-local and GID 1 is the interface's IPv4 address. The host's other addresses
+/// follow. An entry keeps its index for the life of the process.
+class Port {
+ public:
+  static constexpr std::uint32_t kGidTableSize = 128;
+
+  explicit Port(const Settings& settings);
+
+  const std::string& interface() const { return interface_; }
+  std::uint32_t interface_index() const { return interface_index_; }
+  std::uint32_t interface_mtu() const { return interface_mtu_; }
+  /// The largest payload of a packet.
+  std::uint32_t mtu() const { return mtu_; }
+  std::uint64_t guid() const;
+
+  std::optional<GidEntry> entry(std::uint32_t index) const;
+  std::vector<GidEntry> entries() const;
+
+  /// Nothing unless the address is this host's. One that is new to the table is added.
+  std::optional<std::uint32_t> index_of(const Gid& address);
+  /// Looks for addresses that the host has gained.
+  void refresh();
+
+ private:
+  std::optional<std::uint32_t> find(const Gid& address) const;
+  void add(GidEntry entry);
+
+  std::string interface_;
+  std::uint32_t interface_index_ = 0;
+  std::uint32_t interface_mtu_ = 1500;
+  std::uint32_t mtu_ = 0;
+  std::array<std::uint8_t, 6> mac_{};
+
+  mutable std::mutex mutex_;
+  std::vector<GidEntry> entries_;
+};
+
+}  // namespace softhca::host

@@ -1,0 +1,108 @@
+#include "host/ring_link.hpp"
+
+#include "host/clock.hpp"
+#include "host/void_link.hpp"
+
+namespace softhca::host {
+namespace {
+
+/// Requests leave these slots free, so that a full ring does not hold up the other direction.
+constexpr std::uint32_t kSlotsForAcknowledgements = 64;
+constexpr Duration kPatienceBeforeNudge = 15us;
+/// An unreliable QP would otherwise wait for ever on a stopped receiver, as no real one does.
+constexpr Duration kPatienceBeforeDiscard = 500ms;
+
+}  // namespace
+
+Result<std::shared_ptr<RingLink>> RingLink::open(LocalPeer peer, adapter::ShardIndex shard) {
+  const auto file = make_ring_file();
+  SOFTHCA_TRY(file);
+  auto ring = map_ring(*file);
+  SOFTHCA_TRY(ring);
+  if (!peer->send(Topic::kRing, bytes_of(shard), {}, {&*file, 1})) {
+    return refuse(EPIPE, refusal::SystemError{"hand a ring to the peer"});
+  }
+  return std::make_shared<RingLink>(std::move(peer), std::move(*ring));
+}
+
+RingLink::RingLink(LocalPeer peer, MappedRing ring)
+    : Link{{.run_bytes = Ring::kRunBytes}}, ring_{std::move(ring)}, peer_{std::move(peer)} {}
+
+std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header,
+                              std::uint32_t payload_size, std::uint32_t mtu) {
+  const bool is_inline = RingSlot::holds_payload(header.opcode, payload_size);
+  const std::uint32_t start = is_inline ? 0 : Ring::place(written_.byte, payload_size);
+  const bool is_acknowledgement = header.opcode.kind() == wire::Kind::kAcknowledge;
+  // One slot more than the packet's, for a change of path.
+  const Ring::Position end{written_.slot + 2, is_inline ? written_.byte : start + payload_size};
+  const std::uint32_t slots = Ring::kSlots - (is_acknowledgement ? 0 : kSlotsForAcknowledgements);
+  if (!has_room(end, slots)) [[unlikely]] {
+    consumed_ = ring_->consumed.load(std::memory_order_acquire);
+    if (!has_room(end, slots)) {
+      pending_ = written_;
+      return should_discard(header.opcode) ? discard_area() : nullptr;
+    }
+  }
+  if (path_ != path) [[unlikely]]
+    announce(path);
+
+  RingSlot& slot = ring_->slot_at(written_.slot);
+  slot.label.store({payload_size, mtu}, std::memory_order_relaxed);
+  std::uint8_t* after_headers = wire::write_headers(header, 0, slot.bytes.data());
+  pending_ = {written_.slot + 1, end.byte};
+  if (!is_acknowledgement) awaited_ = pending_.slot;
+  return is_inline ? after_headers : ring_->data_at(start);
+}
+
+void RingLink::commit() {
+  if (pending_.slot == written_.slot) [[unlikely]]
+    return;
+  ring_->slot_at(written_.slot).stamp.store(pending_.slot, std::memory_order_release);
+  written_ = pending_;
+  // With no fence here we can miss a request that is just being made. So a reader looks once
+  // more, a tick after making it.
+  if (ring_->wants_doorbell.load(std::memory_order_relaxed) != 0) [[unlikely]]
+    ring_doorbell();
+}
+
+void RingLink::announce(const wire::Path& path) {
+  RingSlot& slot = ring_->slot_at(written_.slot);
+  store_unaligned(slot.bytes.data(), path);
+  slot.label.store({}, std::memory_order_relaxed);
+  slot.stamp.store(++written_.slot, std::memory_order_release);
+  path_ = path;
+}
+
+bool RingLink::should_discard(wire::Opcode opcode) {
+  if (peer_->is_gone()) return true;
+  const bool is_unreliable =
+      opcode.service() == wire::Service::kUc || opcode.service() == wire::Service::kUd;
+  return is_unreliable && full_.length(consumed_.slot, now()) > kPatienceBeforeDiscard;
+}
+
+void RingLink::ring_doorbell() {
+  ring_->wants_doorbell.store(0, std::memory_order_seq_cst);
+  peer_->send(Topic::kDoorbell);
+}
+
+bool RingLink::nudge_if_ignored(Instant now) {
+  const auto is_read = [&] { return static_cast<std::int32_t>(awaited_ - consumed_.slot) <= 0; };
+  if (is_read()) return false;
+  consumed_ = ring_->consumed.load(std::memory_order_acquire);
+  if (is_read() || nudged_at_ == consumed_.slot ||
+      ignored_.length(consumed_.slot, now) < kPatienceBeforeNudge) {
+    return false;
+  }
+  nudged_at_ = consumed_.slot;
+  peer_->send(Topic::kDoorbell);
+  return true;
+}
+
+transport::PeerState RingLink::peer_state() {
+  const transport::PeerState state = peer_.state();
+  const bool has_unread = ring_->consumed.load(std::memory_order_acquire).slot != written_.slot;
+  return state == transport::PeerState::kUnknown && has_unread ? transport::PeerState::kBehind
+                                                               : state;
+}
+
+}  // namespace softhca::host

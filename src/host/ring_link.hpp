@@ -1,0 +1,61 @@
+#pragma once
+
+#include "host/local_peer.hpp"
+#include "host/ring.hpp"
+#include "transport/link.hpp"
+
+namespace softhca::host {
+
+/// The writing end of a ring: a lossless link to one shard of a process on this host.
+class RingLink final : public transport::Link {
+ public:
+  /// Makes a ring and hands its other end to `peer`.
+  static Result<std::shared_ptr<RingLink>> open(LocalPeer peer, adapter::ShardIndex shard);
+  RingLink(LocalPeer peer, MappedRing ring);
+
+  std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
+                      std::uint32_t payload_size, std::uint32_t mtu) override;
+  void commit() override;
+  transport::PeerState peer_state() override;
+
+  /// Wakes a reader that has asked for no doorbell, and yet has left our requests unread: its
+  /// program has stopped polling. Call now and then while waiting. Returns whether it did.
+  bool nudge_if_ignored(Instant now);
+
+  const Peer& peer() const { return *peer_; }
+
+ private:
+  bool has_room(Ring::Position end, std::uint32_t slots) const {
+    return end.slot - consumed_.slot <= slots && end.byte - consumed_.byte <= Ring::kDataBytes;
+  }
+  void announce(const wire::Path& path);
+  bool should_discard(wire::Opcode opcode);
+  void ring_doorbell();
+
+  MappedRing ring_;
+  Ring::Position written_;
+  /// As last seen. Looking takes the cache line from the reader, so it is done only when full.
+  Ring::Position consumed_;
+  /// Where `written_` will be after commit().
+  Ring::Position pending_;
+  /// The end of the last slot that somebody is waiting on, which is any but an acknowledgement.
+  std::uint32_t awaited_ = 0;
+  std::optional<wire::Path> path_;
+  LocalPeer peer_;
+
+  /// Since when the reader has stayed at one slot.
+  struct Stall {
+    std::uint32_t slot = 0;
+    Instant since = kNever;
+
+    Duration length(std::uint32_t current, Instant now) {
+      if (since == kNever || slot != current) *this = {current, now};
+      return now - since;
+    }
+  };
+  Stall ignored_;
+  Stall full_;
+  std::optional<std::uint32_t> nudged_at_;
+};
+
+}  // namespace softhca::host

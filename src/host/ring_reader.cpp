@@ -1,0 +1,39 @@
+#include "host/ring_reader.hpp"
+
+namespace softhca::host {
+
+void RingReader::read_into(transport::Shard& shard) {
+  constexpr std::uint32_t kBatchSlots = 64;
+  constexpr std::uint32_t kBatchBytes = 2 * Ring::kRunBytes;
+
+  const Ring::Position first = read_;
+  transport::Arrival arrival;
+  arrival.path = &path_;
+  do {
+    const RingSlot& slot = ring_->slot_at(read_.slot++);
+    const RingSlot::Label label = slot.label.load(std::memory_order_relaxed);
+    const std::uint32_t size = label.payload_size;
+    if (label.mtu == 0) [[unlikely]] {
+      path_ = load_unaligned<wire::Path>(slot.bytes.data());
+    } else if (!wire::parse(slot.bytes, arrival)) [[unlikely]] {
+      ++shard.counters()[transport::Counter::kDroppedPackets];
+    } else {
+      const bool is_inline = RingSlot::holds_payload(arrival.header.opcode, size);
+      if (is_inline) {
+        arrival.payload = {arrival.payload.data(), size};
+      } else {
+        const std::uint32_t start = Ring::place(read_.byte, size);
+        arrival.payload = {ring_->data_at(start), size};
+        read_.byte = start + size;
+      }
+      arrival.run_mtu = label.mtu;
+      shard.deliver(arrival);
+      // The writer of a long message is waiting for this room.
+      if (size == Ring::kRunBytes) ring_->consumed.store(read_, std::memory_order_release);
+    }
+  } while (read_.slot - first.slot < kBatchSlots && read_.byte - first.byte < kBatchBytes &&
+           has_packets());
+  ring_->consumed.store(read_, std::memory_order_release);
+}
+
+}  // namespace softhca::host

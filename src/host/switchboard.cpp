@@ -1,0 +1,159 @@
+#include "host/switchboard.hpp"
+
+#include <fcntl.h>
+
+#include <fmt/format.h>
+
+#include "host/clock.hpp"
+#include "host/no_cancel.hpp"
+#include "host/raw_call.hpp"
+
+namespace softhca::host {
+namespace {
+
+/// Changes with the layout of rings and messages, so that other versions never meet this one.
+constexpr int kLocalProtocolVersion = 1;
+/// Room for the longest packet and its path.
+constexpr std::size_t kLongestMessage = 8192;
+
+}  // namespace
+
+std::uint64_t random_number() {
+  std::uint64_t number = now().time_since_epoch().count();
+  raw_call(SYS_getrandom, &number, sizeof number, 0);
+  return number;
+}
+
+bool Peer::send(Topic topic, Bytes first, Bytes second,
+                std::span<const Descriptor> enclosures) const {
+  return send_message(connection_, std::array{bytes_of(topic), first, second}, enclosures);
+}
+
+bool Peer::is_stopped() const {
+  const std::string path = fmt::format("/proc/{}/stat", process_);
+  const Descriptor file(
+      static_cast<int>(raw_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC)));
+  std::array<char, 128> text{};
+  if (!file || raw_call(SYS_read, file.get(), text.data(), text.size() - 1) <= 0) return false;
+  // The state follows the program's name, which is in brackets and may contain anything.
+  const std::string_view line = text.data();
+  const std::string_view state = line.substr(line.rfind(')') + 1, 2);
+  return state == " T" || state == " t";
+}
+
+Switchboard::Switchboard(const Settings& settings, EventLoop& loop)
+    : prefix_{fmt::format("softhca/{}/{}/{}/", kLocalProtocolVersion, geteuid(), settings.fabric)},
+      loop_{loop} {}
+
+std::string Switchboard::name_for_block(adapter::Block block) const {
+  return name_for(fmt::format("block/{}", block));
+}
+
+/// Blocks are chosen at random, or a restarted program would look like a stale connection.
+Result<adapter::Block> Switchboard::claim_block() {
+  constexpr std::uint32_t kBlocksPerSlot = adapter::kBlockCount / kSlotCount;
+  const NoCancel guard;
+  const std::scoped_lock lock{mutex_};
+  const std::uint64_t random = random_number();
+  const std::uint32_t slot =
+      first_block_ != 0 ? first_block_ % kSlotCount : claim_slot(random >> 32);
+
+  // Our own slot's blocks come first. Packets for one in another slot are passed on by its holder.
+  for (std::uint32_t tried = 0; tried < adapter::kBlockCount; ++tried) {
+    const adapter::Block block = (random + tried) % kBlocksPerSlot * kSlotCount +
+                                 (slot + tried / kBlocksPerSlot) % kSlotCount;
+    if (block % kSlotCount == 0 || block == adapter::block_of(kMulticastQpn)) continue;
+    Descriptor listener = listen_at(name_for_block(block));
+    if (!listener && errno == EADDRINUSE) continue;
+    if (!listener) return system_error("listen for other processes");
+
+    const Descriptor& kept = listeners_.emplace_back(std::move(listener));
+    owned_[block] = true;
+    if (first_block_ == 0) first_block_ = block;
+    loop_.watch_once(kept, [this, &kept] { accept(kept); });
+    return block;
+  }
+  return refuse(ENOMEM, refusal::TooMany{"block of QP numbers", adapter::kBlockCount});
+}
+
+std::uint32_t Switchboard::claim_slot(std::uint32_t random) {
+  const auto slot_after = [&](std::uint32_t tried) {
+    return 1 + (random / 2 + tried) % (kSlotCount - 1);
+  };
+  for (std::uint32_t tried = 0; tried < kSlotCount - 1; ++tried) {
+    slot_name_ = hold_name(name_for(fmt::format("slot/{}", slot_after(tried))));
+    if (slot_name_) return slot_after(tried);
+  }
+  return slot_after(0);
+}
+
+std::shared_ptr<Peer> Switchboard::reach(adapter::Block block) {
+  const NoCancel guard;
+  const std::scoped_lock lock{mutex_};
+  if (const auto found = reached_.find(block); found != reached_.end()) return found->second;
+  Descriptor connection = connect_to(name_for_block(block));
+  if (!connection) return nullptr;
+  return reached_[block] = adopt(std::move(connection));
+}
+
+void Switchboard::on_message(Topic topic, std::function<void(const Message&)> handler) {
+  const std::scoped_lock lock{mutex_};
+  message_handlers_[topic] = std::move(handler);
+}
+
+void Switchboard::on_hang_up(std::function<void(const Peer&)> handler) {
+  const std::scoped_lock lock{mutex_};
+  hang_up_handlers_.push_back(std::move(handler));
+}
+
+void Switchboard::accept(const Descriptor& listener) {
+  Descriptor connection = accept_from(listener);
+  if (connection) {
+    read_from(*adopt(std::move(connection)));
+  } else if (errno == EMFILE || errno == ENFILE) {
+    // The caller stays in the backlog. Without a rest we would spin until a descriptor is free.
+    constexpr timespec kRest{.tv_nsec = 5'000'000};
+    nanosleep(&kRest, nullptr);
+  }
+  loop_.rearm(listener);
+}
+
+/// The event loop's handler keeps the peer alive until it hangs up.
+std::shared_ptr<Peer> Switchboard::adopt(Descriptor connection) {
+  auto peer = std::make_shared<Peer>(std::move(connection));
+  loop_.watch(peer->connection_, [this, peer] { read_from(*peer); });
+  return peer;
+}
+
+void Switchboard::read_from(Peer& peer) {
+  constexpr int kMessagesPerTurn = 64;
+  std::array<std::uint8_t, kLongestMessage> buffer;
+  for (int turn = 0; turn < kMessagesPerTurn; ++turn) {
+    std::vector<Descriptor> enclosures;
+    const long size = receive_message(peer.connection_, buffer, enclosures);
+    if (size == -EAGAIN) return;
+    // A reset says only that the peer died with messages unread. Its own may still be waiting.
+    if (size == -ECONNRESET) continue;
+    if (size <= 0) return hang_up(peer);
+
+    const Topic topic{buffer[0]};
+    // Waking us was all that it was for.
+    if (topic == Topic::kDoorbell) return;
+    std::unique_lock lock{mutex_};
+    const auto handler = message_handlers_[topic];
+    lock.unlock();
+    if (handler) handler({peer, Bytes{buffer}.subspan(1, size - 1), enclosures});
+  }
+}
+
+void Switchboard::hang_up(Peer& peer) {
+  peer.is_gone_ = true;
+  std::unique_lock lock{mutex_};
+  std::erase_if(reached_, [&](const auto& entry) { return entry.second.get() == &peer; });
+  const auto handlers = hang_up_handlers_;
+  lock.unlock();
+  for (const auto& handler : handlers) handler(peer);
+  loop_.forget(peer.connection_);
+}
+
+}  // namespace softhca::host

@@ -1,0 +1,79 @@
+#include "host/udp_socket.hpp"
+
+#include <netinet/udp.h>
+
+#include "host/socket_address.hpp"
+
+namespace softhca::host {
+namespace {
+
+/// The kernel grants as much of this as its limit allows, which by default is far less.
+constexpr int kWantedBuffer = 4 << 20;
+constexpr int kUdpFlags = SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+bool set_option(const Descriptor& socket, int level, int name, int value = 1) {
+  return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+
+bool bind_everywhere(const Descriptor& socket, int family, std::uint16_t port) {
+  const SocketAddress address{family == AF_INET ? Gid::from_ipv4(INADDR_ANY) : Gid{}, port};
+  return bind(socket.get(), address.get(), address.size()) == 0;
+}
+
+}  // namespace
+
+Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
+  int family = AF_INET6;
+  Descriptor made{socket(family, kUdpFlags, 0)};
+  if (!made) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
+  if (!made) return system_error("make a UDP socket");
+
+  if (family == AF_INET6) {
+    set_option(made, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    set_option(made, IPPROTO_IPV6, IPV6_RECVPKTINFO);
+    set_option(made, IPPROTO_IPV6, IPV6_RECVTCLASS);
+    set_option(made, IPPROTO_IPV6, IPV6_RECVHOPLIMIT);
+    set_option(made, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
+    // RoCE adapters send no UDP checksum, even over IPv6.
+    set_option(made, IPPROTO_UDP, UDP_NO_CHECK6_RX);
+  } else {
+    set_option(made, IPPROTO_IP, IP_PKTINFO);
+  }
+  set_option(made, IPPROTO_IP, IP_RECVTOS);
+  set_option(made, IPPROTO_IP, IP_RECVTTL);
+  set_option(made, IPPROTO_IP, IP_MULTICAST_ALL, 0);
+  set_option(made, IPPROTO_UDP, UDP_GRO);
+  set_option(made, SOL_SOCKET, SO_RCVBUF, kWantedBuffer);
+  if (sharing == Sharing::kGroup) set_option(made, SOL_SOCKET, SO_REUSEPORT);
+  if (!bind_everywhere(made, family, port)) return system_error("bind the UDP port");
+  return made;
+}
+
+Result<SendingSocket> open_sending_socket(int family) {
+  Descriptor made{socket(family, kUdpFlags, 0)};
+  if (!made) return system_error("make a UDP socket");
+  if (family == AF_INET) {
+    set_option(made, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+  } else {
+    set_option(made, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+  }
+  set_option(made, SOL_SOCKET, SO_SNDBUF, kWantedBuffer);
+  // Nothing is ever read from it.
+  set_option(made, SOL_SOCKET, SO_RCVBUF, 0);
+
+  SocketAddress address;
+  socklen_t size = sizeof address;
+  if (!bind_everywhere(made, family, 0) || getsockname(made.get(), address.get(), &size) != 0) {
+    return system_error("bind a UDP socket");
+  }
+  return SendingSocket{std::move(made), address.port()};
+}
+
+std::uint32_t receive_buffer_size(const Descriptor& socket) {
+  int bytes = 0;
+  socklen_t size = sizeof bytes;
+  getsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &bytes, &size);
+  return bytes;
+}
+
+}  // namespace softhca::host

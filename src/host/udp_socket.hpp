@@ -1,0 +1,26 @@
+// The options that make ordinary UDP sockets fit for RoCEv2.
+#pragma once
+
+#include "base/refusal.hpp"
+#include "host/descriptor.hpp"
+
+namespace softhca::host {
+
+enum class Sharing : std::uint8_t { kNone, kGroup };
+
+/// Bound to `port` on every address of both IP versions, or of IPv4 if the host has no other.
+Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing);
+
+struct SendingSocket {
+  Descriptor descriptor;
+  std::uint16_t port = 0;
+};
+
+/// Never connected, and never fragmenting: only then is the IPv4 identification, which the
+/// checksum covers, known in advance.
+Result<SendingSocket> open_sending_socket(int family);
+
+/// What the kernel lets wait on a socket, counting its own overhead.
+std::uint32_t receive_buffer_size(const Descriptor& socket);
+
+}  // namespace softhca::host
