@@ -1,15 +1,39 @@
 // Address handles and multicast groups.
+#include <dlfcn.h>
+
 #include "dropin/objects.hpp"
 
 namespace softhca::dropin {
+namespace {
+
+bool is_in_librdmacm(const void* code) {
+  Dl_info library{};
+  return dladdr(code, &library) != 0 && std::strstr(library.dli_fname, "librdmacm") != nullptr;
+}
+
+/// A datagram rsocket addresses its own QP as on InfiniBand, with no global route, and gives up if
+/// that is refused. For anyone else it is the mistake that real RoCE adapters report.
+ibv_ah_attr excuse_rsockets(ibv_context* context, ibv_ah_attr attributes, const void* caller) {
+  if (attributes.is_global != 0 || !is_in_librdmacm(caller)) return attributes;
+  constexpr int kIpv4Index = 1;
+  attributes.is_global = 1;
+  attributes.grh = {.sgid_index = kIpv4Index};
+  ibv_query_gid(context, attributes.port_num, kIpv4Index, &attributes.grh.dgid);
+  return attributes;
+}
+
+}  // namespace
 
 namespace command = adapter::command;
 
 SOFTHCA_VERB ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attributes) {
+  const void* caller = __builtin_return_address(0);
   return object_or_null(__func__, [&]() -> Result<ibv_ah*> {
+    SOFTHCA_TRY(require(pd, "the protection domain"));
     SOFTHCA_TRY(require(attributes, "the attributes"));
     auto address = std::make_unique<AddressHandle>();
-    const auto created = execute(pd, command::CreateAddress{handle_of(pd), *attributes});
+    const ibv_ah_attr route = excuse_rsockets(pd->context, *attributes, caller);
+    const auto created = execute(pd, command::CreateAddress{handle_of(pd), route});
     SOFTHCA_TRY(created);
     address->context = pd->context;
     address->pd = pd;

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include <fmt/format.h>
+
 #include "dropin/process_device.hpp"
 #include "host/clock.hpp"
 

@@ -1,5 +1,7 @@
 #include "dropin/verb.hpp"
 
+#include <fmt/format.h>
+
 #include "dropin/process_device.hpp"
 
 namespace softhca::dropin {

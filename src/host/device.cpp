@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <fmt/format.h>
+
 #include "host/clock.hpp"
 #include "host/memory_check.hpp"
 

@@ -1,5 +1,7 @@
 #include "host/links.hpp"
 
+#include <fmt/format.h>
+
 #include "host/network.hpp"
 #include "host/no_cancel.hpp"
 #include "host/port.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/format.h>
+#include <string>
 
 #include "host/log.hpp"
 #include "host/switchboard.hpp"
@@ -20,8 +20,8 @@ class LocalPeer {
   transport::PeerState state() const {
     if (peer_->is_gone()) return transport::PeerState::kGone;
     if (!peer_->is_stopped()) return transport::PeerState::kUnknown;
-    log_->notice(fmt::format("process {} is stopped; requests to it will wait, not time out",
-                             peer_->process()));
+    log_->notice("process " + std::to_string(peer_->process()) +
+                 " is stopped; requests to it will wait, not time out");
     return transport::PeerState::kBehind;
   }
 

@@ -227,7 +227,10 @@ Executed<> Responder::accept_for_reply(const Arrival& request) {
     case wire::Kind::kAtomic: SOFTHCA_TRY(found = placement_.atomic(header)); break;
     case wire::Kind::kAtomicWrite: SOFTHCA_TRY(placement_.atomic_write(request)); break;
     case wire::Kind::kFlush: SOFTHCA_TRY(placement_.flush(header)); break;
-    default: break;  // A read's key is checked as each packet is sent.
+    default:
+      // Checked again as each packet is sent, but that may be after later requests have run.
+      SOFTHCA_TRY(placement_.locate(header.remote_key, header.remote_address, header.length,
+                                    IBV_ACCESS_REMOTE_READ));
   }
 
   Reply& reply = replies_.add();

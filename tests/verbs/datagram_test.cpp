@@ -189,11 +189,10 @@ TEST(AddressHandle, NeedsOurPortAndOneOfItsGids) {
   EXPECT_NE(refusal(ibv_create_ah(device.pd(), &route)), 0);
 }
 
-TEST(AddressHandle, MayLackAGlobalRouteAsRsocketsNeeds) {
+TEST(AddressHandle, NeedsAGlobalRoute) {
   const Device device;
-  const auto ah = make_ah(device, {.port_num = kPort});
-  EXPECT_EQ(ah->pd, device.pd());
-  EXPECT_EQ(ah->context, device.context());
+  ibv_ah_attr route{.port_num = kPort};
+  EXPECT_EQ(refusal(ibv_create_ah(device.pd(), &route)), EINVAL);
 }
 
 }  // namespace

@@ -114,7 +114,8 @@ TEST_P(SharedReliableReceives, AnEmptyQueueMakesSendersWait) {
   stock(2);
   a1.send_cq.next();
   a2.send_cq.next();
-  EXPECT_NE(cq.expect(0).qp_num, cq.expect(1).qp_num);
+  const ibv_wc first = cq.expect(0);
+  EXPECT_NE(cq.expect(1).qp_num, first.qp_num);
 }
 
 TEST_P(SharedReliableReceives, AFailedReceiveFailsOnlyItsOwnQueuePair) {
