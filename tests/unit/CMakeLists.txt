@@ -43,3 +43,18 @@ softhca_unit_tests(transport
   workload.cpp
 )
 target_link_libraries(transport_tests PRIVATE softhca_sim)
+
+softhca_unit_tests(rtrs
+  messages_test.cpp
+  paths_test.cpp
+)
+
+softhca_unit_tests(block
+  formats_test.cpp
+  session_handler_test.cpp
+)
+
+foreach(target rtrs_tests block_tests)
+  target_link_libraries(${target} PRIVATE softhca_wire)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+endforeach()
