@@ -3,6 +3,7 @@ softhca_layer(adapter USES transport SOURCES
   firmware.cpp
   firmware_memory.cpp
   firmware_queues.cpp
+  firmware_xrc.cpp
   qp_numbers.cpp
   verb_checks.cpp
 )

@@ -68,6 +68,39 @@ struct FreeDomain {
   Handle handle;
 };
 
+struct AllocateThreadDomain {
+  static constexpr CommandCode kCode{0x70, "ALLOC_TD"};
+};
+struct FreeThreadDomain {
+  static constexpr CommandCode kCode{0x71, "DEALLOC_TD"};
+  Handle handle;
+};
+/// FreeDomain frees it.
+struct AllocateParentDomain {
+  static constexpr CommandCode kCode{0x72, "ALLOC_PARENT_DOMAIN"};
+  Handle domain;
+  std::optional<Handle> thread_domain;
+};
+
+struct OpenXrcDomain {
+  static constexpr CommandCode kCode{0x73, "ALLOC_XRCD"};
+  transport::XrcDomain id;
+};
+struct CloseXrcDomain {
+  static constexpr CommandCode kCode{0x74, "DEALLOC_XRCD"};
+  Handle handle;
+};
+
+struct AllocateDeviceMemory {
+  static constexpr CommandCode kCode{0x75, "ALLOC_DM"};
+  std::uint64_t length;
+  std::uint32_t log_alignment;
+};
+struct FreeDeviceMemory {
+  static constexpr CommandCode kCode{0x76, "DEALLOC_DM"};
+  Handle handle;
+};
+
 struct RegisterRegion {
   static constexpr CommandCode kCode{0x0d, "SW2HW_MPT"};
   Handle domain;
@@ -77,8 +110,45 @@ struct RegisterRegion {
   std::uint64_t iova;
   std::uint32_t access;
 };
+struct RegisterNullRegion {
+  static constexpr CommandCode kCode = RegisterRegion::kCode;
+  Handle domain;
+};
+struct RegisterDeviceMemory {
+  static constexpr CommandCode kCode = RegisterRegion::kCode;
+  Handle domain;
+  Handle memory;
+  std::uint64_t offset;
+  std::uint64_t length;
+  std::uint32_t access;
+};
+/// Changes what is given, and keeps the key.
+struct ReregisterRegion {
+  static constexpr CommandCode kCode{0x77, "MODIFY_MPT"};
+  Handle handle;
+  std::optional<Handle> domain;
+  std::optional<MutableBytes> memory;
+  std::optional<std::uint32_t> access;
+};
+/// Checks a range that is to be prefetched, and returns where it is.
+struct LocatePages {
+  static constexpr CommandCode kCode{0x78, "ADVISE_MPT"};
+  Handle domain;
+  ibv_sge range;
+  bool for_writing;
+};
 struct DeregisterRegion {
   static constexpr CommandCode kCode{0x0f, "HW2SW_MPT"};
+  Handle handle;
+};
+
+struct AllocateWindow {
+  static constexpr CommandCode kCode{0x54, "ALLOC_MW"};
+  Handle domain;
+  std::uint32_t type;
+};
+struct FreeWindow {
+  static constexpr CommandCode kCode{0x55, "DEALLOC_MW"};
   Handle handle;
 };
 
@@ -101,6 +171,8 @@ struct CreateCq {
   std::int64_t capacity;
   bool wants_timestamps;
   transport::Listener* listener;
+  bool ignores_overruns = false;
+  std::optional<Handle> parent_domain;
 };
 struct ResizeCq {
   static constexpr CommandCode kCode{0x2c, "RESIZE_CQ"};
@@ -117,6 +189,11 @@ struct CreateSrq {
   Handle domain;
   ibv_srq_attr sizes;
   transport::Listener* listener;
+  struct Xrc {
+    Handle domain;
+    Handle cq;
+  };
+  std::optional<Xrc> xrc;
 };
 struct QuerySrq {
   static constexpr CommandCode kCode{0x37, "QUERY_SRQ"};
@@ -144,6 +221,9 @@ struct CreateQp {
   transport::Listener* listener;
   /// The number of the congestion control algorithm that the program asked for.
   std::optional<std::uint32_t> algorithm;
+  /// An XRC receive QP has these in place of a protection domain and queues.
+  Handle xrc_domain = 0;
+  transport::XrcCourier* xrc_courier = nullptr;
 };
 struct ModifyQp {
   Handle handle;

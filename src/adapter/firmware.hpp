@@ -14,6 +14,9 @@ class Firmware {
  public:
   Firmware(Profile profile, Platform& platform, transport::KeyTable& keys);
 
+  /// Parent domains go before the domains that they use.
+  ~Firmware();
+
   const Profile& profile() const { return profile_; }
 
   // firmware.cpp
@@ -23,12 +26,30 @@ class Firmware {
   Result<> run(Session, const command::SetDefaultAlgorithm& command);
   Result<Handle> run(Session session, const command::AllocateDomain&);
   Result<> run(Session session, const command::FreeDomain& command);
+  Result<Handle> run(Session session, const command::AllocateThreadDomain&);
+  Result<> run(Session session, const command::FreeThreadDomain& command);
+  Result<Handle> run(Session session, const command::AllocateParentDomain& command);
   Result<command::CreateAddress::Reply> run(Session session, const command::CreateAddress& command);
   Result<> run(Session session, const command::DestroyAddress& command);
 
   // firmware_memory.cpp
   Result<command::Created<KeyObject>> run(Session session, const command::RegisterRegion& command);
   Result<> run(Session session, const command::DeregisterRegion& command);
+  Result<command::Created<KeyObject>> run(Session session,
+                                          const command::RegisterNullRegion& command);
+  Result<command::Created<KeyObject>> run(Session session,
+                                          const command::RegisterDeviceMemory& command);
+  Result<> run(Session session, const command::ReregisterRegion& command);
+  Result<MutableBytes> run(Session session, const command::LocatePages& command);
+  Result<command::Created<KeyObject>> run(Session session, const command::AllocateWindow& command);
+  Result<> run(Session session, const command::FreeWindow& command);
+  Result<command::Created<DeviceMemoryObject>> run(Session session,
+                                                   const command::AllocateDeviceMemory& command);
+  Result<> run(Session session, const command::FreeDeviceMemory& command);
+
+  // firmware_xrc.cpp
+  Result<Handle> run(Session session, const command::OpenXrcDomain& command);
+  Result<> run(Session session, const command::CloseXrcDomain& command);
 
   // firmware_queues.cpp
   Result<command::Created<CqObject>> run(Session session, const command::CreateCq& command);
@@ -61,6 +82,15 @@ class Firmware {
     return table.find_unused(session, handle).map([&](T*) { table.erase(handle); });
   }
 
+  Result<transport::Grant> grant_for(transport::Grant wanted);
+  Result<command::Created<KeyObject>> add_region(Session session, Handle domain,
+                                                 transport::Grant grant);
+  Result<> remove_key(ObjectTable<KeyObject>& table, Session session, Handle handle);
+  Result<> add_to_xrc_domain(Session session, SrqObject& srq, const command::CreateSrq::Xrc& xrc);
+  void remove_from_xrc_domain(SrqObject& srq);
+  Result<command::Created<QpObject>> create_xrc_receiver(Session session,
+                                                         const command::CreateQp& command);
+
   /// Returns once no shard is still in the middle of using a key that has been revoked.
   void wait_for_shards();
   ShardIndex gather_in_one_shard(std::initializer_list<SharedQueueObject*> queues);
@@ -77,10 +107,15 @@ class Firmware {
   QpNumbers qp_numbers_;
   std::array<std::uint32_t, kShardCount> queue_pairs_in_shard_{};
   std::map<Gid, std::uint32_t> group_sizes_;
+  std::uint64_t device_memory_in_use_ = 0;
 
   // Each table comes after those that its objects use.
+  ObjectTable<ThreadDomainObject> thread_domains_{"thread domain", profile_.max_domains};
   ObjectTable<DomainObject> domains_{"protection domain", profile_.max_domains};
+  ObjectTable<XrcDomainObject> xrc_domains_{"XRC domain", profile_.max_xrc_domains};
+  ObjectTable<DeviceMemoryObject> device_memory_{"device memory", profile_.max_regions};
   ObjectTable<KeyObject> regions_{"memory region", profile_.max_regions};
+  ObjectTable<KeyObject> windows_{"memory window", profile_.max_windows};
   ObjectTable<AddressObject> addresses_{"address handle", profile_.max_address_handles};
   ObjectTable<CqObject> cqs_{"CQ", profile_.max_completion_queues};
   ObjectTable<SrqObject> srqs_{"SRQ", profile_.max_shared_receive_queues};

@@ -1,42 +1,202 @@
-// The commands for memory regions.
+// The commands for memory regions, memory windows and device memory.
 #include "adapter/firmware.hpp"
 #include "adapter/verb_checks.hpp"
 
 namespace softhca::adapter {
+namespace {
 
-Result<command::Created<KeyObject>> Firmware::run(Session session,
-                                                  const command::RegisterRegion& command) {
-  const auto domain = domains_.find(session, command.domain);
-  SOFTHCA_TRY(domain);
+Result<> check_features(std::uint32_t access, const Profile& profile) {
+  const auto asks = [&](std::uint32_t flags) { return (access & flags) != 0; };
+  if (asks(IBV_ACCESS_ON_DEMAND) && !profile.has_on_demand_paging) {
+    return unsupported("on-demand paging with this firmware profile");
+  }
+  if (asks(kAccessFlushGlobal | kAccessFlushPersistent) && !profile.has_flush) {
+    return unsupported("flushes with this firmware profile");
+  }
+  if (asks(IBV_ACCESS_HUGETLB) && !asks(IBV_ACCESS_ON_DEMAND)) {
+    return bad_value("access", access, "HUGETLB needs ON_DEMAND");
+  }
+  return check_region_access(access);
+}
+
+}  // namespace
+
+// ---- Regions ----
+
+/// Checks a grant of the program's memory, and gives it the form that the key table needs.
+Result<transport::Grant> Firmware::grant_for(transport::Grant wanted) {
+  SOFTHCA_TRY(check_features(wanted.access, profile_));
+  if ((wanted.access & IBV_ACCESS_ZERO_BASED) != 0) wanted.start = 0;
+  if (wanted.length > ~std::max<std::uint64_t>(wanted.memory, wanted.start)) {
+    return bad_value("length", wanted.length, "the region would wrap around the address space");
+  }
+
+  if ((wanted.access & IBV_ACCESS_ON_DEMAND) != 0) {
+    // To the transport, address 0 means the null region. Nothing is mapped there anyway.
+    if (wanted.memory == 0 && wanted.length != 0) ++wanted.memory, ++wanted.start, --wanted.length;
+    return wanted;
+  }
+  const bool writable = (wanted.access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  if (!platform_.is_accessible(wanted.memory, wanted.length, writable)) {
+    return refuse(EFAULT, refusal::Inaccessible{wanted.memory, wanted.length, writable});
+  }
+  return wanted;
+}
+
+Result<command::Created<KeyObject>> Firmware::add_region(Session session, Handle domain,
+                                                         transport::Grant grant) {
+  const auto owner = domains_.find(session, domain);
+  SOFTHCA_TRY(owner);
   SOFTHCA_TRY(regions_.check_room());
-  SOFTHCA_TRY(check_region_access(command.access));
-  if ((command.access & IBV_ACCESS_ON_DEMAND) != 0) return unsupported("on-demand paging");
-
-  const std::uint64_t start = (command.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : command.iova;
-  if (command.length > ~std::max<std::uint64_t>(command.memory, start)) {
-    return bad_value("length", command.length, "the region would wrap around the address space");
-  }
-  const bool writable = (command.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (!platform_.is_accessible(command.memory, command.length, writable)) {
-    return refuse(EFAULT, refusal::Inaccessible{command.memory, command.length, writable});
-  }
-
   auto region = std::make_unique<KeyObject>();
-  region->domain = Use{*domain};
-  region->grant = {start, command.length, command.memory, command.access, (*domain)->id};
-  const auto key = keys_.add_region(region->grant);
+  region->domain = Use{*owner};
+  grant.domain = (*owner)->id;
+  region->grant = grant;
+  const auto key = keys_.add_region(grant);
   SOFTHCA_TRY(key);
   region->key = *key;
   return adopt(regions_, session, std::move(region));
 }
 
-Result<> Firmware::run(Session session, const command::DeregisterRegion& command) {
-  const auto region = regions_.find_unused(session, command.handle);
-  SOFTHCA_TRY(region);
-  SOFTHCA_TRY(keys_.revoke((*region)->key));
+Result<command::Created<KeyObject>> Firmware::run(Session session,
+                                                  const command::RegisterRegion& command) {
+  const auto grant = grant_for({command.iova, command.length, command.memory, command.access});
+  SOFTHCA_TRY(grant);
+  return add_region(session, command.domain, *grant);
+}
+
+Result<command::Created<KeyObject>> Firmware::run(Session session,
+                                                  const command::RegisterNullRegion& command) {
+  if (!profile_.has_null_region) return unsupported("the null region with this firmware profile");
+  return add_region(session, command.domain,
+                    {.length = UINT64_MAX, .access = IBV_ACCESS_LOCAL_WRITE, .is_null = true});
+}
+
+Result<> Firmware::run(Session session, const command::ReregisterRegion& command) {
+  if (!profile_.has_reregistration)
+    return unsupported("re-registration with this firmware profile");
+  const auto found = regions_.find(session, command.handle);
+  SOFTHCA_TRY(found);
+  KeyObject& region = **found;
+  if (region.grant.is_null || region.device_memory.get() != nullptr) {
+    return bad_value("the region", command.handle, "it is not of the program's own memory");
+  }
+  const auto domain =
+      command.domain ? domains_.find(session, *command.domain) : region.domain.get();
+  SOFTHCA_TRY(domain);
+
+  transport::Grant wanted = region.grant;
+  wanted.domain = (*domain)->id;
+  wanted.access = command.access.value_or(wanted.access);
+  if (command.memory) {
+    wanted.start = wanted.memory = reinterpret_cast<std::uintptr_t>(command.memory->data());
+    wanted.length = command.memory->size();
+  }
+  const auto grant = grant_for(wanted);
+  SOFTHCA_TRY(grant);
+
+  SOFTHCA_TRY(keys_.revoke(region.key));
   wait_for_shards();
-  keys_.release((*region)->key);
-  regions_.erase(command.handle);
+  keys_.republish(region.key, *grant);
+  region.grant = *grant;
+  region.domain = Use{*domain};
+  return {};
+}
+
+Result<MutableBytes> Firmware::run(Session session, const command::LocatePages& command) {
+  if (!profile_.has_on_demand_paging) return unsupported("prefetching with this firmware profile");
+  const auto domain = domains_.find(session, command.domain);
+  SOFTHCA_TRY(domain);
+  const ibv_sge& range = command.range;
+  const std::uint32_t rights =
+      IBV_ACCESS_ON_DEMAND | (command.for_writing ? IBV_ACCESS_LOCAL_WRITE : 0);
+  const auto memory =
+      keys_.translate(Key{range.lkey}, range.addr, range.length, rights, {(*domain)->id, {}});
+  if (memory) return MutableBytes{*memory, range.length};
+  return refuse(EFAULT, refusal::BadValue{"lkey", range.lkey,
+                                          "it must be an on-demand region of this domain that "
+                                          "covers the range, and allows writing if that is asked"});
+}
+
+Result<> Firmware::run(Session session, const command::DeregisterRegion& command) {
+  return remove_key(regions_, session, command.handle);
+}
+
+// ---- Windows ----
+
+Result<command::Created<KeyObject>> Firmware::run(Session session,
+                                                  const command::AllocateWindow& command) {
+  if (!profile_.has_windows) return unsupported("memory windows with this firmware profile");
+  if (command.type != IBV_MW_TYPE_1 && command.type != IBV_MW_TYPE_2) {
+    return bad_value("the window's type", command.type, "it must be 1 or 2");
+  }
+  const auto domain = domains_.find(session, command.domain);
+  SOFTHCA_TRY(domain);
+  SOFTHCA_TRY(windows_.check_room());
+  auto window = std::make_unique<KeyObject>();
+  window->domain = Use{*domain};
+  const auto key = keys_.add_window((*domain)->id, static_cast<ibv_mw_type>(command.type));
+  SOFTHCA_TRY(key);
+  window->key = *key;
+  return adopt(windows_, session, std::move(window));
+}
+
+Result<> Firmware::run(Session session, const command::FreeWindow& command) {
+  return remove_key(windows_, session, command.handle);
+}
+
+// ---- Device memory ----
+
+Result<command::Created<DeviceMemoryObject>> Firmware::run(
+    Session session, const command::AllocateDeviceMemory& command) {
+  constexpr std::uint32_t kLogCacheLine = 6;
+  constexpr std::uint32_t kLogPage = 12;
+  if (!profile_.has_device_memory) return unsupported("device memory with this firmware profile");
+  if (command.length == 0) return bad_value("length", 0, "ask for at least one byte");
+  SOFTHCA_TRY(check_limit("length", command.length, profile_.max_device_memory));
+  SOFTHCA_TRY(check_limit("log_align_req", command.log_alignment, kLogPage));
+  SOFTHCA_TRY(device_memory_.check_room());
+  if (const std::uint64_t left = profile_.max_device_memory - device_memory_in_use_;
+      command.length > left) {
+    return refuse(ENOMEM, refusal::OverLimit{"length", command.length, left});
+  }
+  const std::uint64_t alignment = 1U << std::max(command.log_alignment, kLogCacheLine);
+  return adopt(
+      device_memory_, session,
+      std::make_unique<DeviceMemoryObject>(command.length, alignment, device_memory_in_use_));
+}
+
+Result<> Firmware::run(Session session, const command::FreeDeviceMemory& command) {
+  return destroy(device_memory_, session, command.handle);
+}
+
+Result<command::Created<KeyObject>> Firmware::run(Session session,
+                                                  const command::RegisterDeviceMemory& command) {
+  const auto owner = device_memory_.find(session, command.memory);
+  SOFTHCA_TRY(owner);
+  SOFTHCA_TRY(check_features(command.access, profile_));
+  if ((command.access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED) {
+    return bad_value("access", command.access, "device memory is ZERO_BASED and never ON_DEMAND");
+  }
+  const MutableBytes memory = (*owner)->memory;
+  SOFTHCA_TRY(check_limit("dm_offset", command.offset, memory.size()));
+  SOFTHCA_TRY(check_limit("length", command.length, memory.size() - command.offset));
+
+  const auto start = reinterpret_cast<std::uintptr_t>(memory.data()) + command.offset;
+  auto region = add_region(session, command.domain, {0, command.length, start, command.access});
+  if (region) region->object->device_memory = Use{*owner};
+  return region;
+}
+
+// ---- Taking keys away ----
+
+Result<> Firmware::remove_key(ObjectTable<KeyObject>& table, Session session, Handle handle) {
+  const auto object = table.find_unused(session, handle);
+  SOFTHCA_TRY(object);
+  SOFTHCA_TRY(keys_.revoke((*object)->key));
+  wait_for_shards();
+  keys_.release((*object)->key);
+  table.erase(handle);
   return {};
 }
 

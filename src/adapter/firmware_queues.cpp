@@ -12,9 +12,17 @@ Result<command::Created<CqObject>> Firmware::run(Session session,
                                                  const command::CreateCq& command) {
   SOFTHCA_TRY(cqs_.check_room());
   SOFTHCA_TRY(check_cq_capacity(command.capacity, profile_));
-  return adopt(
-      cqs_, session,
-      std::make_unique<CqObject>(command.capacity, command.wants_timestamps, *command.listener));
+  if (command.wants_timestamps && !profile_.has_timestamps) {
+    return unsupported("timestamps with this firmware profile");
+  }
+  const auto parent =
+      command.parent_domain ? domains_.find(session, *command.parent_domain) : nullptr;
+  SOFTHCA_TRY(parent);
+  auto cq =
+      std::make_unique<CqObject>(command.capacity, command.wants_timestamps, *command.listener);
+  cq->parent_domain = Use{*parent};
+  if (command.ignores_overruns) cq->queue.ignore_overruns();
+  return adopt(cqs_, session, std::move(cq));
 }
 
 Result<std::uint32_t> Firmware::run(Session session, const command::ResizeCq& command) {
@@ -42,7 +50,9 @@ Result<command::Created<SrqObject>> Firmware::run(Session session,
   SOFTHCA_TRY(check_limit("max_wr", sizes.max_wr, profile_.max_requests));
   SOFTHCA_TRY(check_limit("max_sge", sizes.max_sge, profile_.max_buffers));
   sizes.max_sge = std::max(sizes.max_sge, 1U);
-  return adopt(srqs_, session, std::make_unique<SrqObject>(*domain, sizes, *command.listener));
+  auto srq = std::make_unique<SrqObject>(*domain, sizes, *command.listener);
+  if (command.xrc) SOFTHCA_TRY(add_to_xrc_domain(session, *srq, *command.xrc));
+  return adopt(srqs_, session, std::move(srq));
 }
 
 Result<ibv_srq_attr> Firmware::run(Session session, const command::QuerySrq& command) {
@@ -60,18 +70,24 @@ Result<> Firmware::run(Session session, const command::ArmSrq& command) {
 }
 
 Result<> Firmware::run(Session session, const command::DestroySrq& command) {
-  return destroy(srqs_, session, command.handle);
+  return srqs_.find_unused(session, command.handle).map([&](SrqObject* srq) {
+    remove_from_xrc_domain(*srq);
+    srqs_.erase(command.handle);
+  });
 }
 
 // ---- Queue pairs ----
 
 Result<command::Created<QpObject>> Firmware::run(Session session,
                                                  const command::CreateQp& command) {
-  if (command.type != IBV_QPT_RC && command.type != IBV_QPT_UC && command.type != IBV_QPT_UD) {
+  if (command.type == IBV_QPT_XRC_RECV) return create_xrc_receiver(session, command);
+  if (command.type != IBV_QPT_RC && command.type != IBV_QPT_UC && command.type != IBV_QPT_UD &&
+      (command.type != IBV_QPT_XRC_SEND || !profile_.has_xrc)) {
     return unsupported("that type of QP");
   }
   SOFTHCA_TRY(qps_.check_room());
-  const auto capacities = grant_capacities(command.capacities, command.srq.has_value(), profile_);
+  const auto capacities = grant_capacities(
+      command.capacities, command.srq || command.type == IBV_QPT_XRC_SEND, profile_);
   const auto domain = domains_.find(session, command.domain);
   const auto send_cq = cqs_.find(session, command.send_cq);
   const auto receive_cq = cqs_.find(session, command.receive_cq);
@@ -84,6 +100,9 @@ Result<command::Created<QpObject>> Firmware::run(Session session,
   SOFTHCA_TRY(send_cq);
   SOFTHCA_TRY(receive_cq);
   SOFTHCA_TRY(srq);
+  if (*srq != nullptr && (*srq)->xrc) {
+    return bad_value("srq", command.srq.value_or(0), "only its domain's QPs can use an XRC SRQ");
+  }
 
   const ShardIndex index = gather_in_one_shard({*receive_cq, *send_cq, *srq});
   const auto number = take_qp_number(index);

@@ -33,6 +33,22 @@ struct Profile {
   std::uint32_t max_read_depth = 16;
   std::uint32_t max_groups = 1024;
   std::uint32_t max_queue_pairs_per_group = 256;
+  std::uint32_t max_xrc_domains = 1 << 16;
+  std::uint32_t max_device_memory = 256 * 1024;
+
+  // The optional features. Queries report them, and commands refuse those that are off.
+  bool has_work_request_builders = true;  ///< ibv_wr_*
+  bool has_extended_cqs = true;
+  bool has_timestamps = true;
+  bool has_xrc = true;
+  bool has_windows = true;
+  bool has_reregistration = true;
+  bool has_null_region = true;
+  bool has_on_demand_paging = true;
+  bool has_device_memory = true;
+  bool has_parent_domains = true;  ///< And thread domains.
+  bool has_atomic_write = true;
+  bool has_flush = true;
 
   /// The congestion control algorithms on offer, each as its bit_of().
   std::uint32_t algorithms = kImplementedAlgorithmBits;

@@ -148,6 +148,12 @@ constexpr std::array kEntries{
           return format("{} bytes at {:#x} could not be made persistent", c.length, c.address);
         },
         "Check that the memory is still mapped, and the file system under it."),
+    entry<UnknownXrcQueue>(
+        "unknown-xrc-queue",
+        [](auto c) {
+          return format("the XRC domain of QP {:#x} has no SRQ with number {:#x}", c.qp, c.srq);
+        },
+        "Send the number from ibv_get_srq_num, of an SRQ in the same domain as the receiving QP."),
 
     entry<NoAnswer>(
         "no-answer",

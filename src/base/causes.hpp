@@ -116,6 +116,10 @@ struct FlushFailed {
   static constexpr std::uint32_t kNumber = 0x1405;
   Fact address, length;
 };
+struct UnknownXrcQueue {
+  static constexpr std::uint32_t kNumber = 0x1406;
+  Fact srq, qp;
+};
 
 // What the requester heard, or did not.
 

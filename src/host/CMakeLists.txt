@@ -1,4 +1,5 @@
 softhca_layer(host USES adapter SOURCES
+  call_lines.cpp
   data_path.cpp
   descriptor.cpp
   device.cpp
@@ -22,5 +23,8 @@ softhca_layer(host USES adapter SOURCES
   udp_reader.cpp
   udp_sender.cpp
   udp_socket.cpp
+  xrc_errands.cpp
+  xrc_membership.cpp
+  xrc_receivers.cpp
 )
 target_link_libraries(softhca_host PUBLIC Threads::Threads)

@@ -6,6 +6,7 @@
 
 #include "host/clock.hpp"
 #include "host/memory_check.hpp"
+#include "host/xrc_receivers.hpp"
 
 namespace softhca::host {
 
@@ -18,6 +19,16 @@ Device::Device(Settings settings, adapter::Profile profile)
       lane.on_hang_up(peer);
     });
   });
+}
+
+Device::~Device() = default;
+
+XrcReceivers& Device::xrc() {
+  std::call_once(xrc_once_, [this] {
+    adapter::Platform& platform = *this;
+    xrc_ = std::make_unique<XrcReceivers>(*this, platform, switchboard_, loop_);
+  });
+  return *xrc_;
 }
 
 Result<> Device::start() {

@@ -7,6 +7,8 @@
 
 namespace softhca::host {
 
+class XrcReceivers;
+
 /// One adapter on a real host: its firmware, and everything that the firmware stands on.
 ///
 /// Making one starts nothing. The thread and the sockets come with the first queue pair, and stay
@@ -14,12 +16,16 @@ namespace softhca::host {
 class Device final : private adapter::Platform {
  public:
   Device(Settings settings, adapter::Profile profile);
+  ~Device() override;
 
   const Settings& settings() const { return settings_; }
   const adapter::Profile& profile() const { return firmware_.profile(); }
   Log& log() { return log_; }
   Port& port() { return port_; }
   DataPath& data_path() { return data_path_; }
+  Switchboard& switchboard() { return switchboard_; }
+  /// The first call makes this process answer the others of its XRC domains.
+  XrcReceivers& xrc();
 
   /// Every control verb passes through here.
   template <typename Command>
@@ -70,6 +76,9 @@ class Device final : private adapter::Platform {
   Network network_{surroundings_, loop_, lanes_};
   ProgressThread progress_{loop_, lanes_, network_};
   DataPath data_path_{lanes_, network_, progress_};
+
+  std::once_flag xrc_once_;
+  std::unique_ptr<XrcReceivers> xrc_;
 
   /// Taken before any lane's lock. It guards the rest.
   std::mutex commands_;

@@ -21,6 +21,7 @@ enum class Topic : std::uint8_t {
   kRing,         ///< A shard's index, and the memory of a ring into that shard.
   kOpenNetwork,  ///< Nothing more: we are about to send you UDP.
   kStray,        ///< A wire::Path and a packet of yours that came to our socket.
+  kCallLine,     ///< A socket on which we will make calls.
 };
 
 /// A connection to or from another process, or to our own.

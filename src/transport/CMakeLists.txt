@@ -18,4 +18,6 @@ softhca_layer(transport USES wire congestion SOURCES
   send_window.cpp
   shard.cpp
   timer.cpp
+  xrc_queue.cpp
+  xrc_router.cpp
 )

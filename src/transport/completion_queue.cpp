@@ -27,10 +27,19 @@ Result<> CompletionQueue::resize(std::uint32_t capacity) {
 }
 
 void CompletionQueue::purge(Qpn qp) {
+  purge_if([&](const Completion& completion) { return completion.wc.qp_num == qp.value(); });
+}
+
+void CompletionQueue::purge(const Occupancy& queue) {
+  purge_if([&](const Completion& completion) { return completion.queue == &queue; });
+}
+
+template <typename Predicate>
+void CompletionQueue::purge_if(Predicate is_unwanted) {
   std::uint32_t kept = head_;
   for (std::uint32_t at = head_; at != tail_; ++at) {
     const Completion& completion = entries_[at & mask_];
-    if (completion.wc.qp_num == qp.value()) {
+    if (is_unwanted(completion)) {
       completion.queue->slots -= completion.slots;
     } else {
       entries_[kept++ & mask_] = completion;
@@ -40,6 +49,10 @@ void CompletionQueue::purge(Qpn qp) {
 }
 
 bool CompletionQueue::declare_overrun() {
+  if (ignores_overruns_) {
+    next().queue->slots -= next().slots;
+    return false;
+  }
   if (std::exchange(overrun_, true)) return false;
   listener_.on_async_event(IBV_EVENT_CQ_ERR);
   return true;

@@ -63,8 +63,14 @@ class CompletionQueue {
 
   /// Drops the completions of a queue pair that is being reset or destroyed.
   void purge(Qpn qp);
+  /// Drops the completions of a work queue that is being destroyed.
+  void purge(const Occupancy& queue);
 
-  /// Raises CQ_ERR, unless that has been done before. Returns whether it did.
+  /// From now on a completion that finds the queue full is lost, and nothing fails.
+  void ignore_overruns() { ignores_overruns_ = true; }
+
+  /// After a failed commit: raises CQ_ERR, unless that is ignored or has been done before. Returns
+  /// whether it did.
   bool declare_overrun();
   bool is_overrun() const { return overrun_; }
 
@@ -74,12 +80,16 @@ class CompletionQueue {
  private:
   enum class Armed : std::uint8_t { kNo, kForSolicited, kForAny };
 
+  template <typename Predicate>
+  void purge_if(Predicate is_unwanted);
+
   std::uint32_t mask_;
   std::uint32_t head_ = 0;
   std::uint32_t tail_ = 0;
   Armed armed_ = Armed::kNo;
   bool overrun_ = false;
   bool wants_timestamps_;
+  bool ignores_overruns_ = false;
   ZeroedArray<Completion> entries_;
   Listener& listener_;
   std::unordered_set<QueuePair*> users_;

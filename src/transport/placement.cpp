@@ -20,6 +20,22 @@ tl::unexpected<Rejection> no_receive() {
 
 }  // namespace
 
+Consequence consequence_of(Fault fault) {
+  using enum Rejection::Fault;
+  using wire::NakCode;
+  switch (fault) {
+    case kInvalidAccess:
+      return {NakCode::kInvalidRequest, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR};
+    case kAccess: return {NakCode::kRemoteAccess, IBV_WC_LOC_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR};
+    case kReceiveTooSmall:
+      return {NakCode::kInvalidRequest, IBV_WC_LOC_LEN_ERR, IBV_EVENT_QP_FATAL};
+    case kBadReceive: return {NakCode::kRemoteOperation, IBV_WC_LOC_PROT_ERR, IBV_EVENT_QP_FATAL};
+    case kNoSuchQueue:
+      return {NakCode::kInvalidXrcRequest, IBV_WC_REM_INV_RD_REQ_ERR, IBV_EVENT_QP_REQ_ERR};
+    default: return {NakCode::kInvalidRequest, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR};
+  }
+}
+
 bool Placement::hold_receive() {
   if (holds_receive_) return true;
   if (target_.receives->empty()) return false;

@@ -17,11 +17,22 @@ struct Rejection {
     kInvalidAccess,   ///< A bad length, alignment or depth.
     kAccess,          ///< The remote key does not allow it.
     kReceiveTooSmall,
-    kBadReceive,  ///< The keys of the receive request do not allow it.
+    kBadReceive,   ///< The keys of the receive request do not allow it.
+    kNoSuchQueue,  ///< The XRC domain has no such shared receive queue.
   };
   Fault fault;
   Cause cause;
 };
+
+/// What a fatal fault leads to, as on hardware.
+struct Consequence {
+  wire::NakCode nak;
+  /// For the receive request in use, if there is one.
+  ibv_wc_status status;
+  ibv_event_type event;
+};
+
+Consequence consequence_of(Rejection::Fault fault);
 
 template <typename T = void>
 using Executed = tl::expected<T, Rejection>;

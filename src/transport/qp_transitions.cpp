@@ -12,6 +12,9 @@ struct TransitionRule {
   int optional = 0;
 };
 
+constexpr int kRequester = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+constexpr int kResponder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+
 /// The attributes that mean anything to a type. Each rule below is narrowed to these.
 int attributes_of(ibv_qp_type type) {
   constexpr int kCommon = IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY | IBV_QP_PKEY_INDEX |
@@ -19,13 +22,17 @@ int attributes_of(ibv_qp_type type) {
   constexpr int kConnected = kCommon | IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU |
                              IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_ALT_PATH |
                              IBV_QP_PATH_MIG_STATE;
-  constexpr int kRequester = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-  constexpr int kResponder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   switch (type) {
     case IBV_QPT_UD: return kCommon | IBV_QP_QKEY;
     case IBV_QPT_UC: return kConnected;
     default: return kConnected | IBV_QP_TIMEOUT | kRequester | kResponder;
   }
+}
+
+/// Each XRC type is half of an RC QP. Linux takes the other half's attributes, and ignores them.
+int ignored_by(ibv_qp_type type) {
+  if (type == IBV_QPT_XRC_SEND) return kResponder;
+  return type == IBV_QPT_XRC_RECV ? kRequester : 0;
 }
 
 std::optional<TransitionRule> rule_for(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
@@ -65,8 +72,8 @@ Result<> check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, 
 
   const int required = rule->required & attributes_of(type);
   const int allowed = IBV_QP_STATE | required | (rule->optional & attributes_of(type));
-  const auto missing = static_cast<std::uint32_t>(required & ~mask);
-  const auto extra = static_cast<std::uint32_t>(mask & ~allowed);
+  const auto missing = static_cast<std::uint32_t>(required & ~mask & ~ignored_by(type));
+  const auto extra = static_cast<std::uint32_t>(mask & ~allowed & ~ignored_by(type));
   if (missing == 0 && extra == 0) return {};
   return refuse(EINVAL, refusal::WrongAttributes{from, to, missing, extra});
 }

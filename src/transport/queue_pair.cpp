@@ -8,6 +8,7 @@ namespace {
 
 wire::Service service_of(ibv_qp_type type) {
   if (type == IBV_QPT_UD) return wire::Service::kUd;
+  if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV) return wire::Service::kXrc;
   return type == IBV_QPT_UC ? wire::Service::kUc : wire::Service::kRc;
 }
 
@@ -16,6 +17,11 @@ std::unique_ptr<ReceiveQueue> make_own_receives(const QueuePair::Config& config,
   if (config.shared_receives != nullptr) return nullptr;
   return std::make_unique<ReceiveQueue>(config.capacities.max_recv_wr,
                                         config.capacities.max_recv_sge, config.domain, listener);
+}
+
+std::unique_ptr<XrcRouter> make_router(Shard& shard, const QueuePair::Config& config) {
+  if (config.type != IBV_QPT_XRC_RECV) return nullptr;
+  return std::make_unique<XrcRouter>(shard, config.number, config.xrc_domain, config.xrc_courier);
 }
 
 }  // namespace
@@ -32,7 +38,8 @@ QueuePair::QueuePair(Shard& shard, const Config& config, Listener& listener)
       responder_{*this,
                  {own_receives_ ? own_receives_.get() : config.shared_receives,
                   config.receive_completions, connection_.self},
-                 own_receives_ != nullptr},
+                 own_receives_ != nullptr,
+                 make_router(shard, config)},
       algorithm_{config.algorithm},
       congestion_{config.congestion} {
   config.send_completions->users().insert(this);

@@ -23,6 +23,9 @@ class QueuePair {
     /// Needed on a lossy link.
     congestion::Engine* congestion = nullptr;
     Algorithm algorithm = Algorithm::kDcqcn;
+    /// For an XRC receive QP. With no courier, it reaches only the queues of its own shard.
+    XrcDomain xrc_domain;
+    XrcCourier* xrc_courier = nullptr;
   };
 
   /// A change whose values have been checked against the device's limits.
@@ -64,6 +67,10 @@ class QueuePair {
 
   /// Returns false if the packet is not for a QP of this type, state and peer.
   bool receive(const Arrival& packet);
+
+  void on_xrc_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched) {
+    responder_.on_xrc_outcome(ticket, outcome, fetched);
+  }
 
   /// Enters ERR because of `cause`, raising `event` first if there is one.
   void fail(const Cause& cause, std::optional<ibv_event_type> event = std::nullopt);

@@ -7,6 +7,7 @@ void Reply::schedule(const wire::Header& request) {
   next_psn = request.psn;
   key = request.remote_key;
   address = request.remote_address;
+  xrc_srq = request.xrc_srq;
   remaining = kind == wire::Kind::kRead ? request.length : 0;
 }
 

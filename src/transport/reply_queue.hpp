@@ -24,6 +24,7 @@ struct Reply {
   Key key;
   std::uint32_t remaining = 0;
   std::uint64_t address = 0;
+  std::uint32_t xrc_srq = 0;
 
   /// Makes the answer to `request`, the original or a duplicate, due.
   void schedule(const wire::Header& request);

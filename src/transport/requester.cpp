@@ -24,6 +24,7 @@ ibv_wc_status status_of(wire::NakCode code) {
     case wire::NakCode::kInvalidRequest: return IBV_WC_REM_INV_REQ_ERR;
     case wire::NakCode::kRemoteAccess: return IBV_WC_REM_ACCESS_ERR;
     case wire::NakCode::kRemoteOperation: return IBV_WC_REM_OP_ERR;
+    case wire::NakCode::kInvalidXrcRequest: return IBV_WC_REM_INV_RD_REQ_ERR;
     default: return IBV_WC_BAD_RESP_ERR;
   }
 }

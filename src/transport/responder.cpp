@@ -7,27 +7,6 @@
 namespace softhca::transport {
 namespace {
 
-/// What a fatal fault leads to, as on hardware.
-struct Consequence {
-  wire::NakCode nak;
-  /// For the receive request in use, if there is one.
-  ibv_wc_status status;
-  ibv_event_type event;
-};
-
-Consequence consequence_of(Rejection::Fault fault) {
-  using enum Rejection::Fault;
-  using wire::NakCode;
-  switch (fault) {
-    case kInvalidAccess:
-      return {NakCode::kInvalidRequest, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR};
-    case kAccess: return {NakCode::kRemoteAccess, IBV_WC_LOC_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR};
-    case kReceiveTooSmall: return {NakCode::kInvalidRequest, IBV_WC_LOC_LEN_ERR, {}};
-    case kBadReceive: return {NakCode::kRemoteOperation, IBV_WC_LOC_PROT_ERR, {}};
-    default: return {NakCode::kInvalidRequest, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR};
-  }
-}
-
 std::uint32_t right_needed_for(wire::Kind kind) {
   switch (kind) {
     case wire::Kind::kWrite:
@@ -49,11 +28,13 @@ bool is_placed(wire::Kind kind) { return kind == wire::Kind::kSend || kind == wi
 
 }  // namespace
 
-Responder::Responder(QueuePair& qp, const Target& target, bool owns_receives)
+Responder::Responder(QueuePair& qp, const Target& target, bool owns_receives,
+                     std::unique_ptr<XrcRouter> xrc)
     : qp_{qp},
       shard_{qp.shard()},
       connection_{qp.connection()},
       owns_receives_{owns_receives},
+      xrc_{std::move(xrc)},
       placement_{shard_, target} {}
 
 void Responder::connect(Psn first_psn) {
@@ -69,7 +50,8 @@ void Responder::set_reply_depth(std::uint32_t depth) {
 // ---- Sequencing ----
 
 void Responder::receive(const Arrival& request) {
-  if (connection_.is_reliable()) return receive_reliably(request);
+  if (connection_.service == wire::Service::kRc) return receive_reliably(request);
+  if (connection_.service == wire::Service::kXrc) return receive_extended(request);
   if (connection_.service == wire::Service::kUd) return receive_datagram(request);
   receive_unreliably(request);
 }
@@ -99,16 +81,24 @@ inline void Responder::receive_reliably(const Arrival& request) {
 
   if (!is_placed(header.opcode.kind())) {
     if (auto done = accept_for_reply(request); !done) return refuse(done.error(), expected_);
-    // The reply acknowledges everything before it.
-    has_sent_nak_ = false;
-    due_.reset();
-    return transmit();
+    return answer_now();
   }
   if (auto done = place(request); !done) [[unlikely]]
     return refuse(done.error(), expected_);
+  acknowledge_placed(header);
+}
+
+/// A reply acknowledges everything before it.
+inline void Responder::answer_now() {
+  has_sent_nak_ = false;
+  due_.reset();
+  transmit();
+}
+
+inline void Responder::acknowledge_placed(const wire::Header& request) {
   has_sent_nak_ = false;
   last_placed_ = expected_ - 1;
-  if (header.ack_requested || due_) {
+  if (request.ack_requested || due_) {
     due_ = wire::Syndrome{};
     shard_.acknowledge_later(qp_);
   }
@@ -138,7 +128,8 @@ void Responder::hold(const Arrival& request) {
 }
 
 bool Responder::offers_to_hold() const {
-  return connection_.governor != nullptr && connection_.governor->parameters().selective_repair;
+  return !xrc_ && connection_.governor != nullptr &&
+         connection_.governor->parameters().selective_repair;
 }
 
 void Responder::acknowledge_soon() {
@@ -187,6 +178,40 @@ void Responder::receive_datagram(const Arrival& request) {
   }
 }
 
+void Responder::receive_extended(const Arrival& request) {
+  // The sending half of an XRC connection takes no requests.
+  if (!xrc_ || fatal_) return;
+  if (xrc_->is_waiting()) return xrc_->postpone(request);
+  const wire::Header& header = request.header;
+  if (header.psn != expected_) return receive_out_of_sequence(request);
+
+  const wire::Kind kind = header.opcode.kind();
+  Executed<> valid = check(request);
+  if (valid && !is_placed(kind)) valid = check_reply_room();
+  if (!valid) return refuse(valid.error(), expected_);
+
+  const auto outcome = xrc_->execute(request);
+  if (!outcome) return;
+  if (!*outcome) return refuse(outcome->error(), expected_);
+  if (is_placed(kind)) {
+    count_placed(request);
+    acknowledge_placed(header);
+  } else {
+    add_reply(header, **outcome);
+    answer_now();
+  }
+}
+
+void Responder::on_xrc_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched) {
+  if (!xrc_ || !xrc_->accept(ticket, outcome, fetched)) return;
+  transmit();
+  while (const auto request = xrc_->next_in_turn()) receive_extended(request->arrival());
+  if (xrc_->take_overflow() && !has_sent_nak_) {
+    send_nak(wire::Syndrome::nak(wire::NakCode::kSequence));
+  }
+  transmit();
+}
+
 // ---- Execution ----
 
 inline Executed<> Responder::check(const Arrival& request) const {
@@ -211,17 +236,25 @@ inline Executed<> Responder::place(const Arrival& request) {
   const wire::Opcode opcode = request.header.opcode;
   SOFTHCA_TRY(opcode.kind() == wire::Kind::kSend ? placement_.send(request)
                                                  : placement_.write(request));
+  count_placed(request);
+  return {};
+}
+
+inline void Responder::count_placed(const Arrival& request) {
+  const wire::Opcode opcode = request.header.opcode;
   expected_ += request.packets();
   in_progress_ = opcode.has(wire::kLast) ? wire::Kind::kInvalid : opcode.kind();
   message_count_ += opcode.has(wire::kLast) ? 1 : 0;
-  return {};
+}
+
+inline Executed<> Responder::check_reply_room() const {
+  if (replies_.has_room()) return {};
+  return reject(Rejection::Fault::kInvalidAccess, cause::TooManyReads{replies_.depth()});
 }
 
 Executed<> Responder::accept_for_reply(const Arrival& request) {
   const wire::Header& header = request.header;
-  if (!replies_.has_room()) {
-    return reject(Rejection::Fault::kInvalidAccess, cause::TooManyReads{replies_.depth()});
-  }
+  SOFTHCA_TRY(check_reply_room());
   Executed<std::uint64_t> found = 0;
   switch (header.opcode.kind()) {
     case wire::Kind::kAtomic: SOFTHCA_TRY(found = placement_.atomic(header)); break;
@@ -232,16 +265,19 @@ Executed<> Responder::accept_for_reply(const Arrival& request) {
       SOFTHCA_TRY(placement_.locate(header.remote_key, header.remote_address, header.length,
                                     IBV_ACCESS_REMOTE_READ));
   }
-
-  Reply& reply = replies_.add();
-  reply.kind = header.opcode.kind();
-  reply.first_psn = header.psn;
-  reply.packets = reply_packets(header);
-  reply.message_count = ++message_count_;
-  reply.found = *found;
-  reply.schedule(header);
-  expected_ += reply.packets;
+  add_reply(header, *found);
   return {};
+}
+
+inline void Responder::add_reply(const wire::Header& request, std::uint64_t found) {
+  Reply& reply = replies_.add();
+  reply.kind = request.opcode.kind();
+  reply.first_psn = request.psn;
+  reply.packets = reply_packets(request);
+  reply.message_count = ++message_count_;
+  reply.found = found;
+  reply.schedule(request);
+  expected_ += reply.packets;
 }
 
 std::uint32_t Responder::reply_packets(const wire::Header& request) const {
@@ -296,13 +332,27 @@ void Responder::send_nak(wire::Syndrome syndrome) {
 void Responder::transmit() {
   while (Reply* reply = replies_.next_due()) {
     if (connection_.governor != nullptr && !connection_.governor->may_send()) return;
-    if (!send_reply(*reply)) return shard_.wait_for_link(qp_);
+    if (send_reply(*reply)) continue;
+    if (!xrc_ || !xrc_->is_waiting()) shard_.wait_for_link(qp_);
+    return;
   }
   if (!due_) return;
   if (!send_acknowledgement()) return shard_.wait_for_link(qp_);
   due_.reset();
   if (fatal_) [[unlikely]]
     fail(std::exchange(fatal_, std::nullopt)->rejection);
+}
+
+inline std::optional<Executed<>> Responder::read_piece(const Reply& reply, MutableBytes piece) {
+  if (xrc_ && reply.kind == wire::Kind::kRead) [[unlikely]] {
+    const std::optional<XrcOutcome> outcome = xrc_->read(reply, piece);
+    if (!outcome) return std::nullopt;
+    return outcome->map([](std::uint64_t) {});
+  }
+  return placement_.locate(reply.key, reply.address, reply.remaining, IBV_ACCESS_REMOTE_READ)
+      .and_then([&](const std::uint8_t* memory) {
+        return or_reject(read_memory(piece, memory), Rejection::Fault::kAccess);
+      });
 }
 
 bool Responder::send_reply(Reply& reply) {
@@ -314,20 +364,18 @@ bool Responder::send_reply(Reply& reply) {
   std::uint8_t* payload = connection_.begin(header, size);
   if (payload == nullptr) return false;
 
-  const auto read =
-      placement_.locate(reply.key, reply.address, reply.remaining, IBV_ACCESS_REMOTE_READ)
-          .and_then([&](const std::uint8_t* memory) {
-            return or_reject(read_memory({payload, size}, memory), Rejection::Fault::kAccess);
-          });
-  if (!read) [[unlikely]] {
+  const auto read = read_piece(reply, {payload, size});
+  if (!read) [[unlikely]]
+    return false;
+  if (!*read) [[unlikely]] {
     // A stray duplicate may come after the requester has finished and the key is rightly gone.
     if (reply.was_answered) {
       reply.is_due = false;
     } else {
       replies_.cancel_all();
       held_.reset();
-      fatal_ = {read.error(), reply.next_psn};
-      due_ = wire::Syndrome::nak(wire::NakCode::kRemoteAccess);
+      fatal_ = {read->error(), reply.next_psn};
+      due_ = wire::Syndrome::nak(consequence_of(read->error().fault).nak);
     }
     return true;
   }
@@ -386,6 +434,7 @@ bool Responder::send_gap_report() {
 // ---- Ending ----
 
 void Responder::stop_answering() {
+  if (xrc_) xrc_->reset();
   held_.reset();
   replies_.cancel_all();
   // The peer must still hear of what was executed, or it would take a delivered message for lost.

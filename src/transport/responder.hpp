@@ -6,13 +6,15 @@
 #include "transport/held_packets.hpp"
 #include "transport/placement.hpp"
 #include "transport/reply_queue.hpp"
+#include "transport/xrc_router.hpp"
 
 namespace softhca::transport {
 
 /// The half of a queue pair that decides which requests to execute, and answers them.
 class Responder {
  public:
-  Responder(QueuePair& qp, const Target& target, bool owns_receives);
+  Responder(QueuePair& qp, const Target& target, bool owns_receives,
+            std::unique_ptr<XrcRouter> xrc);
 
   const Target& target() const { return placement_.target(); }
 
@@ -24,6 +26,8 @@ class Responder {
   void receive(const Arrival& request);
   /// Gives the packet an acknowledgement of its own that echoes the mark, if it asks for one.
   void receive_marked(const Arrival& request);
+
+  void on_xrc_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
 
   /// Sends the replies and the acknowledgement that are due, as far as the link allows.
   void transmit();
@@ -40,12 +44,20 @@ class Responder {
   void hold(const Arrival& request);
   bool offers_to_hold() const;
   void receive_unreliably(const Arrival& request);
+  void receive_extended(const Arrival& request);
   void receive_datagram(const Arrival& request);
   void receive_out_of_sequence(const Arrival& request);
 
   Executed<> check(const Arrival& request) const;
   Executed<> place(const Arrival& request);
   Executed<> accept_for_reply(const Arrival& request);
+  Executed<> check_reply_room() const;
+  void count_placed(const Arrival& request);
+  void acknowledge_placed(const wire::Header& request);
+  void add_reply(const wire::Header& request, std::uint64_t found);
+  void answer_now();
+  /// Nothing while another process is being asked.
+  std::optional<Executed<>> read_piece(const Reply& reply, MutableBytes piece);
   std::uint32_t reply_packets(const wire::Header& request) const;
 
   void refuse(const Rejection& rejection, Psn psn);
@@ -87,6 +99,8 @@ class Responder {
 
   /// Present while any packet is held.
   std::unique_ptr<HeldPackets> held_;
+  /// Of an XRC receive QP, whose requests land elsewhere than in `placement_`.
+  std::unique_ptr<XrcRouter> xrc_;
   ReplyQueue replies_;
   Placement placement_;
 };

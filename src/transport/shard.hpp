@@ -36,6 +36,11 @@ class Shard {
   void attach(QueuePair& qp, const Gid& group);
   void detach(QueuePair& qp, const Gid& group);
 
+  /// By their numbers.
+  std::unordered_map<std::uint32_t, XrcQueue*>& xrc_queues() { return xrc_queues_; }
+  /// Hands a queue pair what its XrcCourier has brought back.
+  void deliver_xrc_outcome(Qpn qp, std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
+
   Counters& counters() { return counters_; }
   /// Counts the writes that have landed with no completion to tell the program.
   std::uint32_t silent_writes() const { return silent_writes_; }
@@ -88,6 +93,7 @@ class Shard {
   HoldPool hold_pool_;
   std::unordered_map<std::uint32_t, QueuePair*> queue_pairs_;
   std::map<Gid, std::vector<QueuePair*>> groups_;
+  std::unordered_map<std::uint32_t, XrcQueue*> xrc_queues_;
 };
 
 }  // namespace softhca::transport

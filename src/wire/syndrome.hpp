@@ -13,6 +13,7 @@ enum class NakCode : std::uint8_t {
   kInvalidRequest = 1,
   kRemoteAccess = 2,
   kRemoteOperation = 3,
+  kInvalidXrcRequest = 4,
 };
 
 /// The first byte of an acknowledgement header.
