@@ -9,11 +9,12 @@ add_executable(softhca_cli
   main.cpp
   preload.cpp
   run.cpp
+  sim.cpp
   usage.cpp
 )
 set_target_properties(softhca_cli PROPERTIES OUTPUT_NAME softhca)
 softhca_include_as(softhca_cli cli)
-target_link_libraries(softhca_cli PRIVATE softhca_base softhca_block CLI11::CLI11)
+target_link_libraries(softhca_cli PRIVATE softhca_base softhca_block softhca_sim_files CLI11::CLI11)
 # CLI11 is slow to optimise, and nothing here is hot.
 target_compile_options(softhca_cli PRIVATE -O0)
 

@@ -22,6 +22,7 @@ struct Command {
 Command add_run_command(CLI::App& softhca);
 Command add_env_command(CLI::App& softhca);
 Command add_demo_command(CLI::App& softhca);
+Command add_sim_command(CLI::App& softhca);
 Command add_block_command(CLI::App& softhca);
 
 }  // namespace softhca::cli

@@ -17,10 +17,8 @@ int dispatch(const Words& words) {
   softhca.group("Commands");
 
   const std::vector<Command> commands{
-      add_run_command(softhca),
-      add_env_command(softhca),
-      add_demo_command(softhca),
-      add_block_command(softhca),
+      add_run_command(softhca), add_env_command(softhca),   add_demo_command(softhca),
+      add_sim_command(softhca), add_block_command(softhca),
   };
   softhca.footer("'softhca COMMAND --help' lists the options of a command.");
 

@@ -1,6 +1,41 @@
+find_package(nlohmann_json REQUIRED)
+find_package(tomlplusplus REQUIRED)
+find_file(CHART_JS NAMES chart.min.js chart.umd.js REQUIRED
+          PATHS /usr/share/javascript/chart.js /usr/share/nodejs/chart.js/dist
+          DOC "Chart.js 3 or later, to go inside reports")
+
 softhca_layer(sim USES transport SOURCES
+  built_in.cpp
   endpoint.cpp
+  experiment.cpp
+  fabric.cpp
   faulty_wire.cpp
+  flow.cpp
   host.cpp
+  outcome.cpp
+  plan.cpp
+  recorder.cpp
   scheduler.cpp
+  size_distribution.cpp
+  switch.cpp
+  transmitter.cpp
 )
+
+# Scenario files and results. Their libraries are slow to optimise, and nothing here is hot.
+add_library(softhca_sim_files STATIC
+  json_output.cpp
+  report_assets.S
+  report_page.cpp
+  scenario_file.cpp
+  table_reader.cpp
+  text_output.cpp
+)
+target_link_libraries(softhca_sim_files
+  PUBLIC softhca_sim PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+target_compile_options(softhca_sim_files PRIVATE -O0)
+
+set(page "${CMAKE_CURRENT_SOURCE_DIR}/report.html")
+set(script "${CMAKE_CURRENT_SOURCE_DIR}/report.js")
+set_source_files_properties(report_assets.S PROPERTIES
+  COMPILE_DEFINITIONS "REPORT_HTML=\"${page}\";REPORT_SCRIPT=\"${script}\";CHART_SCRIPT=\"${CHART_JS}\""
+  OBJECT_DEPENDS "${page};${script};${CHART_JS}")

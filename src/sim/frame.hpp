@@ -16,6 +16,8 @@ inline Gid address_of(std::uint32_t host) { return Gid::from_ipv4(kFirstAddress 
 /// Ethernet's header, checksum, preamble and gap, and the IPv4 and UDP headers.
 inline constexpr std::uint32_t kFraming = 38 + wire::kIpv4HeaderSize + wire::kUdpHeaderSize;
 
+struct Inlet;
+
 /// A packet on its way.
 struct Frame {
   wire::Path path;
@@ -23,6 +25,9 @@ struct Frame {
   std::uint32_t size = 0;
   /// As in transport::Arrival.
   std::uint32_t run_mtu = 0;
+  bool is_control = false;
+  /// Where it entered the switch that holds it.
+  Inlet* inlet = nullptr;
   /// The encoded packet, or just its headers if nobody will look at the data.
   std::vector<std::uint8_t> bytes;
 

@@ -27,7 +27,8 @@ class Host::Port final : public transport::Link {
 
   void commit() override {
     const wire::Opcode opcode{outgoing_[0]};
-    const bool is_whole = host_.carries_data_ || is_control(opcode);
+    frame_.is_control = is_control(opcode);
+    const bool is_whole = host_.carries_data_ || frame_.is_control;
     auto frame = std::make_unique<Frame>(frame_);
     frame->bytes.assign(outgoing_.data(),
                         outgoing_.data() + (is_whole ? frame_.size : opcode.header_size()));

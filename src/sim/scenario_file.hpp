@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+
+#include "sim/scenario.hpp"
+
+namespace softhca::sim {
+
+inline constexpr int kScenarioVersion = 1;
+inline constexpr std::uint32_t kMostHosts = 8192;
+inline constexpr std::uint32_t kMostFlows = 200'000;
+
+/// Replaces a value of the file.
+struct Override {
+  /// "seed", or "switch.buffer".
+  std::string key;
+  std::string value;
+  /// What to blame for a bad value: "--seed".
+  std::string origin;
+};
+
+/// Reads a scenario in TOML and checks that it can be run. An error starts with `file_name` and
+/// the line, and names the key.
+Parsed<Scenario> parse_scenario(std::string_view text, const std::string& file_name,
+                                std::span<const Override> overrides = {});
+
+}  // namespace softhca::sim
