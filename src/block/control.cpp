@@ -1,5 +1,6 @@
 #include "block/control.hpp"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -73,6 +74,10 @@ ControlSocket::~ControlSocket() {
 
 void ControlSocket::serve() const {
   for (;;) {
+    // A waiting accept() holds on to the lowest free descriptor. That could be 0, which nbdkit
+    // closes and expects to get again.
+    pollfd waiting{.fd = listener_.get(), .events = POLLIN};
+    poll(&waiting, 1, -1);
     const rtrs::FileDescriptor caller{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
     if (!caller) {
       if (errno == EINVAL) return;  // The listener was shut down.

@@ -189,16 +189,29 @@ bool Link::poll(Receiver& receiver) try {
   std::array<ibv_wc, 64> batch;
   const int count = ibv_poll_cq(completions_.get(), batch.size(), batch.data());
   if (count < 0) throw Error{EIO, "the completion queue has failed"};
-  for (const ibv_wc& completion : std::span{batch}.first(count)) complete(completion, receiver);
+  for (auto rest = std::span{batch}.first(count); !rest.empty(); rest = rest.subspan(1)) {
+    if (rest.front().status != IBV_WC_SUCCESS) throw explain(rest);
+    complete(rest.front(), receiver);
+  }
   return count > 0;
 } catch (const Error& error) {
   fail(error);
   return true;
 }
 
+Error Link::explain(std::span<const ibv_wc> failed) const {
+  // The completion with the cause may come after those of the receives that it has flushed.
+  for (ibv_wc next{};; failed = {&next, 1}) {
+    for (const ibv_wc& completion : failed) {
+      if (completion.status != IBV_WC_SUCCESS && completion.status != IBV_WC_WR_FLUSH_ERR) {
+        return {EIO, ibv_wc_status_str(completion.status)};
+      }
+    }
+    if (ibv_poll_cq(completions_.get(), 1, &next) != 1) return {ECONNRESET, "the connection broke"};
+  }
+}
+
 void Link::complete(const ibv_wc& completion, Receiver& receiver) {
-  if (completion.status == IBV_WC_WR_FLUSH_ERR) throw Error{ECONNRESET, "the connection broke"};
-  if (completion.status != IBV_WC_SUCCESS) throw Error{EIO, ibv_wc_status_str(completion.status)};
   const WorkId id = WorkId::unpack(completion.wr_id);
   Connection& source = connection(id.connection);
   if (id.is_send) {

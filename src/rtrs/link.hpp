@@ -89,6 +89,7 @@ class Link {
   Bytes receive_buffer(WorkId id) const;
   void post_receive(WorkId id);
   void post_receives(std::uint16_t number);
+  Error explain(std::span<const ibv_wc> failed) const;
   void complete(const ibv_wc& completion, Receiver& receiver);
 
   Reactor& reactor_;
@@ -109,8 +110,9 @@ class Link {
   Owned<ibv_cq> completions_;
   std::vector<Owned<ibv_mr>> regions_;
   ibv_mr* receive_region_ = nullptr;
-  std::vector<Owned<ibv_mw>> windows_;
   std::vector<std::unique_ptr<Connection>> connections_;
+  /// Some adapters refuse to destroy a queue pair that has windows bound to it.
+  std::vector<Owned<ibv_mw>> windows_;
 };
 
 }  // namespace softhca::rtrs
