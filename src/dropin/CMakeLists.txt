@@ -34,15 +34,21 @@ add_library(softhca_preload SHARED
   data_verbs.cpp
   device_description.cpp
   device_verbs.cpp
+  domain_verbs.cpp
   event_verbs.cpp
+  extended_polling.cpp
   memory_verbs.cpp
   name_verbs.cpp
   objects.cpp
+  port_counters.cpp
   process_device.cpp
   query_verbs.cpp
+  queue_creation.cpp
   queue_verbs.cpp
   unsupported_verbs.cpp
   verb.cpp
+  work_request_builder.cpp
+  xrc_verbs.cpp
 )
 target_compile_definitions(softhca_preload PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(softhca_preload PRIVATE softhca_hooks)

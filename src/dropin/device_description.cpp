@@ -1,5 +1,6 @@
 #include "dropin/device_description.hpp"
 
+#include "dropin/port_counters.hpp"
 #include "dropin/process_device.hpp"
 #include "dropin/query_verbs.hpp"
 
@@ -16,6 +17,7 @@ std::vector<DeviceDescription> describe_devices() {
   for (const host::GidEntry& entry : device->port().entries()) {
     port.gids.push_back({entry.gid, entry.interface});
   }
+  describe_counters(port, [] { return process_device()->counters(); });
 
   const adapter::Profile& profile = device->profile();
   return {{.name = profile.device_name,

@@ -3,6 +3,7 @@
 
 #include "dropin/data_verbs.hpp"
 #include "dropin/dlopen_hook.hpp"
+#include "dropin/extended_verbs.hpp"
 #include "dropin/objects.hpp"
 #include "dropin/process_device.hpp"
 #include "dropin/query_verbs.hpp"
@@ -91,12 +92,15 @@ SOFTHCA_VERB ibv_context* ibv_open_device(ibv_device* device) {
     opened->sz = sizeof(verbs_context);
     opened->priv = table_of_refusals(device);
     opened->context = {.device = device,
-                       .cmd_fd = -1,
                        .num_comp_vectors = adapter::kShardCount,
                        .mutex = PTHREAD_MUTEX_INITIALIZER,
                        .abi_compat = __VERBS_ABI_IS_EXTENDED};
     install_data_verbs(opened->context.ops);
     install_query_verbs(*opened);
+    install_domain_verbs(*opened);
+    install_memory_verbs(*opened);
+    install_queue_verbs(*opened);
+    install_xrc_verbs(*opened);
     SOFTHCA_TRY(opened->bind());
     return &opened.release()->context;
   });

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 
 #include "dropin/process_device.hpp"
+#include "host/raw_call.hpp"
+#include "host/xrc_receivers.hpp"
 
 namespace softhca::dropin {
 
@@ -16,20 +18,28 @@ Result<Context::Binding> Context::bind() {
   auto events = std::make_unique<host::EventQueue<ibv_async_event>>();
   const auto descriptor = events->open();
   SOFTHCA_TRY(descriptor);
+  host::Descriptor commands{
+      static_cast<int>(host::raw_call(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR | O_CLOEXEC))};
   const auto session = device->execute({}, adapter::command::OpenSession{});
   SOFTHCA_TRY(session);
 
   if (async_events_) fcntl(*descriptor, F_SETFL, fcntl(context.async_fd, F_GETFL));
   async_events_ = std::move(events);
   context.async_fd = *descriptor;
+  commands_ = std::move(commands);
+  context.cmd_fd = std::max(commands_.get(), -1);
   return binding_ = {device, *session};
 }
 
 Result<> Context::close() {
+  const auto bound = bind();
+  SOFTHCA_TRY(bound);
+  bound->device->xrc().release_all(bound->session);
   SOFTHCA_TRY(execute(adapter::command::CloseSession{}));
   const std::scoped_lock lock{mutex_};
   is_closed_ = true;
   async_events_->close();
+  commands_ = {};
   return {};
 }
 

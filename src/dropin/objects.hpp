@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dropin/verb.hpp"
+#include "dropin/work_request_builder.hpp"
 #include "host/device.hpp"
 #include "host/event_queue.hpp"
 
@@ -38,6 +39,8 @@ class Context : public verbs_context {
   Binding binding_;
   bool is_closed_ = false;
   std::unique_ptr<host::EventQueue<ibv_async_event>> async_events_;
+  /// Stands in for the kernel's character device, since programs duplicate and examine `cmd_fd`.
+  host::Descriptor commands_;
 };
 
 /// The tie between a public structure and the firmware's object.
@@ -49,8 +52,31 @@ struct Tie {
   bool is_live() const { return device != nullptr && !device->is_inherited(); }
 };
 
-struct ProtectionDomain : ibv_pd, Tie {};
+/// A public structure, followed by the members that its extended form adds and by room for those
+/// of newer headers.
+template <typename Plain, typename Extended>
+struct Extensible : Plain {
+  Extensible() : Plain{} {}
+  Extended& extended() { return *reinterpret_cast<Extended*>(static_cast<Plain*>(this)); }
+
+  std::array<std::byte, sizeof(Extended) - sizeof(Plain) + 4 * sizeof(void*)> extension{};
+};
+
+/// Also a parent domain.
+struct ProtectionDomain : ibv_pd, Tie {
+  /// The program has promised that one thread at a time uses its queues.
+  bool is_single_threaded = false;
+};
+struct ThreadDomain : ibv_td, Tie {};
+struct XrcDomain : ibv_xrcd, Tie {
+  transport::XrcDomain id;
+  std::atomic<std::uint32_t> held_qps = 0;
+};
 struct MemoryRegion : ibv_mr, Tie {};
+struct MemoryWindow : ibv_mw, Tie {};
+struct DeviceMemory : ibv_dm, Tie {
+  MutableBytes memory;
+};
 struct AddressHandle : transport::AddressHandle, Tie {};
 
 struct CompletionQueue;
@@ -59,14 +85,18 @@ struct CompletionChannel : ibv_comp_channel {
   host::EventQueue<CompletionQueue*> events;
 };
 
-struct CompletionQueue final : transport::Listener, ibv_cq, Tie {
-  CompletionQueue() : ibv_cq{} {}
+struct CompletionQueue final : transport::Listener, Extensible<ibv_cq, ibv_cq_ex>, Tie {
   void on_async_event(ibv_event_type type) override;
   void on_completion_event() override;
 
   adapter::CqObject* object = nullptr;
   std::atomic<std::uint32_t> completion_events_taken = 0;
   std::atomic<std::uint32_t> async_events_taken = 0;
+
+  /// Held from ibv_start_poll() to ibv_end_poll(), if several threads may poll.
+  host::SpinLock polling;
+  bool is_shared = true;
+  transport::Completion current{};
 };
 
 struct SharedReceiveQueue final : transport::Listener, ibv_srq, Tie {
@@ -77,16 +107,27 @@ struct SharedReceiveQueue final : transport::Listener, ibv_srq, Tie {
   std::atomic<std::uint32_t> async_events_taken = 0;
 };
 
-struct QueuePair final : transport::Listener, ibv_qp, Tie {
-  QueuePair() : ibv_qp{} {}
+struct QueuePair final : transport::Listener, Extensible<ibv_qp, ibv_qp_ex>, Tie {
   void on_async_event(ibv_event_type type) override;
 
   transport::QueuePair* object = nullptr;
   bool signals_all = false;
   std::atomic<std::uint32_t> async_events_taken = 0;
+  /// Null unless the program asked for ibv_wr_*.
+  std::unique_ptr<WorkRequestBuilder> builder;
+
+  /// An XRC receive QP has this in place of a tie and an object.
+  struct {
+    XrcDomain* domain = nullptr;
+    std::uint64_t hold = 0;
+  } xrc;
 };
 
 inline ProtectionDomain& behind(ibv_pd* pd) { return *static_cast<ProtectionDomain*>(pd); }
+inline ThreadDomain& behind(ibv_td* td) { return *static_cast<ThreadDomain*>(td); }
+inline XrcDomain& behind(ibv_xrcd* xrcd) { return *static_cast<XrcDomain*>(xrcd); }
+inline MemoryWindow& behind(ibv_mw* mw) { return *static_cast<MemoryWindow*>(mw); }
+inline DeviceMemory& behind(ibv_dm* dm) { return *static_cast<DeviceMemory*>(dm); }
 inline MemoryRegion& behind(ibv_mr* mr) { return *static_cast<MemoryRegion*>(mr); }
 inline AddressHandle& behind(ibv_ah* ah) { return *static_cast<AddressHandle*>(ah); }
 inline CompletionQueue& behind(ibv_cq* cq) { return *static_cast<CompletionQueue*>(cq); }
@@ -102,7 +143,15 @@ template <typename Public>
 adapter::Handle handle_of(Public* object) {
   if (object == nullptr) return 0;
   const Tie& tie = behind(object);
-  return tie.is_live() && object->handle == tie.issued_handle ? object->handle : 0;
+  if constexpr (requires { object->handle; }) {
+    if (object->handle != tie.issued_handle) return 0;
+  }
+  return tie.is_live() ? tie.issued_handle : 0;
+}
+
+template <typename Public>
+std::optional<adapter::Handle> handle_if_given(Public* object) {
+  return object != nullptr ? std::optional{handle_of(object)} : std::nullopt;
 }
 
 /// Sends a command about `object` through its context.
@@ -116,7 +165,8 @@ auto execute(Public* object, const Command& command) {
 /// Ties a new structure to the firmware's object, and gives it up to the program.
 template <typename Wrapper>
 Wrapper* hand_over(std::unique_ptr<Wrapper>& wrapper, adapter::Handle handle) {
-  wrapper->handle = wrapper->issued_handle = handle;
+  wrapper->issued_handle = handle;
+  if constexpr (requires { wrapper->handle; }) wrapper->handle = handle;
   wrapper->device = Context::of(wrapper->context).bind()->device;
   return wrapper.release();
 }

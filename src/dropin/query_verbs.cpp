@@ -2,6 +2,7 @@
 
 #include "adapter/verb_checks.hpp"
 #include "dropin/objects.hpp"
+#include "host/clock.hpp"
 
 #undef ibv_query_port
 
@@ -9,6 +10,8 @@ namespace softhca::dropin {
 namespace {
 
 constexpr std::uint32_t kPortMegabits = 100'000;
+/// Timestamps count nanoseconds.
+constexpr std::uint64_t kClockKilohertz = 1'000'000;
 
 /// The port's attributes as the newest libibverbs has them.
 struct PortAttributes {
@@ -28,13 +31,36 @@ Result<host::Device*> device_of(ibv_context* context, std::uint32_t port_number)
   return device_of(context);
 }
 
+unsigned capabilities_of(const adapter::Profile& profile) {
+  unsigned flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+                   IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+                   IBV_DEVICE_RC_RNR_NAK_GEN;
+  if (profile.has_xrc) flags |= IBV_DEVICE_XRC;
+  if (profile.has_windows) {
+    flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
+  }
+  return flags;
+}
+
+void describe_paging(const adapter::Profile& profile, ibv_device_attr_ex& attributes) {
+  constexpr std::uint32_t kFlush = 1 << 6;
+  constexpr std::uint32_t kAtomicWrite = 1 << 7;
+  constexpr std::uint32_t kDatagram =
+      IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  constexpr std::uint32_t kConnected = kDatagram | IBV_ODP_SUPPORT_WRITE;
+  const std::uint32_t reliable = kConnected | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC |
+                                 (profile.has_flush ? kFlush : 0) |
+                                 (profile.has_atomic_write ? kAtomicWrite : 0);
+  attributes.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                         {reliable, kConnected, kDatagram}};
+  if (profile.has_xrc) attributes.xrc_odp_caps = reliable & ~IBV_ODP_SUPPORT_RECV;
+}
+
 ibv_device_attr_ex attributes_of(host::Device& device) {
   const adapter::Profile& profile = device.profile();
   const auto limit = [](std::uint64_t value) { return static_cast<int>(value); };
   const __be64 guid = htobe64(device.port().guid());
-  const unsigned capabilities = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
-                                IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-                                IBV_DEVICE_RC_RNR_NAK_GEN;
+  const unsigned capabilities = capabilities_of(profile);
   const ibv_device_attr classic{
       .fw_ver = SOFTHCA_VERSION,
       .node_guid = guid,
@@ -57,6 +83,7 @@ ibv_device_attr_ex attributes_of(host::Device& device) {
       .max_res_rd_atom = limit(std::uint64_t{profile.max_read_depth} * profile.max_queue_pairs),
       .max_qp_init_rd_atom = limit(profile.max_read_depth),
       .atomic_cap = IBV_ATOMIC_HCA,
+      .max_mw = profile.has_windows ? limit(profile.max_windows) : 0,
       .max_mcast_grp = limit(profile.max_groups),
       .max_mcast_qp_attach = limit(profile.max_queue_pairs_per_group),
       .max_total_mcast_qp_attach =
@@ -68,7 +95,29 @@ ibv_device_attr_ex attributes_of(host::Device& device) {
       .max_pkeys = 1,
       .local_ca_ack_delay = 15,
       .phys_port_cnt = 1};
-  return {.orig_attr = classic, .device_cap_flags_ex = capabilities, .phys_port_cnt_ex = 1};
+
+  ibv_device_attr_ex attributes{
+      .orig_attr = classic, .device_cap_flags_ex = capabilities, .phys_port_cnt_ex = 1};
+  if (profile.has_on_demand_paging) describe_paging(profile, attributes);
+  if (profile.has_device_memory) attributes.max_dm_size = profile.max_device_memory;
+  if (profile.has_timestamps) {
+    attributes.completion_timestamp_mask = UINT64_MAX;
+    attributes.hca_core_clock = kClockKilohertz;
+  }
+  return attributes;
+}
+
+int query_rt_values(ibv_context* context, ibv_values_ex* values) {
+  return error_number("ibv_query_rt_values_ex", [&]() -> Result<> {
+    const auto device = device_of(context);
+    SOFTHCA_TRY(device);
+    if (!(*device)->profile().has_timestamps)
+      return unsupported("a clock with this firmware profile");
+    SOFTHCA_TRY(check_mask("comp_mask", values->comp_mask, IBV_VALUES_MASK_RAW_CLOCK));
+    // As on mlx5 adapters, the whole count of cycles is in one field.
+    if (values->comp_mask != 0) values->raw_clock = {0, host::now().time_since_epoch() / 1ns};
+    return {};
+  });
 }
 
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input,
@@ -137,6 +186,7 @@ Result<> check_gid_query(std::uint32_t flags, std::size_t entry_size) {
 void install_query_verbs(verbs_context& context) {
   context.query_device_ex = query_device_ex;
   context.query_port = query_port;
+  context.query_rt_values = query_rt_values;
   context.context.ops._compat_query_device = ibv_query_device;
   context.context.ops._compat_query_port = ibv_query_port;
 }

@@ -1,5 +1,7 @@
 // Completion queues, shared receive queues and queue pairs.
 #include "dropin/event_verbs.hpp"
+#include "dropin/queue_creation.hpp"
+#include "dropin/xrc_verbs.hpp"
 
 namespace softhca::dropin {
 
@@ -9,23 +11,9 @@ namespace command = adapter::command;
 
 SOFTHCA_VERB ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* cq_context,
                                    ibv_comp_channel* channel, int vector) {
-  return object_or_null(__func__, [&]() -> Result<ibv_cq*> {
-    SOFTHCA_TRY(require(context, "the context"));
-    SOFTHCA_TRY(
-        check_limit("comp_vector", static_cast<unsigned>(vector), context->num_comp_vectors - 1));
-    if (channel != nullptr && (channel->context != context || channel->fd < 0)) {
-      return bad_value("the channel", 0, "it is destroyed, or belongs to another context");
-    }
-    auto cq = std::make_unique<CompletionQueue>();
-    const auto created = Context::of(context).execute(command::CreateCq{capacity, false, cq.get()});
-    SOFTHCA_TRY(created);
-    cq->context = context;
-    cq->channel = channel;
-    cq->cq_context = cq_context;
-    cq->object = created->object;
-    cq->cqe = static_cast<int>(created->object->queue.capacity());
-    if (channel != nullptr) ++std::atomic_ref{channel->refcnt};
-    return hand_over(cq, created->handle);
+  return object_or_null(__func__, [&] {
+    return create_cq(context, {static_cast<std::uint32_t>(capacity), cq_context, channel,
+                               static_cast<std::uint32_t>(vector)});
   });
 }
 
@@ -49,19 +37,10 @@ SOFTHCA_VERB int ibv_destroy_cq(ibv_cq* cq) {
 // ---- Shared receive queues ----
 
 SOFTHCA_VERB ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
-  return object_or_null(__func__, [&]() -> Result<ibv_srq*> {
-    SOFTHCA_TRY(require(wanted, "the attributes"));
-    auto srq = std::make_unique<SharedReceiveQueue>();
-    const auto created = execute(pd, command::CreateSrq{handle_of(pd), wanted->attr, srq.get()});
-    SOFTHCA_TRY(created);
-    srq->context = pd->context;
-    srq->srq_context = wanted->srq_context;
-    srq->pd = pd;
-    srq->object = created->object;
-    const ibv_srq_attr granted = created->object->queue.attributes();
-    wanted->attr.max_wr = granted.max_wr;
-    wanted->attr.max_sge = granted.max_sge;
-    return hand_over(srq, created->handle);
+  return object_or_null(__func__, [&] {
+    return require(wanted, "the attributes").and_then([&] {
+      return create_srq(pd, wanted->srq_context, wanted->attr, std::nullopt);
+    });
   });
 }
 
@@ -95,30 +74,20 @@ SOFTHCA_VERB ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
   return object_or_null(__func__, [&]() -> Result<ibv_qp*> {
     SOFTHCA_TRY(require(pd, "the protection domain"));
     SOFTHCA_TRY(require(wanted, "the attributes"));
-    auto qp = std::make_unique<QueuePair>();
-    static_cast<ibv_qp&>(*qp) = {.context = pd->context,
-                                 .qp_context = wanted->qp_context,
-                                 .pd = pd,
-                                 .send_cq = wanted->send_cq,
-                                 .recv_cq = wanted->recv_cq,
-                                 .srq = wanted->srq,
-                                 .qp_type = wanted->qp_type};
-    qp->signals_all = wanted->sq_sig_all != 0;
-    const auto created = execute(
-        pd, command::CreateQp{.type = wanted->qp_type,
-                              .domain = handle_of(pd),
-                              .send_cq = handle_of(wanted->send_cq),
-                              .receive_cq = handle_of(wanted->recv_cq),
-                              .srq = wanted->srq != nullptr ? std::optional{handle_of(wanted->srq)}
-                                                            : std::nullopt,
-                              .capacities = wanted->cap,
-                              .signals_all = qp->signals_all,
-                              .listener = qp.get()});
-    SOFTHCA_TRY(created);
-    qp->object = &*created->object->qp;
-    qp->qp_num = qp->object->number().value();
-    wanted->cap = qp->object->attributes().cap;
-    return hand_over(qp, created->handle);
+    ibv_qp_init_attr_ex extended{.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
+    // The plain structure's padding is where the extended one has its mask.
+    std::memcpy(&extended, wanted, offsetof(ibv_qp_init_attr_ex, comp_mask));
+    auto qp = create_qp(pd->context, extended);
+    if (qp) wanted->cap = extended.cap;
+    return qp;
+  });
+}
+
+SOFTHCA_VERB ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  return object_or_null(__func__, [&]() -> Result<ibv_qp_ex*> {
+    SOFTHCA_TRY(require(qp, "the QP"));
+    if (!behind(qp).builder) return unsupported("ibv_wr_* on a QP made without send_ops_flags");
+    return &behind(qp).extended();
   });
 }
 
@@ -127,7 +96,9 @@ SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
     SOFTHCA_TRY(require(qp, "the QP"));
     SOFTHCA_TRY(require(attributes, "the attributes"));
     const std::atomic_ref state{qp->state};
-    SOFTHCA_TRY(execute(qp, command::ModifyQp{handle_of(qp), state, *attributes, mask}));
+    SOFTHCA_TRY(is_xrc_receiver(qp)
+                    ? modify_xrc_receiver(behind(qp), *attributes, mask)
+                    : execute(qp, command::ModifyQp{handle_of(qp), state, *attributes, mask}));
     if ((mask & IBV_QP_STATE) != 0) state = attributes->qp_state;
     return {};
   });
@@ -136,7 +107,9 @@ SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
 SOFTHCA_VERB int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask,
                               ibv_qp_init_attr* creation) {
   return error_number(__func__, [&] {
-    return execute(qp, command::QueryQp{handle_of(qp)}).map([&](const ibv_qp_attr& found) {
+    const auto result = is_xrc_receiver(qp) ? query_xrc_receiver(behind(qp))
+                                            : execute(qp, command::QueryQp{handle_of(qp)});
+    return result.map([&](const ibv_qp_attr& found) {
       if ((mask & IBV_QP_STATE) != 0) std::atomic_ref{qp->state} = found.qp_state;
       *attributes = found;
       if (creation == nullptr) return;
@@ -153,6 +126,7 @@ SOFTHCA_VERB int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask,
 
 SOFTHCA_VERB int ibv_destroy_qp(ibv_qp* qp) {
   return error_number(__func__, [&] {
+    if (is_xrc_receiver(qp)) return release_xrc_receiver(behind(qp));
     return destroy<command::DestroyQp>(qp, [](QueuePair& gone) { settle_events(gone); });
   });
 }

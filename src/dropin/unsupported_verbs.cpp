@@ -29,7 +29,6 @@ SOFTHCA_NO_ACTION(ibv_unimport_dm)
 
 // Memory of other devices.
 SOFTHCA_NO_OBJECT(ibv_reg_dmabuf_mr)
-SOFTHCA_NO_OBJECT(ibv_reg_mr_ex)
 SOFTHCA_NO_OBJECT(ibv_alloc_dmah)
 SOFTHCA_NO_ACTION(ibv_dealloc_dmah)
 SOFTHCA_NO_OBJECT(ibv_alloc_buf)
@@ -54,8 +53,5 @@ SOFTHCA_NO_ACTION(_ibv_query_comp_cntr_caps)
 SOFTHCA_NO_ACTION(ibv_query_ece)
 SOFTHCA_NO_ACTION(ibv_set_ece)
 SOFTHCA_LACKS(int, ibv_resolve_eth_l2_from_gid, -EOPNOTSUPP)
-
-SOFTHCA_NO_OBJECT(ibv_qp_to_qp_ex)
-SOFTHCA_LACKS(int, ibv_rereg_mr, IBV_REREG_MR_ERR_INPUT)
 
 }  // namespace softhca::dropin

@@ -51,6 +51,11 @@ inline Result<> require(const void* pointer, std::string_view name) {
   return {};
 }
 
+inline Result<> check_mask(std::string_view name, std::uint64_t mask, std::uint64_t known) {
+  if ((mask & ~known) != 0) return bad_value(name, mask, "it has bits that are not defined");
+  return {};
+}
+
 /// Gives a program as much of a structure as its headers know, and zeroes for what ours do not.
 template <typename T>
 void copy_out(const T& from, void* to, std::size_t size) {

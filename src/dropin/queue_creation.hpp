@@ -1,0 +1,16 @@
+// Making completion queues, shared receive queues and queue pairs, for the plain verbs and their
+// extended forms alike.
+#pragma once
+
+#include "dropin/objects.hpp"
+
+namespace softhca::dropin {
+
+Result<ibv_cq*> create_cq(ibv_context* context, const ibv_cq_init_attr_ex& wanted);
+
+// These write back the sizes that were granted.
+Result<ibv_srq*> create_srq(ibv_pd* pd, void* srq_context, ibv_srq_attr& sizes,
+                            std::optional<adapter::command::CreateSrq::Xrc> xrc);
+Result<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted);
+
+}  // namespace softhca::dropin
