@@ -59,6 +59,7 @@ class Host:
 
     def __init__(self, cleanup: ExitStack, directory: Path):
         self.address = "127.0.0.1"
+        self.switch_port: tuple[Host, str] | None = None  # Where its cable leads, in a cluster.
         self._cleanup = cleanup
         self._directory = directory
         # The namespace lasts as long as this process, which ends when its input is closed.
@@ -158,6 +159,7 @@ class Testbed:
         for index, host in enumerate(hosts):
             switch.configure(f"ip link add port{index} type veth peer name eth0 netns {host.pid}")
             switch.configure(f"ip link set port{index} mtu {mtu} master switch up")
+            host.switch_port = switch, f"port{index}"
         _bring_up(hosts, mtu)
         return hosts
 

@@ -15,6 +15,7 @@ softhca_unit_tests(base
   guarded_copy_test.cpp
   numbers_test.cpp
   options_test.cpp
+  quantities_test.cpp
   words_test.cpp
 )
 
@@ -35,14 +36,27 @@ softhca_unit_tests(cm
   state_table_test.cpp
 )
 
+softhca_unit_tests(congestion
+  algorithm_test.cpp
+)
+
 softhca_unit_tests(transport
+  governor_test.cpp
   reliable_test.cpp
+  repair_test.cpp
   stress_test.cpp
   testbed.cpp
   unreliable_test.cpp
   workload.cpp
 )
 target_link_libraries(transport_tests PRIVATE softhca_sim)
+
+softhca_unit_tests(sim
+  experiment_test.cpp
+  scenario_test.cpp
+)
+target_link_libraries(sim_tests PRIVATE softhca_sim_files)
+set_target_properties(transport_tests sim_tests PROPERTIES UNITY_BUILD ON)
 
 softhca_unit_tests(rtrs
   messages_test.cpp
