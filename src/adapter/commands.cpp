@@ -1,9 +1,14 @@
 #include "adapter/commands.hpp"
 
+#include "adapter/command_catalogue.hpp"
+
 namespace softhca::adapter {
 
 CommandStatus status_of(const Refusal& refusal) {
   using enum CommandStatus;
+  if (const auto* status = std::get_if<refusal::FirmwareStatus>(&refusal.reason)) {
+    return CommandStatus{status->code};
+  }
   if (std::holds_alternative<refusal::StaleHandle>(refusal.reason)) return kBadResource;
   if (std::holds_alternative<refusal::BadTransition>(refusal.reason)) return kBadQpState;
   switch (refusal.error) {
@@ -17,19 +22,7 @@ CommandStatus status_of(const Refusal& refusal) {
 }
 
 std::string_view name_of(CommandStatus status) {
-  using enum CommandStatus;
-  switch (status) {
-    case kOk: return "OK";
-    case kBadOperation: return "BAD_OP";
-    case kBadParameter: return "BAD_PARAM";
-    case kBadResource: return "BAD_RESOURCE";
-    case kResourceBusy: return "RESOURCE_BUSY";
-    case kExceedsLimit: return "EXCEED_LIM";
-    case kBadQpState: return "BAD_QPEE_STATE";
-    case kBadSegment: return "BAD_SEG_PARAM";
-    case kInternalError: break;
-  }
-  return "INTERNAL_ERR";
+  return find_firmware_status(static_cast<std::uint8_t>(status))->name;
 }
 
 CommandCode command::code_of(const ModifyQp& command) {

@@ -93,7 +93,7 @@ Result<command::CreateAddress::Reply> Firmware::run(Session session,
   const auto domain = domains_.find(session, command.domain);
   SOFTHCA_TRY(domain);
   SOFTHCA_TRY(addresses_.check_room());
-  const auto path = resolve_path(command.attributes, platform_);
+  const auto path = resolve_path(command.attributes, profile_, platform_);
   SOFTHCA_TRY(path);
 
   auto address = std::make_unique<AddressObject>();

@@ -19,6 +19,11 @@ class Firmware {
 
   const Profile& profile() const { return profile_; }
 
+  // For those who look at the device, or break it, between commands.
+  const ObjectTable<QpObject>& queue_pairs() const { return qps_; }
+  const ObjectTable<CqObject>& completion_queues() const { return cqs_; }
+  const ObjectTable<KeyObject>& regions() const { return regions_; }
+
   // firmware.cpp
   Result<Session> run(Session, const command::OpenSession&);
   Result<> run(Session session, const command::CloseSession&);
@@ -83,6 +88,7 @@ class Firmware {
   }
 
   Result<transport::Grant> grant_for(transport::Grant wanted);
+  Result<std::uint64_t> bytes_to_lock(const transport::Grant& grant, std::uint64_t released) const;
   Result<command::Created<KeyObject>> add_region(Session session, Handle domain,
                                                  transport::Grant grant);
   Result<> remove_key(ObjectTable<KeyObject>& table, Session session, Handle handle);
@@ -108,6 +114,7 @@ class Firmware {
   std::array<std::uint32_t, kShardCount> queue_pairs_in_shard_{};
   std::map<Gid, std::uint32_t> group_sizes_;
   std::uint64_t device_memory_in_use_ = 0;
+  std::uint64_t locked_bytes_ = 0;
 
   // Each table comes after those that its objects use.
   ObjectTable<ThreadDomainObject> thread_domains_{"thread domain", profile_.max_domains};

@@ -43,6 +43,19 @@ Result<transport::Grant> Firmware::grant_for(transport::Grant wanted) {
   return wanted;
 }
 
+/// As Linux counts: whole pages, and again for each region that covers them.
+Result<std::uint64_t> Firmware::bytes_to_lock(const transport::Grant& grant,
+                                              std::uint64_t released) const {
+  constexpr std::uint64_t kPage = 4096;
+  if (grant.length == 0 || (grant.access & IBV_ACCESS_ON_DEMAND) != 0) return 0;
+  const std::uint64_t bytes = (grant.memory % kPage + grant.length + kPage - 1) / kPage * kPage;
+  const std::uint64_t others = locked_bytes_ - released;
+  if (profile_.locked_memory && others + bytes > *profile_.locked_memory) {
+    return refuse(ENOMEM, refusal::LockedMemory{bytes, others, *profile_.locked_memory});
+  }
+  return bytes;
+}
+
 Result<command::Created<KeyObject>> Firmware::add_region(Session session, Handle domain,
                                                          transport::Grant grant) {
   const auto owner = domains_.find(session, domain);
@@ -62,7 +75,11 @@ Result<command::Created<KeyObject>> Firmware::run(Session session,
                                                   const command::RegisterRegion& command) {
   const auto grant = grant_for({command.iova, command.length, command.memory, command.access});
   SOFTHCA_TRY(grant);
-  return add_region(session, command.domain, *grant);
+  const auto locked = bytes_to_lock(*grant, 0);
+  SOFTHCA_TRY(locked);
+  auto region = add_region(session, command.domain, *grant);
+  if (region) locked_bytes_ += region->object->locked_bytes = *locked;
+  return region;
 }
 
 Result<command::Created<KeyObject>> Firmware::run(Session session,
@@ -94,11 +111,14 @@ Result<> Firmware::run(Session session, const command::ReregisterRegion& command
   }
   const auto grant = grant_for(wanted);
   SOFTHCA_TRY(grant);
+  const auto locked = bytes_to_lock(*grant, region.locked_bytes);
+  SOFTHCA_TRY(locked);
 
   SOFTHCA_TRY(keys_.revoke(region.key));
   wait_for_shards();
   keys_.republish(region.key, *grant);
   region.grant = *grant;
+  locked_bytes_ += *locked - std::exchange(region.locked_bytes, *locked);
   region.domain = Use{*domain};
   return {};
 }
@@ -196,6 +216,7 @@ Result<> Firmware::remove_key(ObjectTable<KeyObject>& table, Session session, Ha
   SOFTHCA_TRY(keys_.revoke((*object)->key));
   wait_for_shards();
   keys_.release((*object)->key);
+  locked_bytes_ -= (*object)->locked_bytes;
   table.erase(handle);
   return {};
 }

@@ -123,7 +123,8 @@ Result<command::Created<QpObject>> Firmware::run(Session session,
       .receive_completions = &(*receive_cq)->queue,
       .shared_receives = *srq != nullptr ? &(*srq)->queue : nullptr,
       .congestion = &congestion_,
-      .algorithm = *algorithm};
+      .algorithm = *algorithm,
+      .missing_opcodes = missing_opcodes(profile_)};
   const LockedShard shard{platform_, index};
   object->qp.emplace(*shard, config, *command.listener);
   ++queue_pairs_in_shard_[index];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -54,6 +55,13 @@ class ObjectTable {
   }
 
   void erase(Handle handle) { objects_.erase(handle); }
+
+  /// In the order of their handles, which is that of their creation.
+  std::map<Handle, T*> all() const {
+    std::map<Handle, T*> sorted;
+    for (const auto& [handle, object] : objects_) sorted.emplace(handle, object.get());
+    return sorted;
+  }
 
   std::vector<Handle> handles_of(Session session) const {
     std::vector<Handle> handles;

@@ -44,6 +44,8 @@ struct KeyObject : Object {
   Use<DeviceMemoryObject> device_memory;
   Key key;
   transport::Grant grant;
+  /// What a real adapter would have pinned for it.
+  std::uint64_t locked_bytes = 0;
 };
 
 struct AddressObject : Object {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/algorithm.hpp"
 #include "congestion/parameters.hpp"
@@ -9,14 +11,31 @@
 
 namespace softhca::adapter {
 
+struct DeviceProfile {
+  std::string name = "softhca0";
+  std::uint32_t ports = 1;
+  /// Empty: that of --netdev.
+  std::string netdev;
+};
+
 /// What the firmware says the adapter is, and the limits that it enforces.
 struct Profile {
+  /// The devices share everything else. Each has a copy of the profile, with its own index.
+  std::vector<DeviceProfile> devices{1};
+  std::uint32_t device_index = 0;
+  const DeviceProfile& device() const { return devices[device_index]; }
+
+  std::string device_name = "softhca0";
   std::string device_name = "softhca0";
   std::string board_id = "SOFTHCA";
   /// A locally administered identifier, so that no program takes us for a vendor's adapter.
   std::uint32_t vendor_id = 0x025348;
   std::uint32_t vendor_part_id = 1;
   std::uint32_t hardware_version = 1;
+
+  Duration command_timeout = 2s;
+  /// What `ulimit -l` is to a real adapter, in bytes.
+  std::optional<std::uint64_t> locked_memory;
 
   std::uint32_t max_domains = 1 << 20;
   std::uint32_t max_regions = 1 << 19;
@@ -37,6 +56,7 @@ struct Profile {
   std::uint32_t max_device_memory = 256 * 1024;
 
   // The optional features. Queries report them, and commands refuse those that are off.
+  bool has_atomics = true;
   bool has_work_request_builders = true;  ///< ibv_wr_*
   bool has_extended_cqs = true;
   bool has_timestamps = true;

@@ -16,9 +16,9 @@ Result<> check_path_mtu(const ibv_qp_attr& attributes, std::uint32_t port_mtu) {
 
 }  // namespace
 
-Result<> check_port(std::uint32_t port_number) {
-  if (port_number == kPortNumber) return {};
-  return bad_value("the port number", port_number, "the device has only port 1");
+Result<> check_port(std::uint32_t port_number, const Profile& profile) {
+  if (port_number == 0) return bad_value("the port number", 0, "ports are numbered from 1");
+  return check_limit("the port number", port_number, profile.device().ports);
 }
 
 Result<> check_region_access(std::uint32_t access) {
@@ -61,6 +61,14 @@ Result<ibv_qp_cap> grant_capacities(ibv_qp_cap wanted, bool has_srq, const Profi
   return wanted;
 }
 
+std::uint32_t missing_opcodes(const Profile& profile) {
+  constexpr std::uint32_t kAtomics =
+      1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD;
+  return (profile.has_atomics ? 0 : kAtomics) |
+         (profile.has_atomic_write ? 0 : 1U << IBV_WR_ATOMIC_WRITE) |
+         (profile.has_flush ? 0 : 1U << kWrFlush);
+}
+
 Result<> check_offered(Algorithm algorithm, const Profile& profile) {
   if (algorithm == Algorithm::kHc3) return unsupported("HC3, which is unpublished");
   if ((profile.algorithms & bit_of(algorithm)) == 0) {
@@ -87,8 +95,9 @@ Result<Algorithm> grant_algorithm(std::optional<std::uint32_t> wanted, ibv_qp_ty
   return algorithm;
 }
 
-Result<wire::Path> resolve_path(const ibv_ah_attr& address, Platform& platform) {
-  SOFTHCA_TRY(check_port(address.port_num));
+Result<wire::Path> resolve_path(const ibv_ah_attr& address, const Profile& profile,
+                                Platform& platform) {
+  SOFTHCA_TRY(check_port(address.port_num, profile));
   if (address.is_global == 0) {
     return bad_value("is_global", 0, "RoCE has no LIDs, so set it and give the peer's GID");
   }
@@ -128,13 +137,13 @@ Result<transport::QueuePair::Change> prepare_change(const ibv_qp_attr& attribute
             profile.max_read_depth}}) {
     if (names(bound.bit)) SOFTHCA_TRY(check_limit(bound.name, bound.value, bound.limit));
   }
-  if (names(IBV_QP_PORT)) SOFTHCA_TRY(check_port(attributes.port_num));
+  if (names(IBV_QP_PORT)) SOFTHCA_TRY(check_port(attributes.port_num, profile));
   if (names(IBV_QP_PATH_MTU)) SOFTHCA_TRY(check_path_mtu(attributes, platform.port_mtu()));
   if (names(IBV_QP_RATE_LIMIT)) return unsupported("rate limits");
 
   transport::QueuePair::Change change{attributes, mask, {}, platform.port_mtu()};
   if (!names(IBV_QP_AV)) return change;
-  return resolve_path(attributes.ah_attr, platform).map([&](const wire::Path& path) {
+  return resolve_path(attributes.ah_attr, profile, platform).map([&](const wire::Path& path) {
     change.path = path;
     return change;
   });

@@ -8,6 +8,7 @@ softhca_layer(base SOURCES
   guarded_copy_${CMAKE_SYSTEM_PROCESSOR}.S
   options.cpp
   quantities.cpp
+  text.cpp
   words.cpp
 )
 target_include_directories(softhca_base SYSTEM PUBLIC "${VERBS_INCLUDE_DIR}")

@@ -7,12 +7,15 @@
 #include <string_view>
 
 #include "base/cause.hpp"
+#include "base/gid.hpp"
 
 namespace softhca {
 
 struct CatalogueEntry {
   std::uint32_t number;
   std::string_view name;
+  /// What happened, for the manual.
+  std::string_view meaning;
   /// What happened, with the values.
   std::string (*describe)(const Cause&);
   /// What to try.
@@ -26,5 +29,10 @@ std::span<const CatalogueEntry> catalogue();
 const CatalogueEntry* find_in_catalogue(std::uint32_t number);
 
 std::string describe(const Cause& cause);
+/// For example "0x1105 out-of-bounds".
+std::string cause_title(std::uint32_t number);
+
+/// The address that a cause carries as two facts.
+Gid gid_of_facts(std::uint64_t high, std::uint64_t low);
 
 }  // namespace softhca

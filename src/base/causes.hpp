@@ -147,6 +147,44 @@ struct UnexplainedNak {
   static constexpr std::uint32_t kNumber = 0x1506;
   Fact peer_qp, syndrome;
 };
+struct PeerQpAbsent {
+  static constexpr std::uint32_t kNumber = 0x1507;
+  Fact peer_qp;
+};
+struct PeerNotReady {
+  static constexpr std::uint32_t kNumber = 0x1508;
+  Fact peer_qp, state;
+};
+struct PeerInError {
+  static constexpr std::uint32_t kNumber = 0x1509;
+  /// The cause is 0 if the peer's program asked for that state.
+  Fact peer_qp, first_cause;
+};
+struct PeerOfOtherType {
+  static constexpr std::uint32_t kNumber = 0x150a;
+  Fact peer_qp, type;
+};
+struct PeerConnectedElsewhere {
+  static constexpr std::uint32_t kNumber = 0x150b;
+  /// The other QP is 0 if it is at another address.
+  Fact peer_qp, other_qp;
+};
+struct WrongSourceGid {
+  static constexpr std::uint32_t kNumber = 0x150c;
+  Fact peer_qp, wanted_high, wanted_low;
+};
+struct WrongDestinationGid {
+  static constexpr std::uint32_t kNumber = 0x150d;
+  Fact peer_qp, wanted_high, wanted_low;
+};
+struct PacketsLost {
+  static constexpr std::uint32_t kNumber = 0x150e;
+  Fact peer_qp, unacknowledged_psn, expected_psn;
+};
+struct ReceiverStalled {
+  static constexpr std::uint32_t kNumber = 0x150f;
+  Fact peer_qp, waited_ms;
+};
 
 // Flushes and queues.
 
@@ -160,6 +198,19 @@ struct FlushedAfterError {
 struct CompletionQueueOverrun {
   static constexpr std::uint32_t kNumber = 0x1603;
   Fact capacity;
+};
+
+// What fault rules do.
+
+struct InjectedCompletion {
+  static constexpr std::uint32_t kNumber = 0x1701;
+};
+struct InjectedQpError {
+  static constexpr std::uint32_t kNumber = 0x1702;
+};
+struct DeviceFailed {
+  static constexpr std::uint32_t kNumber = 0x1703;
+  Fact is_removed;
 };
 
 }  // namespace softhca::cause

@@ -64,12 +64,50 @@ struct RefusalWording {
   std::string operator()(const refusal::SystemError& r) const {
     return fmt::format("cannot {}: {}", r.action, std::generic_category().message(error));
   }
+  std::string operator()(const refusal::FirmwareStatus& r) const {
+    return fmt::format("firmware command {} ended with status {:#04x} {}", r.command, r.code,
+                       r.name);
+  }
+  std::string operator()(const refusal::CommandTimeout& r) const {
+    return fmt::format("firmware command {} timed out, and no status came", r.command);
+  }
+  std::string operator()(const refusal::DeviceGone& r) const {
+    return r.is_removed ? "the device has been removed"
+                        : "the device has failed since this context was opened";
+  }
+  std::string operator()(const refusal::LockedMemory& r) const {
+    return fmt::format("{} bytes would be locked on top of {}; the profile's locked_memory is {}",
+                       r.wanted, r.in_use, r.limit);
+  }
 };
 
 }  // namespace
 
 std::string describe(const Refusal& refusal) {
   return std::visit(RefusalWording{refusal.error}, refusal.reason);
+}
+
+std::string_view advice_for(const Refusal& refusal) {
+  const Refusal::Reason& reason = refusal.reason;
+  if (const auto* full = std::get_if<refusal::QueueFull>(&reason)) {
+    return full->finished != 0
+               ? "Signal some requests and poll their completions; only that frees slots."
+               : "Wait for completions before posting more, or create a deeper queue.";
+  }
+  if (std::holds_alternative<refusal::OverLimit>(reason) ||
+      std::holds_alternative<refusal::TooMany>(reason)) {
+    return "Stay within what the device reports, and what was granted when the queue was created.";
+  }
+  if (std::holds_alternative<refusal::WrongAttributes>(reason)) {
+    return "Give exactly the attributes that ibv_modify_qp(3) lists for the transition.";
+  }
+  if (std::holds_alternative<refusal::BadTransition>(reason)) {
+    return "Go through INIT, RTR and RTS in order. From ERR, go to RESET first.";
+  }
+  if (std::holds_alternative<refusal::DeviceGone>(reason)) {
+    return "Destroy the objects, close the device and open it again.";
+  }
+  return {};
 }
 
 }  // namespace softhca

@@ -68,15 +68,29 @@ struct Inaccessible {
 struct SystemError {
   std::string_view action;
 };
+struct FirmwareStatus {
+  std::string_view command, name;
+  std::uint8_t code;
+};
+struct CommandTimeout {
+  std::string_view command;
+};
+struct DeviceGone {
+  bool is_removed;
+};
+struct LockedMemory {
+  std::uint64_t wanted, in_use, limit;
+};
 
 }  // namespace refusal
 
 struct Refusal {
-  using Reason =
-      std::variant<refusal::OverLimit, refusal::BadValue, refusal::Unsupported,
-                   refusal::StaleHandle, refusal::InUse, refusal::TooMany, refusal::QueueFull,
-                   refusal::WrongState, refusal::BadTransition, refusal::WrongAttributes,
-                   refusal::WrongOpcode, refusal::Inaccessible, refusal::SystemError>;
+  using Reason = std::variant<refusal::OverLimit, refusal::BadValue, refusal::Unsupported,
+                              refusal::StaleHandle, refusal::InUse, refusal::TooMany,
+                              refusal::QueueFull, refusal::WrongState, refusal::BadTransition,
+                              refusal::WrongAttributes, refusal::WrongOpcode, refusal::Inaccessible,
+                              refusal::SystemError, refusal::FirmwareStatus,
+                              refusal::CommandTimeout, refusal::DeviceGone, refusal::LockedMemory>;
 
   int error;
   Reason reason;
@@ -110,6 +124,8 @@ inline Result<> check_limit(std::string_view what, std::uint64_t given, std::uin
 }
 
 std::string describe(const Refusal& refusal);
+/// What to try. Empty where the description says it all.
+std::string_view advice_for(const Refusal& refusal);
 
 }  // namespace softhca
 

@@ -3,12 +3,16 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/algorithm.hpp"
 
 namespace softhca {
 
 inline constexpr std::uint16_t kRocePort = 4791;
+
+/// Between the rules in SOFTHCA_FAULT.
+inline constexpr char kFaultSeparator = ';';
 
 enum class LinkMode {
   kAuto,   ///< Shared memory on this host, UDP to others.
@@ -31,6 +35,13 @@ struct Settings {
   double timeout_scale = 1;
   /// The congestion control of QPs that ask for none. Absent: the firmware's default.
   std::optional<Algorithm> algorithm;
+  /// The name of a built-in profile, or a file. Empty: the default.
+  std::string firmware;
+  std::vector<std::string> faults;
+  /// Of the fault rules' choices. Absent: random.
+  std::optional<std::uint64_t> seed;
+  /// Empty: nothing is recorded.
+  std::string capture_file;
   Verbosity verbosity = Verbosity::kNormal;
   /// Empty: standard error.
   std::string log_file;

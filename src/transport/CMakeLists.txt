@@ -1,5 +1,6 @@
 softhca_layer(transport USES wire congestion SOURCES
   completion_queue.cpp
+  diagnosis.cpp
   explanation.cpp
   gap_report.cpp
   governor.cpp

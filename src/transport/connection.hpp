@@ -38,7 +38,7 @@ struct Connection {
   std::uint32_t max_payload() const { return std::max(link->limits().run_bytes, mtu); }
 
   wire::Header header(wire::Operation operation, Psn psn) const {
-    return {.opcode = {service, operation}, .dest_qp = peer_qp, .psn = psn};
+    return {.opcode = {service, operation}, .dest_qp = peer_qp, .psn = psn, .source_qp = self.qp};
   }
 
   std::uint8_t* begin(const wire::Header& header, std::uint32_t payload_size) const {

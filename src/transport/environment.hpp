@@ -13,7 +13,8 @@ namespace softhca::transport {
 
 /// A request that failed, or a queue that did.
 struct Failure {
-  /// A status for a completion, an event type where there is none to carry it.
+  /// A status for a completion, an event type where there is none to carry it. With neither, the
+  /// request has not failed, and is waiting.
   std::optional<ibv_wc_status> status;
   std::optional<ibv_event_type> event;
   Cause cause;
@@ -29,6 +30,9 @@ struct Failure {
     /// Absent for a receive.
     std::optional<ibv_wr_opcode> opcode;
     std::uint64_t length;
+    /// Of a send request: its first buffer, unless the data is inline, and its remote target.
+    std::optional<ibv_sge> buffer;
+    std::optional<ibv_sge> target;
   };
   std::optional<Request> request;
 };

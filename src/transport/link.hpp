@@ -49,6 +49,8 @@ class Link {
   virtual std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                               std::uint32_t payload_size, std::uint32_t mtu) = 0;
   virtual void commit() = 0;
+  /// In the place of commit(): the packet fails its checksum, or where there is none, is lost.
+  virtual void commit_damaged() {}
 
   /// Asked when a request times out.
   virtual PeerState peer_state() { return PeerState::kUnknown; }

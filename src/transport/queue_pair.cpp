@@ -33,8 +33,10 @@ QueuePair::QueuePair(Shard& shard, const Config& config, Listener& listener)
       connection_{.service = service_of(config.type), .self = {config.domain, config.number}},
       attributes_{.cap = config.capacities},
       own_receives_{make_own_receives(config, listener)},
-      requester_{*this, SendQueue{config.type, config.capacities, config.signals_all},
-                 *config.send_completions},
+      requester_{
+          *this,
+          SendQueue{config.type, config.capacities, config.signals_all, config.missing_opcodes},
+          *config.send_completions},
       responder_{*this,
                  {own_receives_ ? own_receives_.get() : config.shared_receives,
                   config.receive_completions, connection_.self},
@@ -137,9 +139,19 @@ void QueuePair::address_to(const wire::Path& path, Qpn peer_qp) {
   connection_.path.set_ecn(uses_marks ? wire::Ecn::kCapable : wire::Ecn::kNotCapable);
 }
 
+void QueuePair::relink() {
+  if (!connection_.link || state() == IBV_QPS_ERR) return;
+  const std::shared_ptr<Link> old_link = std::move(connection_.link);
+  const std::optional<std::uint32_t> in_flight = requester_.leave_link();
+  address_to(wire::Path{connection_.path}, connection_.peer_qp);
+  if (in_flight) requester_.join_link(*in_flight);
+  resume();
+}
+
 void QueuePair::make_governor() {
+  const bool has_window = connection_.is_reliable() && connection_.link->is_lossy();
   const std::uint32_t capacity =
-      connection_.is_reliable() ? SendWindow::capacity_of(*connection_.link, connection_.mtu) : 0;
+      has_window ? SendWindow::capacity_of(*connection_.link, connection_.mtu) : 0;
   auto controller = congestion_->make_controller(algorithm_, connection_.path.destination,
                                                  connection_.mtu, capacity);
   governor_ = std::make_unique<Governor>(shard_, congestion_->parameters(), std::move(controller),
@@ -157,6 +169,12 @@ void QueuePair::fail(const Cause& cause, std::optional<ibv_event_type> event) {
   first_cause_ = cause.number();
   if (event) listener_.on_async_event(*event);
   enter_error();
+}
+
+void QueuePair::report_and_fail(const Cause& cause, std::optional<ibv_event_type> event) {
+  if (state() == IBV_QPS_ERR) return;
+  report({.event = event.value_or(IBV_EVENT_DEVICE_FATAL), .cause = cause});
+  fail(cause, event);
 }
 
 /// On an unreliable service a failed send stops only the send queue.
@@ -232,12 +250,13 @@ Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
 
 bool QueuePair::receive(const Arrival& packet) {
   if (state() < IBV_QPS_RTR || state() == IBV_QPS_ERR) return false;
-  if (type_ == IBV_QPT_UD) {
-    if (packet.path->ecn() == wire::Ecn::kMarked && !governor_) make_governor();
-  } else if (packet.path->source != connection_.path.destination ||
-             packet.path->destination != connection_.path.source) {
+  if (type_ != IBV_QPT_UD && (packet.path->source != connection_.path.destination ||
+                              packet.path->destination != connection_.path.source)) {
     return false;
   }
+  // Even on a lossless link, a peer's fault rule may mark packets, and wants to hear of them.
+  if (packet.path->ecn() == wire::Ecn::kMarked && !governor_) [[unlikely]]
+    make_governor();
   if (governor_) return receive_governed(packet);
   if (!accepts(packet)) return false;
   if (packet.header.opcode.is_request()) {

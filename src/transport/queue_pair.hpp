@@ -26,6 +26,8 @@ class QueuePair {
     /// For an XRC receive QP. With no courier, it reaches only the queues of its own shard.
     XrcDomain xrc_domain;
     XrcCourier* xrc_courier = nullptr;
+    /// A bit for each ibv_wr_opcode that the device lacks.
+    std::uint32_t missing_opcodes = 0;
   };
 
   /// A change whose values have been checked against the device's limits.
@@ -49,6 +51,12 @@ class QueuePair {
   /// The attributes, with the sequence numbers as they are now.
   ibv_qp_attr query() const;
   CongestionStatus congestion_status() const;
+  const Connection& connection() const { return connection_; }
+  /// The number of the error that stopped the QP, unless the program did.
+  std::optional<std::uint32_t> first_cause() const { return first_cause_; }
+  /// Requests that have been posted and have not finished. A shared queue's do not count.
+  std::uint32_t pending_sends() { return requester_.queue().end() - requester_.queue().begin(); }
+  std::uint32_t pending_receives() const { return own_receives_ ? own_receives_->size() : 0; }
 
   Result<> modify(const Change& change);
 
@@ -74,6 +82,8 @@ class QueuePair {
 
   /// Enters ERR because of `cause`, raising `event` first if there is one.
   void fail(const Cause& cause, std::optional<ibv_event_type> event = std::nullopt);
+  /// The same, for a cause that has not been reported. With no event, the device has failed.
+  void report_and_fail(const Cause& cause, std::optional<ibv_event_type> event);
 
  private:
   friend class Requester;
@@ -84,6 +94,7 @@ class QueuePair {
   Connection& connection() { return connection_; }
 
   void address_to(const wire::Path& path, Qpn peer_qp);
+  void relink();
   void make_governor();
   bool accepts(const Arrival& packet) const;
   bool receive_governed(const Arrival& packet);
@@ -116,7 +127,6 @@ class QueuePair {
   Responder responder_;
 
   ListHook<QueuePair> overrun_hook_{this};
-  /// The error that stopped the QP, unless the program did.
   std::optional<std::uint32_t> first_cause_;
   bool has_reported_flush_ = false;
   bool has_heard_from_peer_ = false;

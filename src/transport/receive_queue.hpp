@@ -28,6 +28,7 @@ class ReceiveQueue {
   Result<> post(const ibv_recv_wr& wr);
 
   bool empty() const { return posted_ == taken_; }
+  std::uint32_t size() const { return posted_ - taken_; }
 
   /// Removes the oldest request, which stays valid until the next post. Not when empty().
   const ReceiveRequest& take() {

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "transport/diagnosis.hpp"
 #include "transport/explanation.hpp"
 #include "transport/queue_pair.hpp"
 #include "transport/shard.hpp"
@@ -15,6 +16,7 @@ using wire::Operation;
 /// The peer is a process that has to be scheduled. Hardware has a floor too, and a higher one.
 constexpr Duration kShortestAckTimeout = 16ms;
 constexpr Duration kStuckWindowCheck = 10ms;
+constexpr Duration kPatienceWithReceiver = 2s;
 constexpr std::uint8_t kRnrRetryForEver = 7;
 constexpr std::uint32_t kUseOwnQueueKey = 1U << 31;
 constexpr std::uint32_t kAtomicSize = 8;
@@ -30,7 +32,14 @@ ibv_wc_status status_of(wire::NakCode code) {
 }
 
 Failure::Request facts_of(const SendRequest& request) {
-  return {request.wr_id, static_cast<ibv_wr_opcode>(request.opcode), request.length};
+  Failure::Request facts{request.wr_id, static_cast<ibv_wr_opcode>(request.opcode), request.length};
+  if (request.verb().is_local()) return facts;
+  if (!request.has(IBV_SEND_INLINE) && !request.buffers().empty())
+    facts.buffer = request.buffers().front();
+  if (request.verb().kind != Kind::kSend) {
+    facts.target = {.addr = request.remote.address, .lkey = request.remote.key.value()};
+  }
+  return facts;
 }
 
 }  // namespace
@@ -50,6 +59,19 @@ void Requester::connect(Psn first_psn) {
   if (connection_.is_reliable()) {
     window_.emplace(*connection_.link, connection_.mtu, connection_.governor);
   }
+}
+
+std::optional<std::uint32_t> Requester::leave_link() {
+  if (!window_) return std::nullopt;
+  const std::uint32_t in_flight = window_->in_flight();
+  repair_.reset();
+  window_.reset();
+  return in_flight;
+}
+
+void Requester::join_link(std::uint32_t in_flight) {
+  connect(unacked_);
+  window_->set_in_flight(in_flight);
 }
 
 void Requester::reset() {
@@ -102,8 +124,26 @@ inline bool Requester::start(SendRequest& request) {
     const auto usable = buffers_of(request).check(brings_data ? IBV_ACCESS_LOCAL_WRITE : 0);
     if (!usable) return fail_in_turn(IBV_WC_LOC_PROT_ERR, usable.error());
   }
+  if (shard_.inspector() != nullptr && !passes_inspection(request)) [[unlikely]]
+    return false;
   ++started_;
   return true;
+}
+
+bool Requester::passes_inspection(const SendRequest& request) {
+  if (request.verb().is_local()) return true;
+  if (!sabotage_) {
+    const bool is_datagram = connection_.service == wire::Service::kUd;
+    const auto verdict = shard_.inspector()->judge(
+        (is_datagram ? request.datagram.path : connection_.path).destination, connection_.self.qp,
+        {connection_.service, request.verb().only});
+    if (!verdict) return true;
+    sabotage_ = std::make_unique<Inspector::Sabotage>(*verdict);
+  }
+  const Inspector::Sabotage sabotage = *sabotage_;
+  if (sabotage.status) return fail_in_turn(*sabotage.status, sabotage.cause);
+  qp_.report_and_fail(sabotage.cause, sabotage.event);
+  return false;
 }
 
 inline Checked<> Requester::check_length(const SendRequest& request) const {
@@ -237,7 +277,6 @@ inline wire::Header Requester::header_for(const SendRequest& request, std::uint3
   if (connection_.service == wire::Service::kUd) {
     const std::uint32_t key = request.datagram.queue_key;
     header.queue_key = (key & kUseOwnQueueKey) != 0 ? qp_.attributes().qkey : key;
-    header.source_qp = connection_.self.qp;
   } else {
     header.remote_address = request.remote.address;
     header.remote_key = request.remote.key;
@@ -438,13 +477,27 @@ void Requester::on_not_ready(wire::Syndrome syndrome) {
                        cause::ReceiverNotReady{connection_.peer_qp.value(), limit + 1U,
                                                static_cast<std::uint64_t>(delay / 1us)});
   }
+  if (limit == kRnrRetryForEver) note_endless_wait();
   // The peer is there, so earlier silences no longer count against it.
   retries_spent_ = 0;
   go_back();
   pause(Pause::kReceiverNotReady, delay);
 }
 
+/// Such a wait has no count to keep, so the count says only whether it has begun.
+void Requester::note_endless_wait() {
+  const Instant time = shard_.environment().timestamp();
+  if (std::exchange(rnr_retries_spent_, 1) == 0) waiting_since_ = time;
+  if (waiting_since_ == kNever || time - waiting_since_ < shard_.scale(kPatienceWithReceiver))
+    return;
+  const auto waited_ms =
+      static_cast<std::uint64_t>((time - std::exchange(waiting_since_, kNever)) / 1ms);
+  qp_.report({.cause = cause::ReceiverStalled{connection_.peer_qp.value(), waited_ms},
+              .request = facts_of(queue_.oldest())});
+}
+
 void Requester::on_fatal_nak(wire::Syndrome syndrome) {
+  if (peer_cause_ && is_diagnosis(*peer_cause_)) peer_cause_.reset();
   const Cause unexplained = cause::UnexplainedNak{connection_.peer_qp.value(), syndrome.value()};
   fail_oldest(status_of(syndrome.nak_code()), peer_cause_.value_or(unexplained),
               peer_cause_.has_value());
@@ -453,9 +506,16 @@ void Requester::on_fatal_nak(wire::Syndrome syndrome) {
 void Requester::resend_after_loss(bool timed_out) {
   // Seven means "for ever" only for RNR retries. Here it is an ordinary count.
   if (retries_spent_ >= qp_.attributes().retry_cnt) {
-    return fail_oldest(IBV_WC_RETRY_EXC_ERR, exhaustion_cause());
+    const Cause cause = exhaustion_cause();
+    return fail_oldest(IBV_WC_RETRY_EXC_ERR, cause,
+                       peer_cause_ && peer_cause_->number() == cause.number());
   }
   ++retries_spent_;
+  // What the peer said of an earlier silence need not hold for this one.
+  if (peer_cause_ && is_diagnosis(*peer_cause_)) peer_cause_.reset();
+  if (timed_out && retries_spent_ == qp_.attributes().retry_cnt) {
+    ask_why_silent(connection_, unacked_, ever_sent_);
+  }
   if (connection_.governor != nullptr) {
     const std::uint32_t lost = window_->in_flight();
     connection_.governor->on_loss({lost, lost, timed_out ? retries_spent_ : 0U});
@@ -473,6 +533,7 @@ Cause Requester::exhaustion_cause() const {
   if (connection_.link->peer_state() == PeerState::kGone) {
     return cause::PeerProcessGone{peer, attempts};
   }
+  if (peer_cause_ && is_diagnosis(*peer_cause_)) return *peer_cause_;
   if (peer_expects_) {
     return cause::OutOfSequence{peer, peer_expects_->value(), unacked_.value()};
   }
@@ -580,6 +641,7 @@ void Requester::flush() {
   timer_.stop();
   peer_expects_.reset();
   peer_cause_.reset();
+  sabotage_.reset();
   if (window_) window_->set_in_flight(0);
   if (repair_) repair_->on_going_back();
 }

@@ -4,6 +4,7 @@
 
 #include "transport/buffer_list.hpp"
 #include "transport/connection.hpp"
+#include "transport/inspector.hpp"
 #include "transport/repair.hpp"
 #include "transport/send_queue.hpp"
 #include "transport/send_window.hpp"
@@ -30,6 +31,9 @@ class Requester {
 
   /// Called on the way to RTS, and again if the link changes.
   void connect(Psn first_psn);
+  /// For a change of link with packets in flight. Nothing if there is no window to move.
+  std::optional<std::uint32_t> leave_link();
+  void join_link(std::uint32_t in_flight);
   Psn next_psn() const { return unacked_ + ever_sent_; }
   /// Whether every request that has been begun is complete.
   bool is_drained() const { return started_ == queue_.begin(); }
@@ -61,6 +65,7 @@ class Requester {
 
   // Sending. Those that return bool say whether to go on.
   bool start(SendRequest& request);
+  bool passes_inspection(const SendRequest& request);
   Checked<> check_length(const SendRequest& request) const;
   bool send_unreliably(SendRequest& request);
   bool send_reliably(SendRequest& request);
@@ -86,6 +91,7 @@ class Requester {
   // Recovery.
   void on_timer();
   void on_not_ready(wire::Syndrome syndrome);
+  void note_endless_wait();
   void on_fatal_nak(wire::Syndrome syndrome);
   void resend_after_loss(bool timed_out = false);
   void go_back();
@@ -135,6 +141,11 @@ class Requester {
   /// What the peer last told us, kept to explain a failure.
   std::optional<Psn> peer_expects_;
   std::optional<Cause> peer_cause_;
+  /// When the peer first had no receive for a request that may wait for ever.
+  Instant waiting_since_{};
+
+  /// The inspector's verdict on the request at `started_`, which may have to wait its turn.
+  std::unique_ptr<Inspector::Sabotage> sabotage_;
 };
 
 }  // namespace softhca::transport

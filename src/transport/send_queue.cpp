@@ -10,6 +10,21 @@ std::uint8_t service_bit_of(ibv_qp_type type) {
   return type == IBV_QPT_UC ? 2 : 1;
 }
 
+std::uint32_t opcodes_of(ibv_qp_type type) {
+  std::uint32_t opcodes = 0;
+  for (std::uint32_t opcode = 0; opcode < kVerbs.size(); ++opcode) {
+    if ((kVerbs[opcode].services & service_bit_of(type)) != 0) opcodes |= 1U << opcode;
+  }
+  return opcodes;
+}
+
+Result<> refuse_opcode(std::uint32_t opcode, ibv_qp_type type) {
+  if (opcode < kVerbs.size() && (opcodes_of(type) >> opcode & 1) != 0) {
+    return bad_value("the opcode", opcode, "the firmware profile has that operation turned off");
+  }
+  return refuse(EINVAL, refusal::WrongOpcode{opcode, type});
+}
+
 Result<> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
   const ibv_mw_bind_info& info = wr.bind_mw.bind_info;
   if (wr.bind_mw.mw == nullptr) return bad_value("bind_mw.mw", 0, "a bind needs a window");
@@ -26,14 +41,15 @@ Result<> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
 
 }  // namespace
 
-SendQueue::SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signals_all)
+SendQueue::SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signals_all,
+                     std::uint32_t missing_opcodes)
     : ring_{capacities.max_send_wr, std::max<std::size_t>(capacities.max_send_sge * sizeof(ibv_sge),
                                                           capacities.max_inline_data)},
       capacity_{capacities.max_send_wr},
       max_buffers_{capacities.max_send_sge},
       max_inline_{capacities.max_inline_data},
       type_{type},
-      service_bit_{service_bit_of(type)},
+      opcodes_{opcodes_of(type) & ~missing_opcodes},
       forced_flags_(signals_all ? IBV_SEND_SIGNALED : 0) {}
 
 Result<> SendQueue::post(const ibv_send_wr& wr) {
@@ -42,8 +58,8 @@ Result<> SendQueue::post(const ibv_send_wr& wr) {
     return refuse(ENOMEM, refusal::QueueFull{"send queue", capacity_, finished});
   }
   const auto opcode = load_unaligned<std::uint32_t>(&wr.opcode);
-  if (opcode >= kVerbs.size() || (kVerbs[opcode].services & service_bit_) == 0) [[unlikely]] {
-    return refuse(EINVAL, refusal::WrongOpcode{opcode, type_});
+  if (opcode >= kVerbs.size() || (opcodes_ >> opcode & 1) == 0) [[unlikely]] {
+    return refuse_opcode(opcode, type_);
   }
 
   SendRequest& request = ring_[posted_];

@@ -12,7 +12,8 @@ namespace softhca::transport {
 /// holding the address and key, the length in `compare_add`, and the scope in `swap`.
 class SendQueue {
  public:
-  SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signals_all);
+  SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signals_all,
+            std::uint32_t missing_opcodes);
 
   Result<> post(const ibv_send_wr& wr);
   /// Takes back the last `count` requests, which the requester must not have seen.
@@ -50,7 +51,8 @@ class SendQueue {
   std::uint32_t max_buffers_;
   std::uint32_t max_inline_;
   ibv_qp_type type_;
-  std::uint8_t service_bit_;
+  /// A bit for each that may be posted.
+  std::uint32_t opcodes_;
   std::uint8_t forced_flags_;
 };
 

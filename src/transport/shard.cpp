@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "transport/diagnosis.hpp"
+
 namespace softhca::transport {
 
 void Shard::add(QueuePair& qp) { queue_pairs_.emplace(qp.number().value(), &qp); }
@@ -18,6 +20,8 @@ inline QueuePair* Shard::find(Qpn number) {
 }
 
 void Shard::deliver(const Arrival& packet) {
+  if (inspector_ != nullptr && !inspector_->admit(packet)) [[unlikely]]
+    return;
   // The top bit of a partition key says only whether its holder is a full member, and we are.
   constexpr std::uint16_t kFullMember = 0x8000;
   if ((packet.header.partition_key | kFullMember) != wire::kDefaultPartitionKey) [[unlikely]] {
@@ -28,9 +32,20 @@ void Shard::deliver(const Arrival& packet) {
   counters_[Counter::kReceivedBytes] += packet.payload.size();
 
   QueuePair* qp = find(packet.header.dest_qp);
+  if (packet.header.opcode == wire::kExplanation) [[unlikely]]
+    return deliver_explanation(qp, packet);
   if (!(qp != nullptr ? qp->receive(packet) : deliver_to_group(packet))) [[unlikely]] {
     counters_[Counter::kDroppedPackets] += packet.packets();
   }
+}
+
+void Shard::deliver_explanation(QueuePair* qp, const Arrival& packet) {
+  if (answer_why_silent(*this, qp, packet)) return;
+  if (qp == nullptr || !qp->receive(packet)) ++counters_[Counter::kDroppedPackets];
+}
+
+void Shard::relink() {
+  for (const auto& [number, qp] : queue_pairs_) qp->relink();
 }
 
 bool Shard::deliver_to_group(const Arrival& packet) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "transport/counters.hpp"
+#include "transport/inspector.hpp"
 #include "transport/queue_pair.hpp"
 
 namespace softhca::transport {
@@ -41,6 +42,11 @@ class Shard {
   /// Hands a queue pair what its XrcCourier has brought back.
   void deliver_xrc_outcome(Qpn qp, std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
 
+  void set_inspector(Inspector& inspector) { inspector_ = &inspector; }
+  Inspector* inspector() const { return inspector_; }
+  /// Has every queue pair ask the environment for its link again, and carry on over that.
+  void relink();
+
   Counters& counters() { return counters_; }
   /// Counts the writes that have landed with no completion to tell the program.
   std::uint32_t silent_writes() const { return silent_writes_; }
@@ -76,11 +82,13 @@ class Shard {
  private:
   QueuePair* find(Qpn number);
   bool deliver_to_group(const Arrival& packet);
+  void deliver_explanation(QueuePair* qp, const Arrival& packet);
   void on_overrun(CompletionQueue& queue);
 
   Environment& environment_;
   KeyTable& keys_;
   QueuePair* last_found_ = nullptr;
+  Inspector* inspector_ = nullptr;
   IntrusiveList<QueuePair> owing_;
   IntrusiveList<Link> blocked_;
   std::uint32_t silent_writes_ = 0;

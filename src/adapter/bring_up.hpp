@@ -1,0 +1,74 @@
+// Bringing an adapter up and down: the driver's side and the firmware's.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "adapter/commands.hpp"
+#include "adapter/profile.hpp"
+
+namespace softhca::adapter {
+
+/// A command for the adapter as a whole.
+struct SystemCommand {
+  static constexpr CommandCode kQueryFirmware{0x04, "QUERY_FW"};
+  static constexpr CommandCode kQueryLimits{0x03, "QUERY_DEV_LIM"};
+  /// As hns adapters number it.
+  static constexpr CommandCode kQueryFunction{0x8407, "QUERY_FUNC"};
+  static constexpr CommandCode kInitialise{0x07, "INIT_HCA"};
+  static constexpr CommandCode kClose{0x08, "CLOSE_HCA"};
+  static constexpr CommandCode kNop{0x31, "NOP"};
+  static constexpr CommandCode kConfigureSpecialQp{0x23, "CONF_SPECIAL_QP"};
+  static constexpr CommandCode kInitialisePort{0x09, "INIT_IB"};
+  static constexpr CommandCode kClosePort{0x0a, "CLOSE_IB"};
+
+  CommandCode code;
+  /// A port's number, or the special QP's, where 0 releases it.
+  std::uint32_t modifier = 0;
+};
+
+/// The firmware's side. It refuses a command that comes out of order.
+class SystemState {
+ public:
+  static constexpr std::uint32_t kInterfaceRevision = 1;
+
+  explicit SystemState(std::uint32_t ports) : ports_{ports} {}
+
+  /// The queries give the revision of the command interface, the number of ports and the number
+  /// of functions.
+  Result<std::uint32_t> run(const SystemCommand& command);
+
+  bool is_off() const { return !is_initialised_; }
+  void reset() { *this = SystemState{ports_}; }
+
+ private:
+  std::uint32_t ports_;
+  bool is_initialised_ = false;
+  bool has_special_qp_ = false;
+  /// A bit for each.
+  std::uint32_t open_ports_ = 0;
+};
+
+/// The driver's side.
+class BringUp {
+ public:
+  using Issue = std::function<Result<std::uint32_t>(const SystemCommand&)>;
+
+  explicit BringUp(Issue issue) : issue_{std::move(issue)} {}
+
+  /// On failure, undoes in reverse what had been done.
+  Result<> up();
+  /// Goes on after a command that fails, which leaves the adapter in need of a reset.
+  void down();
+  /// After a reset there is nothing to undo.
+  void forget() { undo_.clear(); }
+
+ private:
+  Result<> run_steps();
+  Result<> step(const SystemCommand& command, const SystemCommand& undo);
+
+  Issue issue_;
+  std::vector<SystemCommand> undo_;
+};
+
+}  // namespace softhca::adapter

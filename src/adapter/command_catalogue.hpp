@@ -1,0 +1,28 @@
+// Every firmware command and status by name, for fault rules and `softhca explain`.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace softhca::adapter {
+
+struct FirmwareStatus {
+  std::uint8_t code;
+  std::string_view name;
+  /// What the program gets.
+  int error;
+  std::string_view meaning;
+};
+
+/// In order of code, as mthca adapters have them.
+std::span<const FirmwareStatus> firmware_statuses();
+const FirmwareStatus* find_firmware_status(std::uint64_t code);
+
+std::span<const std::string_view> command_names();
+
+/// Whether a context may still give the command after the device has failed. Those that only look
+/// or let go must work, or a program could not clean up.
+bool outlives_device(std::string_view command);
+
+}  // namespace softhca::adapter

@@ -1,0 +1,330 @@
+#include "adapter/profile_file.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include "adapter/profile_keys.hpp"
+#include "base/text.hpp"
+#include "base/words.hpp"
+
+namespace softhca::adapter {
+namespace {
+
+constexpr std::uint32_t kFormatVersion = 1;
+constexpr std::size_t kMostDevices = 16;
+constexpr std::uint32_t kMostPorts = 8;
+
+constexpr BuiltInProfile kBuiltInProfiles[] = {
+    {"default", "Generous limits and every feature", "version = 1"},
+    {"minimal", "Small limits and no optional features, to find hard-coded assumptions", R"(
+version = 1
+[limits]
+max_pd = 16
+max_mr = 256
+max_mw = 0
+max_ah = 64
+max_cq = 64
+max_cqe = 1023
+max_srq = 0
+max_qp = 32
+max_qp_wr = 512
+max_sge = 2
+max_inline_data = 0
+max_qp_rd_atom = 1
+max_mcast_grp = 0
+max_mcast_qp_attach = 0
+locked_memory = "64MiB"
+[capabilities]
+atomics = false
+work_request_builders = false
+extended_cqs = false
+timestamps = false
+xrc = false
+windows = false
+reregistration = false
+null_region = false
+on_demand_paging = false
+device_memory = false
+parent_domains = false
+atomic_write = false
+flush = false
+[congestion]
+algorithms = ["none", "dcqcn"]
+)"},
+    {"rxe", "The limits of Linux's Soft-RoCE", R"(
+version = 1
+[limits]
+max_mw = 0x7f000
+max_ah = 32767
+max_cq = 0x100000
+max_cqe = 32767
+max_srq = 0xdffff
+max_qp = 0xffff0
+max_qp_wr = 0x100000
+max_sge = 32
+max_inline_data = 512
+max_qp_rd_atom = 128
+max_mcast_grp = 8192
+max_mcast_qp_attach = 56
+[capabilities]
+timestamps = false
+xrc = false
+null_region = false
+device_memory = false
+parent_domains = false
+[congestion]
+algorithms = ["none"]
+)"},
+    {"connectx", "The limits of ConnectX adapters", R"(
+version = 1
+[limits]
+max_pd = 0x1000000
+max_ah = 0x1000000
+max_cq = 0x1000000
+max_cqe = 4194303
+max_srq = 0x800000
+max_qp = 0x40000
+max_qp_wr = 32768
+max_sge = 30
+max_inline_data = 828
+max_qp_rd_atom = 16
+max_mcast_grp = 8192
+max_mcast_qp_attach = 240
+[congestion]
+algorithms = ["none", "dcqcn"]
+)"},
+};
+
+/// TOML wants its booleans in lower case. Here, letter case in a value never matters.
+std::string with_lower_case_booleans(std::string_view text) {
+  std::string result{text};
+  for (std::size_t at = 0; (at = text.find('=', at)) != std::string_view::npos;) {
+    at = std::min(text.find_first_not_of(" \t", at + 1), text.size());
+    for (const std::string_view word : {"true", "false"}) {
+      if (equal_ignoring_case(text.substr(at, word.size()), word)) {
+        result.replace(at, word.size(), word);
+      }
+    }
+  }
+  return result;
+}
+
+/// Each key parses its own text, so 64 and "64" mean the same.
+std::string text_of(const toml::node& node) {
+  if (const auto* value = node.as_string()) return value->get();
+  if (const auto* value = node.as_integer()) return fmt::format("{}", value->get());
+  if (const auto* value = node.as_floating_point()) return fmt::format("{}", value->get());
+  if (const auto* value = node.as_boolean()) return value->get() ? "true" : "false";
+  return node.is_array() ? "[...]" : node.is_table() ? "{...}" : "(a date)";
+}
+
+/// Fills in a profile from a document, and keeps the mistake that comes first in the file.
+class ProfileReader {
+ public:
+  explicit ProfileReader(std::string_view source) : source_{source} {}
+
+  Parsed<Profile> read(const toml::table& document) {
+    // Another version's keys would give misleading errors.
+    read_version(document);
+    if (!error_.empty()) return tl::unexpected{error_};
+    if (const toml::node* base = document.get("base")) read_base(*base);
+    for (const auto& [key, node] : document) read_section(key.str(), node);
+    if (!error_.empty()) return tl::unexpected{error_};
+    return profile_;
+  }
+
+ private:
+  void complain(const toml::node& node, std::string_view key, std::string_view reason) {
+    const std::uint32_t line = std::max(node.source().begin.line, 1U);
+    if (!error_.empty() && error_line_ <= line) return;
+    error_line_ = line;
+    const std::string quoted = quote_word(key);
+    error_ =
+        fmt::format("{}:{}: {}: {}", source_, line, quoted.substr(1, quoted.size() - 2), reason);
+  }
+
+  template <typename T>
+  void check(const toml::node& node, std::string_view key, const Parsed<T>& outcome) {
+    if (!outcome) complain(node, key, outcome.error());
+  }
+
+  void complain_of_choice(const toml::node& node, std::string_view key, std::string_view word,
+                          const std::vector<std::string_view>& allowed) {
+    complain(node, key,
+             fmt::format("{} is not {}{}", quote_word(word), list_alternatives(allowed),
+                         did_you_mean(word, allowed)));
+  }
+
+  void read_version(const toml::table& document) {
+    const toml::node* version = document.get("version");
+    if (version == nullptr) {
+      complain(document, "version", "it is missing; begin the file with 'version = 1'");
+    } else if (parse_integer(text_of(*version)) != kFormatVersion) {
+      complain(*version, "version",
+               quote_word(text_of(*version)) + " is not 1, the format that this softhca reads");
+    }
+  }
+
+  void read_base(const toml::node& node) {
+    if (const BuiltInProfile* base = find_built_in_profile(text_of(node))) {
+      profile_ = *parse_profile(base->text, base->name);
+      return;
+    }
+    std::vector<std::string_view> names;
+    for (const BuiltInProfile& known : kBuiltInProfiles) names.push_back(known.name);
+    complain_of_choice(node, "base", text_of(node), names);
+  }
+
+  void read_section(std::string_view name, const toml::node& node) {
+    const std::vector<std::string_view> known{"version",  "base",   "device",       "identity",
+                                              "firmware", "limits", "capabilities", "congestion"};
+    if (std::ranges::count(known, name) == 0) return complain_of_choice(node, name, name, known);
+    if (name == "version" || name == "base") return;
+    if (name == "device") return read_devices(node);
+    const toml::table* section = node.as_table();
+    if (section == nullptr) return complain(node, name, fmt::format("write it as [{}]", name));
+    if (name == "congestion") return read_congestion(*section);
+    for (const auto& [key, value] : *section) {
+      check(value, fmt::format("{}.{}", name, key.str()),
+            set_profile_value(profile_, name, key.str(), text_of(value)));
+    }
+  }
+
+  void read_devices(const toml::node& node) {
+    profile_.devices.clear();
+    if (const toml::table* only = node.as_table()) return read_device(*only);
+    if (!node.is_array_of_tables()) return complain(node, "device", "write it as [[device]]");
+    for (const toml::node& device : *node.as_array()) read_device(*device.as_table());
+  }
+
+  void read_device(const toml::table& table) {
+    DeviceProfile device{.name = fmt::format("softhca{}", profile_.devices.size())};
+    for (const auto& [key, value] : table) {
+      const std::string path = fmt::format("device.{}", key.str());
+      const std::string text = text_of(value);
+      if (key == "name") {
+        check(value, path, parse_profile_name(text, 63).map([&](auto n) { device.name = n; }));
+      } else if (key == "netdev") {
+        check(value, path, parse_profile_name(text, 15).map([&](auto n) { device.netdev = n; }));
+      } else if (key == "ports") {
+        check(value, path,
+              parse_profile_count(text, 1, kMostPorts).map([&](auto n) { device.ports = n; }));
+      } else {
+        complain_of_choice(value, path, key.str(), {"name", "netdev", "ports"});
+      }
+    }
+    if (std::ranges::count(profile_.devices, device.name, &DeviceProfile::name) != 0) {
+      complain(table.contains("name") ? *table.get("name") : table, "device.name",
+               "another device is called " + quote_word(device.name));
+    }
+    if (profile_.devices.size() == kMostDevices) {
+      complain(table, "device", fmt::format("a profile can have {} devices", kMostDevices));
+    }
+    profile_.devices.push_back(std::move(device));
+  }
+
+  void read_congestion(const toml::table& section) {
+    if (const toml::node* offered = section.get("algorithms")) read_algorithms(*offered);
+    for (const auto& [key, value] : section) {
+      const std::string path = fmt::format("congestion.{}", key.str());
+      if (key == "default") {
+        read_default_algorithm(value);
+      } else if (key != "algorithms") {
+        check(value, path,
+              congestion::set_parameter(profile_.congestion, key.str(), text_of(value)));
+      }
+    }
+  }
+
+  void read_algorithms(const toml::node& node) {
+    constexpr std::string_view kKey = "congestion.algorithms";
+    const toml::array* names = node.as_array();
+    if (names == nullptr || names->empty()) {
+      return complain(node, kKey, R"(give a list of one or more, such as ["dcqcn", "swift"])");
+    }
+    profile_.algorithms = 0;
+    std::optional<Algorithm> first;
+    for (const toml::node& name : *names) {
+      check(name, kKey, parse_algorithm(text_of(name)).map([&](Algorithm algorithm) {
+        profile_.algorithms |= bit_of(algorithm);
+        first = first.value_or(algorithm);
+      }));
+    }
+    if (first && (profile_.algorithms & bit_of(profile_.default_algorithm)) == 0) {
+      profile_.default_algorithm = *first;
+    }
+  }
+
+  void read_default_algorithm(const toml::node& node) {
+    constexpr std::string_view kKey = "congestion.default";
+    const auto algorithm = parse_algorithm(text_of(node));
+    if (!algorithm) return complain(node, kKey, algorithm.error());
+    if ((profile_.algorithms & bit_of(*algorithm)) == 0) {
+      complain_of_choice(node, kKey, text_of(node), offered_algorithms(profile_));
+    }
+    profile_.default_algorithm = *algorithm;
+  }
+
+  std::string_view source_;
+  Profile profile_;
+  std::string error_;
+  std::uint32_t error_line_ = 0;
+};
+
+}  // namespace
+
+std::span<const BuiltInProfile> built_in_profiles() { return kBuiltInProfiles; }
+
+const BuiltInProfile* find_built_in_profile(std::string_view name) {
+  const auto* found = std::ranges::find_if(kBuiltInProfiles, [&](const BuiltInProfile& profile) {
+    return equal_ignoring_case(profile.name, name);
+  });
+  return found == std::end(kBuiltInProfiles) ? nullptr : found;
+}
+
+std::vector<std::string_view> offered_algorithms(const Profile& profile) {
+  std::vector<std::string_view> names;
+  for (const Algorithm algorithm : kImplementedAlgorithms) {
+    if ((profile.algorithms & bit_of(algorithm)) != 0) names.push_back(name_of(algorithm));
+  }
+  return names;
+}
+
+Parsed<Profile> parse_profile(std::string_view text, std::string_view source) {
+  const toml::parse_result document = toml::parse(with_lower_case_booleans(text));
+  if (document) return ProfileReader{source}.read(document.table());
+
+  const std::uint32_t line = document.error().source().begin.line;
+  for (std::uint32_t skipped = 1; skipped < line; ++skipped) {
+    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
+  }
+  constexpr std::size_t kLongestExcerpt = 80;
+  const std::string_view excerpt = trim(text.substr(0, std::min(text.find('\n'), kLongestExcerpt)));
+  return tl::unexpected{fmt::format("{}:{}: {} is not TOML: {}", source, line, quote_word(excerpt),
+                                    document.error().description())};
+}
+
+std::string format_profile(const Profile& profile) {
+  std::string text = fmt::format("version = {}\n", kFormatVersion);
+  for (const DeviceProfile& device : profile.devices) {
+    text += fmt::format("\n[[device]]\nname = \"{}\"\nports = {}\n", device.name, device.ports);
+    if (!device.netdev.empty()) text += fmt::format("netdev = \"{}\"\n", device.netdev);
+  }
+  std::string_view section;
+  for (const ProfileValue& value : list_profile_values(profile)) {
+    if (section != value.section) text += fmt::format("\n[{}]\n", section = value.section);
+    text += fmt::format("{0} = {2}{1}{2}\n", value.key, value.text, value.is_string ? "\"" : "");
+  }
+  text += fmt::format("\n[congestion]\nalgorithms = [\"{}\"]\ndefault = \"{}\"\n",
+                      fmt::join(offered_algorithms(profile), "\", \""),
+                      name_of(profile.default_algorithm));
+  for (const auto& [name, value] : congestion::list_parameters(profile.congestion)) {
+    const bool is_bare = value == "true" || value == "false" || parse_plain_number(value);
+    text += fmt::format("{0} = {2}{1}{2}\n", name, value, is_bare ? "" : "\"");
+  }
+  return text;
+}
+
+}  // namespace softhca::adapter
