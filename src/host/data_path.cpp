@@ -26,10 +26,9 @@ Lane& DataPath::serve_network(Lane& lane, adapter::CqObject& cq) {
 
 /// What a poller does now and then while it keeps finding nothing.
 Lane& DataPath::do_chores(Lane& lane, adapter::CqObject& cq) {
-  constexpr std::uint32_t kFirstChore = 16;
   const Instant time = now();
   Lane::Idleness& idleness = lane.idleness();
-  if (idleness.empty_polls == kFirstChore) idleness.since = time;
+  if (idleness.empty_polls == kPollsPerChore) idleness.since = time;
   if (idleness.thread.load(std::memory_order_relaxed) != this_thread()) {
     idleness.thread.store(this_thread(), std::memory_order_relaxed);
   }
@@ -72,7 +71,7 @@ Lane& DataPath::linger(Lane& lane, adapter::CqObject& cq) {
   Instant deadline = kNever;
   for (std::uint32_t round = 1; lane.shard().silent_writes() == writes; ++round) {
     if (cq.queue.size() != 1 || lane.is_wanted()) return lane;
-    lane.serve();
+    lane.serve(Caller::kProgram);
     if (lane.uses_network()) {
       lane.unlock();
       network_.receive(Caller::kProgram);

@@ -50,7 +50,6 @@ class DataPath {
     if (cq.queue.empty()) {
       lane = &serve(*lane, cq);
       if (cq.queue.empty()) {
-        constexpr std::uint32_t kPollsPerChore = 16;
         return ++lane->idleness().empty_polls % kPollsPerChore == 0 ? do_chores(*lane, cq) : *lane;
       }
     }
@@ -63,10 +62,12 @@ class DataPath {
   void arm(adapter::CqObject& cq, bool solicited_only);
 
  private:
+  static constexpr std::uint32_t kPollsPerChore = 32;
+
   // Each of these may let go of the lane, and returns the one that `cq` is in afterwards.
   Lane& serve(Lane& lane, adapter::CqObject& cq) {
     lane.attendance().on_poll();
-    if (lane.serve()) progress_.unpark();
+    if (lane.serve(Caller::kProgram)) progress_.unpark();
     return lane.uses_network() && cq.queue.empty() ? serve_network(lane, cq) : lane;
   }
   Lane& serve_network(Lane& lane, adapter::CqObject& cq);

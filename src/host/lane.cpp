@@ -36,10 +36,14 @@ bool Lane::catch_up() {
 
 void Lane::finish_network_batch(Caller caller) {
   if (!uses_network()) note_network_use();
-  if (shard_.is_blocked()) shard_.resume_blocked();
+  finish_batch(caller);
+}
+
+void Lane::finish_batch(Caller caller) {
   const bool holds_back =
       caller == Caller::kProgram && shard_.owes_acknowledgements() && rhythm_.on_request_polled();
   if (!holds_back) shard_.send_acknowledgements();
+  if (shard_.is_blocked()) shard_.resume_blocked();
   links_.flush();
 }
 

@@ -47,9 +47,11 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
 
   /// Takes a batch from each ring, answers, and continues what was held up. Returns whether
   /// anything moved.
-  bool serve() {
-    bool moved = serve_alone();
-    for (Lane* lane = next_; lane != this; lane = lane->next_) moved |= lane->serve_alone();
+  bool serve(Caller caller = Caller::kProgressThread) {
+    bool moved = serve_alone(caller);
+    for (Lane* lane = next_; lane != this; lane = lane->next_) {
+      moved |= lane->serve_alone(Caller::kProgressThread);
+    }
     return moved;
   }
 
@@ -97,16 +99,18 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
     return false;
   }
 
-  bool serve_alone() {
-    bool moved = false;
+  bool serve_alone(Caller caller) {
+    bool has_read = false;
     for (RingReader& ring : rings_) {
       if (!ring.has_packets()) continue;
       ring.read_into(shard_);
-      moved = true;
+      has_read = true;
     }
-    if (moved || needs_watching()) moved |= catch_up();
-    return moved;
+    if (!has_read) return needs_watching() && catch_up();
+    finish_batch(caller);
+    return true;
   }
+  void finish_batch(Caller caller);
   bool catch_up();
   void note_network_use();
 

@@ -43,7 +43,7 @@ Links::LinkPointer Links::ring_to(Qpn destination) {
     return unreachable("cannot reach a local peer: there are too many open files");
   }
   if (!peer) return std::make_shared<VoidLink>(transport::PeerState::kGone);
-  const auto link = RingLink::open({peer, surroundings_.log}, shard);
+  const auto link = RingLink::open({peer, surroundings_.log}, shard, unpublished_);
   if (link) return rings_[key] = *link;
   if (link.error().error == EPIPE) return std::make_shared<VoidLink>(transport::PeerState::kGone);
   return unreachable(describe(link.error()));

@@ -15,11 +15,14 @@ class Links {
 
   std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination);
 
-  /// Sends what has been gathered for UDP.
+  /// Sends what the links have gathered.
   void flush() {
+    while (!unpublished_.empty()) unpublished_.pop_front()->publish();
     if (udp_sender_) udp_sender_->flush();
   }
-  bool has_unsent_packets() const { return udp_sender_ && !udp_sender_->is_empty(); }
+  bool has_unsent_packets() const {
+    return !unpublished_.empty() || (udp_sender_ && !udp_sender_->is_empty());
+  }
   bool use_network() const { return udp_sender_ != nullptr; }
 
   /// Returns whether any peer was woken.
@@ -36,6 +39,7 @@ class Links {
 
   const Surroundings& surroundings_;
   std::unique_ptr<UdpSender> udp_sender_;
+  IntrusiveList<RingLink> unpublished_;
   /// By the first QP number of the peer's shard.
   std::map<Qpn, std::shared_ptr<RingLink>> rings_;
   std::map<std::pair<Gid, adapter::Block>, std::shared_ptr<UdpLink>> udp_links_;

@@ -34,7 +34,7 @@ class Rhythm {
     turns_to_skip_ = (1U << misses_) / 4;
   }
 
-  // Over UDP an acknowledgement costs as much as a request, unless it leaves in the same batch.
+  // An acknowledgement costs as much as a request, unless it leaves in the same batch.
 
   /// The program's own poll has taken in something that needs an acknowledgement. Returns whether
   /// that should wait for the program's answer.

@@ -38,7 +38,7 @@ struct alignas(kCacheLine) RingSlot {
 struct Ring {
   static constexpr std::uint32_t kSlots = 1024;
   /// Small enough to stay in the cache, and cut so that both cores copy at once.
-  static constexpr std::uint32_t kDataBytes = 256 * 1024;
+  static constexpr std::uint32_t kDataBytes = 512 * 1024;
   static constexpr std::uint32_t kRunBytes = 32 * 1024;
 
   /// Positions count up for ever and wrap at 2^32.

@@ -8,13 +8,15 @@ namespace {
 
 /// Requests leave these slots free, so that a full ring does not hold up the other direction.
 constexpr std::uint32_t kSlotsForAcknowledgements = 64;
+constexpr std::uint32_t kBytesWorthPublishing = 4096;
 constexpr Duration kPatienceBeforeNudge = 15us;
 /// An unreliable QP would otherwise wait for ever on a stopped receiver, as no real one does.
 constexpr Duration kPatienceBeforeDiscard = 500ms;
 
 }  // namespace
 
-Result<std::shared_ptr<RingLink>> RingLink::open(LocalPeer peer, adapter::ShardIndex shard) {
+Result<std::shared_ptr<RingLink>> RingLink::open(LocalPeer peer, adapter::ShardIndex shard,
+                                                 IntrusiveList<RingLink>& unpublished) {
   const auto file = make_ring_file();
   SOFTHCA_TRY(file);
   auto ring = map_ring(*file);
@@ -22,11 +24,14 @@ Result<std::shared_ptr<RingLink>> RingLink::open(LocalPeer peer, adapter::ShardI
   if (!peer->send(Topic::kRing, bytes_of(shard), {}, {&*file, 1})) {
     return refuse(EPIPE, refusal::SystemError{"hand a ring to the peer"});
   }
-  return std::make_shared<RingLink>(std::move(peer), std::move(*ring));
+  return std::make_shared<RingLink>(std::move(peer), std::move(*ring), unpublished);
 }
 
-RingLink::RingLink(LocalPeer peer, MappedRing ring)
-    : Link{{.run_bytes = Ring::kRunBytes}}, ring_{std::move(ring)}, peer_{std::move(peer)} {}
+RingLink::RingLink(LocalPeer peer, MappedRing ring, IntrusiveList<RingLink>& unpublished)
+    : Link{{.run_bytes = Ring::kRunBytes}},
+      ring_{std::move(ring)},
+      peer_{std::move(peer)},
+      unpublished_{unpublished} {}
 
 std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header,
                               std::uint32_t payload_size, std::uint32_t mtu) {
@@ -46,9 +51,9 @@ std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header
   if (path_ != path) [[unlikely]]
     announce(path);
 
-  RingSlot& slot = ring_->slot_at(written_.slot);
-  slot.label.store({payload_size, mtu}, std::memory_order_relaxed);
-  std::uint8_t* after_headers = wire::write_headers(header, 0, slot.bytes.data());
+  Draft& draft = next_draft();
+  draft.label = {payload_size, mtu};
+  std::uint8_t* after_headers = wire::write_headers(header, 0, draft.bytes.data());
   pending_ = {written_.slot + 1, end.byte};
   if (!is_acknowledgement) awaited_ = pending_.slot;
   return is_inline ? after_headers : ring_->data_at(start);
@@ -57,8 +62,24 @@ std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header
 void RingLink::commit() {
   if (pending_.slot == written_.slot) [[unlikely]]
     return;
-  ring_->slot_at(written_.slot).stamp.store(pending_.slot, std::memory_order_release);
-  written_ = pending_;
+  // The reader should copy one run out while we copy the next in.
+  const bool is_bulk = pending_.byte - written_.byte >= kBytesWorthPublishing;
+  written_.slot = pending_.slot;
+  written_.byte = pending_.byte;
+  if (is_bulk || written_.slot - published_ >= kMostDrafts) return publish();
+  unpublished_.push_back(unpublished_hook_);
+}
+
+void RingLink::publish() {
+  // The first stamp is stored last, so the reader finds all or nothing.
+  for (std::uint32_t count = written_.slot - published_; count != 0; --count) {
+    const Draft& draft = drafts_[count - 1];
+    RingSlot& slot = ring_->slot_at(published_ + count - 1);
+    slot.bytes = draft.bytes;
+    slot.label.store(draft.label, std::memory_order_relaxed);
+    slot.stamp.store(published_ + count, std::memory_order_release);
+  }
+  if (std::exchange(published_, written_.slot) == written_.slot) return;
   // With no fence here we can miss a request that is just being made. So a reader looks once
   // more, a tick after making it.
   if (ring_->wants_doorbell.load(std::memory_order_relaxed) != 0) [[unlikely]]
@@ -66,11 +87,13 @@ void RingLink::commit() {
 }
 
 void RingLink::announce(const wire::Path& path) {
-  RingSlot& slot = ring_->slot_at(written_.slot);
-  store_unaligned(slot.bytes.data(), path);
-  slot.label.store({}, std::memory_order_relaxed);
-  slot.stamp.store(++written_.slot, std::memory_order_release);
+  publish();
+  Draft& draft = next_draft();
+  draft.label = {};
+  store_unaligned(draft.bytes.data(), path);
+  ++written_.slot;
   path_ = path;
+  unpublished_.push_back(unpublished_hook_);
 }
 
 bool RingLink::should_discard(wire::Opcode opcode) {

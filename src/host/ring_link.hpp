@@ -7,16 +7,25 @@
 namespace softhca::host {
 
 /// The writing end of a ring: a lossless link to one shard of a process on this host.
+///
+/// Slots are drafted in private memory and published together. A store to a line that the reader
+/// has is slow, and stalls much of what follows it; in a burst, those waits overlap.
 class RingLink final : public transport::Link {
  public:
   /// Makes a ring and hands its other end to `peer`.
-  static Result<std::shared_ptr<RingLink>> open(LocalPeer peer, adapter::ShardIndex shard);
-  RingLink(LocalPeer peer, MappedRing ring);
+  /// The link puts itself in `unpublished` whenever it needs a call of publish().
+  static Result<std::shared_ptr<RingLink>> open(LocalPeer peer, adapter::ShardIndex shard,
+                                                IntrusiveList<RingLink>& unpublished);
+  RingLink(LocalPeer peer, MappedRing ring, IntrusiveList<RingLink>& unpublished);
+  ~RingLink() override { publish(); }
 
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                       std::uint32_t payload_size, std::uint32_t mtu) override;
   void commit() override;
   transport::PeerState peer_state() override;
+
+  /// Lets the reader see what has been committed.
+  void publish();
 
   /// Wakes a reader that has asked for no doorbell, and yet has left our requests unread: its
   /// program has stopped polling. Call now and then while waiting. Returns whether it did.
@@ -25,6 +34,14 @@ class RingLink final : public transport::Link {
   const Peer& peer() const { return *peer_; }
 
  private:
+  static constexpr std::uint32_t kMostDrafts = 32;
+
+  struct alignas(kCacheLine) Draft {
+    RingSlot::Label label;
+    alignas(8) decltype(RingSlot::bytes) bytes;
+  };
+
+  Draft& next_draft() { return drafts_[written_.slot - published_]; }
   bool has_room(Ring::Position end, std::uint32_t slots) const {
     return end.slot - consumed_.slot <= slots && end.byte - consumed_.byte <= Ring::kDataBytes;
   }
@@ -34,6 +51,8 @@ class RingLink final : public transport::Link {
 
   MappedRing ring_;
   Ring::Position written_;
+  /// The slots from here to `written_` are drafts.
+  std::uint32_t published_ = 0;
   /// As last seen. Looking takes the cache line from the reader, so it is done only when full.
   Ring::Position consumed_;
   /// Where `written_` will be after commit().
@@ -42,6 +61,9 @@ class RingLink final : public transport::Link {
   std::uint32_t awaited_ = 0;
   std::optional<wire::Path> path_;
   LocalPeer peer_;
+  IntrusiveList<RingLink>& unpublished_;
+  ListHook<RingLink> unpublished_hook_{this};
+  std::array<Draft, kMostDrafts> drafts_{};
 
   /// Since when the reader has stayed at one slot.
   struct Stall {

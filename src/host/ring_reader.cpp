@@ -4,6 +4,8 @@ namespace softhca::host {
 
 void RingReader::read_into(transport::Shard& shard) {
   constexpr std::uint32_t kBatchSlots = 64;
+  constexpr std::uint32_t kSlotsOfABurst = 3;
+  constexpr std::uint32_t kSlotsFetchedAhead = 8;
   constexpr std::uint32_t kBatchBytes = 2 * Ring::kRunBytes;
 
   const Ring::Position first = read_;
@@ -11,6 +13,14 @@ void RingReader::read_into(transport::Shard& shard) {
   arrival.path = &path_;
   do {
     const RingSlot& slot = ring_->slot_at(read_.slot++);
+    // In a burst, the lines ahead are full already. Otherwise they are best left to the writer.
+    if (read_.slot - first.slot == kSlotsOfABurst) {
+      for (std::uint32_t ahead = 1; ahead <= kSlotsFetchedAhead; ++ahead) {
+        __builtin_prefetch(&ring_->slot_at(read_.slot + ahead));
+      }
+    } else if (read_.slot - first.slot > kSlotsOfABurst) {
+      __builtin_prefetch(&ring_->slot_at(read_.slot + kSlotsFetchedAhead));
+    }
     const RingSlot::Label label = slot.label.load(std::memory_order_relaxed);
     const std::uint32_t size = label.payload_size;
     if (label.mtu == 0) [[unlikely]] {

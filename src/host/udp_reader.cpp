@@ -59,13 +59,16 @@ std::span<const Datagrams> UdpReader::read(const Descriptor& socket) {
     }
   }
 
-  // The first packet after a silence should not wait for a look at an empty socket, and a large
-  // batch should be acknowledged while the sender still has window to spend.
+  // The first packet after a silence should not wait for a look at an empty socket. Large batches
+  // share an acknowledgement, but it must leave while the sender still has window to spend.
   constexpr std::size_t kLargeBatch = 16 * 1024;
+  constexpr std::size_t kMostLargeReads = 4;
   const bool is_bulk =
       std::any_of(results_.begin(), results_.begin() + count,
                   [](const Datagrams& read) { return read.bytes.size() > kLargeBatch; });
-  appetite_ = count < appetite_ || is_bulk ? 1 : std::min(2 * appetite_, kMostReads);
+  appetite_ = is_bulk             ? kMostLargeReads
+              : count < appetite_ ? 1
+                                  : std::min(2 * appetite_, kMostReads);
   return {results_.data(), count};
 }
 
