@@ -26,9 +26,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
 add_link_options(LINKER:--gc-sections)
 
 # In a unity build GCC takes every source file for a header, where anonymous namespaces are suspect.
-if(CMAKE_UNITY_BUILD)
-  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
-endif()
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 
 if(SOFTHCA_SANITIZE)
   add_compile_options(-fsanitize=${SOFTHCA_SANITIZE} -fno-sanitize-recover=all

@@ -6,6 +6,8 @@
 function(softhca_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;USES")
   add_library(softhca_${name} STATIC ${layer_SOURCES})
+  # One unit parses the headers once, and lets the data path be inlined across files.
+  set_target_properties(softhca_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   softhca_include_as(softhca_${name} ${name})
   list(TRANSFORM layer_USES PREPEND softhca_)
   target_link_libraries(softhca_${name} PUBLIC ${layer_USES})

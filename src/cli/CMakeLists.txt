@@ -17,6 +17,7 @@ softhca_include_as(softhca_cli cli)
 target_link_libraries(softhca_cli PRIVATE softhca_base softhca_block softhca_sim_files CLI11::CLI11)
 # CLI11 is slow to optimise, and nothing here is hot.
 target_compile_options(softhca_cli PRIVATE -O0)
+set_target_properties(softhca_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 file(RELATIVE_PATH library_from_launcher
      "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")

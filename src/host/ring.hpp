@@ -22,8 +22,12 @@ struct alignas(kCacheLine) RingSlot {
   struct Label {
     std::uint32_t payload_size : 16;
     /// 0 if the slot holds the wire::Path of the packets that follow.
-    std::uint32_t mtu : 16;
+    std::uint32_t mtu : 15;
+    /// An acknowledgement rides in the end of the slot, and counts as the next packet.
+    std::uint32_t has_rider : 1;
   };
+  static constexpr std::size_t kRiderSize = 16;
+  static constexpr std::size_t kRiderOffset = kCacheLine - 8 - kRiderSize;
 
   /// The slot's position plus one, stored last.
   std::atomic<std::uint32_t> stamp;

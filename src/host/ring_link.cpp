@@ -35,9 +35,13 @@ RingLink::RingLink(LocalPeer peer, MappedRing ring, IntrusiveList<RingLink>& unp
 
 std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header,
                               std::uint32_t payload_size, std::uint32_t mtu) {
+  const bool is_acknowledgement = header.opcode.kind() == wire::Kind::kAcknowledge;
+  is_riding_ = is_acknowledgement && carrier_ != nullptr && payload_size == 0 && path_ == path;
+  if (is_riding_) return wire::write_headers(header, 0, &carrier_->bytes[RingSlot::kRiderOffset]);
+  carrier_ = nullptr;
+
   const bool is_inline = RingSlot::holds_payload(header.opcode, payload_size);
   const std::uint32_t start = is_inline ? 0 : Ring::place(written_.byte, payload_size);
-  const bool is_acknowledgement = header.opcode.kind() == wire::Kind::kAcknowledge;
   // One slot more than the packet's, for a change of path.
   const Ring::Position end{written_.slot + 2, is_inline ? written_.byte : start + payload_size};
   const std::uint32_t slots = Ring::kSlots - (is_acknowledgement ? 0 : kSlotsForAcknowledgements);
@@ -60,10 +64,18 @@ std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header
 }
 
 void RingLink::commit() {
+  if (is_riding_) {
+    std::exchange(carrier_, nullptr)->label.has_rider = 1;
+    return;
+  }
   if (pending_.slot == written_.slot) [[unlikely]]
     return;
   // The reader should copy one run out while we copy the next in.
   const bool is_bulk = pending_.byte - written_.byte >= kBytesWorthPublishing;
+  Draft& draft = next_draft();
+  const std::size_t used = wire::Opcode{draft.bytes[0]}.header_size() +
+                           (pending_.byte == written_.byte ? draft.label.payload_size : 0);
+  if (used <= RingSlot::kRiderOffset) carrier_ = &draft;
   written_.slot = pending_.slot;
   written_.byte = pending_.byte;
   if (is_bulk || written_.slot - published_ >= kMostDrafts) return publish();
@@ -71,6 +83,7 @@ void RingLink::commit() {
 }
 
 void RingLink::publish() {
+  carrier_ = nullptr;
   // The first stamp is stored last, so the reader finds all or nothing.
   for (std::uint32_t count = written_.slot - published_; count != 0; --count) {
     const Draft& draft = drafts_[count - 1];

@@ -57,6 +57,9 @@ class RingLink final : public transport::Link {
   Ring::Position consumed_;
   /// Where `written_` will be after commit().
   Ring::Position pending_;
+  /// The last draft, if it has room for an acknowledgement; and whether one has been begun there.
+  Draft* carrier_ = nullptr;
+  bool is_riding_ = false;
   /// The end of the last slot that somebody is waiting on, which is any but an acknowledgement.
   std::uint32_t awaited_ = 0;
   std::optional<wire::Path> path_;

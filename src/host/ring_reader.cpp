@@ -38,6 +38,10 @@ void RingReader::read_into(transport::Shard& shard) {
       }
       arrival.run_mtu = label.mtu;
       shard.deliver(arrival);
+      if (label.has_rider != 0 &&
+          wire::parse(Bytes{slot.bytes}.last(RingSlot::kRiderSize), arrival)) {
+        shard.deliver(arrival);
+      }
       // The writer of a long message is waiting for this room.
       if (size == Ring::kRunBytes) ring_->consumed.store(read_, std::memory_order_release);
     }

@@ -13,8 +13,6 @@ class RingReader {
   RingReader(const Peer& writer, MappedRing ring) : ring_{std::move(ring)}, writer_{&writer} {}
 
   bool has_packets() const {
-    // A request often comes with an acknowledgement. This fetches both lines at once.
-    __builtin_prefetch(&ring_->slot_at(read_.slot + 1));
     return ring_->slot_at(read_.slot).stamp.load(std::memory_order_acquire) == read_.slot + 1;
   }
 
