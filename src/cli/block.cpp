@@ -27,7 +27,7 @@ void as_usage(const std::string& context, Check check) {
   }
 }
 
-std::string last_value(const CLI::App& parser, const std::string& option) {
+std::string last_given(const CLI::App& parser, const std::string& option) {
   const Words& values = parser.get_option(option)->results();
   return values.empty() ? "" : values.back();
 }
@@ -122,7 +122,7 @@ void clear_socket_path(const std::string& path) {
 }
 
 [[noreturn]] void map_disk(const CLI::App& parser) {
-  block::MapSettings settings{.disk = last_value(parser, "NAME")};
+  block::MapSettings settings{.disk = last_given(parser, "NAME")};
   const Words keys = chosen_keys(parser, block::map_keys(), settings);
   if (settings.nbd_socket.empty()) {
     throw Failure{ExitStatus::kUsage, "nowhere to offer the disk; give a path with --nbd SOCKET"};
@@ -169,7 +169,7 @@ Words find_mappings(const std::string& word) {
 
 int show_block_status(const CLI::App& parser) {
   const bool as_json = parser.get_option("--json")->as<bool>();
-  const std::string only = last_value(parser, "MAPPING");
+  const std::string only = last_given(parser, "MAPPING");
   std::string text;
   int status = 0;
   for (const std::string& name :
@@ -190,8 +190,8 @@ int show_block_status(const CLI::App& parser) {
 /// Hands one of the commands that change a mapping to its process.
 int steer_mapping(const CLI::App& parser) {
   const std::string& command = parser.get_name();
-  const std::string mapping = last_value(parser, "MAPPING");
-  const std::string argument = last_value(parser, command == "policy" ? "POLICY" : "PATH");
+  const std::string mapping = last_given(parser, "MAPPING");
+  const std::string argument = last_given(parser, command == "policy" ? "POLICY" : "PATH");
   if (command == "policy") {
     as_usage("", [&] { block::parse_policy_word(argument); });
   } else {

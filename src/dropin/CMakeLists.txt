@@ -58,3 +58,6 @@ set_target_properties(softhca_preload PROPERTIES OUTPUT_NAME softhca LINK_DEPEND
 target_link_options(softhca_preload PRIVATE "LINKER:--version-script=${exports}")
 
 install(TARGETS softhca_preload LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+
+set_target_properties(softhca_hooks softhca_preload PROPERTIES
+                      UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
