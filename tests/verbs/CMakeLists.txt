@@ -55,3 +55,5 @@ endfunction()
 
 softhca_verbs_test(verbs.rings verbs_tests)
 softhca_verbs_test(verbs.udp verbs_tests --link udp)
+
+add_subdirectory(extended)

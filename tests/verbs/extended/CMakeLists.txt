@@ -1,0 +1,13 @@
+add_executable(extended_verbs_tests
+  builder_test.cpp
+  extended_cq_test.cpp
+  region_kinds_test.cpp
+  sysfs_counter_test.cpp
+  window_test.cpp
+  xrc_test.cpp
+)
+target_link_libraries(extended_verbs_tests PRIVATE verbs_fixture)
+set_target_properties(extended_verbs_tests PROPERTIES UNITY_BUILD ON)
+
+softhca_verbs_test(verbs.extended.rings extended_verbs_tests)
+softhca_verbs_test(verbs.extended.udp extended_verbs_tests --link udp)
