@@ -72,10 +72,10 @@ Taken take_completion_status(FaultRule& rule, std::string_view value) {
   std::vector<std::string_view> names;
   for (unsigned number = IBV_WC_LOC_LEN_ERR; number <= IBV_WC_GENERAL_ERR; ++number) {
     const auto status = static_cast<ibv_wc_status>(number);
-    if (equal_ignoring_case(name, name_of(status)) || parse_integer(name) == number) {
+    if (equal_ignoring_case(name, softhca::name_of(status)) || parse_integer(name) == number) {
       return rule.completion_status = status, Taken{};
     }
-    names.push_back(name_of(status));
+    names.push_back(softhca::name_of(status));
   }
   return bad_rule(fmt::format("{} is not an error status such as RETRY_EXC_ERR or 12{}",
                               quote_word(value), did_you_mean(upper_case(name), names)));

@@ -26,7 +26,6 @@ struct Profile {
   const DeviceProfile& device() const { return devices[device_index]; }
 
   std::string device_name = "softhca0";
-  std::string device_name = "softhca0";
   std::string board_id = "SOFTHCA";
   /// A locally administered identifier, so that no program takes us for a vendor's adapter.
   std::uint32_t vendor_id = 0x025348;
