@@ -49,7 +49,7 @@ struct Binding {
     kListening,  ///< Exclusive, and where requests for the port go.
   };
 
-  wire::Service service;
+  wire::CmService service;
   /// :: and 0.0.0.0 stand for every address of their IP version.
   Gid address;
   /// Whether a wildcard covers the other IP version too.

@@ -8,7 +8,7 @@ namespace softhca::cm {
 namespace {
 
 /// The path back to the sender of a request.
-Path path_of_request(const Connection& connection, const wire::Service& service,
+Path path_of_request(const Connection& connection, const wire::CmService& service,
                      const wire::CmIpHeader& header, ibv_mtu port_mtu) {
   Path path{.local = {connection.local(), service.port},
             .remote = {connection.remote(), header.source_port},
@@ -25,7 +25,7 @@ Path path_of_request(const Connection& connection, const wire::Service& service,
 
 }  // namespace
 
-Manager::Manager(Environment& environment, AgentSettings settings)
+Manager::Manager(Environment& environment, const AgentSettings& settings)
     : context_{.environment = environment,
                .agent = Agent{settings},
                .ports = PortTable{environment, settings.seed},
@@ -33,7 +33,7 @@ Manager::Manager(Environment& environment, AgentSettings settings)
 
 Result<Handle> Manager::create_id(Channel& channel, std::uint64_t cookie, wire::PortSpace space,
                                   ibv_qp_type type) {
-  if (!wire::Service::from_id(wire::Service{space}.id())) {
+  if (!wire::CmService::from_id(wire::CmService{space}.id())) {
     return refuse(EINVAL, fmt::format("{:#x} is not a port space", static_cast<int>(space)));
   }
   if (space != wire::PortSpace::kIb)
@@ -103,11 +103,10 @@ std::optional<Event> Manager::collect(Channel& channel) {
 }
 
 Result<Handle> Manager::join(Id& id, const Gid& group, std::uint64_t cookie) {
-  using Stage = Addressing::Stage;
   const Addressing& addressing = id.addressing();
   if (id.type() != IBV_QPT_UD) return refuse(EINVAL, "only a datagram id can join a group");
-  if (!addressing.has_device() ||
-      (addressing.stage() != Stage::kBound && addressing.stage() != Stage::kAddressResolved)) {
+  if (!addressing.has_device() || (addressing.stage() != Addressing::Stage::kBound &&
+                                   addressing.stage() != Addressing::Stage::kAddressResolved)) {
     return refuse(EINVAL, "bind the id to an address of this host, or resolve the group's, first");
   }
   if (!group.is_multicast() || group.is_ipv4() != addressing.path().local.address.is_ipv4()) {
@@ -135,6 +134,12 @@ Result<std::uint32_t> Manager::leave(const Channel& channel, Handle membership) 
   });
 }
 
+void Manager::end_connections(Instant now) {
+  for (const Slot& slot : ids_) {
+    if (slot.id) slot.id->close(now);
+  }
+}
+
 void Manager::handle_timeout(Instant now) {
   context_.agent.handle_timeout(now);
   while (const auto handle = context_.resolutions.pop_due(now)) ids_[*handle].id->poll_address(now);
@@ -158,7 +163,8 @@ Instant Manager::deadline() const {
 void Manager::offer_to_listener(const Connection& connection, Instant now) {
   const wire::Req* req = connection.request();
   const wire::SidrReq* sidr = connection.resolution_request();
-  const auto service = wire::Service::from_id(req != nullptr ? req->service_id : sidr->service_id);
+  const auto service =
+      wire::CmService::from_id(req != nullptr ? req->service_id : sidr->service_id);
   if (!service || !context_.ports.has_listener(*service)) {
     return turn_away(connection.id(), false, now);
   }

@@ -19,7 +19,7 @@ struct Epitaph {
 /// send what agent().poll_packet() gives.
 class Manager {
  public:
-  Manager(Environment& environment, AgentSettings settings);
+  Manager(Environment& environment, const AgentSettings& settings);
 
   /// `type` counts only in the IB port space; the others imply one.
   Result<Handle> create_id(Channel& channel, std::uint64_t cookie, wire::PortSpace space,
@@ -39,11 +39,17 @@ class Manager {
   /// Returns how many events of the membership the program has collected.
   Result<std::uint32_t> leave(const Channel& channel, Handle membership);
 
+  /// Tells every peer what destroying the ids would, for a process that is about to exit.
+  void end_connections(Instant now);
+
   void handle_timeout(Instant now);
   /// Turns the agent's notices into events.
   void settle(Instant now);
   Instant deadline() const;
 
+  bool listens_on(const wire::CmService& service) const {
+    return context_.ports.has_listener(service);
+  }
   Agent& agent() { return context_.agent; }
   std::size_t id_count() const { return ids_.size() - free_handles_.size(); }
 

@@ -92,7 +92,7 @@ QpAttributes to_ready_to_send(const Connection& connection, ibv_qp_type type) {
 
 Result<wire::Req> make_req(const Path& path, wire::PortSpace space, ibv_qp_type type,
                            const Parameters& parameters, Psn starting_psn) {
-  wire::Req req{.service_id = wire::Service{space, path.remote.port}.id(),
+  wire::Req req{.service_id = wire::CmService{space, path.remote.port}.id(),
                 .qpn = parameters.qpn,
                 .starting_psn = starting_psn,
                 .responder_resources = parameters.responder_resources,
@@ -122,7 +122,7 @@ Result<wire::Req> make_req(const Path& path, wire::PortSpace space, ibv_qp_type 
 
 Result<wire::SidrReq> make_sidr_req(const Path& path, wire::PortSpace space,
                                     const Parameters& parameters) {
-  wire::SidrReq request{.service_id = wire::Service{space, path.remote.port}.id()};
+  wire::SidrReq request{.service_id = wire::CmService{space, path.remote.port}.id()};
   return put_request_data(request.private_data, path, parameters).map([&] { return request; });
 }
 

@@ -30,12 +30,12 @@ struct AnswerOfNobody {
 
 }  // namespace
 
-std::optional<wire::Service> service_of(const wire::CmBody& body) {
+std::optional<wire::CmService> service_of(const wire::CmBody& body) {
   if (const auto* req = std::get_if<wire::Req>(&body)) {
-    return wire::Service::from_id(req->service_id);
+    return wire::CmService::from_id(req->service_id);
   }
   if (const auto* request = std::get_if<wire::SidrReq>(&body)) {
-    return wire::Service::from_id(request->service_id);
+    return wire::CmService::from_id(request->service_id);
   }
   return std::nullopt;
 }

@@ -29,7 +29,7 @@ constexpr Owner owner_of(CommId id) {
 }
 
 /// The port that a REQ or SIDR_REQ dials. Empty for other messages and unknown port spaces.
-std::optional<wire::Service> service_of(const wire::CmBody& body);
+std::optional<wire::CmService> service_of(const wire::CmBody& body);
 
 /// Whether this is the REJ of a side that gave up before it had learnt the receiver's identifier.
 /// Nothing in it says which process it is for.

@@ -36,7 +36,7 @@ Result<std::uint16_t> PortTable::bind_ephemeral(Handle id, wire::PortSpace space
   int jumps_left = 16;
   for (int tried = 0; tried++ < kRange;) {
     last_ephemeral_ = last_ephemeral_ == kLastEphemeral ? kFirstEphemeral : last_ephemeral_ + 1;
-    const wire::Service service{space, last_ephemeral_};
+    const wire::CmService service{space, last_ephemeral_};
     if (bindings_.contains(service)) continue;
     if (bind(id, {.service = service, .use = Binding::Use::kEphemeral})) return service.port;
     if (jumps_left-- > 0) {
@@ -47,13 +47,13 @@ Result<std::uint16_t> PortTable::bind_ephemeral(Handle id, wire::PortSpace space
   return refuse(EADDRNOTAVAIL, "every ephemeral port is in use");
 }
 
-void PortTable::unbind(Handle id, const wire::Service& service) {
+void PortTable::unbind(Handle id, const wire::CmService& service) {
   const auto port = bindings_.find(service);
   environment_.release(port->second.extract(id).mapped());
   if (port->second.empty()) bindings_.erase(port);
 }
 
-std::optional<Handle> PortTable::find_listener(const wire::Service& service,
+std::optional<Handle> PortTable::find_listener(const wire::CmService& service,
                                                const Gid& address) const {
   const auto port = bindings_.find(service);
   if (port == bindings_.end()) return std::nullopt;
@@ -63,7 +63,7 @@ std::optional<Handle> PortTable::find_listener(const wire::Service& service,
   return std::nullopt;
 }
 
-bool PortTable::has_listener(const wire::Service& service) const {
+bool PortTable::has_listener(const wire::CmService& service) const {
   const auto port = bindings_.find(service);
   return port != bindings_.end() && std::ranges::any_of(port->second, [](const auto& held) {
            return held.second.use == Binding::Use::kListening;

@@ -22,16 +22,16 @@ class PortTable {
   Result<> bind(Handle id, const Binding& binding);
   /// Binds `id` to a port that nobody uses, and returns that port.
   Result<std::uint16_t> bind_ephemeral(Handle id, wire::PortSpace space);
-  void unbind(Handle id, const wire::Service& service);
+  void unbind(Handle id, const wire::CmService& service);
 
-  std::optional<Handle> find_listener(const wire::Service& service, const Gid& address) const;
-  bool has_listener(const wire::Service& service) const;
+  std::optional<Handle> find_listener(const wire::CmService& service, const Gid& address) const;
+  bool has_listener(const wire::CmService& service) const;
 
  private:
   void jump();
 
   Environment& environment_;
-  std::map<wire::Service, std::map<Handle, Binding>> bindings_;
+  std::map<wire::CmService, std::map<Handle, Binding>> bindings_;
   std::minstd_rand random_;
   std::uint16_t last_ephemeral_ = 0;
 };

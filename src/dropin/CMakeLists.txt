@@ -45,11 +45,19 @@ add_library(softhca_preload SHARED
   query_verbs.cpp
   queue_creation.cpp
   queue_verbs.cpp
+  rdma_cm_abi.cpp
+  rdma_cm_channels.cpp
+  rdma_cm_commands.cpp
+  rdma_cm_hooks.cpp
+  rdma_cm_waits.cpp
+  stuck_destroy.cpp
   unsupported_verbs.cpp
   verb.cpp
   work_request_builder.cpp
   xrc_verbs.cpp
 )
+# librdmacm's header and the kernel's define the same constants.
+set_source_files_properties(rdma_cm_waits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(softhca_preload PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(softhca_preload PRIVATE softhca_hooks)
 

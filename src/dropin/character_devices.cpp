@@ -4,9 +4,12 @@
 
 #include <cerrno>
 
+#include "dropin/rdma_cm_channels.hpp"
+
 namespace softhca::dropin {
 
-int open_character_device(std::string_view /*path*/, int flags) {
+int open_character_device(std::string_view path, int flags) {
+  if (path == "/dev/infiniband/rdma_cm") return open_channel(flags);
   const int descriptor = open(kStandInDevice, flags);
   return descriptor < 0 ? -errno : descriptor;
 }

@@ -1,10 +1,13 @@
 #include "dropin/event_verbs.hpp"
 
+#include <set>
 #include <thread>
 
 #include <fmt/format.h>
 
+#include "base/names.hpp"
 #include "dropin/process_device.hpp"
+#include "dropin/stuck_destroy.hpp"
 #include "host/clock.hpp"
 
 namespace softhca::dropin {
@@ -38,27 +41,72 @@ EventCounts counts_for(const ibv_async_event& event) {
   }
 }
 
-void await_acknowledgements(EventCounts counts, const char* verb, const char* remedy) {
-  constexpr Duration kPatience = 2s;
-  const auto missing = [&] {
-    return static_cast<std::int32_t>(*counts.taken - std::atomic_ref{*counts.acknowledged}.load());
-  };
-  const host::NoCancel guard;
-  for (Instant complaint = host::now() + kPatience; missing() > 0;) {
-    if (host::now() > complaint) {
-      process_device()->log().notice(
-          fmt::format("{} is waiting for {} events that were taken to be acknowledged with {}",
-                      verb, missing(), remedy));
-      complaint = kNever;
-    }
-    std::this_thread::sleep_for(complaint == kNever ? 10ms : 100us);
+/// The types of the asynchronous events that the program holds, by their objects' counters.
+class HeldEvents {
+ public:
+  static HeldEvents& get() {
+    // Never destroyed, since the program's threads outlive the destructors that exit() runs.
+    static auto* const instance = new HeldEvents;
+    return *instance;
   }
+
+  void add(const void* object, ibv_event_type type) {
+    const std::scoped_lock lock{mutex_};
+    events_.emplace(object, type);
+  }
+
+  void remove(const void* object, ibv_event_type type) {
+    const std::scoped_lock lock{mutex_};
+    events_.extract({object, type});
+  }
+
+  EventTally tally(const void* object) {
+    const std::scoped_lock lock{mutex_};
+    EventTally found;
+    for (const auto& [holder, type] : events_) {
+      if (holder == object) ++found[fmt::format("IBV_EVENT_{}", name_of(type))];
+    }
+    return found;
+  }
+
+ private:
+  HeldEvents() {
+    const auto unlock = [] { get().mutex_.unlock(); };
+    pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
+  }
+
+  std::mutex mutex_;
+  std::multiset<std::pair<const void*, ibv_event_type>> events_;
+};
+
+std::uint32_t unacknowledged(EventCounts counts) {
+  if (counts.taken == nullptr) return 0;
+  return std::max(
+      static_cast<std::int32_t>(*counts.taken - std::atomic_ref{*counts.acknowledged}.load()), 0);
 }
 
-void settle_async_events(ibv_context* context, EventCounts counts, const char* verb) {
+/// `describe()` gives the StuckDestroy, and is called only if there is something to wait for.
+template <typename Describe>
+void settle(ibv_context* context, EventCounts async, EventCounts completions, Describe describe) {
   Context::of(context).async_events().withdraw(
-      [&](const ibv_async_event& event) { return counts_for(event).taken == counts.taken; });
-  await_acknowledgements(counts, verb, "ibv_ack_async_event");
+      [&](const ibv_async_event& event) { return counts_for(event).taken == async.taken; });
+  const auto is_settled = [&] { return unacknowledged(async) + unacknowledged(completions) == 0; };
+  if (is_settled()) return;
+
+  const host::NoCancel guard;
+  StuckDestroy wait = describe();
+  for (Duration rest = 50us; !is_settled(); rest = std::min<Duration>(2 * rest, 10ms)) {
+    if (const Instant time = host::now(); time >= wait.next_reminder()) {
+      EventTally tally = HeldEvents::get().tally(async.taken);
+      std::string_view remedy = "ibv_ack_async_event";
+      if (const std::uint32_t count = unacknowledged(completions); count != 0) {
+        remedy = tally.empty() ? "ibv_ack_cq_events" : "ibv_ack_cq_events and ibv_ack_async_event";
+        tally["completion"] = count;
+      }
+      process_device()->log().tell(wait.remind(time, tally, remedy));
+    }
+    std::this_thread::sleep_for(rest);
+  }
 }
 
 }  // namespace
@@ -82,20 +130,25 @@ void QueuePair::on_async_event(ibv_event_type type) {
 void settle_events(CompletionQueue& cq) {
   if (cq.channel != nullptr) {
     behind(cq.channel).events.withdraw([&](const CompletionQueue* event) { return event == &cq; });
-    await_acknowledgements({&cq.completion_events_taken, &cq.comp_events_completed},
-                           "ibv_destroy_cq", "ibv_ack_cq_events");
   }
-  settle_async_events(cq.context, {&cq.async_events_taken, &cq.async_events_completed},
-                      "ibv_destroy_cq");
+  settle(cq.context, {&cq.async_events_taken, &cq.async_events_completed},
+         {&cq.completion_events_taken, &cq.comp_events_completed}, [&] {
+           return StuckDestroy{
+               "ibv_destroy_cq", fmt::format("CQ {:#x}", cq.handle), {}, host::now()};
+         });
 }
 
 void settle_events(SharedReceiveQueue& srq) {
-  settle_async_events(srq.context, {&srq.async_events_taken, &srq.events_completed},
-                      "ibv_destroy_srq");
+  settle(srq.context, {&srq.async_events_taken, &srq.events_completed}, {}, [&] {
+    return StuckDestroy{"ibv_destroy_srq", fmt::format("SRQ {:#x}", srq.handle), {}, host::now()};
+  });
 }
 
 void settle_events(QueuePair& qp) {
-  settle_async_events(qp.context, {&qp.async_events_taken, &qp.events_completed}, "ibv_destroy_qp");
+  settle(qp.context, {&qp.async_events_taken, &qp.events_completed}, {}, [&] {
+    return StuckDestroy{"ibv_destroy_qp", fmt::format("QP {:#x}", qp.qp_num), name_of(qp.state),
+                        host::now()};
+  });
 }
 
 SOFTHCA_VERB ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
@@ -139,7 +192,10 @@ SOFTHCA_VERB void ibv_ack_cq_events(ibv_cq* cq, unsigned count) {
 
 SOFTHCA_VERB int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
   const bool taken = Context::of(context).async_events().take([&](const ibv_async_event& next) {
-    if (const EventCounts counts = counts_for(next); counts.taken != nullptr) ++*counts.taken;
+    if (const EventCounts counts = counts_for(next); counts.taken != nullptr) {
+      ++*counts.taken;
+      HeldEvents::get().add(counts.taken, next.event_type);
+    }
     *event = next;
   });
   return taken ? 0 : -1;
@@ -147,7 +203,9 @@ SOFTHCA_VERB int ibv_get_async_event(ibv_context* context, ibv_async_event* even
 
 SOFTHCA_VERB void ibv_ack_async_event(ibv_async_event* event) {
   const EventCounts counts = counts_for(*event);
-  if (counts.acknowledged != nullptr) ++std::atomic_ref{*counts.acknowledged};
+  if (counts.acknowledged == nullptr) return;
+  HeldEvents::get().remove(counts.taken, event->event_type);
+  ++std::atomic_ref{*counts.acknowledged};
 }
 
 }  // namespace softhca::dropin

@@ -1,22 +1,32 @@
-softhca_layer(host USES adapter SOURCES
+softhca_layer(host USES adapter cm SOURCES
   call_lines.cpp
+  cm_environment.cpp
+  cm_exchange.cpp
+  connection_service.cpp
   data_path.cpp
   descriptor.cpp
   device.cpp
   event_loop.cpp
   fault_guard.cpp
+  group_link.cpp
   interfaces.cpp
   lane.cpp
   links.cpp
   local_socket.cpp
+  lock_table.cpp
   log.cpp
+  management_port.cpp
+  memberships.cpp
   memory_check.cpp
   network.cpp
   port.cpp
+  port_holder.cpp
+  port_registry.cpp
   progress_thread.cpp
   ring.cpp
   ring_link.cpp
   ring_reader.cpp
+  routing_table.cpp
   spin_lock.cpp
   switchboard.cpp
   udp_port.cpp

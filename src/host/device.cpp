@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 
 #include "host/clock.hpp"
+#include "host/connection_service.hpp"
+#include "host/memberships.hpp"
 #include "host/memory_check.hpp"
 #include "host/xrc_receivers.hpp"
 
@@ -12,6 +14,8 @@ namespace softhca::host {
 
 Device::Device(Settings settings, adapter::Profile profile)
     : settings_{std::move(settings)}, firmware_{std::move(profile), *this, keys_} {
+  connections_ = std::make_unique<ConnectionService>(surroundings_, loop_);
+  memberships_ = std::make_unique<Memberships>(surroundings_, loop_, lanes_);
   switchboard_.on_message(Topic::kRing, [this](const auto& message) { accept_ring(message); });
   switchboard_.on_hang_up([this](const Peer& peer) {
     lanes_.for_each_used([&](Lane& lane) {
@@ -38,6 +42,16 @@ Result<> Device::start() {
   SOFTHCA_TRY(progress_.start());
   has_started_ = true;
   return {};
+}
+
+Result<> Device::start_connections() {
+  const NoCancel guard;
+  if (const std::scoped_lock lock{commands_}; switchboard_.first_block() == 0) {
+    const auto block = claim_block();
+    SOFTHCA_TRY(block);
+    spare_block_ = *block;
+  }
+  return connections_->start();
 }
 
 void Device::finish_command(adapter::CommandCode code, const Refusal* refusal) {
@@ -80,6 +94,7 @@ void Device::prepare_for_exit() {
     lane.flush();
     lane.unlock();
   });
+  connections_->prepare_for_exit();
   log_.summarise();
 }
 
@@ -107,6 +122,7 @@ void Device::join_shards(adapter::ShardIndex a, adapter::ShardIndex b) {
 
 Result<adapter::Block> Device::claim_block() {
   SOFTHCA_TRY(start());
+  if (const auto spare = std::exchange(spare_block_, std::nullopt)) return *spare;
   return switchboard_.claim_block();
 }
 
@@ -125,10 +141,10 @@ void Device::expect_datagrams() {
   if (const auto opened = network_.open(); !opened) log_.trace(describe(opened.error()));
 }
 
-Result<> Device::join_group(const Gid& /*group*/, Qpn /*member*/) {
-  return unsupported("multicast");
+Result<> Device::join_group(const Gid& group, Qpn member) {
+  return memberships_->join(group, member);
 }
 
-void Device::leave_group(const Gid& /*group*/, Qpn /*member*/) {}
+void Device::leave_group(const Gid& group, Qpn member) { memberships_->leave(group, member); }
 
 }  // namespace softhca::host

@@ -7,6 +7,8 @@
 
 namespace softhca::host {
 
+class ConnectionService;
+class Memberships;
 class XrcReceivers;
 
 /// One adapter on a real host: its firmware, and everything that the firmware stands on.
@@ -23,6 +25,11 @@ class Device final : private adapter::Platform {
   Log& log() { return log_; }
   Port& port() { return port_; }
   DataPath& data_path() { return data_path_; }
+  EventLoop& loop() { return loop_; }
+
+  /// Starts what rdma_cm needs, which may come before any queue pair.
+  Result<> start_connections();
+  ConnectionService& connections() { return *connections_; }
   Switchboard& switchboard() { return switchboard_; }
   /// The first call makes this process answer the others of its XRC domains.
   XrcReceivers& xrc();
@@ -79,10 +86,14 @@ class Device final : private adapter::Platform {
 
   std::once_flag xrc_once_;
   std::unique_ptr<XrcReceivers> xrc_;
+  std::unique_ptr<ConnectionService> connections_;
+  std::unique_ptr<Memberships> memberships_;
 
   /// Taken before any lane's lock. It guards the rest.
   std::mutex commands_;
   bool has_started_ = false;
+  /// Claimed as the process's name for rdma_cm, and not yet given to the firmware.
+  std::optional<adapter::Block> spare_block_;
   std::uint16_t next_token_ = 0;
   adapter::Firmware firmware_;
 };

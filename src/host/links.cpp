@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "host/group_link.hpp"
 #include "host/network.hpp"
 #include "host/no_cancel.hpp"
 #include "host/port.hpp"
@@ -10,6 +11,7 @@
 namespace softhca::host {
 
 std::shared_ptr<transport::Link> Links::link_to(const wire::Path& path, Qpn destination) {
+  if (path.destination.is_multicast()) return group_link(path);
   const adapter::Block block = adapter::block_of(destination);
   if (const auto known = udp_links_.find({path.destination, block}); known != udp_links_.end()) {
     return known->second;
@@ -51,21 +53,11 @@ Links::LinkPointer Links::ring_to(Qpn destination) {
 
 Links::LinkPointer Links::udp_to(const Gid& address, Qpn destination, bool is_local) {
   const NoCancel guard;
-  const std::uint16_t port = surroundings_.settings.port;
   if (const auto opened = surroundings_.network.open(); !opened) {
-    const bool is_taken = opened.error().error == EADDRINUSE;
-    return unreachable(fmt::format(
-        "UDP port {}: {}{}", port, describe(opened.error()),
-        is_taken ? "; another user, fabric or RDMA device has it, so choose another with --port"
-                 : ""));
+    return unreachable(surroundings_.network.explain(opened.error()));
   }
-  if (!udp_sender_) {
-    udp_sender_ =
-        std::make_unique<UdpSender>(surroundings_.log, port, surroundings_.port.interface_index());
-  }
-  if (const auto ready = udp_sender_->prepare_for(address); !ready) {
+  if (const auto ready = prepare_sender(address); !ready)
     return unreachable(describe(ready.error()));
-  }
 
   const adapter::Block block = adapter::block_of(destination);
   std::optional<LocalPeer> local_peer;
@@ -77,6 +69,44 @@ Links::LinkPointer Links::udp_to(const Gid& address, Qpn destination, bool is_lo
   }
   return udp_links_[{address, block}] = std::make_shared<UdpLink>(
              *udp_sender_, surroundings_.network.window_bytes(), std::move(local_peer));
+}
+
+Result<> Links::prepare_sender(const Gid& address) {
+  if (!udp_sender_) {
+    udp_sender_ = std::make_unique<UdpSender>(surroundings_.log, surroundings_.settings.port,
+                                              surroundings_.port.interface_index());
+  }
+  return udp_sender_->prepare_for(address);
+}
+
+Links::LinkPointer Links::group_link(const wire::Path& path) {
+  constexpr std::size_t kMostGroupsKept = 1024;
+  const std::pair key{path.source, path.destination};
+  if (const auto known = group_links_.find(key); known != group_links_.end()) return known->second;
+
+  const NoCancel guard;
+  if (!directory_) {
+    auto opened = GroupDirectory::open(surroundings_.switchboard.name_for({}));
+    if (!opened) return unreachable(describe(opened.error()));
+    directory_ = std::make_unique<GroupDirectory>(std::move(*opened));
+  }
+  GroupLink::Branches to_network;
+  if (surroundings_.settings.link != LinkMode::kLocal && !path.source.is_loopback() &&
+      path.source.is_ipv4() == path.destination.is_ipv4() &&
+      is_assigned(surroundings_.port.find(path.source))) {
+    const auto ready = prepare_sender(path.destination);
+    to_network.push_back(ready ? std::make_shared<UdpLink>(*udp_sender_, 0, std::nullopt)
+                               : unreachable(describe(ready.error())));
+  }
+
+  if (group_links_.size() == kMostGroupsKept) group_links_.clear();
+  return group_links_[key] =
+             std::make_shared<GroupLink>([this, to_network, group = path.destination] {
+               GroupLink::Branches branches = to_network;
+               for (const Qpn shard : directory_->shards_of(group))
+                 branches.push_back(ring_to(shard));
+               return branches;
+             });
 }
 
 Links::LinkPointer Links::unreachable(const std::string& reason) const {

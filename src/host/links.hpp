@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "host/group_directory.hpp"
 #include "host/ring_link.hpp"
 #include "host/surroundings.hpp"
 #include "host/udp_link.hpp"
@@ -34,6 +35,8 @@ class Links {
 
   LinkPointer ring_to(Qpn destination);
   LinkPointer udp_to(const Gid& address, Qpn destination, bool is_local);
+  LinkPointer group_link(const wire::Path& path);
+  Result<> prepare_sender(const Gid& address);
   LinkPointer unreachable(const std::string& reason) const;
   bool is_assigned(std::optional<std::uint32_t> gid_index) const;
 
@@ -43,6 +46,9 @@ class Links {
   /// By the first QP number of the peer's shard.
   std::map<Qpn, std::shared_ptr<RingLink>> rings_;
   std::map<std::pair<Gid, adapter::Block>, std::shared_ptr<UdpLink>> udp_links_;
+  std::unique_ptr<GroupDirectory> directory_;
+  /// By source and group.
+  std::map<std::pair<Gid, Gid>, LinkPointer> group_links_;
 };
 
 }  // namespace softhca::host

@@ -48,6 +48,10 @@ void Log::notice(const std::string& text) {
   if (notices_.size() < kMostNotices && notices_.insert(text).second) say(text);
 }
 
+void Log::tell(const std::string& text) const {
+  if (verbosity_ != Verbosity::kQuiet) say(text);
+}
+
 void Log::trace(const std::string& text) const {
   if (is_verbose()) say(text);
 }

@@ -22,6 +22,8 @@ class Log {
   void explain(const transport::Failure& failure);
   /// Something that the user should know. The same text is never said twice.
   void notice(const std::string& text);
+  /// The same, for a caller that limits its own rate.
+  void tell(const std::string& text) const;
   /// Said only with --verbose.
   void trace(const std::string& text) const;
   void summarise();

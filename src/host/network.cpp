@@ -1,7 +1,10 @@
 #include "host/network.hpp"
 
+#include <fmt/format.h>
+
 #include "host/clock.hpp"
 #include "host/no_cancel.hpp"
+#include "host/port_holder.hpp"
 
 namespace softhca::host {
 
@@ -27,8 +30,16 @@ Result<> Network::open() {
   return last_attempt_;
 }
 
+std::string Network::explain(const Refusal& refusal) const {
+  const std::uint16_t port = surroundings_.settings.port;
+  if (refusal.error != EADDRINUSE) return fmt::format("UDP port {}: {}", port, describe(refusal));
+  return fmt::format("UDP port {} is held by {}, so choose another with --port", port,
+                     describe_port_holder(port));
+}
+
 Result<> Network::join_port() {
   SOFTHCA_TRY(port_.join());
+  if (on_open_) SOFTHCA_TRY(on_open_(port_));
   auto socket = port_.socket_for(surroundings_.switchboard.first_block() % Switchboard::kSlotCount);
   SOFTHCA_TRY(socket);
   socket_ = std::move(*socket);

@@ -15,6 +15,11 @@ class Network {
   Result<> open();
   bool is_open() const { return is_open_.load(std::memory_order_acquire); }
 
+  /// What to tell the user when open() has failed.
+  std::string explain(const Refusal& refusal) const;
+  /// `handler` takes its socket as the port opens, on any thread and perhaps with a lane locked.
+  void on_open(std::function<Result<>(const UdpPort&)> handler) { on_open_ = std::move(handler); }
+
   /// What may be in flight to one socket. A peer's buffer is taken to be like ours.
   std::uint32_t window_bytes() const { return window_bytes_; }
 
@@ -35,6 +40,7 @@ class Network {
 
   std::mutex opening_;
   UdpPort port_;
+  std::function<Result<>(const UdpPort&)> on_open_;
   Instant next_attempt_{};
   Result<> last_attempt_;
   std::atomic<bool> is_open_ = false;

@@ -41,11 +41,12 @@ class Port {
 
   /// Nothing unless the address is this host's. One that is new to the table is added.
   std::optional<std::uint32_t> index_of(const Gid& address);
+  /// The same, but goes by the table as it is.
+  std::optional<std::uint32_t> find(const Gid& address) const;
   /// Looks for addresses that the host has gained.
   void refresh();
 
  private:
-  std::optional<std::uint32_t> find(const Gid& address) const;
   void add(GidEntry entry);
 
   std::string interface_;

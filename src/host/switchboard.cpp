@@ -96,6 +96,11 @@ std::shared_ptr<Peer> Switchboard::reach(adapter::Block block) {
   return reached_[block] = adopt(std::move(connection));
 }
 
+std::shared_ptr<Peer> Switchboard::dial(adapter::Block block) {
+  Descriptor connection = connect_to(name_for_block(block));
+  return connection ? adopt(std::move(connection)) : nullptr;
+}
+
 void Switchboard::on_message(Topic topic, std::function<void(const Message&)> handler) {
   const std::scoped_lock lock{mutex_};
   message_handlers_[topic] = std::move(handler);

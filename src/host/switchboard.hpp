@@ -22,6 +22,7 @@ enum class Topic : std::uint8_t {
   kOpenNetwork,  ///< Nothing more: we are about to send you UDP.
   kStray,        ///< A wire::Path and a packet of yours that came to our socket.
   kCallLine,     ///< A socket on which we will make calls.
+  kLetter,       ///< A Letter, from one connection manager to another.
 };
 
 /// A connection to or from another process, or to our own.
@@ -72,6 +73,9 @@ class Switchboard {
 
   /// The process that has `block`, or null.
   std::shared_ptr<Peer> reach(adapter::Block block);
+
+  /// The same, over a new connection that nobody else uses. Sets errno if it fails.
+  std::shared_ptr<Peer> dial(adapter::Block block);
 
   // Handlers run on the progress thread. A peer's messages all come before its hang-up.
   void on_message(Topic topic, std::function<void(const Message&)> handler);

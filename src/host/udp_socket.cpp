@@ -20,14 +20,7 @@ bool bind_everywhere(const Descriptor& socket, int family, std::uint16_t port) {
   return bind(socket.get(), address.get(), address.size()) == 0;
 }
 
-}  // namespace
-
-Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
-  int family = AF_INET6;
-  Descriptor made{socket(family, kUdpFlags, 0)};
-  if (!made) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
-  if (!made) return system_error("make a UDP socket");
-
+void set_receiving_options(const Descriptor& made, int family, Sharing sharing) {
   if (family == AF_INET6) {
     set_option(made, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     set_option(made, IPPROTO_IPV6, IPV6_RECVPKTINFO);
@@ -45,7 +38,35 @@ Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
   set_option(made, IPPROTO_UDP, UDP_GRO);
   set_option(made, SOL_SOCKET, SO_RCVBUF, kWantedBuffer);
   if (sharing == Sharing::kGroup) set_option(made, SOL_SOCKET, SO_REUSEPORT);
+}
+
+}  // namespace
+
+Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
+  int family = AF_INET6;
+  Descriptor made{socket(family, kUdpFlags, 0)};
+  if (!made) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
+  if (!made) return system_error("make a UDP socket");
+  set_receiving_options(made, family, sharing);
   if (!bind_everywhere(made, family, port)) return system_error("bind the UDP port");
+  return made;
+}
+
+Result<Descriptor> open_group_socket(const Gid& group, std::uint16_t port,
+                                     std::uint32_t interface) {
+  const SocketAddress address{group, port, interface};
+  Descriptor made{socket(address.family(), kUdpFlags, 0)};
+  if (!made) return system_error("make a UDP socket");
+  set_receiving_options(made, address.family(), Sharing::kGroup);
+  if (bind(made.get(), address.get(), address.size()) != 0)
+    return system_error("bind the UDP port");
+
+  group_req request{.gr_interface = interface};
+  std::memcpy(&request.gr_group, address.get(), address.size());
+  if (setsockopt(made.get(), group.is_ipv4() ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP,
+                 &request, sizeof request) != 0) {
+    return system_error("join the group on the network interface");
+  }
   return made;
 }
 

@@ -1,6 +1,7 @@
 // The options that make ordinary UDP sockets fit for RoCEv2.
 #pragma once
 
+#include "base/gid.hpp"
 #include "base/refusal.hpp"
 #include "host/descriptor.hpp"
 
@@ -10,6 +11,9 @@ enum class Sharing : std::uint8_t { kNone, kGroup };
 
 /// Bound to `port` on every address of both IP versions, or of IPv4 if the host has no other.
 Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing);
+
+/// Gets what is sent to `group` on one interface. It shares `port` with our own user's sockets.
+Result<Descriptor> open_group_socket(const Gid& group, std::uint16_t port, std::uint32_t interface);
 
 struct SendingSocket {
   Descriptor descriptor;

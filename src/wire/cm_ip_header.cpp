@@ -21,9 +21,9 @@ void store_cm_address(std::uint8_t* to, const Gid& address) {
 
 }  // namespace
 
-std::optional<Service> Service::from_id(std::uint64_t service_id) {
+std::optional<CmService> CmService::from_id(std::uint64_t service_id) {
   for (const auto space : {PortSpace::kTcp, PortSpace::kUdp, PortSpace::kIb, PortSpace::kIpoib}) {
-    const Service service{space, static_cast<std::uint16_t>(service_id)};
+    const CmService service{space, static_cast<std::uint16_t>(service_id)};
     if (service.id() == service_id) return service;
   }
   return std::nullopt;

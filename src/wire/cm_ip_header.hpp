@@ -18,15 +18,15 @@ enum class PortSpace : std::uint16_t {
 };
 
 /// A port of a port space, as a request names it in its service ID.
-struct Service {
+struct CmService {
   PortSpace space = PortSpace::kTcp;
   std::uint16_t port = 0;
 
   /// Empty if the service ID lies outside every port space.
-  static std::optional<Service> from_id(std::uint64_t service_id);
+  static std::optional<CmService> from_id(std::uint64_t service_id);
   std::uint64_t id() const { return static_cast<std::uint64_t>(space) << 16 | port; }
 
-  auto operator<=>(const Service&) const = default;
+  auto operator<=>(const CmService&) const = default;
 };
 
 /// The start of the private data of a REQ or SIDR_REQ.

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Mapping
 
+from testbed import rdma_cm
 from testbed.process import PATIENCE, Process, finish
 
 NOBODY = 65534
@@ -114,6 +115,13 @@ class Host:
         """Starts a server, and returns once it listens."""
         server = self.start(command, environment)
         server.wait_until(lambda: self.listens_on(tcp_port), f"a listener on port {tcp_port}")
+        return server
+
+    def serve_rdma_cm(self, command: str | list[str], port: int,
+                      environment: Mapping[str, str] | None = None) -> Process:
+        """Starts a server, and returns once it listens on a port of rdma_cm."""
+        server = self.start(command, environment)
+        server.wait_until(lambda: rdma_cm.listens_on(port, self.pid), f"a listener on port {port}")
         return server
 
 

@@ -43,7 +43,7 @@ TEST(Mad, EveryMessageOfLinuxIsEncodedAgainToTheSameBytes) {
 TEST(Mad, ARequestHasTheFieldsThatWiresharkShows) {
   const auto req = captured<Req>("cm-rping", 0);
   EXPECT_EQ(req.local_id, CommId{0x552d7716});
-  EXPECT_EQ(Service::from_id(req.service_id), (Service{PortSpace::kTcp, 7174}));
+  EXPECT_EQ(CmService::from_id(req.service_id), (CmService{PortSpace::kTcp, 7174}));
   EXPECT_EQ(req.guid, 0xfffe000012U);
   EXPECT_EQ(req.qpn, Qpn{0x11});
   EXPECT_EQ(req.starting_psn, Psn{0xf77353});

@@ -1,0 +1,25 @@
+// The commands that librdmacm writes to /dev/infiniband/rdma_cm.
+#pragma once
+
+#include "cm/manager.hpp"
+
+namespace softhca::dropin {
+
+/// What a command works on.
+struct CommandContext {
+  cm::Manager& manager;
+  /// That of the descriptor which was written to.
+  cm::Channel& channel;
+  Instant now;
+  std::uint64_t guid;
+  /// The channel behind another descriptor, or null.
+  cm::Channel* (*find_channel)(int descriptor);
+};
+
+/// Never blocks: with no event waiting, the command to get one fails with EAGAIN.
+cm::Result<> run_command(const CommandContext& context, Bytes command);
+
+/// The librdmacm function that writes `command`.
+std::string_view caller_of(Bytes command);
+
+}  // namespace softhca::dropin

@@ -1,0 +1,73 @@
+#include "host/port_holder.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "host/descriptor.hpp"
+#include "host/raw_call.hpp"
+
+namespace softhca::host {
+namespace {
+
+using Fields = std::vector<std::string>;
+
+Fields fields_of(std::string_view text, char separator) {
+  Fields fields;
+  for (std::size_t at = 0; (at = text.find_first_not_of(separator, at)) != text.npos;) {
+    const std::size_t end = text.find(separator, at);
+    fields.emplace_back(text.substr(at, end - at));
+    at = end;
+  }
+  return fields;
+}
+
+Fields lines_of_table(const char* path) {
+  const Descriptor file(
+      static_cast<int>(raw_call(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC)));
+  std::string text;
+  std::array<char, 4096> chunk{};
+  for (long size = 0; (size = raw_call(SYS_read, file.get(), chunk.data(), chunk.size())) > 0;) {
+    text.append(chunk.data(), size);
+  }
+  return fields_of(text, '\n');
+}
+
+/// Anyone can choose a socket's name, and ours goes to a terminal.
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  return text;
+}
+
+}  // namespace
+
+std::string describe_port_holder(std::uint16_t port) {
+  // A member of a port listens at @softhca/VERSION/USER/FABRIC/udp/PORT/BLOCK.
+  for (const std::string& line : lines_of_table("/proc/thread-self/net/unix")) {
+    const std::size_t name = line.find(" @softhca/");
+    if (name == line.npos) continue;
+    const Fields parts = fields_of(line.substr(name), '/');
+    if (parts.size() == 7 && parts[4] == "udp" && parts[5] == std::to_string(port)) {
+      return printable(fmt::format("fabric \"{}\" of user {}", parts[3], parts[2]));
+    }
+  }
+
+  constexpr std::size_t kUserField = 7;
+  const std::string suffix = fmt::format(":{:04X}", port);
+  for (const char* table : {"/proc/thread-self/net/udp", "/proc/thread-self/net/udp6"}) {
+    for (const std::string& line : lines_of_table(table)) {
+      const Fields fields = fields_of(line, ' ');
+      if (fields.size() <= kUserField || !fields[1].ends_with(suffix)) continue;
+      const std::string& user = fields[kUserField];
+      return user == "0" ? "a program of root, or the kernel's Soft-RoCE"
+                         : "a program of user " + user;
+    }
+  }
+  return "another program";
+}
+
+}  // namespace softhca::host

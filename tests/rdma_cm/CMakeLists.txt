@@ -1,0 +1,11 @@
+find_library(RDMACM_LIBRARY rdmacm REQUIRED)
+
+add_executable(rdma_cm_tests connection_test.cpp ids.cpp notice_test.cpp process_test.cpp)
+target_link_libraries(rdma_cm_tests PRIVATE verbs_fixture "${RDMACM_LIBRARY}" GTest::gmock)
+set_target_properties(rdma_cm_tests PROPERTIES UNITY_BUILD ON)
+
+# Messages within a host take one way whatever the link. programs.hosts covers the network.
+softhca_verbs_test(verbs.rdma_cm rdma_cm_tests)
+
+add_executable(idle_peer idle_peer.cpp)
+target_link_libraries(idle_peer PRIVATE "${RDMACM_LIBRARY}")
