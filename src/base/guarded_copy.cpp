@@ -56,6 +56,27 @@ extern "C" bool softhca_decide_and_copy(void* to, const void* from, std::size_t 
   return guarded_copy(to, from, size);
 }
 
+/// `to` is aligned to a cache line, and `size` is a positive multiple of one.
+extern "C" bool softhca_guarded_stream_lines(void* to, const void* from, std::size_t size);
+
+bool guarded_stream(void* to, const void* from, std::size_t size) noexcept {
+  constexpr std::size_t kLine = 64;
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(to) % kLine;
+  if (size < head + kLine) return guarded_copy(to, from, size);
+  const std::size_t tail = size - (size - head) % kLine;
+  auto* out = static_cast<char*>(to);
+  const auto* in = static_cast<const char*>(from);
+  return guarded_copy(out, in, head) &&
+         softhca_guarded_stream_lines(out + head, in + head, tail - head) &&
+         guarded_copy(out + tail, in + tail, size - tail);
+}
+
+#else
+
+bool guarded_stream(void* to, const void* from, std::size_t size) noexcept {
+  return guarded_copy(to, from, size);
+}
+
 #endif
 
 }  // namespace softhca

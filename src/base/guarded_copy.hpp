@@ -18,6 +18,9 @@ namespace softhca {
 [[nodiscard]] bool guarded_copy(void* to, const void* from, std::size_t size) noexcept
     asm("softhca_guarded_copy");
 
+/// Copies past the cache where the processor can, with no order among the stores.
+[[nodiscard]] bool guarded_stream(void* to, const void* from, std::size_t size) noexcept;
+
 /// Atomically adds to the aligned `word`.
 [[nodiscard]] bool guarded_fetch_add(std::uint64_t* word, std::uint64_t add,
                                      std::uint64_t& before) noexcept

@@ -201,6 +201,24 @@ function softhca_guarded_copy
         ret
         .size   softhca_guarded_copy, . - softhca_guarded_copy
 
+// rdi: to, rsi: from, rdx: size. Memory is the limit here, so wider vectors would gain nothing.
+function softhca_guarded_stream_lines
+        xor     ecx, ecx
+        .p2align 4
+1:      .irp    i, 0, 1, 2, 3
+        movups  xmm\i, [rsi + rcx + \i * 16]
+        .endr
+        .irp    i, 0, 1, 2, 3
+        movntps [rdi + rcx + \i * 16], xmm\i
+        .endr
+        add     rcx, 64
+        cmp     rcx, rdx
+        jb      1b
+        sfence
+        mov     eax, 1
+        ret
+        .size   softhca_guarded_stream_lines, . - softhca_guarded_stream_lines
+
 // rdi: word, rsi: add, rdx: &before.
 function softhca_guarded_fetch_add
         lock xadd [rdi], rsi
@@ -221,6 +239,7 @@ function softhca_guarded_compare_swap
 label softhca_guarded_end
 
 label softhca_guarded_recovery
+        sfence
         cmp     byte ptr [rip + softhca_copy_method], METHOD_AVX
         jb      1f
         vzeroupper

@@ -27,17 +27,16 @@ class Attendance {
     // A program that sleeps on events polls too, but only once or twice between sleeps.
     constexpr std::uint32_t kPollsOfAPoller = 8;
     const std::uint32_t polls = polls_.load(kRelaxed);
-    if (polls - polls_at_leaving_.load(kRelaxed) < kPollsOfAPoller) {
-      polled_until_ = {};
-    } else if (polls - polls_seen_ >= kPollsOfAPoller) {
-      polled_until_ = now + kTick / 2;
-    }
     const std::uint32_t posts = posts_.load(kRelaxed);
+    if (polls != polls_seen_) last_poll_ = now;
     if (posts != posts_seen_ || polls != polls_seen_) active_until_ = now + kTick / 2;
+    // A sender with a deep queue is busy posting for a long time between its polls.
+    const bool is_poller = polls - polls_at_leaving_.load(kRelaxed) >= kPollsOfAPoller &&
+                           now - last_poll_ < 10 * kTick;
     polls_seen_ = polls;
     posts_seen_ = posts;
-    is_polled_.store(now < polled_until_, kRelaxed);
     is_active_ = now < active_until_;
+    is_polled_.store(is_poller && is_active_, kRelaxed);
   }
   /// May also be asked by other threads.
   bool is_polled() const { return is_polled_.load(kRelaxed); }
@@ -60,7 +59,7 @@ class Attendance {
   bool is_active_ = false;
   std::uint32_t polls_seen_ = 0;
   std::uint32_t posts_seen_ = 0;
-  Instant polled_until_{};
+  Instant last_poll_{};
   Instant active_until_{};
 };
 

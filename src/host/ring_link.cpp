@@ -57,6 +57,7 @@ std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header
 
   Draft& draft = next_draft();
   draft.label = {payload_size, mtu};
+  set_streams(payload_size == Ring::kRunBytes && copies_.streams());
   std::uint8_t* after_headers = wire::write_headers(header, 0, draft.bytes.data());
   pending_ = {written_.slot + 1, end.byte};
   if (!is_acknowledgement) awaited_ = pending_.slot;
@@ -78,8 +79,11 @@ void RingLink::commit() {
   if (used <= RingSlot::kRiderOffset) carrier_ = &draft;
   written_.slot = pending_.slot;
   written_.byte = pending_.byte;
-  if (is_bulk || written_.slot - published_ >= kMostDrafts) return publish();
-  unpublished_.push_back(unpublished_hook_);
+  if (!is_bulk && written_.slot - published_ < kMostDrafts) {
+    return unpublished_.push_back(unpublished_hook_);
+  }
+  publish();
+  if (draft.label.payload_size == Ring::kRunBytes) copies_.on_run(now());
 }
 
 void RingLink::publish() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "host/copy_chooser.hpp"
 #include "host/local_peer.hpp"
 #include "host/ring.hpp"
 #include "transport/link.hpp"
@@ -64,6 +65,7 @@ class RingLink final : public transport::Link {
   std::uint32_t awaited_ = 0;
   std::optional<wire::Path> path_;
   LocalPeer peer_;
+  CopyChooser copies_;
   IntrusiveList<RingLink>& unpublished_;
   ListHook<RingLink> unpublished_hook_{this};
   std::array<Draft, kMostDrafts> drafts_{};

@@ -11,8 +11,9 @@
 
 namespace softhca::transport {
 
-inline Checked<> read_memory(MutableBytes into, const std::uint8_t* memory) {
-  if (guarded_copy(into.data(), memory, into.size())) [[likely]]
+/// `streams` is as Link::streams().
+inline Checked<> read_memory(MutableBytes into, const std::uint8_t* memory, bool streams = false) {
+  if ((streams ? guarded_stream : guarded_copy)(into.data(), memory, into.size())) [[likely]]
     return {};
   return because(cause::MemoryUnmapped{reinterpret_cast<std::uintptr_t>(memory), into.size()});
 }
@@ -39,10 +40,11 @@ class BufferList {
     return visit(0, total_length(entries_), rights, [](auto...) { return Checked<>{}; });
   }
 
-  Checked<> gather(std::uint64_t offset, MutableBytes into) const {
+  Checked<> gather(std::uint64_t offset, MutableBytes into, bool streams = false) const {
     return visit(offset, into.size(), 0,
                  [&](const std::uint8_t* memory, std::size_t done, std::size_t size) {
-                   if (memory != nullptr) return read_memory(into.subspan(done, size), memory);
+                   if (memory != nullptr)
+                     return read_memory(into.subspan(done, size), memory, streams);
                    std::memset(&into[done], 0, size);
                    return Checked<>{};
                  });

@@ -52,6 +52,9 @@ class Link {
   /// In the place of commit(): the packet fails its checksum, or where there is none, is lost.
   virtual void commit_damaged() {}
 
+  /// Whether the payload that has been begun is best written past the cache.
+  bool streams() const { return streams_; }
+
   /// Asked when a request times out.
   virtual PeerState peer_state() { return PeerState::kUnknown; }
 
@@ -69,10 +72,14 @@ class Link {
   };
   Account& account() { return account_; }
 
+ protected:
+  void set_streams(bool streams) { streams_ = streams; }
+
  private:
   friend class Shard;
 
   Limits limits_;
+  bool streams_ = false;
   Account account_;
   IntrusiveList<QueuePair> waiting_;
   ListHook<Link> blocked_hook_{this};

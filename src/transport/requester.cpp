@@ -295,9 +295,10 @@ inline bool Requester::emit(const SendRequest& request, const wire::Header& head
     shard_.wait_for_link(qp_);
     return false;
   }
-  const auto copied = request.has(IBV_SEND_INLINE)
-                          ? read_memory({payload, size}, request.inline_data() + offset)
-                          : buffers_of(request).gather(offset, {payload, size});
+  const auto copied =
+      request.has(IBV_SEND_INLINE)
+          ? read_memory({payload, size}, request.inline_data() + offset)
+          : buffers_of(request).gather(offset, {payload, size}, connection_.link->streams());
   if (!copied) [[unlikely]]
     return fail_in_turn(IBV_WC_LOC_PROT_ERR, copied.error());
   shard_.commit(connection_, size);

@@ -351,7 +351,8 @@ inline std::optional<Executed<>> Responder::read_piece(const Reply& reply, Mutab
   }
   return placement_.locate(reply.key, reply.address, reply.remaining, IBV_ACCESS_REMOTE_READ)
       .and_then([&](const std::uint8_t* memory) {
-        return or_reject(read_memory(piece, memory), Rejection::Fault::kAccess);
+        return or_reject(read_memory(piece, memory, connection_.link->streams()),
+                         Rejection::Fault::kAccess);
       });
 }
 

@@ -106,6 +106,20 @@ TEST(GuardedCopy, WhoeverSeesTheLastByteSeesAllTheOthers) {
   for (const std::size_t size : {7, 64, 1001, 65536}) expect_last_byte_to_arrive_last(size);
 }
 
+TEST(GuardedStream, CopiesThoseBytesAndNoOthersAtAnyAlignment) {
+  std::vector<std::uint8_t> source(1024);
+  std::ranges::generate(source, [next = 0]() mutable { return next++ % 255 + 1; });
+  for (std::size_t to = 0; to < 70; ++to) {
+    for (const std::size_t size : {0, 1, 63, 64, 65, 127, 128, 200, 900}) {
+      std::vector<std::uint8_t> actual(source.size());
+      std::vector<std::uint8_t> expected(source.size());
+      std::memcpy(&expected[to], &source[3], size);
+      ASSERT_TRUE(guarded_stream(&actual[to], &source[3], size));
+      ASSERT_EQ(actual, expected) << size << " bytes at " << to;
+    }
+  }
+}
+
 TEST(GuardedAtomics, AdditionsFromSeveralThreadsAreAllCounted) {
   std::uint64_t word = 0;
   std::uint64_t before = 0;
