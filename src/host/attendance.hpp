@@ -28,8 +28,9 @@ class Attendance {
     constexpr std::uint32_t kPollsOfAPoller = 8;
     const std::uint32_t polls = polls_.load(kRelaxed);
     const std::uint32_t posts = posts_.load(kRelaxed);
-    if (polls != polls_seen_) last_poll_ = now;
-    if (posts != posts_seen_ || polls != polls_seen_) active_until_ = now + kTick / 2;
+    has_just_polled_ = polls != polls_seen_;
+    if (has_just_polled_) last_poll_ = now;
+    if (posts != posts_seen_ || has_just_polled_) active_until_ = now + kTick / 2;
     // A sender with a deep queue is busy posting for a long time between its polls.
     const bool is_poller = polls - polls_at_leaving_.load(kRelaxed) >= kPollsOfAPoller &&
                            now - last_poll_ < 10 * kTick;
@@ -40,6 +41,7 @@ class Attendance {
   }
   /// May also be asked by other threads.
   bool is_polled() const { return is_polled_.load(kRelaxed); }
+  bool has_just_polled() const { return is_polled() && has_just_polled_; }
   /// Whether the program has lately made any call here, and so needs its core.
   bool is_active() const { return is_active_; }
 
@@ -57,6 +59,7 @@ class Attendance {
 
   alignas(64) std::atomic<bool> is_polled_ = false;
   bool is_active_ = false;
+  bool has_just_polled_ = false;
   std::uint32_t polls_seen_ = 0;
   std::uint32_t posts_seen_ = 0;
   Instant last_poll_{};

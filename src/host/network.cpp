@@ -44,7 +44,9 @@ Result<> Network::join_port() {
   SOFTHCA_TRY(socket);
   socket_ = std::move(*socket);
   // A packet that travels alone takes up to twice its size of the buffer.
-  window_bytes_ = receive_buffer_size(socket_) / 2;
+  // More than the cap would only queue up, and fall out of the cache.
+  constexpr std::uint32_t kLargestWindow = 1 << 20;
+  window_bytes_ = std::min(receive_buffer_size(socket_) / 2, kLargestWindow);
   reader_ = std::make_unique<UdpReader>(surroundings_.settings.port);
   loop_.watch_once(socket_, [this] { has_doorbell_ = false; });
   is_open_.store(true, std::memory_order_release);

@@ -57,15 +57,19 @@ void ProgressThread::run() {
 }
 
 bool ProgressThread::serve_all(Instant time) {
-  bool moved = network_.receive(Caller::kProgressThread);
+  bool moved = false;
+  bool network_is_polled = false;
   lanes_.for_each_used([&](Lane& lane) {
     lane.attendance().update(time);
+    network_is_polled |= lane.attendance().has_just_polled() && lane.uses_network();
     // If it is taken, someone is at work there. We may even have preempted them.
     if (!lane.try_lock()) return;
     moved |= lane.serve();
     lane.advance(time);
     lane.unlock();
   });
+  // Taking packets from under a poller would only have us fight it for its lane.
+  if (!network_is_polled) moved |= network_.receive(Caller::kProgressThread);
   return moved;
 }
 
