@@ -90,7 +90,10 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
   const CompletionQueue& armed = behind(cq);
   if (!armed.is_live()) [[unlikely]]
     return refuse_dead_object("ibv_req_notify_cq", armed);
-  armed.device->data_path().arm(*armed.object, solicited_only != 0);
+  CompletionChannel* channel = cq->channel != nullptr ? &behind(cq->channel) : nullptr;
+  if (channel != nullptr) channel->device.store(armed.device, std::memory_order_relaxed);
+  armed.device->data_path().arm(*armed.object, solicited_only != 0,
+                                channel != nullptr ? &channel->vigil : nullptr);
   return 0;
 }
 

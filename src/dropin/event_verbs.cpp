@@ -178,7 +178,13 @@ SOFTHCA_VERB int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 }
 
 SOFTHCA_VERB int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  const bool taken = behind(channel).events.take([&](CompletionQueue* event) {
+  CompletionChannel& waited = behind(channel);
+  host::Device* device = waited.device.load(std::memory_order_relaxed);
+  if (device != nullptr && !device->is_inherited() && !waited.events.has_events() &&
+      waited.events.blocks()) {
+    device->data_path().keep(waited.vigil, waited.events.has_events());
+  }
+  const bool taken = waited.events.take([&](CompletionQueue* event) {
     ++event->completion_events_taken;
     *cq = event;
     *cq_context = event->cq_context;

@@ -83,6 +83,9 @@ struct CompletionQueue;
 
 struct CompletionChannel : ibv_comp_channel {
   host::EventQueue<CompletionQueue*> events;
+  host::Vigil vigil;
+  /// That of its queues, once one has been armed.
+  std::atomic<host::Device*> device = nullptr;
 };
 
 struct CompletionQueue final : transport::Listener, Extensible<ibv_cq, ibv_cq_ex>, Tie {

@@ -12,6 +12,17 @@ constexpr Duration kIdleBeforeChores = 2us;
 constexpr Duration kIdleBeforeYield = 20us;
 constexpr Duration kRingLinger = 20us;
 constexpr Duration kNetworkLinger = 100us;
+constexpr Duration kLongestVigil = 50us;
+constexpr int kVigilCredit = 4;
+
+template <typename Action>
+void for_each_lane(Lanes& all, unsigned chosen, Action action) {
+  for (; chosen != 0; chosen &= chosen - 1) {
+    Lane& lane = all[std::countr_zero(chosen)];
+    const std::scoped_lock lock{lane};
+    action(lane);
+  }
+}
 
 const void* this_thread() { return &detail::thread_is_guarded; }
 
@@ -99,11 +110,43 @@ void DataPath::leave(Lane& lane) {
   progress_.unpark();
 }
 
-void DataPath::arm(adapter::CqObject& cq, bool solicited_only) {
+void DataPath::arm(adapter::CqObject& cq, bool solicited_only, Vigil* vigil) {
   Lane& lane = lock(cq);
   cq.queue.arm(solicited_only);
-  leave(lane);
+  if (vigil != nullptr) vigil->lanes |= 1U << cq.shard;
+  if (vigil == nullptr || vigil->credit <= 0 || vigil->credit-- <= 0) leave(lane);
   lane.unlock();
+}
+
+void DataPath::keep(Vigil& vigil, const std::atomic<bool>& has_event) {
+  guard_this_thread();
+  bool has_paid = false;
+  if (const std::unique_lock lock{vigil.keeper, std::try_to_lock};
+      lock && vigil.backoff.should_try()) {
+    has_paid = serve_until(vigil.lanes, has_event);
+    vigil.backoff.on_outcome(has_paid);
+  }
+  vigil.credit = has_paid ? kVigilCredit : 0;
+  if (!has_paid) for_each_lane(lanes_, vigil.lanes, [&](Lane& lane) { leave(lane); });
+}
+
+bool DataPath::serve_until(unsigned lanes, const std::atomic<bool>& has_event) {
+  const Instant start = now();
+  for (Instant time = start; !has_event && time - start < kLongestVigil; time = now()) {
+    bool uses_network = false;
+    bool gives_way = time - start > kIdleBeforeYield;
+    for_each_lane(lanes_, lanes, [&](Lane& lane) {
+      lane.attendance().on_poll();
+      lane.serve(Caller::kProgram);
+      uses_network |= lane.uses_network();
+      gives_way |=
+          lane.is_wanted() || (time - start > kIdleBeforeChores && lane.nudge_idle_readers(time));
+    });
+    if (uses_network && !has_event) network_.receive(Caller::kProgram);
+    if (gives_way && !has_event) sched_yield();
+  }
+  progress_.unpark();
+  return has_event;
 }
 
 }  // namespace softhca::host

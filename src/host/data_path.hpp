@@ -3,6 +3,7 @@
 #include "adapter/objects.hpp"
 #include "host/fault_guard.hpp"
 #include "host/progress_thread.hpp"
+#include "host/vigil.hpp"
 
 namespace softhca::host {
 
@@ -59,7 +60,11 @@ class DataPath {
   }
 
   /// The program will sleep until `cq` has a new completion.
-  void arm(adapter::CqObject& cq, bool solicited_only);
+  /// `vigil` is that of its channel, if it has one.
+  void arm(adapter::CqObject& cq, bool solicited_only, Vigil* vigil = nullptr);
+
+  /// Returns once `has_event` is true, or the progress thread has taken over.
+  void keep(Vigil& vigil, const std::atomic<bool>& has_event);
 
  private:
   static constexpr std::uint32_t kPollsPerChore = 32;
@@ -76,6 +81,7 @@ class DataPath {
 
   void help_other_lanes(const Lane& own);
   void leave(Lane& lane);
+  bool serve_until(unsigned lanes, const std::atomic<bool>& has_event);
 
   Lanes& lanes_;
   Network& network_;

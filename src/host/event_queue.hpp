@@ -1,8 +1,10 @@
 #pragma once
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 
@@ -35,10 +37,15 @@ class EventQueue {
     {
       const std::scoped_lock lock{mutex_};
       events_.push_back(event);
+      has_events_ = true;
     }
     const std::uint64_t one = 1;
     raw_call(SYS_write, descriptor_, &one, sizeof one);
   }
+
+  const std::atomic<bool>& has_events() const { return has_events_; }
+  /// Whether take() would sleep if there were no event.
+  bool blocks() const { return (raw_call(SYS_fcntl, descriptor_, F_GETFL) & O_NONBLOCK) == 0; }
 
   /// Waits as read() does, and fails as it does, with errno set. `on_taken(event)` runs before
   /// any withdraw() can miss the event.
@@ -62,6 +69,7 @@ class EventQueue {
       const iovec into{&one, sizeof one};
       raw_call(SYS_preadv2, descriptor_, &into, 1, -1L, -1L, RWF_NOWAIT);
     }
+    has_events_ = !events_.empty();
   }
 
  private:
@@ -71,10 +79,12 @@ class EventQueue {
     if (events_.empty()) return false;
     on_taken(events_.front());
     events_.pop_front();
+    has_events_ = !events_.empty();
     return true;
   }
 
   int descriptor_ = -1;
+  std::atomic<bool> has_events_ = false;
   std::mutex mutex_;
   std::deque<Event> events_;
 };

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <utility>
+
+#include "host/backoff.hpp"
 
 namespace softhca::host {
 
@@ -21,18 +22,12 @@ class Rhythm {
   bool awaits_answer(std::uint32_t silent_writes) const {
     return expects_answer_ && silent_writes == writes_at_post_;
   }
-  /// Asked once for each awaited answer. After a vain wait, more and more are sat out.
+  /// Asked once for each awaited answer.
   bool should_linger() {
     expects_answer_ = false;
-    if (turns_to_skip_ == 0) return true;
-    --turns_to_skip_;
-    return false;
+    return lingering_.should_try();
   }
-  void on_linger_end(bool was_answered) {
-    constexpr std::uint32_t kMostMisses = 10;
-    misses_ = was_answered ? 0 : std::min(misses_ + 1, kMostMisses);
-    turns_to_skip_ = (1U << misses_) / 4;
-  }
+  void on_linger_end(bool was_answered) { lingering_.on_outcome(was_answered); }
 
   // An acknowledgement costs as much as a request, unless it leaves in the same batch.
 
@@ -53,8 +48,7 @@ class Rhythm {
   bool expects_answer_ = false;
   bool awaits_post_ = false;
   std::uint32_t writes_at_post_ = 0;
-  std::uint32_t misses_ = 0;
-  std::uint32_t turns_to_skip_ = 0;
+  Backoff lingering_;
   std::uint32_t prompt_answers_ = 0;
 };
 
