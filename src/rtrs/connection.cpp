@@ -11,7 +11,7 @@ void Connection::create_queue_pair(ibv_pd* domain, ibv_cq* completions,
                                       .max_send_sge = 1,
                                       .max_recv_sge = 1},
                               .qp_type = IBV_QPT_RC};
-  must(rdma_create_qp(id(), domain, &attributes), "create a queue pair");
+  must(rdma_create_qp(id_.get(), domain, &attributes), "create a queue pair");
 }
 
 void Connection::post_receive(std::uint32_t number, ibv_sge buffer) {
