@@ -145,15 +145,18 @@ void ClientSession::wait_locked(Lock& lock, Slot& slot) {
 
 void ClientSession::poll_for(Lock& lock, const Slot& slot) {
   has_poller_ = true;
-  Instant give_up = Clock::now() + context_.options.spin;
-  while (slot.state != Slot::State::kIdle && Clock::now() < give_up) {
+  Instant now = Clock::now();
+  for (Instant last_found = now;
+       slot.state != Slot::State::kIdle && now - last_found < spinner_.allowance(now);) {
     if (poll_busy_paths()) {
-      give_up = Clock::now() + context_.options.spin;
-    } else {
-      lock.unlock();
-      sched_yield();
-      lock.lock();
+      last_found = now = Clock::now();
+      continue;
     }
+    lock.unlock();
+    sched_yield();
+    lock.lock();
+    const Instant start = std::exchange(now, Clock::now());
+    spinner_.on_empty_round(start, now);
   }
   has_poller_ = false;
 

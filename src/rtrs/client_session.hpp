@@ -7,6 +7,7 @@
 #include "rtrs/client_path.hpp"
 #include "rtrs/fence.hpp"
 #include "rtrs/policy.hpp"
+#include "rtrs/spinner.hpp"
 #include "rtrs/thread.hpp"
 
 namespace softhca::rtrs {
@@ -107,6 +108,7 @@ class ClientSession {
   std::vector<Candidate> candidates_;
   std::vector<Member*> carriers_;
   bool is_cancelled_ = false;
+  Spinner spinner_{context_.options.spin};
   bool has_poller_ = false;
   std::size_t sleepers_ = 0;
 

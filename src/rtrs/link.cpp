@@ -18,7 +18,10 @@ rdma_conn_param connection_parameters(const PrivateData& data) {
 
 Error explain_reject(int reason, const std::optional<ConnectReply>& reply) {
   constexpr int kNoListener = 8;
-  if (reason == kNoListener) return {ECONNREFUSED, "nothing listens on that port"};
+  constexpr int kRefusedByPeer = 28;  // Also what a listener on another address causes.
+  if (reason == kNoListener || (reason == kRefusedByPeer && !reply)) {
+    return {ECONNREFUSED, "no RTRS server listens there"};
+  }
   if (!reply || reply->error == 0) {
     return {ECONNREFUSED, "the connection was rejected with reason " + std::to_string(reason)};
   }

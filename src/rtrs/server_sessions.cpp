@@ -28,6 +28,7 @@ void ServerSessions::turn(std::unique_lock<std::mutex>& lock, bool may_idle) {
     lock.unlock();
     sched_yield();
     lock.lock();
+    spinner_.on_empty_round(now, Clock::now());
   }
 }
 
@@ -37,7 +38,7 @@ bool ServerSessions::poll_paths(Instant now, bool& is_busy) {
     for (ServerPath& path : session.paths) {
       if (path.link() == nullptr || path.link()->is_armed()) continue;
       bool has_completions = path.poll(now);
-      if (!has_completions && now - path.last_busy() >= options_.spin) {
+      if (!has_completions && now - path.last_busy() >= spinner_.allowance(now)) {
         path.link()->arm();
         while (path.poll(now)) has_completions = true;
       }

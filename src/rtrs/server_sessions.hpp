@@ -2,6 +2,7 @@
 
 #include "rtrs/checks.hpp"
 #include "rtrs/server_path.hpp"
+#include "rtrs/spinner.hpp"
 
 namespace softhca::rtrs {
 
@@ -54,6 +55,7 @@ class ServerSessions final : private ServerPath::Owner {
   std::vector<Job> ready_;
   std::size_t next_ready_ = 0;
   std::vector<ServerPath*> unflushed_;
+  Spinner spinner_{options_.spin};
   Instant next_beat_{};
   Instant next_look_{};
   Instant next_refusal_log_{};

@@ -60,7 +60,8 @@ class BlockTest(ProgramTest):
         return self.enterContext(closing(nbd.Client(self.testbed.work / socket)))
 
     def status(self, mapping="nbd"):
-        return json.loads(self.host.run(f"softhca block status --json {mapping}").stdout)[0]
+        with closing(self.host.run(f"softhca block status --json {mapping}")) as process:
+            return json.loads(process.stdout)[0]
 
     def wait_for_states(self, mapping, *states):
         mapping.wait_until(

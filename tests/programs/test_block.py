@@ -98,7 +98,7 @@ class Access(BlockTest):
         self.assertIn("on 127.0.1.2:99; clients from 127.0.1.0/25 and ::1/128 can", server.stderr)
         self.assertIn("does not allow",
                       self.refusal(self.map_command(paths=["127.0.1.128,127.0.1.2:99"])))
-        self.assertIn("nothing listens",
+        self.assertIn("no RTRS server listens",
                       self.refusal(self.map_command(paths=["127.0.1.1,127.0.1.3:99"])))
         self.map(paths=["127.0.1.1,127.0.1.2:99"])
 
