@@ -121,6 +121,9 @@ std::vector<sim::Override> chosen_overrides(const CLI::App& parser, bool is_buil
                          shorthand.option});
   }
   if (parser.count("--no-pfc") != 0) overrides.push_back({"switch.pfc", "false", "--no-pfc"});
+  for (const std::string& rule : parser.get_option("--fault")->results()) {
+    overrides.push_back({"faults", rule, "--fault"});
+  }
   for (const std::string& setting : parser.get_option("--set")->results()) {
     const std::size_t equals = setting.find('=');
     if (equals == std::string::npos) {
@@ -179,6 +182,14 @@ void write_report(const std::string& path, std::ios::openmode mode, const std::s
   }
 }
 
+void warn_of_idle_rules(const sim::Scenario& scenario, const sim::Outcome& outcome) {
+  for (std::size_t i = 0; i < scenario.faults.size(); ++i) {
+    if (outcome.fault_firings[i] != 0) continue;
+    fmt::print(stderr, "softhca: fault rule {} never fired with {}\n",
+               quote_word(scenario.faults[i].text), name_of(outcome.algorithm));
+  }
+}
+
 int simulate(const CLI::App& parser) {
   const std::optional<std::string> name = last_value(parser, "SCENARIO");
   if (!name) {
@@ -206,6 +217,7 @@ int simulate(const CLI::App& parser) {
   }
   if (report) write_report(*report, std::ios::app, "", ExitStatus::kUsage);
   const std::vector<sim::Outcome> outcomes = run_each_algorithm(*scenario);
+  for (const sim::Outcome& outcome : outcomes) warn_of_idle_rules(*scenario, outcome);
   const auto present = parser.count("--json") != 0 ? sim::to_json : sim::to_text;
   fmt::print("{}", present(*scenario, outcomes));
   if (report) {
@@ -231,6 +243,7 @@ Command add_sim_command(CLI::App& softhca) {
     add(shorthand.option, shorthand.placeholder, shorthand.help)->take_all();
   }
   parser->add_flag("--no-pfc")->description("Switches drop what does not fit, and never pause a sender");
+  add("--fault", "RULE", "A packet fault as for run, such as drop=1%,after=2ms. Repeatable")->take_all();
   add("--set", "KEY=VALUE", "Change any key of the scenario, such as switch.buffer=1MB. Repeatable")
       ->take_all();
   parser->add_flag("--json")->description("Print the results as JSON");

@@ -1,14 +1,14 @@
 find_package(nlohmann_json REQUIRED)
-find_package(tomlplusplus REQUIRED)
 find_file(CHART_JS NAMES chart.min.js chart.umd.js REQUIRED
           PATHS /usr/share/javascript/chart.js /usr/share/nodejs/chart.js/dist
           DOC "Chart.js 3 or later, to go inside reports")
 
-softhca_layer(sim USES transport SOURCES
+softhca_layer(sim USES adapter SOURCES
   built_in.cpp
   endpoint.cpp
   experiment.cpp
   fabric.cpp
+  fault_stage.cpp
   faulty_wire.cpp
   flow.cpp
   host.cpp
@@ -30,8 +30,11 @@ add_library(softhca_sim_files STATIC
   table_reader.cpp
   text_output.cpp
 )
-target_link_libraries(softhca_sim_files
-  PUBLIC softhca_sim PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+target_link_libraries(softhca_sim_files PUBLIC softhca_sim PRIVATE nlohmann_json::nlohmann_json)
+# The adapter has toml++ compiled in too, so these must agree with its settings.
+target_include_directories(softhca_sim_files SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
+target_compile_definitions(softhca_sim_files PRIVATE TOML_EXCEPTIONS=0 TOML_ENABLE_FORMATTERS=0)
+set_target_properties(softhca_sim_files PROPERTIES UNITY_BUILD ON)
 target_compile_options(softhca_sim_files PRIVATE -O0)
 
 set(page "${CMAKE_CURRENT_SOURCE_DIR}/report.html")

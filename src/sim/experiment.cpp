@@ -52,7 +52,8 @@ class Experiment {
                     .warmup = first.time.time_since_epoch(),
                     .duration = last.time.time_since_epoch(),
                     .packets = last.packets - first.packets,
-                    .packets_with_warmup = last.packets};
+                    .packets_with_warmup = last.packets,
+ .fault_firings = fabric_.firings()};
     const std::size_t port = describe_bottleneck(first, last, outcome);
     describe_flows(first, last, outcome);
     outcome.timeline = timeline_of(port);
@@ -71,7 +72,7 @@ class Experiment {
 
   Snapshot snapshot() {
     const transport::Counters counters = fabric_.counters();
-    const SwitchTally& tally = fabric_.tally();
+    const SwitchTally tally = fabric_.tally();
     Snapshot all{.time = scheduler_.now(),
                  .packets = {.sent = counters[Counter::kSentPackets],
                              .dropped = tally.dropped,

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "sim/fault_stage.hpp"
+
 namespace softhca::sim {
 
 /// A host and its port. The port queues no data: the transport's queue pairs take turns at it, a
@@ -19,11 +21,16 @@ class Fabric::Station final : private Sink, private Transmitter::Owner {
                                          .domain = host.domain(),
                                          .is_null = true})} {
     host.plug_into(*this);
+    if (fabric.scenario_.faults.empty()) return;
+    faults.emplace(fabric.context_.scheduler, fabric.context_.random.bits(), fabric.scenario_.faults, host);
   }
+
+  Sink& entrance() { return faults ? static_cast<Sink&>(*faults) : host; }
 
   Host host;
   Transmitter port;
   Key memory;
+  std::optional<FaultStage> faults;
 
  private:
   void accept(FramePtr frame) override { port.send(std::move(frame)); }
@@ -53,6 +60,26 @@ Host& Fabric::host(std::uint32_t index) { return stations_[index]->host; }
 
 Key Fabric::memory_of(std::uint32_t index) const { return stations_[index]->memory; }
 
+SwitchTally Fabric::tally() const {
+  SwitchTally sum = context_.tally;
+  for (const auto& station : stations_) {
+    if (!station->faults) continue;
+    sum.dropped += station->faults->dropped();
+    sum.marked += station->faults->marked();
+  }
+  return sum;
+}
+
+std::vector<std::uint64_t> Fabric::firings() const {
+  std::vector<std::uint64_t> counts(scenario_.faults.size());
+  for (const auto& station : stations_) {
+    for (std::size_t i = 0; i < counts.size(); ++i) {
+      counts[i] += station->faults->plan().entries()[i].fired;
+    }
+  }
+  return counts;
+}
+
 transport::Counters Fabric::counters() {
   transport::Counters sum;
   for (const auto& station : stations_) sum += station->host.shard().counters();
@@ -67,7 +94,7 @@ void Fabric::attach_hosts(Switch& edge, HostRange hosts) {
   for (std::uint32_t index = hosts.first; index <= hosts.last; ++index) {
     Station& station = *stations_[index];
     Transmitter& down = edge.add_lower_port(cable_);
-    down.connect(station.host);
+    down.connect(station.entrance());
     edge.listen_to(station.port);
     ports_.push_back({&down, fmt::format("{} to host {}", edge.name(), index)});
   }

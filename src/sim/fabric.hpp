@@ -24,7 +24,10 @@ class Fabric {
   /// The key of a host's memory, which reads as zeroes and discards what is written.
   Key memory_of(std::uint32_t index) const;
   const std::vector<Port>& ports() const { return ports_; }
-  const SwitchTally& tally() const { return context_.tally; }
+  /// What the switches and the fault rules have done.
+  SwitchTally tally() const;
+  /// How often each fault rule has fired.
+  std::vector<std::uint64_t> firings() const;
   /// The sums over all hosts.
   transport::Counters counters();
 

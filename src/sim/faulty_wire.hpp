@@ -1,10 +1,7 @@
 #pragma once
 
-#include <map>
-
-#include "sim/frame.hpp"
+#include "sim/delay_line.hpp"
 #include "sim/random.hpp"
-#include "sim/scheduler.hpp"
 
 namespace softhca::sim {
 
@@ -36,16 +33,10 @@ class FaultyWire final : public Sink {
   const Tally& tally() const { return tally_; }
 
  private:
-  void launch(FramePtr frame, Duration lateness);
-  void deliver_due();
-
-  Scheduler& scheduler_;
   Random& random_;
   Faults faults_;
-  Sink& far_end_;
   Tally tally_;
-  std::multimap<Instant, FramePtr> travelling_;
-  Alarm arrival_;
+  DelayLine line_;
 };
 
 }  // namespace softhca::sim

@@ -72,6 +72,10 @@ Json run_json(const Scenario& scenario, const Outcome& run) {
                {"failed_flows", run.count(Flow::State::kFailed)}});
   json.update(counts_json(run.packets));
   json["with_warmup"] = counts_json(run.packets_with_warmup);
+  json["faults"] = Json::array();
+  for (std::size_t i = 0; i < scenario.faults.size(); ++i) {
+    json["faults"].push_back({{"rule", scenario.faults[i].text}, {"fired", run.fault_firings[i]}});
+  }
   for (const auto& [name, value] : list_parameters(scenario.congestion)) {
     json["parameters"][std::string{name}] = value;
   }

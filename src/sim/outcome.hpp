@@ -72,6 +72,8 @@ struct Outcome {
 
   PacketCounts packets;
   PacketCounts packets_with_warmup;
+  /// For each fault rule, in the whole run.
+  std::vector<std::uint64_t> fault_firings;
   std::vector<FlowOutcome> flows;
   Timeline timeline;
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "adapter/fault_rule.hpp"
 #include "base/algorithm.hpp"
 #include "congestion/parameters.hpp"
 #include "sim/size_distribution.hpp"
@@ -87,6 +88,7 @@ struct Scenario {
   SwitchSettings switches;
   congestion::Parameters congestion;
   std::vector<FlowGroup> flows;
+  std::vector<adapter::FaultRule> faults;
 };
 
 }  // namespace softhca::sim

@@ -203,6 +203,39 @@ void read_flows(const TableReader& file, Scenario& scenario) {
   }
 }
 
+Parsed<adapter::FaultRule> parse_packet_fault(std::string_view text, std::uint32_t hosts) {
+  Parsed<adapter::FaultRule> rule = adapter::parse_fault_rule(text);
+  if (!rule) return rule;
+  if (!rule->acts_on_packets() || rule->qp || rule->device) {
+    return tl::unexpected{fmt::format(
+        "{} cannot be simulated: use drop, reorder, duplicate, corrupt, ecn, delay or rate, with "
+        "peer, opcode, nth, after or for",
+        quote_word(text))};
+  }
+  if (rule->peer && (!rule->peer->is_ipv4() || rule->peer->ipv4() - kFirstAddress >= hosts)) {
+    return tl::unexpected{fmt::format("{} names no host: their addresses run from {} to {}",
+                                      quote_word(text), address_of(0).to_string(),
+                                      address_of(hosts - 1).to_string())};
+  }
+  return rule;
+}
+
+void read_faults(const TableReader& file, Scenario& scenario) {
+  constexpr std::size_t kMostFaults = 100;
+  const toml::node* node = file.find("faults");
+  if (node == nullptr) return;
+  if (!node->is_array() || node->is_array_of_tables() || node->as_array()->size() > kMostFaults) {
+    file.refuse("faults", fmt::format(R"(this must be a list of up to {} rules, such as )"
+                                      R"(["drop=1%,after=2ms"])",
+                                      kMostFaults));
+  }
+  for (const toml::node& item : *node->as_array()) {
+    scenario.faults.push_back(file.parse("faults", item, [&](std::string_view text) {
+      return parse_packet_fault(text, scenario.topology.hosts);
+    }));
+  }
+}
+
 Scenario read_scenario(const toml::table& root, const TableReader::Source& source) {
   // A newer format may have keys that we do not know, so its version is the first complaint.
   const TableReader unchecked{root, source, "", {}};
@@ -216,7 +249,7 @@ Scenario read_scenario(const toml::table& root, const TableReader::Source& sourc
                          source,
                          "",
                          {"version", "name", "seed", "duration", "warmup", "cc", "mtu", "topology",
-                          "switch", "congestion", "flows"}};
+                          "switch", "congestion", "flows", "faults"}};
 
   Scenario scenario{.name = source.file_name};
   if (const toml::node* name = file.find("name")) scenario.name = file.text_of("name", *name);
@@ -229,6 +262,7 @@ Scenario read_scenario(const toml::table& root, const TableReader::Source& sourc
   scenario.switches = read_switches(file, scenario.topology.rate);
   scenario.congestion = read_congestion(file, scenario);
   read_flows(file, scenario);
+  read_faults(file, scenario);
 
   const auto ends = [](const FlowGroup& group) { return group.size || group.lifetime; };
   if (std::ranges::all_of(scenario.flows, ends)) scenario.duration = 3600s;
@@ -247,6 +281,11 @@ Scenario read_scenario(const toml::table& root, const TableReader::Source& sourc
 }
 
 void apply_override(const Override& change, toml::table& root) {
+  if (change.key == "faults") {
+    toml::node& rules = root.emplace<toml::array>("faults").first->second;
+    if (rules.is_array()) rules.as_array()->push_back(change.value);
+    return;
+  }
   const std::size_t dot = change.key.find('.');
   if (dot == std::string::npos) {
     root.insert_or_assign(change.key, change.value);
@@ -270,22 +309,24 @@ void apply_override(const Override& change, toml::table& root) {
 
 Parsed<Scenario> parse_scenario(std::string_view text, const std::string& file_name,
                                 std::span<const Override> overrides) {
+  toml::parse_result parsed = toml::parse(text);
+  if (!parsed) {
+    const toml::parse_error& error = parsed.error();
+    return tl::unexpected{
+        fmt::format("{}:{}: {}", file_name, error.source().begin.line, error.description())};
+  }
   try {
-    toml::table root = toml::parse(text);
+    toml::table& root = parsed.table();
     TableReader::Source source{file_name};
     for (const Override& change : overrides) {
       apply_override(change, root);
-      source.origins[change.key] = source.origins[change.key.substr(0, change.key.find('.'))] =
-          change.origin;
+      source.origins[change.key] = change.origin;
     }
     Scenario scenario = read_scenario(root, source);
     if (const auto feasible = check_feasible(scenario); !feasible) {
       return tl::unexpected{fmt::format("{}: {}", file_name, feasible.error())};
     }
     return scenario;
-  } catch (const toml::parse_error& error) {
-    return tl::unexpected{
-        fmt::format("{}:{}: {}", file_name, error.source().begin.line, error.description())};
   } catch (const BadScenario& error) {
     return tl::unexpected{error.what()};
   }

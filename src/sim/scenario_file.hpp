@@ -10,7 +10,7 @@ inline constexpr int kScenarioVersion = 1;
 inline constexpr std::uint32_t kMostHosts = 8192;
 inline constexpr std::uint32_t kMostFlows = 200'000;
 
-/// Replaces a value of the file.
+/// Replaces a value of the file; or, for "faults", adds one.
 struct Override {
   /// "seed", or "switch.buffer".
   std::string key;

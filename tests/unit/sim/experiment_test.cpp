@@ -78,6 +78,27 @@ TEST(Network, AFlowStartsAndStopsOnTime) {
   EXPECT_NEAR(outcome.utilization, 0.5, 0.005);
 }
 
+TEST(Network, AFaultRuleHitsOnlyItsHostAndItsTime) {
+  const Outcome outcome = run_experiment(scenario_of(R"(
+    version = 1
+    topology.hosts = 4
+    flows = [{from = "0-1", to = "2-3", size = "10MB"}]
+    faults = ["drop=10%,peer=10.0.0.4,after=500us,for=500us", "duplicate=100%,after=1s"])"),
+                                         Algorithm::kNone);
+  // 2,260 packets pass in that time.
+  EXPECT_NEAR(outcome.packets.dropped, 226, 45);
+  EXPECT_EQ(outcome.fault_firings, (std::vector{outcome.packets.dropped, 0UL}));
+  EXPECT_EQ(outcome.count(Flow::State::kCompleted), 2U);
+  EXPECT_LT(outcome.flows[0].completion_time, 2170us);
+  EXPECT_GT(outcome.flows[1].completion_time, 2200us);
+}
+
+TEST(Network, AFlowThatLosesEverythingFails) {
+  const Outcome outcome = incast(1, Algorithm::kDcqcn, {{"faults", "drop=100%"}, {"duration", "1s"}});
+  EXPECT_EQ(outcome.count(Flow::State::kFailed), 1U);
+  EXPECT_EQ(outcome.duration, 8 * decode_timeout(12));
+}
+
 TEST(Incast, EveryAlgorithmFillsTheLinkFairly) {
   for (const Algorithm algorithm : {Algorithm::kDcqcn, Algorithm::kLdcp, Algorithm::kSwift}) {
     for (const std::uint32_t senders : {2, 20}) {

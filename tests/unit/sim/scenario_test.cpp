@@ -47,6 +47,8 @@ TEST(ScenarioFile, WhatCannotBeRunIsRefused) {
       {kHead + kFlow + "[switch]\necn_min = '1MB'\n", "is above ecn_max"},
       {kHead + kFlow + "[congestion]\ndcqcn_gain = 2\n", "not a fraction"},
       {"warmup = '1s'\n" + kHead + kFlow, "leaves nothing"},
+      {"faults = ['port-down']\n" + kHead + kFlow, "cannot be simulated"},
+      {"faults = ['drop=1%,peer=10.0.0.5']\n" + kHead + kFlow, "from 10.0.0.1 to 10.0.0.4"},
       {"cc = []\n" + kHead + kFlow, "at least one algorithm"},
       {"duration = '3000s'\n" + kHead + kFlow, "too large: it would send"},
       {kHead + kFlow + "count = 150000\n" + kFlow + "count = 150000\n", "200000 flows in all"},
