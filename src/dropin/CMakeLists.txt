@@ -34,6 +34,7 @@ add_library(softhca_preload SHARED
   data_verbs.cpp
   device_description.cpp
   device_verbs.cpp
+  direct_verbs.cpp
   domain_verbs.cpp
   event_verbs.cpp
   extended_polling.cpp
@@ -59,12 +60,14 @@ add_library(softhca_preload SHARED
 # librdmacm's header and the kernel's define the same constants.
 set_source_files_properties(rdma_cm_waits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(softhca_preload PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")
+target_include_directories(softhca_preload PRIVATE "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(softhca_preload PRIVATE softhca_hooks)
 
 set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(softhca_preload PROPERTIES OUTPUT_NAME softhca LINK_DEPENDS "${exports}")
 target_link_options(softhca_preload PRIVATE "LINKER:--version-script=${exports}")
 
+install(FILES "${PROJECT_SOURCE_DIR}/include/softhcadv.h" TYPE INCLUDE)
 install(TARGETS softhca_preload LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 
 set_target_properties(softhca_hooks softhca_preload PROPERTIES

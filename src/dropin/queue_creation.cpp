@@ -135,7 +135,8 @@ Result<ibv_srq*> create_srq(ibv_pd* pd, void* srq_context, ibv_srq_attr& sizes,
   return hand_over(srq, created->handle);
 }
 
-Result<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted) {
+Result<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted,
+                          std::optional<std::uint32_t> algorithm) {
   SOFTHCA_TRY(check_extensions(context, wanted));
   if (wanted.qp_type == IBV_QPT_XRC_RECV) return create_xrc_receiver(context, wanted);
   ibv_pd* pd = (wanted.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 ? wanted.pd : nullptr;
@@ -161,7 +162,8 @@ Result<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted) {
                                     .srq = handle_if_given(qp->srq),
                                     .capacities = wanted.cap,
                                     .signals_all = qp->signals_all,
-                                    .listener = qp.get()});
+                                    .listener = qp.get(),
+                                    .algorithm = algorithm});
   SOFTHCA_TRY(created);
   qp->object = &*created->object->qp;
   qp->qp_num = qp->object->number().value();

@@ -13,6 +13,7 @@ target_link_libraries(verbs_fixture PUBLIC "${VERBS_LIBRARY}" GTest::gtest Threa
 
 add_executable(verbs_tests
   atomic_test.cpp
+  congestion_test.cpp
   cq_test.cpp
   datagram_test.cpp
   lifetime_test.cpp
@@ -38,6 +39,7 @@ add_executable(verbs_tests
   srq_test.cpp
   thread_test.cpp
 )
+target_include_directories(verbs_tests PRIVATE "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(verbs_tests PRIVATE verbs_fixture)
 
 # Most of the time to compile a test file goes on GoogleTest's headers, so files share a compilation.
