@@ -11,6 +11,8 @@
 
 namespace softhca::adapter {
 
+inline constexpr std::size_t kMostDevices = 16;
+
 struct DeviceProfile {
   std::string name = "softhca0";
   std::uint32_t ports = 1;
@@ -25,7 +27,6 @@ struct Profile {
   std::uint32_t device_index = 0;
   const DeviceProfile& device() const { return devices[device_index]; }
 
-  std::string device_name = "softhca0";
   std::string board_id = "SOFTHCA";
   /// A locally administered identifier, so that no program takes us for a vendor's adapter.
   std::uint32_t vendor_id = 0x025348;

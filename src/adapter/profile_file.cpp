@@ -13,7 +13,6 @@ namespace softhca::adapter {
 namespace {
 
 constexpr std::uint32_t kFormatVersion = 1;
-constexpr std::size_t kMostDevices = 16;
 constexpr std::uint32_t kMostPorts = 8;
 
 constexpr BuiltInProfile kBuiltInProfiles[] = {

@@ -6,9 +6,7 @@
 
 namespace softhca::adapter {
 
-inline constexpr std::uint8_t kPortNumber = 1;
-
-Result<> check_port(std::uint32_t port_number, const Profile& profile = {});
+Result<> check_port(std::uint32_t port_number, const Profile& profile);
 Result<> check_region_access(std::uint32_t access);
 Result<> check_cq_capacity(std::int64_t capacity, const Profile& profile);
 

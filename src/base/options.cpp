@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "base/words.hpp"
 
 namespace softhca {
@@ -104,6 +105,33 @@ Applied apply_log(Settings& settings, std::string_view value) {
   return {};
 }
 
+Applied apply_capture(Settings& settings, std::string_view value) {
+  if (value.empty()) return is_not(value, "the name of a file");
+  settings.capture_file = value;
+  return {};
+}
+
+// Profiles and rules belong to a later layer, where host::profile_for() checks them.
+
+Applied apply_firmware(Settings& settings, std::string_view value) {
+  if (value.empty()) return is_not(value, "the name of a profile or a file");
+  settings.firmware = value;
+  return {};
+}
+
+Applied apply_faults(Settings& settings, std::string_view value) {
+  const std::vector<std::string_view> rules = split(value, kFaultSeparator);
+  if (rules.empty()) return is_not(value, "a rule such as drop=1%");
+  settings.faults.assign(rules.begin(), rules.end());
+  return {};
+}
+
+Applied apply_seed(Settings& settings, std::string_view value) {
+  return parse_number<std::uint64_t>(value, 0, UINT64_MAX).map([&](auto seed) {
+    settings.seed = seed;
+  });
+}
+
 // Variables are applied in this order, so SOFTHCA_VERBOSE wins over SOFTHCA_QUIET.
 constexpr Option kRunOptions[] = {
     {.name = "--link",
@@ -142,12 +170,36 @@ constexpr Option kRunOptions[] = {
      .help = "Multiply the timeouts of the transport and the connection manager, for slow or "
              "debugged peers",
      .apply = apply_timeout_scale},
+    {.name = "--firmware",
+     .variable = "SOFTHCA_FIRMWARE",
+     .kind = OptionKind::kProfile,
+     .placeholder = "NAME|FILE",
+     .help = "The devices, limits and features: default, minimal, rxe, connectx or a TOML file",
+     .apply = apply_firmware},
     {.name = "--cc",
      .variable = "SOFTHCA_CC",
      .placeholder = "none|dcqcn|ldcp|dip|swift",
      .help = "Congestion control over UDP, for QPs that do not choose their own. By default the "
              "firmware's, which is dcqcn",
      .apply = apply_algorithm},
+    {.name = "--fault",
+     .variable = "SOFTHCA_FAULT",
+     .kind = OptionKind::kFaultRules,
+     .placeholder = "RULE",
+     .help = "Fail on demand: for example drop=1%, port-down,after=2s or command=RTR2RTS,timeout. "
+             "Repeatable",
+     .apply = apply_faults},
+    {.name = "--seed",
+     .variable = "SOFTHCA_SEED",
+     .placeholder = "N",
+     .help = "Fix the random choices of fault rules",
+     .apply = apply_seed},
+    {.name = "--pcap",
+     .variable = "SOFTHCA_PCAP",
+     .kind = OptionKind::kCapture,
+     .placeholder = "FILE",
+     .help = "Record every packet, local ones too, for Wireshark",
+     .apply = apply_capture},
     {.name = "--quiet",
      .variable = "SOFTHCA_QUIET",
      .kind = OptionKind::kFlag,
@@ -157,7 +209,7 @@ constexpr Option kRunOptions[] = {
     {.name = "--verbose",
      .variable = "SOFTHCA_VERBOSE",
      .kind = OptionKind::kFlag,
-     .help = "Also explain calls that were refused",
+     .help = "Also explain calls that were refused, and trace firmware commands",
      .apply = apply_verbosity<Verbosity::kVerbose>,
      .opposite = "--quiet"},
     {.name = "--log",

@@ -19,6 +19,9 @@ enum class OptionKind {
   kValue,       ///< A word that `Option::apply` can judge alone.
   kInterface,   ///< The name of a network interface, which must exist.
   kOutputFile,  ///< A file, which must be writable. The variable holds its absolute path.
+  kCapture,     ///< The same, and one that the launcher starts afresh.
+  kProfile,     ///< A built-in name, or a file whose absolute path the variable holds.
+  kFaultRules,  ///< Repeatable. The variable holds them all, with kFaultSeparator between.
 };
 
 struct Option {

@@ -1,15 +1,33 @@
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+set(CURSES_NEED_NCURSES ON)
+find_package(Curses REQUIRED)
 
 add_executable(softhca_cli
   block.cpp
+  checkup_machine.cpp
+  checkup_program.cpp
   child.cpp
   demo.cpp
+  doctor.cpp
   env.cpp
   environment.cpp
+  explain.cpp
+  fault.cpp
+  firmware.cpp
+  glossary.cpp
   main.cpp
   preload.cpp
+  processes.cpp
+  ps.cpp
+  readings.cpp
   run.cpp
+  screen.cpp
   sim.cpp
+  stat.cpp
+  supervisor.cpp
+  table.cpp
+  top.cpp
   usage.cpp
 )
 set_target_properties(softhca_cli PROPERTIES OUTPUT_NAME softhca)
@@ -18,6 +36,11 @@ target_link_libraries(softhca_cli PRIVATE softhca_base softhca_block softhca_sim
 # CLI11 is slow to optimise, and nothing here is hot.
 target_compile_options(softhca_cli PRIVATE -O0)
 set_target_properties(softhca_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(softhca_cli PRIVATE softhca_host nlohmann_json::nlohmann_json
+                      ${CURSES_LIBRARIES} ${CMAKE_DL_LIBS})
+target_link_options(softhca_cli PRIVATE LINKER:--as-needed)
+# The header of ncurses defines macros with names such as move and erase.
+set_source_files_properties(screen.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 file(RELATIVE_PATH library_from_launcher
      "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")

@@ -22,6 +22,13 @@ struct Command {
 Command add_run_command(CLI::App& softhca);
 Command add_env_command(CLI::App& softhca);
 Command add_demo_command(CLI::App& softhca);
+Command add_doctor_command(CLI::App& softhca);
+Command add_ps_command(CLI::App& softhca);
+Command add_top_command(CLI::App& softhca);
+Command add_stat_command(CLI::App& softhca);
+Command add_explain_command(CLI::App& softhca);
+Command add_fault_command(CLI::App& softhca);
+Command add_firmware_command(CLI::App& softhca);
 Command add_sim_command(CLI::App& softhca);
 Command add_block_command(CLI::App& softhca);
 

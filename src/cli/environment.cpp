@@ -14,10 +14,13 @@
 
 #include <fmt/format.h>
 
+#include "adapter/profile_file.hpp"
 #include "base/options.hpp"
 #include "base/words.hpp"
 #include "cli/failure.hpp"
 #include "cli/preload.hpp"
+#include "host/capture_file.hpp"
+#include "host/profile_source.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -94,6 +97,29 @@ void check_output_file(const Setting& setting) {
   setting.refuse(fmt::format("cannot write to {}: {}", quote_word(path), reason));
 }
 
+/// A file that an outer `run` has begun is carried on.
+void prepare_capture(const Setting& setting) {
+  using enum host::CaptureFile::Opening;
+  const bool is_inherited = setting.source != setting.option->name;
+  const auto file = host::CaptureFile::open(setting.value, is_inherited ? kAppend : kStartAfresh);
+  if (!file) setting.refuse(quote_word(setting.value) + ": " + describe(file.error()));
+}
+
+void check_profile(const Settings& settings) {
+  const auto profile = host::profile_for(settings);
+  if (!profile) throw Failure{ExitStatus::kUsage, profile.error()};
+  for (const adapter::DeviceProfile& device : profile->devices) {
+    if (!device.netdev.empty())
+      check_interface({nullptr, "--firmware: device.netdev", device.netdev});
+  }
+  const bool is_file =
+      !settings.firmware.empty() && adapter::find_built_in_profile(settings.firmware) == nullptr;
+  if (is_file && !std::filesystem::is_regular_file(settings.firmware)) {
+    throw Failure{ExitStatus::kUsage,
+                  "--firmware: each process reads the profile, so it must be a regular file"};
+  }
+}
+
 /// A program built with GCC's AddressSanitizer refuses to start if another library is loaded first.
 std::string sanitizer_options(const std::string& existing) {
   if (existing.find("verify_asan_link_order=") != std::string::npos) return existing;
@@ -102,23 +128,31 @@ std::string sanitizer_options(const std::string& existing) {
 
 }  // namespace
 
-Environment device_environment(const Choices& choices) {
-  std::vector<Setting> settings = settings_in_force(choices);
-
-  // Whatever can be refused without creating a file comes first.
+Settings checked_settings(const Choices& choices) {
   Settings checked;
-  for (const Setting& setting : settings) {
+  for (const Setting& setting : settings_in_force(choices)) {
     const auto applied = setting.option->apply(checked, setting.value);
     if (!applied) setting.refuse(applied.error());
     if (setting.option->kind == OptionKind::kInterface) check_interface(setting);
   }
+  check_profile(checked);
+  return checked;
+}
+
+Environment device_environment(const Choices& choices) {
+  // Whatever can be refused without creating a file comes first.
+  checked_settings(choices);
 
   Environment environment;
-  for (Setting& setting : settings) {
-    if (setting.option->kind == OptionKind::kOutputFile) {
-      check_output_file(setting);
-      setting.value =
-          std::filesystem::absolute(setting.value);  // The program may change directory.
+  for (Setting& setting : settings_in_force(choices)) {
+    const OptionKind kind = setting.option->kind;
+    if (kind == OptionKind::kOutputFile) check_output_file(setting);
+    if (kind == OptionKind::kCapture) prepare_capture(setting);
+    // The program may change directory.
+    if (kind == OptionKind::kOutputFile || kind == OptionKind::kCapture ||
+        (kind == OptionKind::kProfile &&
+         adapter::find_built_in_profile(setting.value) == nullptr)) {
+      setting.value = std::filesystem::absolute(setting.value);
     }
     environment[setting.option->variable] = setting.value;
   }

@@ -3,6 +3,8 @@
 #include <map>
 #include <string>
 
+#include "base/settings.hpp"
+
 namespace softhca::cli {
 
 /// Values by the name of their option: {"--link", "udp"}.
@@ -10,6 +12,9 @@ using Choices = std::map<std::string, std::string>;
 
 /// Values by the name of their variable.
 using Environment = std::map<std::string, std::string>;
+
+/// The settings in force, as for device_environment(), which creates files where this does not.
+Settings checked_settings(const Choices& choices);
 
 /// The variables that give a program the device. Settings in our own environment are kept, unless
 /// `choices` overrides them. Throws a Failure if a setting of either kind is bad.

@@ -1,9 +1,12 @@
 // softhca run: becomes the program, so that its pid, signals and exit status are the program's.
+// With fault rules it stays as the parent, to report on them.
 #include "cli/child.hpp"
 #include "cli/command.hpp"
 #include "cli/environment.hpp"
 #include "cli/failure.hpp"
+#include "cli/supervisor.hpp"
 #include "cli/usage.hpp"
+#include "host/faults.hpp"
 
 namespace softhca::cli {
 
@@ -19,7 +22,13 @@ Command add_run_command(CLI::App& softhca) {
       throw Failure{ExitStatus::kUsage,
                     "no program to run; the form is: softhca run [OPTION...] -- PROGRAM [ARG...]"};
     }
-    become_program(program, device_environment(choices));
+    const Environment environment = device_environment(choices);
+    // Rules from an outer `run` have their supervisor already.
+    const bool is_supervised =
+        !choices.contains("--fault") && std::getenv(host::kFaultTallyVariable) != nullptr;
+    if (environment.contains("SOFTHCA_FAULT") && !is_supervised)
+      return supervise(program, environment);
+    become_program(program, environment);
   };
   return {.parser = parser, .takes_program = true, .execute = execute};
 }

@@ -95,6 +95,12 @@ int option_length(const CLI::App& parser, std::span<const std::string> words) {
                 fmt::format("{} needs a value: {}", name, option->get_type_name())};
 }
 
+/// -16 and -EBUSY are operands of `softhca explain`.
+bool is_option(const std::string& word) {
+  const bool is_negative = word.size() > 1 && (std::isdigit(word[1] & 0xff) != 0 || word[1] == 'E');
+  return word.starts_with('-') && word != "--" && !is_negative;
+}
+
 bool takes_operands(const CLI::App& parser) {
   return std::ranges::any_of(parser.get_options(), &CLI::Option::get_positional);
 }
@@ -115,7 +121,8 @@ void add_run_options(CLI::App& parser) {
     CLI::Option* const added = option.kind == OptionKind::kFlag
                                    ? parser.add_flag(option.name)
                                    : parser.add_option(option.name)->type_name(option.placeholder);
-    added->description(help)->take_last();
+    added->description(help);
+    option.kind == OptionKind::kFaultRules ? added->take_all() : added->take_last();
   }
 }
 
@@ -126,6 +133,9 @@ Choices chosen_run_options(const CLI::App& parser) {
     if (values.empty()) continue;
     const bool bare_flag = option.kind == OptionKind::kFlag && values.back() == "true";
     choices[option.name] = bare_flag ? "1" : values.back();
+    if (option.kind == OptionKind::kFaultRules) {
+      choices[option.name] = fmt::format("{}", fmt::join(values, std::string{kFaultSeparator}));
+    }
   }
   return choices;
 }
@@ -134,7 +144,7 @@ CommandLine split_command_line(const CLI::App& softhca, std::span<const Command>
                                const Words& words) {
   const CLI::App* parser = &softhca;
   for (auto word = words.begin(); word != words.end();) {
-    if (word->starts_with('-') && *word != "--") {
+    if (is_option(*word)) {
       word += option_length(*parser, {word, words.end()});
       continue;
     }

@@ -29,6 +29,7 @@ enum class EventType : std::uint8_t {
   kRejected = 8,
   kEstablished = 9,
   kDisconnected = 10,
+  kDeviceRemoval = 11,
   kMulticastJoin = 12,
   kTimeWaitExit = 15,
 };

@@ -215,6 +215,12 @@ void Id::close(Instant now) {
   context_.agent.destroy(std::exchange(connection_, CommId::kNone), now);
 }
 
+void Id::lose_device(Instant now) {
+  if (addressing_.path().local.address.is_unspecified()) return;
+  close(now);
+  post({.type = EventType::kDeviceRemoval});
+}
+
 std::string_view Id::state_name() const {
   return connection() != nullptr ? name_of(connection()->state()) : addressing_.stage_name();
 }

@@ -46,6 +46,8 @@ class Id {
   void take_request(Id& listener, CommId connection, const Path& path, Instant now);
   void handle(const Notice& notice, Instant now);
   void poll_address(Instant now);
+  /// An id that is bound to the device loses its connection, and gets DEVICE_REMOVAL.
+  void lose_device(Instant now);
   /// Ends the connection, if there is one. The last call before the destructor.
   void close(Instant now);
 

@@ -140,6 +140,14 @@ void Manager::end_connections(Instant now) {
   }
 }
 
+std::vector<Id*> Manager::ids() {
+  std::vector<Id*> all;
+  for (const Slot& slot : ids_) {
+    if (slot.id) all.push_back(slot.id.get());
+  }
+  return all;
+}
+
 void Manager::handle_timeout(Instant now) {
   context_.agent.handle_timeout(now);
   while (const auto handle = context_.resolutions.pop_due(now)) ids_[*handle].id->poll_address(now);

@@ -50,6 +50,8 @@ class Manager {
   bool listens_on(const wire::CmService& service) const {
     return context_.ports.has_listener(service);
   }
+  /// In the order of their handles. The ids of requests that still wait are among them.
+  std::vector<Id*> ids();
   Agent& agent() { return context_.agent; }
   std::size_t id_count() const { return ids_.size() - free_handles_.size(); }
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -49,9 +50,11 @@ struct DeviceDescription {
   std::string board_id;
   /// Element 0 is port 1.
   std::vector<PortDescription> ports;
+  /// The N of uverbsN, if that is not its place in the list.
+  std::optional<std::size_t> index;
 };
 
-/// The devices as they are now; element N is uverbsN. Called from any thread on each access to one
+/// The devices as they are now. Called from any thread on each access to one
 /// of their paths, in `ls` and `bash` too, so it should start nothing.
 std::vector<DeviceDescription> describe_devices();
 

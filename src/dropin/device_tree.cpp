@@ -174,8 +174,8 @@ DeviceTree build_device_tree(const std::vector<DeviceDescription>& devices) {
   classes.directory("misc").directory("rdma_cm").file("abi_version", "4");
   nodes.character_device("rdma_cm");
 
-  for (std::size_t index = 0; index < devices.size(); ++index) {
-    const DeviceDescription& device = devices[index];
+  for (const DeviceDescription& device : devices) {
+    const std::size_t index = device.index.value_or(&device - devices.data());
     const std::string uverbs = fmt::format("uverbs{}", index);
     nodes.character_device(uverbs);
 

@@ -22,16 +22,22 @@ void set_text(char (&field)[kSize], const std::string& text) {
   text.copy(field, kSize - 1);
 }
 
+/// Programs compare these pointers, so a device keeps its own for good, and across a fork.
 ibv_device* listed_device(const adapter::Profile& profile) {
-  static PaddedDevice listed = [&] {
-    PaddedDevice made{.device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB}};
-    set_text(made.device.name, profile.device_name);
-    set_text(made.device.dev_name, "uverbs0");
-    set_text(made.device.dev_path, "/sys/class/infiniband_verbs/uverbs0");
-    set_text(made.device.ibdev_path, "/sys/class/infiniband/" + profile.device_name);
-    return made;
-  }();
-  return &listed.device;
+  static constinit std::array<std::atomic<PaddedDevice*>, adapter::kMostDevices> listed{};
+  std::atomic<PaddedDevice*>& place = listed[profile.device_index];
+  if (place == nullptr) {
+    auto made = std::make_unique<PaddedDevice>();
+    const std::string uverbs = "uverbs" + std::to_string(profile.device_index);
+    made->device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB};
+    set_text(made->device.name, profile.device().name);
+    set_text(made->device.dev_name, uverbs);
+    set_text(made->device.dev_path, "/sys/class/infiniband_verbs/" + uverbs);
+    set_text(made->device.ibdev_path, "/sys/class/infiniband/" + profile.device().name);
+    if (PaddedDevice* none = nullptr; place.compare_exchange_strong(none, made.get()))
+      return &made.release()->device;
+  }
+  return &place.load()->device;
 }
 
 /// A verb that is newer than softhca reaches the stock library, which calls through a private
@@ -66,9 +72,13 @@ verbs_ex_private* table_of_refusals(ibv_device* device) {
 
 SOFTHCA_VERB ibv_device** ibv_get_device_list(int* num_devices) {
   return object_or_null(__func__, [&]() -> Result<ibv_device**> {
-    const host::Device* device = process_device();
-    if (num_devices != nullptr) *num_devices = device != nullptr ? 1 : 0;
-    return new ibv_device*[2]{device != nullptr ? listed_device(device->profile()) : nullptr};
+    auto list = std::make_unique<ibv_device*[]>(process_devices().size() + 1);
+    int count = 0;
+    for (const auto& device : process_devices()) {
+      if (!device->faults().is_removed()) list[count++] = listed_device(device->profile());
+    }
+    if (num_devices != nullptr) *num_devices = count;
+    return list.release();
   });
 }
 
@@ -76,8 +86,8 @@ SOFTHCA_VERB void ibv_free_device_list(ibv_device** list) { delete[] list; }
 
 SOFTHCA_VERB const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
-SOFTHCA_VERB __be64 ibv_get_device_guid(ibv_device* /*device*/) {
-  host::Device* device = process_device();
+SOFTHCA_VERB __be64 ibv_get_device_guid(ibv_device* listed) {
+  host::Device* device = listed != nullptr ? process_device(listed->name) : nullptr;
   return device != nullptr ? htobe64(device->port().guid()) : 0;
 }
 

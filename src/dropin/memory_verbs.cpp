@@ -245,7 +245,11 @@ SOFTHCA_VERB int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, 
 }
 
 SOFTHCA_VERB int ibv_dereg_mr(ibv_mr* mr) {
-  return error_number(__func__, [&] { return destroy<command::DeregisterRegion>(mr); });
+  return error_number(__func__, [&] {
+    return destroy<command::DeregisterRegion>(mr, [](MemoryRegion& gone) {
+      Context::of(gone.context).bind()->device->log().note_deregistration(gone);
+    });
+  });
 }
 
 }  // namespace softhca::dropin

@@ -13,14 +13,15 @@ Result<Context::Binding> Context::bind() {
   if (is_closed_) return bad_value("the context", 0, "it has been closed");
   if (binding_.device != nullptr && !binding_.device->is_inherited()) return binding_;
 
-  host::Device* device = process_device();
+  host::Device* device = process_device(context.device->name);
   if (device == nullptr) return refuse(ENODEV, refusal::SystemError{"open the device"});
   auto events = std::make_unique<host::EventQueue<ibv_async_event>>();
   const auto descriptor = events->open();
   SOFTHCA_TRY(descriptor);
   host::Descriptor commands{
       static_cast<int>(host::raw_call(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR | O_CLOEXEC))};
-  const auto session = device->execute({}, adapter::command::OpenSession{});
+  const auto session =
+      device->open([queue = events.get()](const ibv_async_event& event) { queue->push(event); });
   SOFTHCA_TRY(session);
 
   if (async_events_) fcntl(*descriptor, F_SETFL, fcntl(context.async_fd, F_GETFL));
@@ -35,7 +36,7 @@ Result<> Context::close() {
   const auto bound = bind();
   SOFTHCA_TRY(bound);
   bound->device->xrc().release_all(bound->session);
-  SOFTHCA_TRY(execute(adapter::command::CloseSession{}));
+  SOFTHCA_TRY(bound->device->close(bound->session));
   const std::scoped_lock lock{mutex_};
   is_closed_ = true;
   async_events_->close();

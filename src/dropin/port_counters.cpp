@@ -57,7 +57,7 @@ constexpr auto kHardwareFiles = std::to_array<CounterFile>({
 
 }  // namespace
 
-void describe_counters(PortDescription& port, transport::Counters (*read)()) {
+void describe_counters(PortDescription& port, const std::function<transport::Counters()>& read) {
   const auto describe = [&](const CounterFile& file) {
     return CounterDescription{file.name,
                               [read, &file] { return read()[file.counter] / file.unit; }};

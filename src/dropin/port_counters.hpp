@@ -7,6 +7,6 @@
 namespace softhca::dropin {
 
 /// `read` is called each time that a counter's file is opened.
-void describe_counters(PortDescription& port, transport::Counters (*read)());
+void describe_counters(PortDescription& port, const std::function<transport::Counters()>& read);
 
 }  // namespace softhca::dropin

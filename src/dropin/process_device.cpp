@@ -5,12 +5,15 @@
 #include <cstdlib>
 
 #include "base/options.hpp"
+#include "host/profile_source.hpp"
 
 namespace softhca::dropin {
 namespace {
 
+using Devices = std::span<const std::unique_ptr<host::Device>>;
+
 struct DeviceRecord {
-  host::Device device;
+  std::vector<std::unique_ptr<host::Device>> devices;
   /// The devices of our ancestors, to which inherited objects still point.
   DeviceRecord* inherited;
 };
@@ -18,42 +21,67 @@ struct DeviceRecord {
 constinit std::atomic<DeviceRecord*> newest_record = nullptr;
 constinit std::atomic_flag is_being_made;
 
-host::Device* device_if_made() {
-  DeviceRecord* record = newest_record.load(std::memory_order_acquire);
-  return record != nullptr && !record->device.is_inherited() ? &record->device : nullptr;
+Devices devices_if_made() {
+  const DeviceRecord* record = newest_record.load(std::memory_order_acquire);
+  return record != nullptr && !record->devices.front()->is_inherited() ? record->devices
+                                                                       : Devices{};
 }
 
 void disown_in_child() {
-  if (host::Device* device = device_if_made()) device->mark_inherited();
+  for (const auto& device : devices_if_made()) device->mark_inherited();
   is_being_made.clear();
 }
 
 [[gnu::destructor]] void finish_at_exit() {
-  if (host::Device* device = device_if_made()) device->prepare_for_exit();
+  for (const auto& device : devices_if_made()) device->prepare_for_exit();
+  if (std::ranges::none_of(devices_if_made(), [](auto& one) { return one->faults().has_rules(); }))
+    return;
+  std::vector<host::Faults*> faults;
+  for (const auto& device : devices_if_made()) faults.push_back(&device->faults());
+  host::Faults::report_unfired(faults);
 }
 
-void make_device() {
+void make_devices() {
   static constinit bool has_tried = false;
   const bool is_first_try = !std::exchange(has_tried, true);
   if (is_first_try) pthread_atfork(nullptr, nullptr, disown_in_child);
 
-  auto settings = settings_from_environment(std::getenv);
-  if (!settings) {
-    if (is_first_try) host::Log{Settings{}}.notice("there is no device: " + settings.error());
+  const auto settings = settings_from_environment(std::getenv);
+  auto profile = settings.and_then(host::profile_for);
+  if (!profile) {
+    if (is_first_try) host::Log{Settings{}}.notice("there is no device: " + profile.error());
     return;
   }
-  newest_record = new DeviceRecord{{std::move(*settings), adapter::Profile{}}, newest_record};
+  auto record = std::make_unique<DeviceRecord>(DeviceRecord{.inherited = newest_record});
+  for (; profile->device_index < profile->devices.size(); ++profile->device_index) {
+    Settings own = *settings;
+    if (!profile->device().netdev.empty()) own.netdev = profile->device().netdev;
+    record->devices.push_back(std::make_unique<host::Device>(std::move(own), *profile));
+  }
+  newest_record = record.release();
 }
 
 }  // namespace
 
-host::Device* process_device() {
-  if (host::Device* device = device_if_made()) return device;
+Devices process_devices() {
+  if (const Devices devices = devices_if_made(); !devices.empty()) return devices;
   const host::NoCancel guard;
   while (is_being_made.test_and_set()) sched_yield();
-  if (device_if_made() == nullptr) make_device();
+  if (devices_if_made().empty()) make_devices();
   is_being_made.clear();
-  return device_if_made();
+  return devices_if_made();
+}
+
+host::Device* process_device(std::string_view name) {
+  for (const auto& device : process_devices()) {
+    if (device->profile().device().name == name) return device.get();
+  }
+  return nullptr;
+}
+
+host::Device* process_device() {
+  const Devices devices = process_devices();
+  return devices.empty() ? nullptr : devices.front().get();
 }
 
 }  // namespace softhca::dropin

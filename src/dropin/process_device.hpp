@@ -4,8 +4,13 @@
 
 namespace softhca::dropin {
 
-/// This process's adapter, made on first use. A forked child gets a new one. Null if the
+/// This process's adapters, made on first use. A forked child gets new ones. There are none if the
 /// environment's settings are bad, which the user is told once.
+std::span<const std::unique_ptr<host::Device>> process_devices();
+
+/// The one of that name, or null.
+host::Device* process_device(std::string_view name);
+/// The first, or null.
 host::Device* process_device();
 
 }  // namespace softhca::dropin

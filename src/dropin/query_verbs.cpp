@@ -27,14 +27,16 @@ Result<host::Device*> device_of(ibv_context* context) {
 }
 
 Result<host::Device*> device_of(ibv_context* context, std::uint32_t port_number) {
-  SOFTHCA_TRY(adapter::check_port(port_number));
-  return device_of(context);
+  const auto device = device_of(context);
+  SOFTHCA_TRY(device);
+  SOFTHCA_TRY(adapter::check_port(port_number, (*device)->profile()));
+  return device;
 }
 
 unsigned capabilities_of(const adapter::Profile& profile) {
   unsigned flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
                    IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-                   IBV_DEVICE_RC_RNR_NAK_GEN;
+                   IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT;
   if (profile.has_xrc) flags |= IBV_DEVICE_XRC;
   if (profile.has_windows) {
     flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
@@ -82,7 +84,7 @@ ibv_device_attr_ex attributes_of(host::Device& device) {
       .max_qp_rd_atom = limit(profile.max_read_depth),
       .max_res_rd_atom = limit(std::uint64_t{profile.max_read_depth} * profile.max_queue_pairs),
       .max_qp_init_rd_atom = limit(profile.max_read_depth),
-      .atomic_cap = IBV_ATOMIC_HCA,
+      .atomic_cap = profile.has_atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
       .max_mw = profile.has_windows ? limit(profile.max_windows) : 0,
       .max_mcast_grp = limit(profile.max_groups),
       .max_mcast_qp_attach = limit(profile.max_queue_pairs_per_group),
@@ -94,10 +96,11 @@ ibv_device_attr_ex attributes_of(host::Device& device) {
       .max_srq_sge = limit(profile.max_buffers),
       .max_pkeys = 1,
       .local_ca_ack_delay = 15,
-      .phys_port_cnt = 1};
+      .phys_port_cnt = static_cast<std::uint8_t>(profile.device().ports)};
 
-  ibv_device_attr_ex attributes{
-      .orig_attr = classic, .device_cap_flags_ex = capabilities, .phys_port_cnt_ex = 1};
+  ibv_device_attr_ex attributes{.orig_attr = classic,
+                                .device_cap_flags_ex = capabilities,
+                                .phys_port_cnt_ex = profile.device().ports};
   if (profile.has_on_demand_paging) describe_paging(profile, attributes);
   if (profile.has_device_memory) attributes.max_dm_size = profile.max_device_memory;
   if (profile.has_timestamps) {
@@ -135,12 +138,14 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attribu
                std::size_t size) {
   return error_number("ibv_query_port", [&] {
     return device_of(context, number).map([&](host::Device* device) {
+      constexpr std::uint8_t kDisabled = 3;
       constexpr std::uint8_t kLinkUp = 5;
+      const bool is_down = device->faults().is_port_down();
       const transport::Counters counters = device->counters();
       const auto count = [&](transport::Counter counter) {
         return static_cast<std::uint32_t>(counters[counter]);
       };
-      const ibv_port_attr known{.state = IBV_PORT_ACTIVE,
+      const ibv_port_attr known{.state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
                                 .max_mtu = IBV_MTU_4096,
                                 .active_mtu = mtu_code(device->port().mtu()),
                                 .gid_tbl_len = host::Port::kGidTableSize,
@@ -152,7 +157,7 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attribu
                                 .max_vl_num = 1,
                                 .active_width = kPortWidth,
                                 .active_speed = kPortSpeed,
-                                .phys_state = kLinkUp,
+                                .phys_state = is_down ? kDisabled : kLinkUp,
                                 .link_layer = IBV_LINK_LAYER_ETHERNET,
                                 .flags = IBV_QPF_GRH_REQUIRED};
       copy_out(PortAttributes{known, kPortSpeed}, attributes, size);
@@ -248,13 +253,18 @@ SOFTHCA_VERB ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* e
   std::uint32_t count = 0;
   const int error = error_number("ibv_query_gid_table", [&]() -> Result<> {
     SOFTHCA_TRY(check_gid_query(flags, entry_size));
-    for (; count < host::Port::kGidTableSize; ++count) {
-      const auto found = gid_entry(context, adapter::kPortNumber, count);
-      SOFTHCA_TRY(found);
-      const std::optional<ibv_gid_entry> used = *found;
-      if (!used) break;
-      if (count == max_entries) return bad_value("max_entries", max_entries, "there are more GIDs");
-      copy_out(*used, reinterpret_cast<char*>(entries) + count * entry_size, entry_size);
+    const auto device = device_of(context);
+    SOFTHCA_TRY(device);
+    for (std::uint32_t port = 1; port <= (*device)->profile().device().ports; ++port) {
+      for (std::uint32_t index = 0; index < host::Port::kGidTableSize; ++index) {
+        const auto found = gid_entry(context, port, index);
+        SOFTHCA_TRY(found);
+        const std::optional<ibv_gid_entry> used = *found;
+        if (!used) break;
+        if (count == max_entries)
+          return bad_value("max_entries", max_entries, "there are more GIDs");
+        copy_out(*used, reinterpret_cast<char*>(entries) + count++ * entry_size, entry_size);
+      }
     }
     return {};
   });

@@ -10,8 +10,9 @@ int refused(const char* verb, const Refusal& refusal) noexcept {
   host::Device* device = process_device();
   if (device != nullptr && device->log().is_verbose()) {
     const char* name = strerrorname_np(refusal.error);
-    device->log().trace(fmt::format("{} failed with {}: {}", verb, name != nullptr ? name : "?",
-                                    describe(refusal)));
+    const std::string_view advice = advice_for(refusal);
+    device->log().trace(fmt::format("{} failed with {}: {}{}{}", verb, name != nullptr ? name : "?",
+                                    describe(refusal), advice.empty() ? "" : "\n  try: ", advice));
   }
   return errno = refusal.error;
 }

@@ -101,8 +101,10 @@ Result<> check_send_operations(std::uint64_t operations, ibv_qp_type type,
     if (profile.has_windows) offered |= IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV;
   }
   if (type != IBV_QPT_UD && type != IBV_QPT_UC) {
-    offered |= IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
-               IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    offered |= IBV_QP_EX_WITH_RDMA_READ;
+    if (profile.has_atomics) {
+      offered |= IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    }
     if (profile.has_windows) offered |= IBV_QP_EX_WITH_SEND_WITH_INV;
     if (profile.has_atomic_write) offered |= IBV_QP_EX_WITH_ATOMIC_WRITE;
     if (profile.has_flush) offered |= kWithFlush;

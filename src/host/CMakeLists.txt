@@ -1,13 +1,22 @@
 softhca_layer(host USES adapter cm SOURCES
   call_lines.cpp
+  capture.cpp
+  capture_file.cpp
   cm_environment.cpp
   cm_exchange.cpp
+  cm_tap.cpp
   connection_service.cpp
+  control_socket.cpp
   data_path.cpp
   descriptor.cpp
   device.cpp
+  device_faults.cpp
+  device_report.cpp
+  driver.cpp
   event_loop.cpp
+  failure_text.cpp
   fault_guard.cpp
+  faults.cpp
   group_link.cpp
   interfaces.cpp
   lane.cpp
@@ -22,6 +31,7 @@ softhca_layer(host USES adapter cm SOURCES
   port.cpp
   port_holder.cpp
   port_registry.cpp
+  profile_source.cpp
   progress_thread.cpp
   ring.cpp
   ring_link.cpp
@@ -29,6 +39,7 @@ softhca_layer(host USES adapter cm SOURCES
   routing_table.cpp
   spin_lock.cpp
   switchboard.cpp
+  tap.cpp
   udp_port.cpp
   udp_reader.cpp
   udp_sender.cpp

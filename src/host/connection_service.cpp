@@ -78,7 +78,21 @@ void ConnectionService::prepare_for_exit() {
   if (!running_) return;
   running_->manager.end_connections(now());
   settle(now());
+  while (const std::optional<cm::Packet> delayed = tap_.take_due(kNever)) route(*delayed, now());
   while (exchange_.has_backlog() && rest()) exchange_.send_backlog();
+}
+
+void ConnectionService::for_each_id(const std::function<void(const cm::Id&)>& action) {
+  const std::scoped_lock lock{mutex_};
+  if (!running_) return;
+  for (const cm::Id* id : running_->manager.ids()) action(*id);
+}
+
+void ConnectionService::report_removal() {
+  const std::scoped_lock lock{mutex_};
+  if (!running_) return;
+  for (cm::Id* id : running_->manager.ids()) id->lose_device(now());
+  settle(now());
 }
 
 // ---- What the progress thread brings ----
@@ -91,7 +105,7 @@ void ConnectionService::take_letter(const Switchboard::Message& message) {
     if (letter.kind == Letter::Kind::kEmptyHost) {
       agent.handle_empty_host(letter.destination, letter.since, time);
     } else if (const auto decoded = wire::decode_mad(letter.mad)) {
-      agent.handle_packet({letter.source, letter.destination, *decoded}, time);
+      deliver({letter.source, letter.destination, *decoded}, time);
     }
   });
 }
@@ -134,21 +148,33 @@ void ConnectionService::take_alarm() {
 void ConnectionService::settle(Instant time) {
   cm::Manager& manager = running_->manager;
   manager.settle(time);
-  while (const std::optional<cm::Packet> packet = manager.agent().poll_packet()) {
-    if (running_->environment.is_local(packet->destination)) {
-      send_within_host(*packet, time);
-      manager.settle(time);
+  for (;;) {
+    if (const std::optional<cm::Packet> due = tap_.take_due(time)) {
+      route(*due, time);
+    } else if (const std::optional<cm::Packet> made = manager.agent().poll_packet()) {
+      tap_.is_needed() ? tap_.send(*made, time) : route(*made, time);
     } else {
-      send_to_network(*packet);
+      break;
     }
   }
 
   // The alarm is never put back: ringing in vain costs less than waking its thread to change it.
-  Instant deadline = manager.deadline();
+  Instant deadline = std::min(manager.deadline(), tap_.deadline());
   if (exchange_.has_backlog()) {
     deadline = std::min(deadline, time + kShortestBacklogRest + backlog_rest_);
   }
   if (deadline < alarm_time_) alarm_.set(alarm_time_ = deadline);
+}
+
+void ConnectionService::route(const cm::Packet& packet, Instant time) {
+  if (!running_->environment.is_local(packet.destination)) return send_to_network(packet);
+  send_within_host(packet, time);
+  running_->manager.settle(time);
+}
+
+void ConnectionService::deliver(const cm::Packet& packet, Instant time) {
+  if (!tap_.is_needed() || tap_.admit(packet, time))
+    running_->manager.agent().handle_packet(packet, time);
 }
 
 void ConnectionService::send_to_network(const cm::Packet& packet) {
@@ -180,7 +206,7 @@ void ConnectionService::send_within_host(const cm::Packet& packet, Instant time)
     addressee = cm::owner_of(id);
   }
   if (addressee == self || !exchange_.send(addressee, letter())) {
-    running_->manager.agent().handle_packet(packet, time);
+    deliver(packet, time);
   }
 }
 

@@ -4,6 +4,7 @@
 #include "host/clock.hpp"
 #include "host/cm_environment.hpp"
 #include "host/cm_exchange.hpp"
+#include "host/cm_tap.hpp"
 #include "host/management_port.hpp"
 #include "host/no_cancel.hpp"
 
@@ -31,6 +32,10 @@ class ConnectionService {
     settle(time);
   }
 
+  // These two do nothing before start().
+  void for_each_id(const std::function<void(const cm::Id&)>& action);
+  void report_removal();
+
   /// Disconnects, as a kernel would for a process that exits.
   void prepare_for_exit();
 
@@ -53,6 +58,8 @@ class ConnectionService {
   void take_alarm();
 
   void settle(Instant time);
+  void route(const cm::Packet& packet, Instant time);
+  void deliver(const cm::Packet& packet, Instant time);
   void send_to_network(const cm::Packet& packet);
   void send_within_host(const cm::Packet& packet, Instant time);
   cm::Owner addressee_of_request(const cm::Packet& packet, const wire::CmService& service);
@@ -66,6 +73,7 @@ class ConnectionService {
   std::mutex mutex_;
   std::unique_ptr<Running> running_;
   CmExchange exchange_;
+  CmTap tap_{surroundings_};
   Instant alarm_time_ = kNever;
   Duration backlog_rest_{};
   /// Where the latest requests went, oldest first in `request_order_`.

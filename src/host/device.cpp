@@ -13,7 +13,12 @@
 namespace softhca::host {
 
 Device::Device(Settings settings, adapter::Profile profile)
-    : settings_{std::move(settings)}, firmware_{std::move(profile), *this, keys_} {
+    : settings_{std::move(settings)},
+      port_{settings_, profile.device_index},
+      faults_{settings_, profile.device().name, log_,
+              loop_.add_alarm([this] { carry_out_faults(); })},
+      driver_{profile, log_, faults_},
+      firmware_{std::move(profile), *this, keys_} {
   connections_ = std::make_unique<ConnectionService>(surroundings_, loop_);
   memberships_ = std::make_unique<Memberships>(surroundings_, loop_, lanes_);
   switchboard_.on_message(Topic::kRing, [this](const auto& message) { accept_ring(message); });
@@ -41,6 +46,10 @@ Result<> Device::start() {
   SOFTHCA_TRY(loop_.open());
   SOFTHCA_TRY(progress_.start());
   has_started_ = true;
+  const std::string name = fmt::format("{}{:x}", kControlName, random_number());
+  if (const auto listening = control_.listen(switchboard_.name_for(name)); !listening) {
+    log_.trace(describe(listening.error()));
+  }
   return {};
 }
 
@@ -52,15 +61,6 @@ Result<> Device::start_connections() {
     spare_block_ = *block;
   }
   return connections_->start();
-}
-
-void Device::finish_command(adapter::CommandCode code, const Refusal* refusal) {
-  const std::uint16_t token = next_token_++;
-  if (!log_.is_verbose()) return;
-  const auto status =
-      refusal != nullptr ? adapter::status_of(*refusal) : adapter::CommandStatus::kOk;
-  log_.trace(fmt::format("command {} ({:#04x}), token {}: {}", code.name, code.opcode, token,
-                         adapter::name_of(status)));
 }
 
 void Device::accept_ring(const Switchboard::Message& message) {
@@ -92,6 +92,7 @@ void Device::prepare_for_exit() {
       if (now() > deadline) return;
     }
     lane.flush();
+    lane.release_held_packets();
     lane.unlock();
   });
   connections_->prepare_for_exit();
@@ -103,6 +104,7 @@ void Device::prepare_for_exit() {
 transport::Shard& Device::lock_shard(adapter::ShardIndex index) {
   Lane& lane = lanes_.use(index);
   lane.lock();
+  lane.update_tap();
   // What a peer sent before this command should meet the state before it, as on hardware.
   lane.serve();
   return lane.shard();

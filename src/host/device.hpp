@@ -1,19 +1,24 @@
 #pragma once
 
 #include "adapter/firmware.hpp"
+#include "host/capture.hpp"
+#include "host/clock.hpp"
+#include "host/control_socket.hpp"
 #include "host/data_path.hpp"
+#include "host/driver.hpp"
 #include "host/no_cancel.hpp"
 #include "host/port.hpp"
 
 namespace softhca::host {
 
 class ConnectionService;
+class JsonObject;
 class Memberships;
 class XrcReceivers;
 
 /// One adapter on a real host: its firmware, and everything that the firmware stands on.
 ///
-/// Making one starts nothing. The thread and the sockets come with the first queue pair, and stay
+/// Making one starts nothing. The thread and the sockets come once it has been opened, and stay
 /// until the process ends, so a device is never destroyed.
 class Device final : private adapter::Platform {
  public:
@@ -23,6 +28,7 @@ class Device final : private adapter::Platform {
   const Settings& settings() const { return settings_; }
   const adapter::Profile& profile() const { return firmware_.profile(); }
   Log& log() { return log_; }
+  Faults& faults() { return faults_; }
   Port& port() { return port_; }
   DataPath& data_path() { return data_path_; }
   EventLoop& loop() { return loop_; }
@@ -34,14 +40,28 @@ class Device final : private adapter::Platform {
   /// The first call makes this process answer the others of its XRC domains.
   XrcReceivers& xrc();
 
+  /// Hears of the events of the device and its ports, until close().
+  using EventHandler = std::function<void(const ibv_async_event&)>;
+  /// For a context. The first brings the adapter up, and the last to close takes it down.
+  Result<adapter::Session> open(EventHandler on_event);
+  Result<> close(adapter::Session session);
+
   /// Every control verb passes through here.
   template <typename Command>
-  auto execute(adapter::Session session, const Command& command) {
+  auto execute(adapter::Session session, const Command& command)
+      -> decltype(std::declval<adapter::Firmware&>().run(session, command)) {
     const NoCancel guard;
+    if (faults_.has_news()) carry_out_faults();
+    const auto ticket = driver_.post(adapter::command::code_of(command), qp_ordinal_of(command));
+    SOFTHCA_TRY(ticket);
     const std::scoped_lock lock{commands_};
+    SOFTHCA_TRY(check_alive(session, *ticket));
     guard_this_thread();
     auto result = firmware_.run(session, command);
-    finish_command(adapter::command::code_of(command), result ? nullptr : &result.error());
+    driver_.finish(*ticket, result ? nullptr : &result.error());
+    if constexpr (std::is_same_v<Command, adapter::command::CreateQp>) {
+      if (result) faults_.note_qp(result->handle, result->object->qp->number());
+    }
     return result;
   }
 
@@ -56,6 +76,22 @@ class Device final : private adapter::Platform {
   bool is_inherited() const { return is_inherited_; }
 
  private:
+  struct OpenContext {
+    EventHandler on_event;
+    std::uint32_t incarnation = 0;
+  };
+
+  /// Handles count up from 1, so that of a QP is its place in the order of creation.
+  template <typename Command>
+  static std::optional<std::uint32_t> qp_ordinal_of(const Command& command) {
+    using namespace adapter::command;
+    if constexpr (std::is_same_v<Command, ModifyQp> || std::is_same_v<Command, QueryQp> ||
+                  std::is_same_v<Command, DestroyQp>) {
+      return command.handle;
+    }
+    return std::nullopt;
+  }
+
   transport::Shard& lock_shard(adapter::ShardIndex index) override;
   void unlock_shard(adapter::ShardIndex index) override;
   void join_shards(adapter::ShardIndex a, adapter::ShardIndex b) override;
@@ -68,16 +104,35 @@ class Device final : private adapter::Platform {
   void leave_group(const Gid& group, Qpn member) override;
 
   Result<> start();
-  void finish_command(adapter::CommandCode code, const Refusal* refusal);
   void accept_ring(const Switchboard::Message& message);
+
+  // device_faults.cpp. The first two take `commands_`, and the rest need it.
+  bool add_fault(adapter::FaultRule rule);
+  void carry_out_faults();
+  Result<> check_alive(adapter::Session session, const Driver::Ticket& ticket);
+  void announce(const ibv_async_event& event);
+  void announce_port_state();
+  void fail_queue_pairs(const adapter::FaultRule& rule);
+  void fail_device(const adapter::FaultRule& rule);
+  template <typename Action>
+  void for_each_qp(Action action);
+
+  // device_report.cpp
+  std::string answer(std::string_view request);
+  void report_objects(JsonObject& report);
 
   bool is_inherited_ = false;
   Settings settings_;
   Log log_{settings_};
-  Port port_{settings_};
+  Port port_;
   EventLoop loop_;
   Switchboard switchboard_{settings_, loop_};
-  Surroundings surroundings_{settings_, log_, port_, switchboard_, network_};
+  Faults faults_;
+  Capture capture_{settings_.capture_file, log_};
+  Driver driver_;
+  ControlSocket control_{loop_, [this](std::string_view request) { return answer(request); }};
+  Instant made_ = now();
+  Surroundings surroundings_{settings_, log_, port_, switchboard_, network_, faults_, capture_};
   transport::KeyTable keys_{random_number()};
   Lanes lanes_{surroundings_, keys_};
   Network network_{surroundings_, loop_, lanes_};
@@ -94,7 +149,8 @@ class Device final : private adapter::Platform {
   bool has_started_ = false;
   /// Claimed as the process's name for rdma_cm, and not yet given to the firmware.
   std::optional<adapter::Block> spare_block_;
-  std::uint16_t next_token_ = 0;
+  bool has_announced_port_down_ = false;
+  std::map<adapter::Session, OpenContext> contexts_;
   adapter::Firmware firmware_;
 };
 

@@ -2,15 +2,24 @@
 
 #include <sys/mman.h>
 
+#include <fmt/format.h>
+
+#include "base/catalogue.hpp"
+#include "host/capture.hpp"
 #include "host/clock.hpp"
+#include "host/faults.hpp"
+#include "host/port.hpp"
 #include "host/raw_call.hpp"
+#include "host/tap.hpp"
 
 namespace softhca::host {
 
 Lane::Lane(const Surroundings& surroundings, transport::KeyTable& keys)
-    : log_{surroundings.log},
+    : surroundings_{surroundings},
       links_{surroundings},
       shard_{*this, keys, surroundings.settings.timeout_scale} {}
+
+Lane::~Lane() = default;
 
 void Lane::join(Lane& other) {
   SpinLock& kept = *lock_.load();
@@ -81,6 +90,24 @@ void Lane::on_hang_up(const Peer& peer) {
   links_.forget(peer);
 }
 
+void Lane::update_tap() {
+  const Faults& faults = surroundings_.faults;
+  if (!tap_) {
+    if (!surroundings_.capture.is_on() && !faults.disturbs_packets() && !faults.watches_requests())
+      return;
+    tap_ = std::make_unique<Tap>(surroundings_, shard_.timers());
+    shard_.set_inspector(*tap_);
+  }
+  if (!tap_->update()) return;
+  shard_.relink();
+  links_.flush();
+}
+
+void Lane::release_held_packets() {
+  if (tap_) tap_->release(kNever);
+  links_.flush();
+}
+
 void Lane::note_network_use() {
   for_each_joined([](Lane& lane) { lane.uses_network_ = true; });
 }
@@ -88,10 +115,23 @@ void Lane::note_network_use() {
 std::shared_ptr<transport::Link> Lane::link_to(const wire::Path& path, Qpn destination) {
   auto link = links_.link_to(path, destination);
   if (links_.use_network() && !uses_network()) note_network_use();
-  return link;
+  return tap_ ? tap_->wrap(std::move(link)) : link;
 }
 
-void Lane::report(const transport::Failure& failure) { log_.explain(failure); }
+void Lane::report(const transport::Failure& failure) {
+  std::string known;
+  if (const auto wrong = failure.cause.as<cause::WrongSourceGid>()) {
+    const Gid wanted = gid_of_facts(wrong->wanted_high, wrong->wanted_low);
+    const auto index = surroundings_.port.index_of(wanted);
+    known = index ? fmt::format("GID index {} is {}", *index, wanted.to_string())
+                  : fmt::format("this host does not have {}", wanted.to_string());
+  } else if (failure.status == IBV_WC_RETRY_EXC_ERR && surroundings_.faults.is_port_down()) {
+    known = "the port is down";
+  } else if (failure.status == IBV_WC_RETRY_EXC_ERR && surroundings_.faults.has_rules()) {
+    known = "this process has fault rules";
+  }
+  surroundings_.log.explain(failure, known);
+}
 
 Instant Lane::timestamp() { return now(); }
 

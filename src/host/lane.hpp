@@ -10,6 +10,8 @@
 
 namespace softhca::host {
 
+class Tap;
+
 enum class Caller : std::uint8_t { kProgram, kProgressThread };
 
 /// A shard of the transport on a real host: with its lock, its links and the rings that feed it.
@@ -19,6 +21,7 @@ enum class Caller : std::uint8_t { kProgram, kProgressThread };
 class alignas(2 * kCacheLine) Lane final : public transport::Environment {
  public:
   Lane(const Surroundings& surroundings, transport::KeyTable& keys);
+  ~Lane() override;
 
   void lock() {
     for (;;) {
@@ -73,6 +76,11 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
   bool request_doorbells();
   /// Needs no lock.
   bool uses_network() const { return uses_network_.load(std::memory_order_relaxed); }
+
+  /// Puts a tap in, or brings it up to date, if fault rules or a capture need one.
+  void update_tap();
+  /// Sends the packets that fault rules are delaying, for a process that is about to exit.
+  void release_held_packets();
 
   void add_ring(RingReader ring) { rings_.push_back(std::move(ring)); }
   void on_hang_up(const Peer& peer);
@@ -130,9 +138,10 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
   Idleness idleness_;
   std::atomic<bool> uses_network_ = false;
   Attendance attendance_;
-  Log& log_;
+  const Surroundings& surroundings_;
   Links links_;
   transport::Shard shard_;
+  std::unique_ptr<Tap> tap_;
 };
 
 }  // namespace softhca::host

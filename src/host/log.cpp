@@ -2,44 +2,45 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "base/catalogue.hpp"
+#include "base/causes.hpp"
 #include "base/names.hpp"
+#include "host/clock.hpp"
+#include "host/failure_text.hpp"
 #include "host/raw_call.hpp"
 
 namespace softhca::host {
 namespace {
 
-constexpr std::uint64_t kExplainedPerCause = 3;
 constexpr std::size_t kMostNotices = 100;
-
-std::string headline_of(const transport::Failure& failure) {
-  std::string text = fmt::format("QP {:#x}", failure.qp.value());
-  if (failure.peer_qp != Qpn{}) {
-    text += fmt::format(" (peer {}, QP {:#x})", failure.peer_address.to_string(),
-                        failure.peer_qp.value());
-  }
-  if (const auto& request = failure.request; request && failure.status) {
-    text += fmt::format(": {} of {} bytes, wr_id {:#x}, failed with {}",
-                        request->opcode ? opcode_name(*request->opcode) : "receive",
-                        request->length, request->wr_id, name_of(*failure.status));
-  }
-  if (failure.event) text += fmt::format(": event {}", name_of(*failure.event));
-  return text;
-}
+constexpr std::size_t kMostFormerRegions = 256;
 
 }  // namespace
 
-void Log::explain(const transport::Failure& failure) {
+void Log::explain(const transport::Failure& failure, const std::string& known) {
   if (verbosity_ == Verbosity::kQuiet) return;
   const std::scoped_lock lock{mutex_};
-  if (++failures_[failure.cause.number()] > kExplainedPerCause) return;
+  if (++failures_[{failure.cause.number(), failure.status, failure.event}] > 1) return;
+  say(explanation_of(failure, known.empty() ? recall_region(failure) : known));
+}
 
-  const CatalogueEntry* entry = find_in_catalogue(failure.cause.number());
-  say(fmt::format("{}\n  cause {:#x}{}: {}\n  try: {}", headline_of(failure), entry->number,
-                  failure.found_by_peer ? ", found by the peer" : "", describe(failure.cause),
-                  entry->advice));
+void Log::note_deregistration(const ibv_mr& region) {
+  const std::scoped_lock lock{mutex_};
+  if (former_regions_.size() == kMostFormerRegions) former_regions_.pop_back();
+  former_regions_.push_front({region.lkey, region.addr, region.length, now()});
+}
+
+std::string Log::recall_region(const transport::Failure& failure) const {
+  const auto dead = failure.cause.as<cause::DeregisteredKey>();
+  if (!dead) return {};
+  const auto found = std::ranges::find(former_regions_, dead->key, &FormerRegion::key);
+  if (found == former_regions_.end()) return {};
+  return fmt::format("it covered {} bytes at {}, and was deregistered {} ago", found->length,
+                     found->address, format_duration(now() - found->deregistered));
 }
 
 void Log::notice(const std::string& text) {
@@ -58,10 +59,11 @@ void Log::trace(const std::string& text) const {
 
 void Log::summarise() {
   const std::scoped_lock lock{mutex_};
-  for (const auto& [number, count] : std::exchange(failures_, {})) {
-    if (count <= kExplainedPerCause) continue;
-    say(fmt::format("{} more failures had cause {:#x} ({})", count - kExplainedPerCause, number,
-                    find_in_catalogue(number)->name));
+  for (const auto& [kind, count] : std::exchange(failures_, {})) {
+    const auto& [number, status, event] = kind;
+    if (count == 1) continue;
+    const std::string_view outcome = status ? name_of(*status) : event ? name_of(*event) : "a wait";
+    say(fmt::format("cause {} led to {} {} times in all", cause_title(number), outcome, count));
   }
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <mutex>
 #include <set>
 #include <string>
+#include <tuple>
 
 #include "base/settings.hpp"
 #include "transport/environment.hpp"
@@ -18,8 +20,11 @@ class Log {
 
   bool is_verbose() const { return verbosity_ == Verbosity::kVerbose; }
 
-  /// Only the first few failures of a kind are explained. summarise() counts the rest.
-  void explain(const transport::Failure& failure);
+  /// Only the first failure of a kind is explained. summarise() counts the rest. `known` is what
+  /// the caller can add.
+  void explain(const transport::Failure& failure, const std::string& known = {});
+  /// Keeps the facts of the latest regions to go, to explain a later use of their keys.
+  void note_deregistration(const ibv_mr& region);
   /// Something that the user should know. The same text is never said twice.
   void notice(const std::string& text);
   /// The same, for a caller that limits its own rate.
@@ -29,13 +34,25 @@ class Log {
   void summarise();
 
  private:
+  struct FormerRegion {
+    std::uint32_t key;
+    const void* address;
+    std::size_t length;
+    Instant deregistered;
+  };
+  /// The cause's number, and the status and the event that it led to.
+  using FailureKind =
+      std::tuple<std::uint32_t, std::optional<ibv_wc_status>, std::optional<ibv_event_type>>;
+
+  std::string recall_region(const transport::Failure& failure) const;
   void say(const std::string& text) const;
 
   Verbosity verbosity_;
   std::string file_;
   std::mutex mutex_;
-  /// By the number of the cause.
-  std::map<std::uint32_t, std::uint64_t> failures_;
+  std::map<FailureKind, std::uint64_t> failures_;
+  /// The newest first.
+  std::deque<FormerRegion> former_regions_;
   std::set<std::string> notices_;
 };
 

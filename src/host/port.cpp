@@ -31,7 +31,7 @@ Gid link_local_address(std::uint64_t guid) {
 
 }  // namespace
 
-Port::Port(const Settings& settings) {
+Port::Port(const Settings& settings, std::uint32_t device_index) {
   const NoCancel guard;
   const std::vector<Interface> interfaces = list_interfaces();
   const Interface chosen = choose_interface(interfaces, settings.netdev);
@@ -54,6 +54,7 @@ Port::Port(const Settings& settings) {
   for (const Gid& address : chosen.addresses) add({address, interface_, interface_index_});
   add(loopback_entry);
   refresh();
+  device_index_ = device_index;
 }
 
 /// The modified EUI-64 (extended unique identifier) of the interface's link address.
@@ -66,7 +67,7 @@ std::uint64_t Port::guid() const {
                                           mac_[3],
                                           mac_[4],
                                           mac_[5]};
-  return load_be64(bytes.data());
+  return load_be64(bytes.data()) ^ std::uint64_t{device_index_} << 24;
 }
 
 std::optional<GidEntry> Port::entry(std::uint32_t index) const {

@@ -27,7 +27,8 @@ class Port {
  public:
   static constexpr std::uint32_t kGidTableSize = 128;
 
-  explicit Port(const Settings& settings);
+  /// Devices on one interface have the same addresses, and GUIDs that differ by `device_index`.
+  explicit Port(const Settings& settings, std::uint32_t device_index = 0);
 
   const std::string& interface() const { return interface_; }
   std::uint32_t interface_index() const { return interface_index_; }
@@ -53,6 +54,7 @@ class Port {
   std::uint32_t interface_index_ = 0;
   std::uint32_t interface_mtu_ = 1500;
   std::uint32_t mtu_ = 0;
+  std::uint32_t device_index_ = 0;
   std::array<std::uint8_t, 6> mac_{};
 
   mutable std::mutex mutex_;

@@ -86,6 +86,13 @@ void RingLink::commit() {
   if (draft.label.payload_size == Ring::kRunBytes) copies_.on_run(now());
 }
 
+/// A ring has no checksum, so the reader gets a slot that it cannot parse.
+void RingLink::commit_damaged() {
+  constexpr wire::Opcode kNoOpcode{0xff};
+  if (path_ && begin(*path_, {.opcode = kNoOpcode}, 0, wire::kMinMtu) != nullptr) commit();
+  carrier_ = nullptr;
+}
+
 void RingLink::publish() {
   carrier_ = nullptr;
   // The first stamp is stored last, so the reader finds all or nothing.

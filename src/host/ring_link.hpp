@@ -23,6 +23,7 @@ class RingLink final : public transport::Link {
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                       std::uint32_t payload_size, std::uint32_t mtu) override;
   void commit() override;
+  void commit_damaged() override;
   transport::PeerState peer_state() override;
 
   /// Lets the reader see what has been committed.

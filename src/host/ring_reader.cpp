@@ -26,7 +26,7 @@ void RingReader::read_into(transport::Shard& shard) {
     if (label.mtu == 0) [[unlikely]] {
       path_ = load_unaligned<wire::Path>(slot.bytes.data());
     } else if (!wire::parse(slot.bytes, arrival)) [[unlikely]] {
-      ++shard.counters()[transport::Counter::kDroppedPackets];
+      ++shard.counters()[transport::Counter::kBadChecksums];
     } else {
       const bool is_inline = RingSlot::holds_payload(arrival.header.opcode, size);
       if (is_inline) {

@@ -4,6 +4,8 @@
 
 namespace softhca::host {
 
+class Capture;
+class Faults;
 class Log;
 class Network;
 class Port;
@@ -16,6 +18,8 @@ struct Surroundings {
   Port& port;
   Switchboard& switchboard;
   Network& network;
+  Faults& faults;
+  Capture& capture;
 };
 
 }  // namespace softhca::host

@@ -18,6 +18,7 @@ class UdpLink final : public transport::Link {
     return sender_.begin(path, header, payload_size);
   }
   void commit() override { sender_.commit(); }
+  void commit_damaged() override { sender_.commit_damaged(); }
 
   transport::PeerState peer_state() override {
     return peer_ ? peer_->state() : transport::PeerState::kUnknown;

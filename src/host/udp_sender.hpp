@@ -26,6 +26,11 @@ class UdpSender {
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                       std::uint32_t payload_size);
   void commit();
+  /// Only the checksum is spoilt, so a packet that passes for sound after all does no harm.
+  void commit_damaged() {
+    commit();
+    batch_[used_ - 1] ^= 1;
+  }
 
   /// Returns false if the socket has no room yet. Any other failure loses the batch.
   bool flush() { return count_ == 0 || send_batch(); }

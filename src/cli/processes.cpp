@@ -1,0 +1,146 @@
+#include "cli/processes.hpp"
+
+#include <poll.h>
+#include <sys/stat.h>
+
+#include <fstream>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "cli/failure.hpp"
+#include "host/clock.hpp"
+#include "host/control_socket.hpp"
+#include "host/local_socket.hpp"
+
+namespace softhca::cli {
+namespace {
+
+constexpr Duration kPatienceWithProcess = 3s;
+
+struct Call {
+  host::Descriptor connection;
+  int pid;
+  std::string fabric;
+};
+
+/// Nothing if the process has gone.
+std::optional<Json> await_answer(const Call& call, Instant deadline) {
+  pollfd readable{.fd = call.connection.get(), .events = POLLIN};
+  const auto patience = std::max<std::int64_t>((deadline - host::now()) / 1ms, 0);
+  Json process{{"pid", call.pid}, {"fabric", call.fabric}};
+  if (poll(&readable, 1, static_cast<int>(patience)) != 1) {
+    process["state"] = "unresponsive";
+    process["counters"] = Json::object();
+    for (const char* list : {"faults", "qps", "cqs", "regions", "cm_ids"}) {
+      process[list] = Json::array();
+    }
+    return process;
+  }
+
+  std::array<std::uint8_t, 1> reply{};
+  std::vector<host::Descriptor> files;
+  struct stat status{};
+  host::receive_message(call.connection, reply, files);
+  if (files.empty() || fstat(files.front().get(), &status) != 0) return std::nullopt;
+  std::string text(status.st_size, '\0');
+  if (pread(files.front().get(), text.data(), text.size(), 0) != status.st_size)
+    return std::nullopt;
+  const Json answer = Json::parse(text, nullptr, false);
+  if (!answer.is_object()) return std::nullopt;
+  process.update(answer);
+  return process;
+}
+
+}  // namespace
+
+std::shared_ptr<ProcessSelection> add_selection_options(CLI::App& parser,
+                                                        const std::string& fabric_help) {
+  auto selection = std::make_shared<ProcessSelection>();
+  parser.add_option("--fabric", selection->fabric, fabric_help)->type_name("NAME");
+  parser.add_option("--pid", selection->pids, "Only this process. Repeatable")
+      ->type_name("N")
+      ->allow_extra_args(false);
+  return selection;
+}
+
+std::vector<FabricSocket> list_fabric_sockets() {
+  std::ifstream table{"/proc/net/unix"};
+  if (!table) throw Failure{ExitStatus::kFailed, "cannot read /proc/net/unix; is /proc mounted?"};
+  std::set<std::string> names;
+  for (std::string line; std::getline(table, line);) {
+    if (const auto at = line.find(" @softhca/"); at != line.npos) names.insert(line.substr(at + 2));
+  }
+  std::vector<FabricSocket> sockets;
+  for (const std::string& name : names) {
+    const std::vector<std::string_view> parts = split(name, '/');
+    if (parts.size() < 5 || parse_integer(parts[2]) != geteuid()) continue;
+    sockets.push_back({name, std::string{parts[3]}, name.substr(parts[4].data() - name.data())});
+  }
+  return sockets;
+}
+
+std::vector<Json> ask_processes(const ProcessSelection& selection, std::string_view request) {
+  std::vector<Call> calls;
+  for (const FabricSocket& socket : list_fabric_sockets()) {
+    if (!socket.rest.starts_with(host::kControlName)) continue;
+    if (!selection.fabric.empty() && socket.fabric != selection.fabric) continue;
+    host::Descriptor connection = host::connect_to(socket.name);
+    if (!connection) continue;
+    const int pid = host::peer_process(connection);
+    if (!selection.pids.empty() && std::ranges::count(selection.pids, pid) == 0) continue;
+    calls.push_back({std::move(connection), pid, socket.fabric});
+  }
+  for (const int pid : selection.pids) {
+    if (std::ranges::count(calls, pid, &Call::pid) != 0) continue;
+    throw Failure{ExitStatus::kFailed,
+                  fmt::format("process {} is not one of yours with a softhca device open; "
+                              "'softhca ps' lists them",
+                              pid)};
+  }
+
+  const Bytes bytes{reinterpret_cast<const std::uint8_t*>(request.data()), request.size()};
+  for (const Call& call : calls) host::send_message(call.connection, std::array{bytes});
+  const Instant deadline = host::now() + kPatienceWithProcess;
+  std::vector<Json> answers;
+  for (const Call& call : calls) {
+    if (auto answer = await_answer(call, deadline)) answers.push_back(std::move(*answer));
+  }
+  std::ranges::sort(answers, {}, [](const Json& answer) {
+    return std::pair{answer.value("pid", 0), answer.value("device", "")};
+  });
+  return answers;
+}
+
+bool is_responsive(const Json& process) { return process.at("state") != "unresponsive"; }
+
+bool warn_of_unresponsive(const std::vector<Json>& processes) {
+  for (const Json& process : processes) {
+    if (is_responsive(process)) continue;
+    fmt::print(stderr, "softhca: process {} does not answer; is it stopped?\n",
+               cell_of(process, "pid"));
+  }
+  return std::ranges::all_of(processes, is_responsive);
+}
+
+std::string cell_of(const Json& object, const char* key) {
+  const auto member = object.find(key);
+  if (member == object.end()) return "-";
+  return member->is_string() ? member->get<std::string>() : member->dump();
+}
+
+std::string hex_cell_of(const Json& object, const char* key) {
+  return object.contains(key) ? fmt::format("{:#x}", object.at(key).get<std::uint64_t>()) : "-";
+}
+
+std::string peer_cell_of(const Json& qp) {
+  if (!qp.contains("peer_address")) return "-";
+  return cell_of(qp, "peer_address") + ' ' + hex_cell_of(qp, "peer_qp");
+}
+
+void print_json(const Json& value) {
+  fmt::print("{}\n", value.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+}  // namespace softhca::cli

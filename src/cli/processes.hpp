@@ -1,0 +1,49 @@
+// Finding this user's softhca processes on this host, and asking them things.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/command.hpp"
+
+namespace softhca::cli {
+
+using Json = nlohmann::ordered_json;
+
+struct ProcessSelection {
+  /// Empty: all.
+  std::string fabric;
+  std::vector<int> pids;
+};
+
+/// Adds --fabric and --pid, which fill in the result when the command line is parsed.
+std::shared_ptr<ProcessSelection> add_selection_options(CLI::App& parser,
+                                                        const std::string& fabric_help);
+
+/// One of our own user's abstract sockets: softhca/VERSION/UID/FABRIC/REST.
+struct FabricSocket {
+  std::string name;
+  std::string fabric;
+  std::string rest;
+};
+std::vector<FabricSocket> list_fabric_sockets();
+
+/// An answer for each device of each process, in the order of pids. A process that does not answer
+/// in time has "state": "unresponsive", and empty lists. Throws if a pid that was named is absent.
+std::vector<Json> ask_processes(const ProcessSelection& selection, std::string_view request);
+
+bool is_responsive(const Json& process);
+/// Says on standard error which processes did not answer. Returns whether all did.
+bool warn_of_unresponsive(const std::vector<Json>& processes);
+
+/// A member as a table shows it: "-" if it is absent.
+std::string cell_of(const Json& object, const char* key);
+std::string hex_cell_of(const Json& object, const char* key);
+/// "192.0.2.1 0x4801", or "-".
+std::string peer_cell_of(const Json& qp);
+
+void print_json(const Json& value);
+
+}  // namespace softhca::cli

@@ -1,0 +1,152 @@
+#include "cli/readings.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <span>
+
+#include <fmt/format.h>
+
+#include "adapter/command_catalogue.hpp"
+#include "base/text.hpp"
+
+namespace softhca::cli {
+namespace {
+
+using enum CodeKind;
+
+/// In upper case. Underscores and hyphens are part of a word.
+std::vector<std::string> words_of_line(std::string_view line) {
+  std::string spaced = upper_case(line);
+  std::ranges::replace_if(
+      spaced, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_' && c != '-'; }, ' ');
+  const auto words = split(spaced, ' ');
+  return {words.begin(), words.end()};
+}
+
+class LineReader {
+ public:
+  explicit LineReader(std::string_view line)
+      : line_{upper_case(line)}, words_{words_of_line(line)} {}
+
+  Readings read() {
+    for (std::size_t index = 0; index < words_.size(); ++index) {
+      read_name(words_[index]);
+      read_number(index);
+    }
+    read_phrases();
+    return readings_;
+  }
+
+ private:
+  bool is_alone() const { return words_.size() == 1; }
+  bool mentions(std::string_view part) const { return line_.find(part) != std::string::npos; }
+
+  bool add(const Term* term) {
+    if (term != nullptr && std::ranges::count(readings_.terms, term) == 0) {
+      readings_.terms.push_back(term);
+    }
+    return term != nullptr;
+  }
+
+  void read_name(std::string_view word) {
+    for (const char* prefix : {"-", "IBV_WC_", "IB_WC_", "IB_CM_REJ_"}) {
+      remove_prefix_ignoring_case(word, prefix);
+    }
+    for (const Term& term : glossary()) {
+      // In a sentence, "timeout" and "ok" are just words.
+      const bool is_distinct = term.kind == kErrno || word.find_first_of("_-") != word.npos;
+      if (term.kind != kMlx5 && (is_alone() || is_distinct) && upper_case(term.name) == word) {
+        add(&term);
+      }
+    }
+  }
+
+  void read_phrases() {
+    for (const Term& term : glossary()) {
+      if (!term.phrase.empty() && mentions(upper_case(term.phrase))) add(&term);
+    }
+    // As the kernel and UCX word two of them.
+    if (mentions("TRANSPORT RETRY COUNT")) add(find_term(kCompletion, 12));
+    if (mentions("WR FLUSHED")) add(find_term(kCompletion, 5));
+  }
+
+  void read_number(std::size_t index) {
+    const std::string& word = words_[index];
+    const std::string label = index >= 1 ? words_[index - 1] : "";
+    const std::string two_words = (index >= 2 ? words_[index - 2] : "") + ' ' + label;
+    const auto has = [&](std::string_view part) { return two_words.find(part) != two_words.npos; };
+    const bool is_status = label.ends_with("STATUS") || label == "ERROR" || label == "ERR" ||
+                           (label == "CODE" && (has("STATUS") || has("ERROR")));
+    const std::optional<std::uint64_t> number = parse_integer(word);
+
+    if (word.starts_with('-')) {
+      if (const auto magnitude = parse_integer(word.substr(1))) read_negative(*magnitude);
+    } else if (is_alone()) {
+      read_vendor_error(word);
+      if (number) read_every_way(*number);
+    } else if (label.starts_with("VEND") || label == "CAUSE" || (has("VEND") && is_status)) {
+      read_vendor_error(word);
+    } else if (!number) {
+      return;
+    } else if (label == "ERRNO") {
+      add(find_term(kErrno, *number));
+    } else if (label == "REASON" || (is_status && mentions("REJECT"))) {
+      add(find_term(kRejection, *number));
+    } else if (is_status) {
+      read_status(*number);
+    }
+  }
+
+  /// Many programs print it in hexadecimal, with nothing to say so.
+  void read_vendor_error(const std::string& word) {
+    for (const auto number : {parse_integer(word), parse_integer("0x" + word)}) {
+      if (number && (add(find_term(kCause, *number)) || add(find_term(kMlx5, *number)))) return;
+    }
+  }
+
+  void read_status(std::uint64_t number) {
+    const auto is_command = [](const std::string& word) {
+      return std::ranges::count(adapter::command_names(), word) != 0;
+    };
+    if (mentions("FIRMWARE") || std::ranges::any_of(words_, is_command)) {
+      add(find_term(kFirmware, number));
+    } else if (number != 0 && !add(find_term(kCompletion, number))) {
+      read_every_way(number);
+    }
+  }
+
+  void read_every_way(std::uint64_t number) {
+    for (const CodeKind kind : {kCompletion, kRejection, kFirmware, kErrno}) {
+      add(find_term(kind, number));
+    }
+  }
+
+  void read_negative(std::uint64_t magnitude) {
+    const Term* error = find_term(kErrno, magnitude);
+    const bool is_new = std::ranges::count(readings_.terms, error) == 0;
+    if (!add(error) || (!is_new && !readings_.notes.empty())) return;
+    if (const Term* twin = find_term(kFirmware, magnitude)) {
+      readings_.notes.push_back(
+          fmt::format("-{} is {}. It is not firmware status {}, {}: the two only look alike.",
+                      magnitude, error->name, number_text(*twin), twin->name));
+    }
+    std::vector<std::string> sources;
+    for (const adapter::FirmwareStatus& status : adapter::firmware_statuses()) {
+      if (static_cast<std::uint64_t>(status.error) != magnitude) continue;
+      sources.push_back(fmt::format("{:#04x} {}", status.code, status.name));
+    }
+    if (sources.empty()) return;
+    readings_.notes.push_back(fmt::format("These firmware statuses also give {}: {}.", error->name,
+                                          fmt::join(sources, ", ")));
+  }
+
+  std::string line_;
+  std::vector<std::string> words_;
+  Readings readings_;
+};
+
+}  // namespace
+
+Readings find_readings(std::string_view text) { return LineReader{text}.read(); }
+
+}  // namespace softhca::cli

@@ -1,0 +1,108 @@
+#include "cli/supervisor.hpp"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <set>
+#include <system_error>
+
+#include <fmt/format.h>
+
+#include "base/options.hpp"
+#include "base/words.hpp"
+#include "cli/child.hpp"
+#include "host/faults.hpp"
+#include "host/switchboard.hpp"
+
+namespace softhca::cli {
+namespace {
+
+/// Returns the wait status.
+int relay_signals_until_exit(pid_t child, const sigset_t& relayed) {
+  for (;;) {
+    siginfo_t signal{};
+    if (sigwaitinfo(&relayed, &signal) < 0) continue;
+    if (signal.si_signo == SIGCHLD) {
+      if (int status = 0; waitpid(child, &status, WNOHANG) == child) return status;
+    } else if (signal.si_code != SI_KERNEL ||
+               (signal.si_signo == SIGHUP && getsid(0) == getpid())) {
+      // The terminal signals the whole group, except that a hang-up goes only to a session's
+      // leader.
+      kill(child, signal.si_signo);
+    }
+  }
+}
+
+void report_on_faults(const Settings& settings, const std::string& tally, bool has_failed) {
+  std::set<std::string> fired;
+  std::ifstream entries{tally};
+  for (std::string text; std::getline(entries, text, kFaultSeparator);) fired.insert(text);
+
+  host::Log log{settings};
+  bool was_random = false;
+  for (const std::string& text : settings.faults) {
+    if (!fired.contains(text))
+      log.notice(fmt::format("fault rule {} never fired", quote_word(text)));
+    was_random |= fired.contains(text) && adapter::parse_fault_rule(text)->probability < 1;
+  }
+  if (has_failed && was_random) {
+    log.notice(fmt::format("--seed {} makes the fault rules' choices again", *settings.seed));
+  }
+}
+
+[[noreturn]] void die_by(int signal) {
+  const rlimit no_core{};  // Ours would overwrite the program's.
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(signal, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  raise(signal);
+  _exit(128 + signal);
+}
+
+}  // namespace
+
+int supervise(const std::vector<std::string>& program, Environment environment) {
+  environment.try_emplace("SOFTHCA_SEED", std::to_string(host::random_number() % 1'000'000));
+  const Settings settings = *settings_from_environment([&](const char* name) {
+    const auto found = environment.find(name);
+    return found != environment.end() ? found->second.c_str() : nullptr;
+  });
+  // A path reaches even the descendants of a program that closes descriptors it does not know.
+  const int file = memfd_create(host::kFaultTallyName, MFD_CLOEXEC);
+  if (file < 0)
+    throw std::system_error{errno, std::generic_category(), "cannot make a memory file"};
+  const pid_t self = getpid();
+  const std::string tally = fmt::format("/proc/{}/fd/{}", self, file);
+  environment[host::kFaultTallyVariable] = tally;
+
+  sigset_t relayed;
+  sigset_t original;
+  sigfillset(&relayed);
+  for (const int job_control : {SIGTSTP, SIGTTIN, SIGTTOU}) sigdelset(&relayed, job_control);
+  sigprocmask(SIG_BLOCK, &relayed, &original);
+  const auto original_reaping = std::signal(SIGCHLD, SIG_DFL);
+
+  const pid_t child = fork();
+  if (child < 0) throw std::system_error{errno, std::generic_category(), "cannot start a process"};
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != self) raise(SIGKILL);
+    std::signal(SIGCHLD, original_reaping);
+    sigprocmask(SIG_SETMASK, &original, nullptr);
+    become_program(program, environment);
+  }
+
+  const int status = relay_signals_until_exit(child, relayed);
+  report_on_faults(settings, tally, status != 0);
+  if (WIFSIGNALED(status)) die_by(WTERMSIG(status));
+  return WEXITSTATUS(status);
+}
+
+}  // namespace softhca::cli

@@ -1,0 +1,54 @@
+#include "host/control_socket.hpp"
+
+#include <poll.h>
+#include <sys/mman.h>
+
+#include <system_error>
+#include <thread>
+
+#include "host/local_socket.hpp"
+#include "host/raw_call.hpp"
+
+namespace softhca::host {
+
+Result<> ControlSocket::listen(const std::string& name) {
+  listener_ = listen_at(name);
+  if (!listener_) return system_error("listen for softhca ps");
+  loop_.watch_once(listener_, [this] { accept(); });
+  return {};
+}
+
+/// The new thread inherits the progress thread's mask, which blocks every signal.
+void ControlSocket::accept() {
+  if (Descriptor connection = accept_from(listener_)) {
+    try {
+      std::thread{[this, kept = std::move(connection)] { serve(kept); }}.detach();
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the caller sees a hang-up
+    }
+  } else if (errno == EMFILE || errno == ENFILE) {
+    // The caller stays in the backlog. Without a rest we would spin until a descriptor is free.
+    std::this_thread::sleep_for(5ms);
+  }
+  loop_.rearm(listener_);
+}
+
+void ControlSocket::serve(const Descriptor& connection) const try {
+  constexpr int kPatienceMilliseconds = 10'000;
+  pollfd readable{.fd = connection.get(), .events = POLLIN};
+  poll(&readable, 1, kPatienceMilliseconds);
+  std::array<std::uint8_t, 4096> request{};
+  std::vector<Descriptor> ignored;
+  const long size = receive_message(connection, request, ignored);
+  // A caller that has given up on a stopped process has told its user that nothing was done.
+  if (size <= 0 || (readable.revents & POLLHUP) != 0) return;
+
+  const std::string answer =
+      answerer_({reinterpret_cast<const char*>(request.data()), static_cast<std::size_t>(size)});
+  const Descriptor file{memfd_create("softhca-answer", MFD_CLOEXEC)};
+  if (!file || raw_call(SYS_write, file.get(), answer.data(), answer.size()) < 0) return;
+  const std::uint8_t nothing = 0;
+  send_message(connection, std::array{bytes_of(nothing)}, {&file, 1});
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): as above
+}
+
+}  // namespace softhca::host

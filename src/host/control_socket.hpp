@@ -1,0 +1,41 @@
+// How `softhca ps`, `top`, `stat` and `fault` reach a running process. A request is one line of
+// text. Its answer is a JSON object, in a memory file that comes with the reply.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "host/event_loop.hpp"
+
+namespace softhca::host {
+
+/// The part of the socket's name that follows the fabric's.
+inline constexpr std::string_view kControlName = "control-1/";
+
+namespace control_request {
+inline constexpr std::string_view kCounters = "counters";
+inline constexpr std::string_view kObjects = "objects";
+/// The rule follows.
+inline constexpr std::string_view kAddFault = "add-fault ";
+inline constexpr std::string_view kClearFaults = "clear-faults";
+}  // namespace control_request
+
+class ControlSocket {
+ public:
+  using Answerer = std::function<std::string(std::string_view request)>;
+
+  /// Each request is answered on a thread of its own, so that no packet waits for it.
+  ControlSocket(EventLoop& loop, Answerer answerer) : loop_{loop}, answerer_{std::move(answerer)} {}
+
+  Result<> listen(const std::string& name);
+
+ private:
+  void accept();
+  void serve(const Descriptor& connection) const;
+
+  EventLoop& loop_;
+  Answerer answerer_;
+  Descriptor listener_;
+};
+
+}  // namespace softhca::host

@@ -1,0 +1,82 @@
+#include "host/profile_source.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include <fmt/format.h>
+
+#include "adapter/fault_rule.hpp"
+#include "adapter/profile_file.hpp"
+#include "base/words.hpp"
+#include "host/raw_call.hpp"
+
+namespace softhca::host {
+namespace {
+
+/// The error is an errno.
+tl::expected<std::string, long> read_profile_text(const std::string& path) {
+  constexpr std::size_t kLongestProfile = 1 << 20;
+  const long file = raw_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return tl::unexpected{-file};
+  std::string text;
+  std::array<char, 4096> block{};
+  long size = 0;
+  while ((size = raw_call(SYS_read, file, block.data(), block.size())) > 0 &&
+         text.size() < kLongestProfile) {
+    text.append(block.data(), size);
+  }
+  raw_call(SYS_close, file);
+  if (size != 0) return tl::unexpected{size < 0 ? -size : long{EFBIG}};
+  return text;
+}
+
+Parsed<void> check_rule(const std::string& text, const adapter::Profile& profile) {
+  return adapter::parse_fault_rule(text).and_then([&](const auto& rule) -> Parsed<void> {
+    std::vector<std::string_view> names;
+    for (const adapter::DeviceProfile& device : profile.devices) names.push_back(device.name);
+    if (!rule.device || std::ranges::count(names, *rule.device) != 0) return {};
+    return tl::unexpected{
+        fmt::format("device: {} is not {}", quote_word(*rule.device), list_alternatives(names))};
+  });
+}
+
+}  // namespace
+
+Parsed<adapter::Profile> load_profile(const std::string& name_or_path) {
+  if (name_or_path.empty()) return adapter::Profile{};
+  if (const auto* built_in = adapter::find_built_in_profile(name_or_path)) {
+    return adapter::parse_profile(built_in->text, built_in->name);
+  }
+  const auto text = read_profile_text(name_or_path);
+  const std::string quoted = quote_word(name_or_path);
+  if (text) return adapter::parse_profile(*text, quoted.substr(1, quoted.size() - 2));
+
+  std::vector<std::string_view> names;
+  for (const auto& profile : adapter::built_in_profiles()) names.push_back(profile.name);
+  return tl::unexpected{fmt::format(
+      "{} is not {}, and cannot be read as a file: {}{}", quoted, list_alternatives(names),
+      strerrordesc_np(static_cast<int>(text.error())), did_you_mean(name_or_path, names))};
+}
+
+Parsed<adapter::Profile> profile_for(const Settings& settings) {
+  auto profile = load_profile(settings.firmware);
+  if (!profile) return tl::unexpected{"--firmware: " + profile.error()};
+  if (settings.algorithm) {
+    if ((profile->algorithms & bit_of(*settings.algorithm)) == 0) {
+      return tl::unexpected{fmt::format("--cc: the firmware profile does not offer {}; choose {}",
+                                        name_of(*settings.algorithm),
+                                        list_alternatives(offered_algorithms(*profile)))};
+    }
+    profile->default_algorithm = *settings.algorithm;
+  }
+  for (const std::string& text : settings.faults) {
+    if (const auto checked = check_rule(text, *profile); !checked) {
+      return tl::unexpected{fmt::format("--fault {}: {}", quote_word(text), checked.error())};
+    }
+  }
+  return profile;
+}
+
+}  // namespace softhca::host
