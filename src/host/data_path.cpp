@@ -1,8 +1,7 @@
 #include "host/data_path.hpp"
 
-#include <sched.h>
-
 #include "host/clock.hpp"
+#include "host/give_way.hpp"
 
 namespace softhca::host {
 namespace {
@@ -53,7 +52,7 @@ Lane& DataPath::do_chores(Lane& lane, adapter::CqObject& cq) {
   lane.unlock();
   help_other_lanes(lane);
   // The thread that we wait for may need this core, or this lock.
-  if (gives_way) sched_yield();
+  if (gives_way) give_way();
   return lock(cq);
 }
 
@@ -143,7 +142,7 @@ bool DataPath::serve_until(unsigned lanes, const std::atomic<bool>& has_event) {
           lane.is_wanted() || (time - start > kIdleBeforeChores && lane.nudge_idle_readers(time));
     });
     if (uses_network && !has_event) network_.receive(Caller::kProgram);
-    if (gives_way && !has_event) sched_yield();
+    if (gives_way && !has_event) give_way();
   }
   progress_.unpark();
   return has_event;
