@@ -153,9 +153,15 @@ void ClientPath::send(const Outgoing& request) try {
   connection.write(
       slice(*region_, buffer.subspan(start, end - start)), target,
       Immediate::request({request.chunk, header_offset}, server_.geometry.queue_depth));
-  link_->flush(number);
 } catch (const Error& error) {
   link_->fail(error);
+}
+
+void ClientPath::flush() {
+  if (stage_ != Stage::kConnected) return;
+  for (std::uint16_t number = 1; number < link_->shape().connections; ++number) {
+    link_->flush(number);
+  }
 }
 
 Descriptor ClientPath::expose(Connection& connection, const Outgoing& request) {

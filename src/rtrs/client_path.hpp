@@ -53,7 +53,9 @@ class ClientPath final : private Link::Receiver {
   /// Null between attempts to connect.
   Link* link() const { return link_.get(); }
   bool poll() { return link_ && link_->poll(*this); }
+  /// The request leaves with the next flush().
   void send(const Outgoing& request);
+  void flush();
 
   /// Asks the server about the link that failed last. Any later attempt to connect supersedes it.
   ConnectRequest inquiry() const;

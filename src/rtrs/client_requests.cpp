@@ -6,7 +6,7 @@
 namespace softhca::rtrs {
 
 std::optional<std::uint32_t> ClientSession::acquire(bool may_wait) {
-  Lock lock{mutex_};
+  Lock lock{free_chunks_mutex_};
   if (may_wait) chunk_freed_.wait(lock, [this] { return !free_chunks_.empty(); });
   if (free_chunks_.empty()) return std::nullopt;
   // The chunk that was used last is the likeliest to be in the caches, at both ends.
@@ -16,25 +16,48 @@ std::optional<std::uint32_t> ClientSession::acquire(bool may_wait) {
 }
 
 void ClientSession::release(std::uint32_t chunk) {
-  Lock lock{mutex_};
-  wait_locked(lock, slots_[chunk]);
+  wait(chunk);
   slots_[chunk].error = 0;
+  const Lock lock{free_chunks_mutex_};
   free_chunks_.push_back(chunk);
   chunk_freed_.notify_one();
 }
 
 void ClientSession::start(const Outgoing& request, Bytes message) {
-  const Lock lock{mutex_};
   Slot& slot = slots_[request.chunk];
-  if (slot.state != Slot::State::kIdle) throw Error{EBUSY, "the request is already under way"};
+  if (!slot.completion.is_done()) throw Error{EBUSY, "the request is already under way"};
   std::ranges::copy(message, &context_.buffer(request.chunk)[request.data_size]);
   slot.request = request;
-  slot.started = Clock::now();
-  slot.state = Slot::State::kQueued;
-  ++queued_;
-  if (is_cancelled_) return finish(slot, ECANCELED);
-  dispatch(slot);
-  if (slot.state == Slot::State::kQueued) context_.reactor.wake();  // It has a deadline now.
+  slot.completion.reset();
+  slot.next_submitted = submitted_;
+  while (!submitted_.compare_exchange_weak(slot.next_submitted, &slot)) {
+  }
+  // A thread that is polling sends it along with others, and saves us the wait for the lock.
+  if (has_poller_) return;
+  const Lock lock{mutex_};
+  take_submitted();
+}
+
+void ClientSession::take_submitted() {
+  if (submitted_ == nullptr) return;
+  Slot* oldest = nullptr;
+  for (Slot* slot = submitted_.exchange(nullptr); slot != nullptr;) {
+    oldest = std::exchange(slot, std::exchange(slot->next_submitted, oldest));
+  }
+  const Instant now = Clock::now();
+  while (oldest != nullptr) {
+    Slot& slot = *std::exchange(oldest, oldest->next_submitted);
+    slot.started = now;
+    slot.state = Slot::State::kQueued;
+    ++queued_;
+    if (is_cancelled_) {
+      finish(slot, ECANCELED);
+    } else {
+      dispatch(slot);
+    }
+  }
+  flush_paths();
+  if (queued_ > 0) context_.reactor.wake();  // Those that found no path have a deadline now.
 }
 
 void ClientSession::dispatch(Slot& slot) {
@@ -54,7 +77,15 @@ void ClientSession::dispatch(Slot& slot) {
   ClientPath& path = slot.carrier->path;
   ++path.counts.in_flight;
   path.send(slot.request);
-  if (!path.is_connected()) context_.reactor.wake();
+}
+
+void ClientSession::flush_paths() {
+  for (Member& member : members_) {
+    Link* const link = member.path.link();
+    if (link == nullptr || member.path.counts.in_flight == 0) continue;
+    member.path.flush();
+    if (link->failure()) context_.reactor.wake();
+  }
 }
 
 void ClientSession::dispatch_queued() {
@@ -62,6 +93,7 @@ void ClientSession::dispatch_queued() {
   for (Slot& slot : slots_) {
     if (slot.state == Slot::State::kQueued) dispatch(slot);
   }
+  flush_paths();
 }
 
 void ClientSession::take_response(ClientPath& path, std::uint32_t chunk, int error) {
@@ -82,10 +114,7 @@ void ClientSession::finish(Slot& slot, int error) {
   }
   slot.state = Slot::State::kIdle;
   slot.error = error;
-  if (std::exchange(slot.is_sleeping, false)) {
-    --sleepers_;
-    slot.finished.notify_one();
-  }
+  slot.completion.set_done();
 }
 
 void ClientSession::take_back_requests(Member& member) {
@@ -120,9 +149,13 @@ Instant ClientSession::expire_requests(Instant now) {
 }
 
 int ClientSession::wait(std::uint32_t chunk) {
-  Lock lock{mutex_};
-  wait_locked(lock, slots_[chunk]);
-  return slots_[chunk].error;
+  Slot& slot = slots_[chunk];
+  while (!slot.completion.is_done()) {
+    const bool is_our_turn = !has_poller_.exchange(true);
+    if (is_our_turn) poll_for(slot);
+    slot.completion.sleep([&] { return is_our_turn || has_poller_; });
+  }
+  return slot.error;
 }
 
 void ClientSession::cancel() {
@@ -133,21 +166,12 @@ void ClientSession::cancel() {
   }
 }
 
-void ClientSession::wait_locked(Lock& lock, Slot& slot) {
-  while (slot.state != Slot::State::kIdle) {
-    if (!has_poller_) poll_for(lock, slot);
-    if (slot.state == Slot::State::kIdle) break;
-    slot.is_sleeping = true;
-    ++sleepers_;
-    slot.finished.wait(lock, [&slot] { return !slot.is_sleeping; });
-  }
-}
-
-void ClientSession::poll_for(Lock& lock, const Slot& slot) {
-  has_poller_ = true;
+void ClientSession::poll_for(const Slot& slot) {
+  Lock lock{mutex_};
   Instant now = Clock::now();
   for (Instant last_found = now;
-       slot.state != Slot::State::kIdle && now - last_found < spinner_.allowance(now);) {
+       !slot.completion.is_done() && now - last_found < spinner_.allowance(now);) {
+    take_submitted();
     if (poll_busy_paths()) {
       last_found = now = Clock::now();
       continue;
@@ -159,21 +183,21 @@ void ClientSession::poll_for(Lock& lock, const Slot& slot) {
     spinner_.on_empty_round(start, now);
   }
   has_poller_ = false;
+  take_submitted();
 
-  if (slot.state != Slot::State::kIdle) {
-    // From here on the session's thread takes the completions.
-    for (Member& member : members_) {
-      if (Link* const link = member.path.link()) link->arm();
+  if (slot.completion.is_done()) {
+    for (Slot& successor : slots_) {
+      if (has_poller_ || successor.completion.rouse()) break;
     }
-    while (poll_busy_paths()) {
-    }
-    for (Member& member : members_) member.was_polled = false;
-  } else if (sleepers_ > 0) {
-    Slot& successor = *std::ranges::find(slots_, true, &Slot::is_sleeping);
-    successor.is_sleeping = false;
-    --sleepers_;
-    successor.finished.notify_one();
+    return;
   }
+  // From here on the session's thread takes the completions.
+  for (Member& member : members_) {
+    if (Link* const link = member.path.link()) link->arm();
+  }
+  while (poll_busy_paths()) {
+  }
+  for (Member& member : members_) member.was_polled = false;
 }
 
 bool ClientSession::poll_busy_paths() {

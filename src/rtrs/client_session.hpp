@@ -5,6 +5,7 @@
 #include <list>
 
 #include "rtrs/client_path.hpp"
+#include "rtrs/completion.hpp"
 #include "rtrs/fence.hpp"
 #include "rtrs/policy.hpp"
 #include "rtrs/spinner.hpp"
@@ -63,23 +64,26 @@ class ClientSession {
   struct Slot {
     enum class State { kIdle, kQueued, kSent };
 
-    State state = State::kIdle;
+    // The owner's until it has submitted the request, and again after the completion.
     Outgoing request;
+    Slot* next_submitted = nullptr;
+    int error = 0;
+    Completion completion;
+
+    State state = State::kIdle;
     Member* carrier = nullptr;
     Instant started;
-    int error = 0;
-    bool is_sleeping = false;
-    std::condition_variable finished;
   };
 
+  void take_submitted();
   void dispatch(Slot& slot);
   void dispatch_queued();
+  void flush_paths();
   void take_response(ClientPath& path, std::uint32_t chunk, int error);
   void finish(Slot& slot, int error);
   void take_back_requests(Member& member);
   Instant expire_requests(Instant now);
-  void wait_locked(Lock& lock, Slot& slot);
-  void poll_for(Lock& lock, const Slot& slot);
+  void poll_for(const Slot& slot);
   bool poll_busy_paths();
 
   void run();
@@ -100,19 +104,23 @@ class ClientSession {
   std::condition_variable paths_changed_;
 
   std::vector<Slot> slots_;
-  std::vector<std::uint32_t> free_chunks_;
-  std::condition_variable chunk_freed_;
   std::size_t queued_ = 0;
   std::uint64_t turn_ = 0;
   /// Scratch space of dispatch().
   std::vector<Candidate> candidates_;
   std::vector<Member*> carriers_;
+  bool stopping_ = false;
   bool is_cancelled_ = false;
   Spinner spinner_{context_.options.spin};
-  bool has_poller_ = false;
-  std::size_t sleepers_ = 0;
 
-  bool stopping_ = false;
+  // What `mutex_` does not guard, since a polling thread holds that nearly all the time.
+  std::atomic<bool> has_poller_ = false;
+  /// Requests that have been started but not yet dispatched, the newest first.
+  std::atomic<Slot*> submitted_ = nullptr;
+  std::mutex free_chunks_mutex_;
+  std::vector<std::uint32_t> free_chunks_;
+  std::condition_variable chunk_freed_;
+
   std::thread thread_;
 };
 

@@ -29,18 +29,13 @@ class Rnbd(unittest.TestCase):
     def setUp(self):
         self.directory = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def start_in_guest(self, script):
+    def in_guest(self, script):
         file = SHARE / f"rnbd-{next(SCRIPTS)}.sh"
-        file.write_text(script)
-        return Linux(f"bash -eu {file}")
-
-    def finish(self, job):
-        wait_until(lambda: job.status() is not None, job.command)
+        file.write_text(f"trap 'dmesg | tail' ERR\n{script}")
+        job = Linux(f"bash -eu {file}")
+        wait_until(lambda: job.status() is not None, script)
         self.assertEqual(job.status(), 0, job.output())
         return job.output()
-
-    def in_guest(self, script):
-        return self.finish(self.start_in_guest(script))
 
     def start_here(self, arguments, ready):
         process = Process([], f"softhca block {arguments}".split(), os.environ, self.directory)
@@ -160,15 +155,13 @@ class LinuxServes(Rnbd):
 
 class OnSoftRoce(Rnbd):
     def test_our_server_runs_on_the_adapter_of_linux(self):
-        server = self.start_in_guest(f"""
+        self.in_guest(f"""
             modprobe -r rnbd-server
             mkdir -p /run/disks; truncate -s 16M /run/disks/disk
-            softhca block serve --hardware --dir /run/disks {PATIENT} &
-            peer_wait served
-            kill $!; wait $!
-            head -c 4M /run/disks/disk >{SHARE}/image""")
-        wait_until(lambda: "serving" in server.output() or server.status(), "the server")
+            setsid softhca block serve --hardware --dir /run/disks {PATIENT} &
+            echo $! >/run/server.pid
+            peer_wait_port 1234""")
+        self.addCleanup(self.in_guest, "kill $(</run/server.pid)")
         model = self.exercise(self.map_disk("disk", f"{PATIENT} --invalidate-keys"))
-        (SHARE / "served").touch()
-        self.finish(server)
+        self.in_guest(f"head -c 4M /run/disks/disk >{SHARE}/image")
         self.assertTrue((SHARE / "image").read_bytes() == model)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+
+namespace softhca::rtrs {
+
+/// Tells the one thread that owns a request that it is done. Unlike a condition variable it needs
+/// no lock, and unlike std::atomic::wait() it never yields before it sleeps.
+class Completion {
+ public:
+  void reset() { state_ = kPending; }
+  bool is_done() const { return state_ == kDone; }
+
+  void set_done() {
+    if (state_.exchange(kDone) == kSleeping) futex(FUTEX_WAKE_PRIVATE, 1);
+  }
+
+  /// Sleeps until set_done() or rouse(), unless `may_sleep` says no. It is asked once a rouse() can
+  /// no longer be missed.
+  template <typename Condition>
+  void sleep(Condition may_sleep) {
+    if (!change(kPending, kSleeping)) return;
+    if (!may_sleep()) change(kSleeping, kPending);
+    while (state_ == kSleeping) futex(FUTEX_WAIT_PRIVATE, kSleeping);
+  }
+
+  /// Wakes the owner early. Returns false if it was not asleep.
+  bool rouse() {
+    if (state_ != kSleeping || !change(kSleeping, kPending)) return false;
+    futex(FUTEX_WAKE_PRIVATE, 1);
+    return true;
+  }
+
+ private:
+  enum State : int { kDone, kPending, kSleeping };
+
+  bool change(State from, State to) { return state_.compare_exchange_strong(from, to); }
+  void futex(int operation, int value) { syscall(SYS_futex, &state_, operation, value, nullptr); }
+
+  std::atomic<State> state_ = kDone;
+};
+
+}  // namespace softhca::rtrs
