@@ -1,5 +1,7 @@
 #include "cm/agent.hpp"
 
+#include <algorithm>
+
 namespace softhca::cm {
 namespace {
 
@@ -14,6 +16,19 @@ std::optional<T> pop_oldest(std::deque<T>& queue) {
 bool is_probe(const wire::CmBody& body) {
   const auto* mra = std::get_if<wire::Mra>(&body);
   return mra != nullptr && mra->subject == wire::Subject::kOther;
+}
+
+bool says_no_listener(const wire::CmBody& body) {
+  const auto* rej = std::get_if<wire::Rej>(&body);
+  const auto* reply = std::get_if<wire::SidrRep>(&body);
+  return (rej != nullptr && rej->reason == wire::RejectReason::kInvalidServiceId) ||
+         (reply != nullptr && reply->status == wire::SidrStatus::kNoSuchService);
+}
+
+/// The low bits of a service's identifier, whatever its port space.
+std::uint16_t dialled_port(const Connection& connection) {
+  const wire::Req* req = connection.request();
+  return req != nullptr ? req->service_id : connection.resolution_request()->service_id;
 }
 
 std::optional<wire::RejectReason> find_flaw(const Packet& packet, const wire::Req& req) {
@@ -74,6 +89,13 @@ void Agent::handle_packet(const Packet& packet, Instant now) {
 
   Entry& entry = found->second;
   if (std::holds_alternative<wire::Rep>(body)) return take_reply(entry, packet, now);
+  // Some servers, perftest among them, accept one connection, stop listening, and listen again
+  // just as the client dials again. They count on the milliseconds that a real adapter takes to
+  // make the client's QP.
+  if (says_no_listener(body) && is_connected_to_port_of(entry.connection) &&
+      entry.connection.wait_for_listener(now)) {
+    return refile(entry, now);
+  }
   const std::optional<Prober::Peer> peer = entry.probed;
   entry.connection.receive(packet.message, now);
   refile(entry, now);
@@ -135,6 +157,14 @@ void Agent::take_cancellation(const Packet& packet, Instant now) {
       {packet.source, load_be64(rej.information.data()), static_cast<std::uint32_t>(rej.local_id)});
   if (found == by_request_.end()) return;
   act(found->second, now, [&](Connection& connection) { connection.receive(packet.message, now); });
+}
+
+bool Agent::is_connected_to_port_of(const Connection& dialling) const {
+  return std::ranges::any_of(entries_, [&](const auto& entry) {
+    const Connection& other = entry.second.connection;
+    return other.state() == State::kEstablished && other.is_active() &&
+           other.remote() == dialling.remote() && dialled_port(other) == dialled_port(dialling);
+  });
 }
 
 /// A QP that turns up in a new connection has left the one that it had with us.

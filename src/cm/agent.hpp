@@ -81,6 +81,7 @@ class Agent {
   void take_request(const Packet& packet, Instant now);
   void take_reply(Entry& entry, const Packet& packet, Instant now);
   void take_cancellation(const Packet& packet, Instant now);
+  bool is_connected_to_port_of(const Connection& dialling) const;
   bool end_stale_connection(const RemoteKey& qp_key, Instant now);
   void reject_unseen(const Packet& packet, wire::Subject subject, wire::RejectReason reason);
   void probe(CommId id, Instant now);

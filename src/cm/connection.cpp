@@ -298,6 +298,16 @@ void Connection::repeat() {
   if (unanswered_) send(*unanswered_);
 }
 
+bool Connection::wait_for_listener(Instant now) {
+  constexpr std::uint8_t kPatience = 16;  // 256 ms
+  constexpr std::uint8_t kRest = 10;      // 4 ms
+  if (state_ != kReqSent && state_ != kSidrReqSent) return false;
+  if (now - since_ >= interval(kPatience)) return false;
+  tries_ = 0;
+  deadline_ = now + interval(kRest);
+  return true;
+}
+
 void Connection::send_probe() { send_mra(Subject::kOther); }
 
 Qpn Connection::local_qpn() const { return active_ ? request()->qpn : qpn_of_passive_side(); }

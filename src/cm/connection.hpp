@@ -89,6 +89,8 @@ class Connection {
   void lose_peer(Evidence evidence, Instant now);
   /// Sends the unanswered message again, without spending a try.
   void repeat();
+  /// Takes "no listener" as no answer, and repeats the request soon. False once it is too old.
+  bool wait_for_listener(Instant now);
   void send_probe();
 
   CommId id() const { return id_; }

@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "fixture/endpoint.hpp"
 #include "ids.hpp"
 
 namespace softhca::test {
@@ -62,7 +63,37 @@ TEST(Explanation, AQpNumberThatIsStillConnectedIsStale) {
   EXPECT_THAT(text, HasSubstr("stale connection"));
 }
 
-TEST(StuckDestroy, AnIdNamesItsOldStateAndTheEventEveryTenSecondsAndGoesOnWaiting) {
+/// A QP that a bad request has failed holds an asynchronous event, and its peer's CQ a
+/// completion's.
+void destroy_queues_with_unacknowledged_events(const Mailbox& parent) {
+  Endpoint target;
+  ibv_context* context = target.qp->context;
+  ibv_comp_channel* channel = ibv_create_comp_channel(context);
+  ibv_cq* cq = ibv_create_cq(context, 4, nullptr, channel, 0);
+  Endpoint sender{target.device, {.send_cq = cq}};
+  connect(sender, target);
+  must(ibv_req_notify_cq(cq, 0));
+  ibv_sge source = sender.buffer.sge(0, 8);
+  ibv_send_wr write_with_no_key{.sg_list = &source, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
+  ibv_send_wr* refused = nullptr;
+  must(ibv_post_send(sender.qp.get(), &write_with_no_key, &refused));
+
+  void* unused = nullptr;
+  must(ibv_get_cq_event(channel, &cq, &unused));
+  ibv_async_event event{};
+  must(ibv_get_async_event(context, &event));
+  sender.qp.reset();
+  const std::jthread qp_destroyer{[&] { target.qp.reset(); }};
+  const std::jthread cq_destroyer{[&] {
+    must(ibv_destroy_cq(cq));
+    must(ibv_destroy_comp_channel(channel));
+  }};
+  parent.wait_for_hangup();
+  ibv_ack_cq_events(cq, 1);
+  ibv_ack_async_event(&event);
+}
+
+TEST(StuckDestroy, NamesTheOldStateAndTheEventEveryTenSecondsAndGoesOnWaiting) {
   const CapturedStderr captured;
   const Peer program{[](const Mailbox& parent) {
     const Loopback loopback;
@@ -77,11 +108,19 @@ TEST(StuckDestroy, AnIdNamesItsOldStateAndTheEventEveryTenSecondsAndGoesOnWaitin
     EXPECT_FALSE(returned);
     rdma_ack_cm_event(unacknowledged);
   }};
-  EXPECT_TRUE(eventually([&] { return captured.text().find("20 s") != std::string::npos; }, 60s));
+  const Peer verbs_program{destroy_queues_with_unacknowledged_events};
+  EXPECT_TRUE(eventually(
+      [&] { return captured.text().find("_id has waited 20 s") != std::string::npos; }, 60s));
   EXPECT_THAT(captured.text(),
               ContainsRegex("rdma_destroy_id has waited 10 s for id [0-9]+ \\(127.0.0.1:.*\\), "
                             "which was in state ESTABLISHED when the call began: 1 event is "
                             "unacknowledged \\(RDMA_CM_EVENT_ESTABLISHED\\)"));
+  EXPECT_THAT(captured.text(),
+              ContainsRegex("ibv_destroy_qp has waited 10 s for QP 0x[0-9a-f]+, which was in state "
+                            "ERR when the call began: 1 event is unacknowledged "
+                            "\\(IBV_EVENT_QP_ACCESS_ERR\\)"));
+  EXPECT_THAT(captured.text(), ContainsRegex("ibv_destroy_cq has waited 10 s for CQ 0x[0-9a-f]+: 1 "
+                                             "event is unacknowledged \\(completion\\)"));
 }
 
 }  // namespace

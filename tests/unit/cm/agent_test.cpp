@@ -42,6 +42,33 @@ TEST(Agent, ARequestRepeatedAfterItsRejectionIsNew) {
   EXPECT_EQ(peer.agent.size(), 2U);
 }
 
+TEST(Agent, APortThatWeAreConnectedToHasAMomentToListenAgain) {
+  ScriptedPeer peer;
+  peer.reach(kEstablished);
+  peer.connect(Qpn{0x12});
+  const Instant start = peer.now;
+  for (int refusals = 0; peer.state() == kReqSent; ++refusals) {
+    ASSERT_LT(refusals, 100);
+    ASSERT_EQ(peer.sent_names(), "REQ");
+    peer.sent.clear();
+    peer.arrive(peer.rej(wire::RejectReason::kInvalidServiceId));
+    peer.advance(4ms);
+  }
+  EXPECT_EQ(peer.now - start, 260ms);
+  EXPECT_EQ(peer.notices.size(), 1U);
+}
+
+TEST(Agent, AnyOtherPortWithNoListenerIsRejectedAtOnce) {
+  ScriptedPeer peer;
+  peer.reach(kEstablished);
+  wire::Req req = peer.req({}, Qpn{0x12});
+  req.service_id = 9;
+  peer.id = peer.agent.create(peer.kUs, peer.kPeer);
+  peer.call([&](Connection& c) { c.connect(req, kDefaultPacketLifetime, peer.now); });
+  peer.arrive(peer.rej(wire::RejectReason::kInvalidServiceId));
+  EXPECT_EQ(peer.state(), kIdle);
+}
+
 TEST(Agent, ARequestFromTheQpOfALiveConnectionIsStaleAndEndsThatConnection) {
   ScriptedPeer peer;
   peer.reach(kEstablished);
