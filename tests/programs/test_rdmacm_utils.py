@@ -10,6 +10,7 @@ from testbed.process import finish
 PING_PORT = 7174
 PORT = 7471
 RPING_CHATTER = r"(client|server) DISCONNECT EVENT|wait for RDMA_READ_ADV state"
+PERFTEST_CHATTER = CLOCK_COMPLAINTS + "|Device not recognized to implement inline"
 
 
 def run_pair(place, server_command, client_command, port, noise=None, server_exits=True):
@@ -80,5 +81,5 @@ class RdmacmUtils(ProgramTest):
                         "ib_send_bw -c UD -s 1024"):
             command = f"{program} -R -F -n 100"
             _, client = run_pair(place, command, command + " {server}", perftest.PORT,
-                                 CLOCK_COMPLAINTS)
+                                 PERFTEST_CHATTER)
             self.assertEqual([row.iterations for row in perftest.bandwidths(client.stdout)], [100])
