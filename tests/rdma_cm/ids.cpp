@@ -4,6 +4,7 @@
 #include <netdb.h>
 
 #include <array>
+#include <cstring>
 
 namespace softhca::test {
 
