@@ -127,6 +127,12 @@ SOFTHCA_VERB int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask,
 SOFTHCA_VERB int ibv_destroy_qp(ibv_qp* qp) {
   return error_number(__func__, [&] {
     if (is_xrc_receiver(qp)) return release_xrc_receiver(behind(qp));
+    if (qp != nullptr && behind(qp).async_events_taken != 0) {
+      // The destroy may have to wait, and say in which state it began. An error changes that
+      // unseen.
+      const auto found = execute(qp, command::QueryQp{handle_of(qp)});
+      if (found) std::atomic_ref{qp->state} = found->qp_state;
+    }
     return destroy<command::DestroyQp>(qp, [](QueuePair& gone) { settle_events(gone); });
   });
 }
