@@ -1,6 +1,8 @@
 """rdma_cm between network namespaces: shared UDP ports, dead peers and silent ones."""
 
+import os
 import shutil
+import signal
 import time
 
 from harness import BUILD, ProgramTest, assert_silent
@@ -89,6 +91,34 @@ class Hosts(ProgramTest):
         server.stop()
         for client in clients:
             self.assert_all_disconnected(client, 1)
+
+    def test_a_stopped_process_does_not_keep_messages_from_its_neighbours(self):
+        hosts = self.testbed.pair(mtu=1500)
+        # The first to see a message reads for its whole host from then on.
+        reader, its_peer = self.connected(*hosts)
+        os.kill(reader.pid, signal.SIGSTOP)
+        self.connected(*hosts, port=PORT + 1)
+        self.assertIsNone(its_peer.status)
+
+    def test_a_burst_of_requests_waits_for_a_stopped_listener_on_the_same_host(self):
+        host = self.testbed.host()
+        server = self.listen(host, count=500)
+        os.kill(server.pid, signal.SIGSTOP)
+        # No request is repeated within the test, so each must arrive the first time.
+        client = self.dial(host, host.address, count=500, options="--timeout-scale 100")
+        self.await_events(client, "ROUTE_RESOLVED", 500)
+        os.kill(server.pid, signal.SIGCONT)
+        self.await_events(client, "ESTABLISHED", 500)
+
+    def test_an_ipv6_group_spans_hosts(self):
+        hosts = self.testbed.pair(mtu=1500)
+        for number, host in enumerate(hosts, start=1):
+            host.configure(f"ip address add 2001:db8::{number}/64 dev eth0 nodad")
+        mckey = "softhca run -- stdbuf -oL mckey -m ff05::1234 -C 10"
+        receiver = hosts[0].start(f"{mckey} -b 2001:db8::1")
+        receiver.wait_until(lambda: "joined" in receiver.stdout, "the join")
+        finish(receiver, hosts[1].start(f"{mckey} -b 2001:db8::2 -s -o"))
+        self.assertIn("data transfers complete", receiver.stdout)
 
     def test_silence_does_not_end_an_idle_connection(self):
         hosts = self.testbed.pair(mtu=1500)
