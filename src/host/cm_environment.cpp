@@ -60,11 +60,19 @@ bool CmEnvironment::claim(const cm::Binding& binding) {
   if (!ports_.claim(binding)) return false;
   if (binding.use == cm::Binding::Use::kListening && !binding.address.is_loopback() &&
       surroundings_.settings.link != LinkMode::kLocal) {
-    // Local clients can still connect, and whoever sends to the network will be told.
-    const auto opened = surroundings_.network.open();
-    if (!opened) surroundings_.log.trace(surroundings_.network.explain(opened.error()));
+    open_network_for_listener();
   }
   return true;
+}
+
+void CmEnvironment::open_network_for_listener() const {
+  const auto opened = surroundings_.network.open();
+  if (opened) return;
+  const std::string text =
+      "a listener will not hear other hosts: " + surroundings_.network.explain(opened.error());
+  // Fabrics that only work within their host are many, and all but one find the port taken.
+  opened.error().error == EADDRINUSE ? surroundings_.log.trace(text)
+                                     : surroundings_.log.notice(text);
 }
 
 /// A client that waits for its server fails many times a second.

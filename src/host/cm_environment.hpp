@@ -27,6 +27,8 @@ class CmEnvironment final : public cm::Environment {
   void explain(const std::string& text) override;
 
  private:
+  void open_network_for_listener() const;
+
   const Surroundings& surroundings_;
   PortRegistry ports_;
   RoutingTable routes_;

@@ -96,8 +96,11 @@ class Hosts(ProgramTest):
         hosts = self.testbed.pair(mtu=1500)
         # The first to see a message reads for its whole host from then on.
         reader, its_peer = self.connected(*hosts)
+        neighbour = self.listen(hosts[0], port=PORT + 1)
+        self.await_events(neighbour, "LISTENING")
         os.kill(reader.pid, signal.SIGSTOP)
-        self.connected(*hosts, port=PORT + 1)
+        self.dial(hosts[1], hosts[0].address, port=PORT + 1)
+        self.await_events(neighbour, "ESTABLISHED")
         self.assertIsNone(its_peer.status)
 
     def test_a_burst_of_requests_waits_for_a_stopped_listener_on_the_same_host(self):
