@@ -83,7 +83,7 @@ class EventLedger {
  private:
   struct Held {
     const rdma_cm_id* id;
-    rdma_cm_event_type type;
+    std::uint32_t type;
   };
 
   void remind() {
@@ -108,14 +108,14 @@ class EventLedger {
     return tally;
   }
 
-  static std::string name_of_event(rdma_cm_event_type type) {
+  static std::string name_of_event(std::uint32_t type) {
     static constexpr std::array kNames{
         "ADDR_RESOLVED",   "ADDR_ERROR",       "ROUTE_RESOLVED", "ROUTE_ERROR",
         "CONNECT_REQUEST", "CONNECT_RESPONSE", "CONNECT_ERROR",  "UNREACHABLE",
         "REJECTED",        "ESTABLISHED",      "DISCONNECTED",   "DEVICE_REMOVAL",
         "MULTICAST_JOIN",  "MULTICAST_ERROR",  "ADDR_CHANGE",    "TIMEWAIT_EXIT"};
     return type < kNames.size() ? fmt::format("RDMA_CM_EVENT_{}", kNames[type])
-                                : fmt::format("type {}", static_cast<int>(type));
+                                : fmt::format("type {}", type);
   }
 
   host::Device& device_;
