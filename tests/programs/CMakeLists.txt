@@ -6,3 +6,5 @@ function(softhca_program_test name)
 endfunction()
 
 softhca_program_test(harness test_harness)
+softhca_program_test(hosts test_hosts)
+softhca_program_test(rdmacm_utils test_rdmacm_utils)
