@@ -4,8 +4,10 @@
 
 #include <fmt/format.h>
 
+#include "base/catalogue.hpp"
 #include "base/mix.hpp"
 #include "base/words.hpp"
+#include "transport/explanation.hpp"
 #include "wire/icrc.hpp"
 
 namespace softhca::host {
@@ -47,14 +49,20 @@ wire::Operation operation_in_run(wire::Opcode whole, bool is_first, bool is_last
   }
 }
 
-std::string_view comment_for(Capture::Remark remark) {
+std::string comment_for(const wire::Packet& packet, Capture::Remark remark) {
+  // Wireshark does not know our own opcode.
+  if (packet.header.opcode == wire::kExplanation && remark == Capture::Remark::kNone) {
+    const std::optional<Cause> cause = transport::parse_explanation(packet.payload);
+    return cause ? fmt::format("cause {}: {}", cause_title(cause->number()), describe(*cause))
+                 : "asks why there is no answer";
+  }
   constexpr std::array<std::string_view, 6> kComments{"",
                                                       "dropped by a fault rule",
                                                       "corrupted by a fault rule",
                                                       "duplicated by a fault rule",
                                                       "reordered by a fault rule",
                                                       "dropped: the port is down"};
-  return kComments[static_cast<std::size_t>(remark)];
+  return std::string{kComments[static_cast<std::size_t>(remark)]};
 }
 
 }  // namespace
@@ -133,7 +141,7 @@ void Capture::write(const wire::Path& path, const wire::Packet& packet, Remark r
   wire::write_icrc({path, kCapturedSourcePort, kRocePort}, 0, datagram);
   if (remark == Remark::kCorrupted) datagram.back() ^= 1;
 
-  if (file_->append(frame_, comment_for(remark))) return;
+  if (file_->append(frame_, comment_for(packet, remark))) return;
   log_.notice(
       fmt::format("--pcap {}: cannot write more; the capture ends here", quote_word(path_)));
   has_failed_ = true;

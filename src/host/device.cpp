@@ -55,6 +55,8 @@ Result<> Device::start() {
 
 Result<> Device::start_connections() {
   const NoCancel guard;
+  // A listener opens no context until its first request has come.
+  faults_.begin();
   if (const std::scoped_lock lock{commands_}; switchboard_.first_block() == 0) {
     const auto block = claim_block();
     SOFTHCA_TRY(block);

@@ -90,8 +90,6 @@ void Device::for_each_qp(Action action) {
 void Device::carry_out_faults() {
   if (!faults_.watches_requests()) return;
   std::unique_lock lock{commands_};
-  // Until a context is open, an event would reach nobody.
-  if (!has_started_) return;
   guard_this_thread();
   std::vector<std::pair<Qpn, Gid>> connected;
   for_each_qp([&](const transport::QueuePair& qp) {
@@ -99,6 +97,8 @@ void Device::carry_out_faults() {
       connected.emplace_back(qp.number(), qp.connection().path.destination);
   });
   const std::vector<FaultRule> news = faults_.take_news([&](const FaultRule& rule) {
+    if (rule.action != FaultAction::kQpError)
+      return rule.action != FaultAction::kFatal || !contexts_.empty();
     return std::ranges::any_of(connected, [&](const auto& qp) {
       return adapter::FaultPlan::selects(rule, qp.first, qp.second);
     });

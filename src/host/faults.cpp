@@ -130,7 +130,7 @@ std::vector<FaultRule> Faults::take_news(const std::function<bool(const FaultRul
   const Instant time = now();
   std::vector<FaultRule> news = std::exchange(set_off_, {});
   plan_.fire_due(time, [&](const FaultRule& rule) {
-    if (rule.action == FaultAction::kQpError && !has_victim(rule)) return false;
+    if (!has_victim(rule)) return false;
     news.push_back(rule);
     return true;
   });

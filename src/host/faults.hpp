@@ -43,8 +43,8 @@ class Faults {
   std::optional<adapter::FaultRule> judge_connection(const Gid& peer);
 
   bool has_news();
-  /// The rules whose effect on the device is now due. `has_victim` says whether a QP exists for a
-  /// qp-error rule to hit.
+  /// The rules whose effect on the device is now due. `has_victim` says whether there is anything
+  /// for a rule to hit yet.
   std::vector<adapter::FaultRule> take_news(
       const std::function<bool(const adapter::FaultRule&)>& has_victim);
 

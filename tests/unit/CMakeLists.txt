@@ -52,6 +52,13 @@ softhca_unit_tests(transport
 )
 target_link_libraries(transport_tests PRIVATE softhca_sim)
 
+softhca_unit_tests(adapter
+  bring_up_test.cpp
+  fault_test.cpp
+  profile_test.cpp
+)
+set_target_properties(adapter_tests PROPERTIES UNITY_BUILD ON)
+
 softhca_unit_tests(sim
   experiment_test.cpp
   scenario_test.cpp

@@ -1,0 +1,139 @@
+#include <filesystem>
+#include <thread>
+
+#include "scene.hpp"
+
+namespace softhca::test {
+namespace {
+
+constexpr const char* kShortTimeout = "[firmware]\ncommand_timeout = \"20ms\"\n";
+
+std::ptrdiff_t entries_of(const char* directory) {
+  return std::distance(std::filesystem::directory_iterator{directory}, {});
+}
+
+TEST(BringUp, IsTracedWithOpcodeTokenStatusAndTime) {
+  const std::string log = run_scene({{"SOFTHCA_VERBOSE", "1"}}, [] { EXPECT_TRUE(try_open()); });
+  EXPECT_TRUE(says(log, "QUERY_FW .0x04., token 0: status 0x00 OK, [0-9.]+ [num]?s\n"));
+  EXPECT_TRUE(says(log,
+                   "QUERY_FW.*QUERY_DEV_LIM.*QUERY_FUNC.*INIT_HCA.*NOP.*CONF_SPECIAL_QP.*INIT_IB"
+                   ".*CLOSE_IB.*CONF_SPECIAL_QP.*CLOSE_HCA"));
+}
+
+TEST(BringUp, AFailureOfAnyCommandLeaksNothingAndTheNextOpenWorks) {
+  for (const std::string command : {"QUERY_FW", "QUERY_DEV_LIM", "QUERY_FUNC", "INIT_HCA", "NOP",
+                                    "CONF_SPECIAL_QP", "INIT_IB", "OPEN_SESSION"}) {
+    for (const auto& [how, wanted] :
+         {std::pair{",timeout", EBUSY}, {",status=INTERNAL_ERR", EIO}}) {
+      const int error = wanted;
+      const std::string log = run_with_profile(
+          kShortTimeout,
+          [&] {
+            const auto descriptors = entries_of("/proc/self/fd");
+            const auto threads = entries_of("/proc/self/task");
+            EXPECT_EQ(refusal(try_open().release()), error);
+            EXPECT_EQ(entries_of("/proc/self/fd"), descriptors);
+            EXPECT_EQ(entries_of("/proc/self/task"), threads);
+            auto [a, b] = connected_pair();
+            expect_delivery(a, b);
+          },
+          {{"SOFTHCA_FAULT", "nth=1,command=" + command + how}, {"SOFTHCA_VERBOSE", "1"}});
+      EXPECT_TRUE(
+          says(log, command + (error == EBUSY ? "[^\n]* timed out: no status came within 20 ms"
+                                              : "[^\n]* failed with status 0x01 INTERNAL_ERR")));
+      EXPECT_FALSE(says(log, "resetting")) << "a step was not undone";
+    }
+  }
+}
+
+TEST(Commands, AStatusIsReportedAsAStatusAndChangesNothing) {
+  const std::string log = run_with_faults("command=RTR2RTS,status=BAD_QPEE_STATE,qp=#2,nth=1", [] {
+    Endpoint a;
+    Endpoint b;
+    a.connect(b.address());
+    b.connect(a.address(), IBV_QPS_RTR);
+    const int mask = IBV_QP_STATE | required_attributes(IBV_QPT_RC, IBV_QPS_RTS);
+    EXPECT_EQ(b.try_modify(b.attributes(IBV_QPS_RTS), mask), EINVAL);
+    EXPECT_EQ(b.state(), IBV_QPS_RTR);
+    b.move_to(IBV_QPS_RTS);
+    expect_delivery(b, a);
+  });
+  EXPECT_TRUE(says(log, "RTR2RTS .0x1b. failed with status 0x10 BAD_QPEE_STATE"));
+  EXPECT_FALSE(says(log, "timed out|EBUSY"));
+}
+
+TEST(Commands, ALateAnswerIsIgnored) {
+  const std::string log = run_with_profile(
+      kShortTimeout,
+      [] {
+        const auto context = try_open();
+        EXPECT_EQ(refusal(ibv_alloc_pd(context.get())), EBUSY);
+        std::this_thread::sleep_for(20ms);
+        EXPECT_EQ(refusal(ibv_alloc_pd(context.get())), 0);
+      },
+      {{"SOFTHCA_FAULT", "command=ALLOC_PD,delay=30ms,nth=1"}, {"SOFTHCA_VERBOSE", "1"}});
+  EXPECT_TRUE(says(log, "token 8: no status.*token 8: a late answer.*token 9: status 0x00"));
+}
+
+TEST(Profiles, LimitsAreReportedAndEnforced) {
+  run_with_profile("base = \"minimal\"\n[limits]\nmax_qp = 1\nlocked_memory = \"16KiB\"", [] {
+    Endpoint a{{.buffer_size = kPage, .max_sge = 2, .max_inline = 0}};
+    const ibv_device_attr limits = a.device.limits();
+    EXPECT_EQ(limits.max_qp, 1);
+    EXPECT_EQ(limits.atomic_cap, IBV_ATOMIC_NONE);
+    ibv_qp_init_attr another{
+        .send_cq = a.send_cq.get(), .recv_cq = a.send_cq.get(), .qp_type = IBV_QPT_RC};
+    EXPECT_EQ(refusal(ibv_create_qp(a.device.pd(), &another)), ENOMEM);
+    EXPECT_EQ(refusal(ibv_create_cq(a.device.context(), limits.max_cqe + 1, nullptr, nullptr, 0)),
+              EINVAL);
+
+    a.options.reads_in = a.options.reads_out = 1;
+    a.connect(a.address());
+    EXPECT_EQ(a.try_post(FetchAdd{a.buffer.sge(0, 8), a.buffer.remote(), 1}), EINVAL);
+
+    const Mapping memory{4 * kPage};
+    const auto try_register = [&](std::size_t offset, std::size_t size) {
+      return refusal(ibv_reg_mr(a.device.pd(), &memory.bytes()[offset], size, 0));
+    };
+    EXPECT_EQ(try_register(0, 3 * kPage), 0);
+    EXPECT_EQ(try_register(1, 3 * kPage), ENOMEM);
+    a.buffer.deregister();
+    EXPECT_EQ(try_register(1, 3 * kPage), 0);
+  });
+}
+
+TEST(Profiles, DevicesAndPortsAreAsNamedAndReachEachOther) {
+  run_with_profile("[[device]]\nname = \"left\"\n[[device]]\nname = \"right\"\nports = 2", [] {
+    const auto left = try_open(0);
+    const auto right = try_open(1);
+    EXPECT_FALSE(try_open(2));
+    EXPECT_STREQ(ibv_get_device_name(right->device), "right");
+    EXPECT_NE(ibv_get_device_guid(left->device), ibv_get_device_guid(right->device));
+    EXPECT_TRUE(std::filesystem::exists("/sys/class/infiniband/right/ports/2/state"));
+    ibv_port_attr port{};
+    EXPECT_EQ(ibv_query_port(left.get(), 2, &port), EINVAL);
+    EXPECT_EQ(ibv_query_port(right.get(), 2, &port), 0);
+
+    Endpoint a;
+    Endpoint b{Device{1}};
+    b.peer = a.address();
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+      ibv_qp_attr attributes = b.attributes(state);
+      attributes.port_num = attributes.ah_attr.port_num = 2;
+      must(b.try_modify(attributes, IBV_QP_STATE | required_attributes(IBV_QPT_RC, state)));
+    }
+    a.connect(b.address());
+    expect_delivery(a, b);
+    expect_delivery(b, a);
+    EXPECT_EQ(b.query().port_num, 2);
+  });
+}
+
+TEST(Profiles, ABadFileMeansNoDeviceAndSaysWhy) {
+  const std::string log =
+      run_with_profile("[limits]\nmax_qp = 0", [] { EXPECT_FALSE(try_open()); });
+  EXPECT_TRUE(says(log, ":3: limits.max_qp: '0' is not a number from 1 to"));
+}
+
+}  // namespace
+}  // namespace softhca::test
