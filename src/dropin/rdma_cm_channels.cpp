@@ -20,11 +20,16 @@ using host::raw_call;
 
 /// The inode of each channel by its descriptor, else 0. Only the pages that are used take memory.
 /// dup2() and close_range() leave entries behind, so the inode has the last word.
-constinit std::array<std::atomic<std::uint32_t>, 1 << 20> channel_inodes{};
+constinit std::array<std::uint32_t, 1 << 20> channel_inodes{};
+
+std::atomic_ref<std::uint32_t> inode_entry(int descriptor) {
+  return std::atomic_ref{channel_inodes[descriptor]};
+}
 
 std::uint32_t recorded_inode(int descriptor) {
   const auto index = static_cast<std::size_t>(descriptor);
-  return index < channel_inodes.size() ? channel_inodes[index].load(std::memory_order_relaxed) : 0;
+  return index < channel_inodes.size() ? inode_entry(descriptor).load(std::memory_order_relaxed)
+                                       : 0;
 }
 
 std::uint32_t inode_of_socket(int descriptor) {
@@ -99,7 +104,7 @@ Result<int> make_channel(int flags) {
       channels.open[descriptor].set_readable = [descriptor, inode](bool readable) {
         set_socket_readable(descriptor, inode, readable);
       };
-      channel_inodes[descriptor] = inode;
+      inode_entry(descriptor) = inode;
     });
     return descriptor;
   });
@@ -182,7 +187,7 @@ void release_channel(int descriptor) {
   (void)attempt([&]() -> Result<> {
     channels->device.connections().run([&](cm::Manager& manager, Instant now) {
       channels->close(manager, descriptor, now);
-      channel_inodes[descriptor] = 0;
+      inode_entry(descriptor) = 0;
     });
     return {};
   });
