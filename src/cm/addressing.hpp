@@ -25,6 +25,9 @@ class Addressing {
 
   /// Port 0 asks for an ephemeral one.
   Result<> bind(const Endpoint& local);
+  /// The same, and gets the host ready for requests. Some servers announce their port before they
+  /// listen, and count on listening to take less time than connecting.
+  Result<> bind_for_program(const Endpoint& local);
   Result<> listen();
   /// Binds if need be, and finds the route. Then call poll_address() until it has an answer.
   Result<> resolve_address(const std::optional<Endpoint>& source, Endpoint destination,
@@ -48,7 +51,9 @@ class Addressing {
   wire::PortSpace space() const { return space_; }
   const Path& path() const { return path_; }
   /// Whether the id is tied to the device, which a wildcard address does not do.
-  bool has_device() const { return !path_.local.address.is_unspecified(); }
+  bool has_device() const {
+    return !path_.local.address.is_unspecified() && (stage_ != Stage::kBound || !is_placeholder_);
+  }
   bool has_peer() const { return stage_ >= Stage::kResolvingAddress; }
   /// How a QP reaches the peer.
   ibv_ah_attr address() const;
@@ -68,6 +73,8 @@ class Addressing {
   /// Empty if the id holds no port.
   std::optional<Binding::Use> use_;
   bool reuse_address_ = false;
+  /// Bound to a loopback address that stands for no address in particular.
+  bool is_placeholder_ = false;
   /// By default an IPv6 wildcard takes IPv4 as well, but not the other way round.
   std::optional<bool> single_version_;
 

@@ -90,6 +90,8 @@ class Environment {
   /// Fails if another process has a binding in conflict. Those of this process are not checked.
   virtual bool claim(const Binding& binding) = 0;
   virtual void release(const Binding& binding) = 0;
+  /// Requests may soon come to this address, which may be a wildcard.
+  virtual void expect_requests(const Gid& /*address*/) {}
 
   /// Tells the user why a connection failed.
   virtual void explain(const std::string& text) = 0;

@@ -53,7 +53,7 @@ Outcome bind_id(const Command& c, const In& in) {
       return id.addressing().bind({.port = *port});
     }
     return endpoint_from(bytes_of(in.addr)).and_then([&](const cm::Endpoint& local) {
-      return id.addressing().bind(local);
+      return id.addressing().bind_for_program(local);
     });
   });
 }

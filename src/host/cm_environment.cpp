@@ -9,6 +9,13 @@
 #include "host/port.hpp"
 
 namespace softhca::host {
+namespace {
+
+bool hears_other_hosts(const Gid& address, const Settings& settings) {
+  return !address.is_loopback() && settings.link != LinkMode::kLocal;
+}
+
+}  // namespace
 
 std::optional<std::uint8_t> CmEnvironment::gid_index(const Gid& address) {
   constexpr Duration kMemory = 1s;
@@ -58,11 +65,16 @@ bool CmEnvironment::resolve_neighbour(const cm::Route& route) {
 
 bool CmEnvironment::claim(const cm::Binding& binding) {
   if (!ports_.claim(binding)) return false;
-  if (binding.use == cm::Binding::Use::kListening && !binding.address.is_loopback() &&
-      surroundings_.settings.link != LinkMode::kLocal) {
+  if (binding.use == cm::Binding::Use::kListening &&
+      hears_other_hosts(binding.address, surroundings_.settings)) {
     open_network_for_listener();
   }
   return true;
+}
+
+/// A failure is reported if the id goes on to listen.
+void CmEnvironment::expect_requests(const Gid& address) {
+  if (hears_other_hosts(address, surroundings_.settings)) (void)surroundings_.network.open();
 }
 
 void CmEnvironment::open_network_for_listener() const {

@@ -22,6 +22,7 @@ class CmEnvironment final : public cm::Environment {
   ibv_mtu mtu() override;
   cm::Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
   bool resolve_neighbour(const cm::Route& route) override;
+  void expect_requests(const Gid& address) override;
   bool claim(const cm::Binding& binding) override;
   void release(const cm::Binding& binding) override { ports_.release(binding); }
   void explain(const std::string& text) override;

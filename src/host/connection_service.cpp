@@ -139,6 +139,7 @@ void ConnectionService::take_alarm() {
     backlog_rest_ = is_stuck
                         ? std::min(2 * backlog_rest_ + kShortestBacklogRest, kLongestBacklogRest)
                         : Duration{};
+    release_early_requests(time);
     manager.handle_timeout(time);
   });
 }
@@ -163,6 +164,7 @@ void ConnectionService::settle(Instant time) {
   if (exchange_.has_backlog()) {
     deadline = std::min(deadline, time + kShortestBacklogRest + backlog_rest_);
   }
+  if (!early_requests_.empty()) deadline = std::min(deadline, time + 1ms);
   if (deadline < alarm_time_) alarm_.set(alarm_time_ = deadline);
 }
 
@@ -199,6 +201,7 @@ void ConnectionService::send_within_host(const cm::Packet& packet, Instant time)
 
   cm::Owner addressee = self;
   if (const auto service = cm::service_of(body)) {
+    if (hold_if_early(packet, *service, time)) return;
     addressee = addressee_of_request(packet, *service);
   } else if (cm::is_anonymous_cancellation(body)) {
     broadcast(letter());
@@ -208,6 +211,32 @@ void ConnectionService::send_within_host(const cm::Packet& packet, Instant time)
   if (addressee == self || !exchange_.send(addressee, letter())) {
     deliver(packet, time);
   }
+}
+
+/// Some servers, such as qperf, announce the port that they were given and only then listen. On
+/// hardware they win that race, since connecting takes milliseconds. So a request waits a little.
+bool ConnectionService::hold_if_early(const cm::Packet& packet, const wire::CmService& service,
+                                      Instant time) {
+  constexpr std::size_t kMostHeld = 64;
+  constexpr Duration kLongestWait = 500ms;
+  if (is_releasing_ || early_requests_.size() == kMostHeld ||
+      !running_->environment.ports().is_ephemeral(service)) {
+    return false;
+  }
+  early_requests_.push_back({packet, service, time + kLongestWait});
+  return true;
+}
+
+void ConnectionService::release_early_requests(Instant time) {
+  is_releasing_ = true;
+  std::erase_if(early_requests_, [&](const EarlyRequest& early) {
+    if (time < early.deadline && running_->environment.ports().is_ephemeral(early.service)) {
+      return false;
+    }
+    send_within_host(early.packet, time);
+    return true;
+  });
+  is_releasing_ = false;
 }
 
 cm::Owner ConnectionService::addressee_of_request(const cm::Packet& packet,

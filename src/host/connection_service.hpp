@@ -62,6 +62,8 @@ class ConnectionService {
   void deliver(const cm::Packet& packet, Instant time);
   void send_to_network(const cm::Packet& packet);
   void send_within_host(const cm::Packet& packet, Instant time);
+  bool hold_if_early(const cm::Packet& packet, const wire::CmService& service, Instant time);
+  void release_early_requests(Instant time);
   cm::Owner addressee_of_request(const cm::Packet& packet, const wire::CmService& service);
   void broadcast(const Letter& letter);
 
@@ -79,6 +81,15 @@ class ConnectionService {
   /// Where the latest requests went, oldest first in `request_order_`.
   std::map<RequestKey, cm::Owner> request_routes_;
   std::deque<RequestKey> request_order_;
+
+  /// A request for a port that is bound, and may be about to listen.
+  struct EarlyRequest {
+    cm::Packet packet;
+    wire::CmService service;
+    Instant deadline;
+  };
+  std::vector<EarlyRequest> early_requests_;
+  bool is_releasing_ = false;
 };
 
 }  // namespace softhca::host

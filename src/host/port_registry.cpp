@@ -94,6 +94,11 @@ std::optional<cm::Owner> PortRegistry::find_listener(const wire::CmService& serv
   return owner_at(table_.find_any(range_of(Use::kListening, service)));
 }
 
+bool PortRegistry::is_ephemeral(const wire::CmService& service) const {
+  const Range port = range_of(Use::kEphemeral, service);
+  return locks_.contains(port.start) || table_.find_any(port);
+}
+
 std::vector<cm::Owner> PortRegistry::others() const {
   std::vector<cm::Owner> owners;
   for (const std::int64_t offset : table_.find_all({kProcessesOffset, kOwnerCount})) {

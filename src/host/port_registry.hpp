@@ -27,6 +27,8 @@ class PortRegistry {
   std::optional<cm::Owner> find_listener(const wire::CmService& service, const Gid& address) const;
   /// Another process that listens on the port, at any address.
   std::optional<cm::Owner> find_listener(const wire::CmService& service) const;
+  /// Whether any process, this one too, was given the port and does not listen on it.
+  bool is_ephemeral(const wire::CmService& service) const;
   /// The other processes of the fabric that use rdma_cm.
   std::vector<cm::Owner> others() const;
 

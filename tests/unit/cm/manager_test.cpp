@@ -332,6 +332,14 @@ TEST_F(TwoHosts, BindingsConflictWhereTheirAddressesOverlap) {
   EXPECT_EQ(server.claims, 0);
 }
 
+TEST_F(TwoHosts, ALoopbackAddressWithAnyPortHasNoDeviceUntilItListens) {
+  Id& id = server.create(PortSpace::kTcp);
+  ASSERT_TRUE(id.addressing().bind({*Gid::parse("127.0.0.1"), 0}));
+  EXPECT_FALSE(id.addressing().has_device());
+  ASSERT_TRUE(id.listen(0));
+  EXPECT_TRUE(id.addressing().has_device());
+}
+
 TEST_F(TwoHosts, IdsThatReuseAnAddressShareItUntilOneListens) {
   Id& first = server.create();
   Id& second = server.create();
