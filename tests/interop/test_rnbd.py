@@ -28,18 +28,21 @@ SCRIPTS = itertools.count()
 class Rnbd(unittest.TestCase):
     def setUp(self):
         self.directory = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.processes = []
 
     def in_guest(self, script):
         file = SHARE / f"rnbd-{next(SCRIPTS)}.sh"
         file.write_text(f"trap 'dmesg | tail' ERR\n{script}")
         job = Linux(f"bash -eu {file}")
         wait_until(lambda: job.status() is not None, script)
-        self.assertEqual(job.status(), 0, job.output())
+        self.assertEqual(job.status(), 0,
+                         "\n".join([job.output(), *(each.describe() for each in self.processes)]))
         return job.output()
 
     def start_here(self, arguments, ready):
         process = Process([], f"softhca block {arguments}".split(), os.environ, self.directory)
         self.addCleanup(process.close)
+        self.processes.append(process)
         process.wait_until(lambda: ready in process.stderr, ready)
         return process
 
@@ -84,10 +87,15 @@ class LinuxMaps(Rnbd):
         (self.directory / "disk").write_bytes(bytes(64 * MIB))
         server = self.start_here(f"serve --dir . {PATIENT}", "serving")
         paths = " ".join(f"path=ip:{source},ip:{target}" for source, target in zip(GUEST, HOST))
+        # If an ARP reply is too quick, Linux's rdma_cm misses it and waits for 30 s.
+        self.in_guest(f"""
+            echo >/dev/udp/{HOST[0]}/9; echo >/dev/udp/{HOST[1]}/9
+            modprobe ext4""")
         self.in_guest(f"""
             echo sessname=linux {paths} device_path=disk >/sys/class/rnbd-client/ctl/map_device
             echo round-robin >{self.SESSION}/mpath_policy
-            mkfs.ext4 -q /dev/rnbd0
+            mkfs.ext4 -q /dev/rnbd0""")
+        self.in_guest("""
             mount -m /dev/rnbd0 /run/disk
             head -c 3M /dev/urandom | tee /run/data >/run/disk/before
             sync /run/disk/before""")
@@ -97,11 +105,12 @@ class LinuxMaps(Rnbd):
             self.assertGreater(path["written_bytes"], 0)
 
         self.cut()
-        statistics = self.in_guest(f"""
+        self.in_guest("""
             cp /run/data /run/disk/after
             fstrim /run/disk
-            umount /run/disk
-            echo 3 >/proc/sys/vm/drop_caches
+            umount /run/disk""")
+        statistics = self.in_guest(f"""
+            blockdev --flushbufs /dev/rnbd0
             mount /dev/rnbd0 /run/disk
             cmp /run/data /run/disk/before
             cmp /run/data /run/disk/after
