@@ -1,0 +1,6 @@
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  add_executable(collectives collectives.cpp)
+  target_link_libraries(collectives PRIVATE MPI::MPI_CXX)
+endif()
