@@ -7,6 +7,7 @@ namespace {
 constexpr std::uint32_t kSmallestLossWindow = 4;
 /// One accident can lose a whole batch of segments, which the kernel carries as one packet.
 constexpr double kToleratedBurst = 64;
+constexpr double kWindowThatGrowsByOne = 512;
 
 }  // namespace
 
@@ -28,12 +29,16 @@ void LossWindow::on_acknowledged(std::uint32_t packets) {
   episode_.on_acknowledged(packets);
   excess_loss_ = std::max(excess_loss_ - packets * parameters_.tolerated_loss, 0.0);
   if (window_ == largest_) return;
-  if (!has_been_cut_ && !sees_queue()) {
+  if (!has_been_cut_ && recent_trips_[0] - parameters_.tolerated_delay <= shortest_trip_) {
     window_ = std::min(window_ + packets, largest_);
     return;
   }
-  acknowledged_ += packets;
-  while (acknowledged_ >= window_ && window_ < largest_) acknowledged_ -= window_++;
+  // Growing into a queue ends in a loss, which is a large share of a small window.
+  const double per_round_trip = sees_queue() ? std::sqrt(window_ / kWindowThatGrowsByOne) : 1;
+  growth_ += per_round_trip * packets / window_;
+  const auto whole = static_cast<std::uint32_t>(growth_);
+  growth_ -= whole;
+  window_ = std::min(window_ + whole, largest_);
 }
 
 void LossWindow::on_loss(const Loss& loss) {
@@ -43,7 +48,7 @@ void LossWindow::on_loss(const Loss& loss) {
   // A window that was not being used says nothing about the path.
   const std::uint32_t used = std::min(window_, std::max(loss.in_flight, window_ / 4));
   window_ = std::min(std::max(used / 2, kSmallestLossWindow), largest_);
-  acknowledged_ = 0;
+  growth_ = 0;
   has_been_cut_ = true;
 }
 

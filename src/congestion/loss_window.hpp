@@ -9,8 +9,8 @@ namespace softhca::congestion {
 
 /// What keeps a rate-based algorithm safe where switches drop and do not mark.
 ///
-/// It doubles each round trip until a queue shows, then grows by one packet. It halves on a loss
-/// that comes with a queue, or when losses are frequent. Other losses are noise, which sending
+/// It doubles each round trip until a queue shows, then grows by about a packet. It halves on a
+/// loss that comes with a queue, or when losses are frequent. Other losses are noise, which sending
 /// less would not cure.
 class LossWindow {
  public:
@@ -28,7 +28,8 @@ class LossWindow {
   const Parameters& parameters_;
   std::uint32_t largest_;
   std::uint32_t window_;
-  std::uint32_t acknowledged_ = 0;
+  /// Towards the next whole packet.
+  double growth_ = 0;
   bool has_been_cut_ = false;
   LossEpisode episode_;
   /// The packets lost beyond the tolerated share of those that got through.

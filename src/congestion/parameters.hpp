@@ -19,7 +19,7 @@ struct Parameters {
   /// For hardware with microsecond timers on a data centre's network, as in the papers.
   static Parameters for_hardware(double line_rate);
 
-  std::uint64_t initial_window = 256 << 10;
+  std::uint64_t initial_window = 128 << 10;
   std::uint64_t max_window = 4 << 20;
   /// A paced sender that wakes late may catch up on this much time.
   Duration pacing_slack = 500us;
@@ -51,7 +51,7 @@ struct Parameters {
   double ldcp_gamma = 0.125;
   double ldcp_eta = 0.5;
 
-  Duration swift_target = 1ms;
+  Duration swift_target = 3ms;
   Duration swift_scaling_range = 4ms;
   double swift_scaling_min_window = 0.1;
   double swift_scaling_max_window = 100;

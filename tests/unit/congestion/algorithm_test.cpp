@@ -185,9 +185,18 @@ TEST_F(LossWindowTest, ItDoublesUntilAQueueShows) {
   measure(20us, 3);
   window.on_acknowledged(100);
   EXPECT_EQ(window.packets(), 200U);
-  measure(1ms, 3);
+  measure(1ms, 1);
   window.on_acknowledged(200);
   EXPECT_EQ(window.packets(), 201U);
+}
+
+TEST_F(LossWindowTest, BehindAQueueASmallWindowGrowsMoreSlowly) {
+  LossWindow small{parameters, {16, 1000}};
+  for (const Duration time : {20us, 1000us, 1000us, 1000us}) small.on_round_trip(time);
+  small.on_acknowledged(5 * 16);
+  EXPECT_EQ(small.packets(), 16U);
+  small.on_acknowledged(16);
+  EXPECT_EQ(small.packets(), 17U);
 }
 
 TEST_F(LossWindowTest, ALossWithAQueueHalvesItOnceAWindow) {
@@ -233,7 +242,7 @@ TEST(Parameters, AnErrorSaysWhatWouldDo) {
             "'0us' is not from 1 us to 10 s");
   EXPECT_EQ(set_parameter(parameters, "swift_target", "25").error(),
             "'25' is not a time such as 500ns, 55us, 2ms or 1s");
-  EXPECT_EQ(parameters.swift_target, 1ms);
+  EXPECT_EQ(parameters.swift_target, Parameters{}.swift_target);
 }
 
 }  // namespace
