@@ -32,7 +32,7 @@ constexpr FirmwareStatus kFirmwareStatuses[] = {
 constexpr std::string_view kCommandNames[] = {
     "QUERY_FW", "QUERY_DEV_LIM", "QUERY_FUNC", "INIT_HCA", "NOP", "CONF_SPECIAL_QP", "INIT_IB",
     "CLOSE_IB", "CLOSE_HCA", "OPEN_SESSION", "CLOSE_SESSION",
-    "QUERY_CC", "SET_DEFAULT_CC", "QUERY_QP_CC",
+    "QUERY_CC", "QUERY_QP_CC",
     "ALLOC_PD", "DEALLOC_PD", "SW2HW_MPT", "HW2SW_MPT", "CREATE_AH", "DESTROY_AH",
     "ALLOC_TD", "DEALLOC_TD", "ALLOC_PARENT_DOMAIN", "ALLOC_XRCD", "DEALLOC_XRCD",
     "ALLOC_DM", "DEALLOC_DM", "MODIFY_MPT", "ADVISE_MPT", "ALLOC_MW", "DEALLOC_MW",

@@ -54,11 +54,6 @@ struct QueryCongestion {
     Algorithm default_algorithm;
   };
 };
-/// Chooses the algorithm of the queue pairs that are created from now on and ask for none.
-struct SetDefaultAlgorithm {
-  static constexpr CommandCode kCode{0x61, "SET_DEFAULT_CC"};
-  Algorithm algorithm;
-};
 
 struct AllocateDomain {
   static constexpr CommandCode kCode{0x52, "ALLOC_PD"};

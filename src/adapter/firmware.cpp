@@ -43,13 +43,7 @@ Result<> Firmware::run(Session session, const command::CloseSession&) {
 }
 
 Result<command::QueryCongestion::Reply> Firmware::run(Session, const command::QueryCongestion&) {
-  return {{profile_.algorithms, default_algorithm_}};
-}
-
-Result<> Firmware::run(Session, const command::SetDefaultAlgorithm& command) {
-  SOFTHCA_TRY(check_offered(command.algorithm, profile_));
-  default_algorithm_ = command.algorithm;
-  return {};
+  return {{profile_.algorithms, profile_.default_algorithm}};
 }
 
 Result<Handle> Firmware::run(Session session, const command::AllocateDomain&) {

@@ -28,7 +28,6 @@ class Firmware {
   Result<Session> run(Session, const command::OpenSession&);
   Result<> run(Session session, const command::CloseSession&);
   Result<command::QueryCongestion::Reply> run(Session, const command::QueryCongestion&);
-  Result<> run(Session, const command::SetDefaultAlgorithm& command);
   Result<Handle> run(Session session, const command::AllocateDomain&);
   Result<> run(Session session, const command::FreeDomain& command);
   Result<Handle> run(Session session, const command::AllocateThreadDomain&);
@@ -108,7 +107,6 @@ class Firmware {
   transport::KeyTable& keys_;
 
   congestion::Engine congestion_{profile_.congestion};
-  Algorithm default_algorithm_ = profile_.default_algorithm;
   std::uint32_t sessions_opened_ = 0;
   QpNumbers qp_numbers_;
   std::array<std::uint32_t, kShardCount> queue_pairs_in_shard_{};

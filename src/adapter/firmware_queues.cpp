@@ -93,7 +93,7 @@ Result<command::Created<QpObject>> Firmware::run(Session session,
   const auto receive_cq = cqs_.find(session, command.receive_cq);
   const auto srq = command.srq ? srqs_.find(session, *command.srq) : nullptr;
   const auto algorithm =
-      grant_algorithm(command.algorithm, command.type, default_algorithm_, profile_);
+      grant_algorithm(command.algorithm, command.type, profile_.default_algorithm, profile_);
   SOFTHCA_TRY(algorithm);
   SOFTHCA_TRY(capacities);
   SOFTHCA_TRY(domain);

@@ -55,7 +55,7 @@ Result<command::Created<QpObject>> Firmware::create_xrc_receiver(Session session
                                                                  const command::CreateQp& command) {
   const auto domain = xrc_domains_.find(session, command.xrc_domain);
   const auto algorithm =
-      grant_algorithm(command.algorithm, command.type, default_algorithm_, profile_);
+      grant_algorithm(command.algorithm, command.type, profile_.default_algorithm, profile_);
   SOFTHCA_TRY(domain);
   SOFTHCA_TRY(algorithm);
   SOFTHCA_TRY(qps_.check_room());

@@ -193,8 +193,8 @@ void warn_of_idle_rules(const sim::Scenario& scenario, const sim::Outcome& outco
 int simulate(const CLI::App& parser) {
   const std::optional<std::string> name = last_value(parser, "SCENARIO");
   if (!name) {
-    refuse_usage(fmt::format("no scenario; name a TOML file, or {}",
-                             list_alternatives(kBuiltInScenarios)));
+    refuse_usage(
+        fmt::format("no scenario; name a TOML file, or {}", list_alternatives(kBuiltInScenarios)));
   }
   const std::string text = scenario_text(parser, *name);
   const bool is_built_in = std::ranges::count(kBuiltInScenarios, *name) != 0;
@@ -203,8 +203,9 @@ int simulate(const CLI::App& parser) {
   if (!scenario) refuse_usage(scenario.error());
   if (parser.count("--print") != 0) {
     if (!overrides.empty()) {
-      refuse_usage(fmt::format("--print shows the scenario as it is, without {}; edit what it prints",
-                               overrides.back().origin));
+      refuse_usage(
+          fmt::format("--print shows the scenario as it is, without {}; edit what it prints",
+                      overrides.back().origin));
     }
     fmt::print("{}", text);
     return 0;
@@ -242,13 +243,16 @@ Command add_sim_command(CLI::App& softhca) {
   for (const Shorthand& shorthand : kShorthands) {
     add(shorthand.option, shorthand.placeholder, shorthand.help)->take_all();
   }
-  parser->add_flag("--no-pfc")->description("Switches drop what does not fit, and never pause a sender");
-  add("--fault", "RULE", "A packet fault as for run, such as drop=1%,after=2ms. Repeatable")->take_all();
+  parser->add_flag("--no-pfc")
+      ->description("Switches drop what does not fit, and never pause a sender");
+  add("--fault", "RULE", "A packet fault as for run, such as drop=1%,after=2ms. Repeatable")
+      ->take_all();
   add("--set", "KEY=VALUE", "Change any key of the scenario, such as switch.buffer=1MB. Repeatable")
       ->take_all();
   parser->add_flag("--json")->description("Print the results as JSON");
   add("--report", "FILE.html", "Also write a page with plots, which needs no network")->take_last();
-  parser->add_flag("--print")->description("Print the scenario as TOML, to start your own from, and do not run");
+  parser->add_flag("--print")->description(
+      "Print the scenario as TOML, to start your own from, and do not run");
   return {.parser = parser, .execute = [parser](const Words&) { return simulate(*parser); }};
 }
 

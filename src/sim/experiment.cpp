@@ -53,7 +53,7 @@ class Experiment {
                     .duration = last.time.time_since_epoch(),
                     .packets = last.packets - first.packets,
                     .packets_with_warmup = last.packets,
- .fault_firings = fabric_.firings()};
+                    .fault_firings = fabric_.firings()};
     const std::size_t port = describe_bottleneck(first, last, outcome);
     describe_flows(first, last, outcome);
     outcome.timeline = timeline_of(port);

@@ -22,7 +22,8 @@ class Fabric::Station final : private Sink, private Transmitter::Owner {
                                          .is_null = true})} {
     host.plug_into(*this);
     if (fabric.scenario_.faults.empty()) return;
-    faults.emplace(fabric.context_.scheduler, fabric.context_.random.bits(), fabric.scenario_.faults, host);
+    faults.emplace(fabric.context_.scheduler, fabric.context_.random.bits(),
+                   fabric.scenario_.faults, host);
   }
 
   Sink& entrance() { return faults ? static_cast<Sink&>(*faults) : host; }

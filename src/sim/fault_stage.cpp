@@ -21,7 +21,8 @@ void FaultStage::accept(FramePtr frame) {
   wire::Packet packet;
   wire::parse(headers, packet);
   const auto traffic = adapter::Traffic::of_packet(frame->path.destination, packet.header, {});
-  const adapter::PacketFate fate = plan_.judge_packet(traffic, frame->wire_size(), scheduler_.now());
+  const adapter::PacketFate fate =
+      plan_.judge_packet(traffic, frame->wire_size(), scheduler_.now());
 
   // The checksum would reject a corrupted packet.
   if (fate.is_dropped || fate.is_corrupted) {

@@ -43,8 +43,8 @@ void Flow::wake() {
 
 void Flow::begin() {
   state_ = State::kRunning;
-  ends_ = std::make_unique<Ends>(fabric_.host(plan_.source), fabric_.host(plan_.destination),
-                                 config_);
+  ends_ =
+      std::make_unique<Ends>(fabric_.host(plan_.source), fabric_.host(plan_.destination), config_);
   if (!ends_->receiver.connect(ends_->sender) || !ends_->sender.connect(ends_->receiver)) {
     finish(State::kFailed);
   }

@@ -27,7 +27,8 @@ class Flow {
 
  private:
   struct Ends {
-    Ends(Host& from, Host& to, const Endpoint::Config& config) : sender{from, config}, receiver{to, config} {}
+    Ends(Host& from, Host& to, const Endpoint::Config& config)
+        : sender{from, config}, receiver{to, config} {}
 
     Endpoint sender;
     Endpoint receiver;

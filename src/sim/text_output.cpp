@@ -54,8 +54,10 @@ std::vector<SummaryRow> summarise(std::span<const Outcome> outcomes) {
   add("Jain index", [](const Outcome& run) { return fmt::format("{:.3f}", run.jain_index); });
   add("Goodput, all flows", [](const Outcome& run) { return format_rate(run.total_goodput); });
   add("Goodput of a flow, p10", [](const Outcome& run) { return format_rate(run.goodputs.p10); });
-  add("Queue, p95", [](const Outcome& run) { return format_size(std::llround(run.queued_bytes.p95)); });
-  add("Queue, longest", [](const Outcome& run) { return format_size(std::llround(run.queued_bytes.max)); });
+  add("Queue, p95",
+      [](const Outcome& run) { return format_size(std::llround(run.queued_bytes.p95)); });
+  add("Queue, longest",
+      [](const Outcome& run) { return format_size(std::llround(run.queued_bytes.max)); });
   add_time("Round trip, mean", &Outcome::round_trips, &Distribution::mean);
   add_time("Completion time, p50", &Outcome::completion_times, &Distribution::p50);
   add_time("Completion time, p99", &Outcome::completion_times, &Distribution::p99);

@@ -20,12 +20,15 @@ def _filter(host: Host, rule: str) -> None:
     host.configure(f"nft add rule inet shaping arrivals {_ROCE} {rule}")
 
 
-def mark_above(host: Host, bits_per_second: float) -> None:
-    """Marks what would find 128 KB waiting in a queue that drains at this rate.
+def mark_above(host: Host, senders: list[Host], packets_per_second: float) -> None:
+    """Marks the packets that exceed this rate by more than a burst of 32.
 
-    Such a virtual queue needs no marking qdisc, which many kernels lack.
+    This needs no marking qdisc, which many kernels lack. It counts packets because a limit in
+    bytes allows a whole second's burst, and so the senders must not send batches.
     """
-    _filter(host, f"limit rate over {bits_per_second / 8:.0f} bytes/second burst 128 kbytes "
+    for sender in senders:
+        sender.configure("ip link set eth0 gso_max_segs 1")
+    _filter(host, f"limit rate over {packets_per_second:.0f}/second burst 32 packets "
                   "ip ecn ect0 ip ecn set ce")
 
 

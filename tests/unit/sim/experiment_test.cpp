@@ -94,7 +94,8 @@ TEST(Network, AFaultRuleHitsOnlyItsHostAndItsTime) {
 }
 
 TEST(Network, AFlowThatLosesEverythingFails) {
-  const Outcome outcome = incast(1, Algorithm::kDcqcn, {{"faults", "drop=100%"}, {"duration", "1s"}});
+  const Outcome outcome =
+      incast(1, Algorithm::kDcqcn, {{"faults", "drop=100%"}, {"duration", "1s"}});
   EXPECT_EQ(outcome.count(Flow::State::kFailed), 1U);
   EXPECT_EQ(outcome.duration, 8 * decode_timeout(12));
 }
