@@ -19,3 +19,4 @@ softhca_program_test(pyverbs test_pyverbs)
 softhca_program_test(ucx test_ucx)
 
 add_subdirectory("${PROJECT_SOURCE_DIR}/examples/mpi" mpi)
+softhca_program_test(congestion test_congestion)
