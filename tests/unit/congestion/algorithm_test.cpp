@@ -208,8 +208,8 @@ TEST_F(LossWindowTest, ALossWithAQueueHalvesItOnceAWindow) {
 }
 
 TEST_F(LossWindowTest, RareLossesWithNoLastingQueueAreNoise) {
-  measure(20us, 1);
   measure(5ms, 2);
+  measure(20us, 1);
   for (int i = 0; i < 1000; ++i) {
     window.on_acknowledged(99);
     window.on_loss({1, window.packets()});

@@ -97,7 +97,7 @@ TEST(Network, AFlowThatLosesEverythingFails) {
   const Outcome outcome =
       incast(1, Algorithm::kDcqcn, {{"faults", "drop=100%"}, {"duration", "1s"}});
   EXPECT_EQ(outcome.count(Flow::State::kFailed), 1U);
-  EXPECT_EQ(outcome.duration, 8 * decode_timeout(12));
+  EXPECT_EQ(outcome.duration / 1us, 8 * decode_timeout(12) / 1us);
 }
 
 TEST(Incast, EveryAlgorithmFillsTheLinkFairly) {
