@@ -64,8 +64,9 @@ class Experiment {
   void run_until(Instant limit, const ProgressHandler& on_progress) {
     for (std::uint64_t steps = 1; unfinished_ != 0 && scheduler_.step(limit); ++steps) {
       if (steps % kStepsPerProgress != 0 || !on_progress) continue;
-      on_progress(std::max(1.0 * scheduler_.now().time_since_epoch() / scenario_.duration,
-                           1 - static_cast<double>(unfinished_) / std::ssize(flows_)));
+      on_progress(
+          std::max(1.0 * scheduler_.now().time_since_epoch() / scenario_.duration,
+                   1 - static_cast<double>(unfinished_) / static_cast<double>(flows_.size())));
     }
     if (unfinished_ != 0) scheduler_.run_until(limit);
   }
