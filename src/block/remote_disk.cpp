@@ -142,8 +142,7 @@ int RemoteDisk::perform(Transfer transfer) {
 }
 
 int RemoteDisk::send_pieces(const Transfer& transfer, std::uint32_t disk) {
-  // Enough to keep both ends busy. More would only push the pieces out of the caches.
-  constexpr std::size_t kWindow = 4;
+  constexpr std::size_t kWindow = 16;
   const bool is_flush = transfer.operation == Operation::kFlush;
   const bool has_data = transfer.source != nullptr || transfer.target != nullptr;
   const Direction direction =

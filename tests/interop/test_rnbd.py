@@ -100,7 +100,7 @@ class LinuxMaps(Rnbd):
             head -c 3M /dev/urandom | tee /run/data >/run/disk/before
             sync /run/disk/before""")
         time.sleep(IDLE_SECONDS)
-        self.assertNotIn("is closed", server.stderr)
+        self.assertNotIn("is closed", server.stderr, self.in_guest("dmesg | tail -20"))
         for path in self.status()["sessions"][0]["paths"]:
             self.assertGreater(path["written_bytes"], 0)
 

@@ -2,6 +2,7 @@
 
 #include "rtrs/policy.hpp"
 #include "rtrs/pulse.hpp"
+#include "rtrs/spinner.hpp"
 
 namespace softhca::rtrs {
 namespace {
@@ -66,6 +67,15 @@ TEST(Pulse, LatencyIsSmoothedAndIgnoresAnswersThatWereNotAskedFor) {
   ASSERT_EQ(pulse.tick(Instant{7s}, kTiming, true), Pulse::Step::kSendHeartbeat);
   pulse.hear_answer(Instant{7s + 500us});
   EXPECT_EQ(pulse.latency(), 200us);
+}
+
+TEST(Spinner, RestsAfterSeveralLostTimeSlicesButNotAfterOneLongStall) {
+  Spinner spinner{200us};
+  spinner.on_empty_round(Instant{1s}, Instant{2s});
+  EXPECT_EQ(spinner.allowance(Instant{2s}), 200us);
+  for (Instant now{3s}; now < Instant{3s + 6ms}; now += 2ms) spinner.on_empty_round(now, now + 2ms);
+  EXPECT_EQ(spinner.allowance(Instant{3s + 10ms}), 0us);
+  EXPECT_EQ(spinner.allowance(Instant{4s}), 200us);
 }
 
 }  // namespace
