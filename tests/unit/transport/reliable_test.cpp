@@ -46,7 +46,8 @@ TEST(Reliable, SilenceFailsTheRequestAfterItsRetriesAndFlushesTheRest) {
 
     EXPECT_EQ(net.await_send(net.a).status, IBV_WC_RETRY_EXC_ERR);
     EXPECT_EQ(net.elapsed(), decode_timeout(14) * (retries + 1));
-    EXPECT_EQ(net.a.tap.sent.size(), 2U * (retries + 1));
+    EXPECT_EQ(net.a.tap.count(wire::Kind::kWrite), 2U * (retries + 1));
+    EXPECT_EQ(net.a.tap.count(wire::Kind::kExplanation), retries == 0 ? 0U : 1U);
     EXPECT_EQ(net.await_send(net.a).status, IBV_WC_WR_FLUSH_ERR);
     EXPECT_EQ(net.a.endpoint.qp().state(), IBV_QPS_ERR);
   }

@@ -79,6 +79,7 @@ class Traffic {
     for (const sim::Host* host : {&net.a.host, &net.b.host}) {
       for (const Failure& failure : host->failures()) {
         if (failure.status == IBV_WC_WR_FLUSH_ERR) continue;
+        if (failure.cause.as<cause::ReceiverStalled>()) continue;
         EXPECT_EQ(failure.status, IBV_WC_RETRY_EXC_ERR) << "cause " << failure.cause.number();
         if (const auto silence = failure.cause.as<cause::NoAnswer>()) {
           EXPECT_EQ(silence->attempts, net.config.endpoint.retry_count + 1U);
