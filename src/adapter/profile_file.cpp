@@ -204,9 +204,12 @@ class ProfileReader {
       const std::string path = fmt::format("device.{}", key.str());
       const std::string text = text_of(value);
       if (key == "name") {
-        check(value, path, parse_profile_name(text, 63).map([&](auto n) { device.name = n; }));
+        check(value, path,
+              parse_profile_name(text, 63).map([&](std::string n) { device.name = std::move(n); }));
       } else if (key == "netdev") {
-        check(value, path, parse_profile_name(text, 15).map([&](auto n) { device.netdev = n; }));
+        check(value, path, parse_profile_name(text, 15).map([&](std::string n) {
+          device.netdev = std::move(n);
+        }));
       } else if (key == "ports") {
         check(value, path,
               parse_profile_count(text, 1, kMostPorts).map([&](auto n) { device.ports = n; }));

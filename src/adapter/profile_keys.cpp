@@ -51,7 +51,7 @@ struct TimeKey {
 
   static Parsed<Duration> parse(std::string_view text) {
     const auto time = parse_duration(text);
-    if (time && *time >= 1ms && *time <= 1h) return time;
+    if (time && *time >= 1ms && *time <= 1h) return *time;
     return not_allowed(text, "a time from 1ms to 3600s");
   }
   static ProfileValue print(Duration value) {

@@ -35,6 +35,7 @@ tl::expected<std::string, long> read_profile_text(const std::string& path) {
 Parsed<void> check_rule(const std::string& text, const adapter::Profile& profile) {
   return adapter::parse_fault_rule(text).and_then([&](const auto& rule) -> Parsed<void> {
     std::vector<std::string_view> names;
+    names.reserve(profile.devices.size());
     for (const adapter::DeviceProfile& device : profile.devices) names.push_back(device.name);
     if (!rule.device || std::ranges::count(names, *rule.device) != 0) return {};
     return tl::unexpected{
