@@ -22,6 +22,24 @@ void expect_message(const CmId& from, const CmId& to) {
   rdma_dereg_mr(region);
 }
 
+TEST(Connection, ARequestWaitsALittleForAPortThatIsBoundToListen) {
+  const EventChannel server;
+  const EventChannel client;
+  const CmId listener{server};
+  must(listener.try_bind("0.0.0.0", 0));
+  const CmId early{client};
+  early.dial(client, listener.port());
+  must(rdma_listen(listener.get(), 0));
+  const CmId passive = accept_next(server);
+  client.expect(RDMA_CM_EVENT_ESTABLISHED);
+
+  const CmId idle{server};
+  must(idle.try_bind("0.0.0.0", 0));
+  const CmId refused{client};
+  refused.dial(client, idle.port());
+  client.expect(RDMA_CM_EVENT_REJECTED, 8);
+}
+
 TEST(Connection, DataFlowsBothWaysAtTheAddressThatWasDialled) {
   const Loopback loopback{"::"};
   for (const char* host : {"127.0.0.1", "127.3.2.1", "::1"}) {

@@ -18,7 +18,7 @@ constexpr int kFlushCompletion = 8;
 void flush(ibv_qp_ex* qp, Remote start, std::size_t length, std::uint8_t placement) {
   void (*function)(ibv_qp_ex*, std::uint32_t, std::uint64_t, std::size_t, std::uint8_t,
                    std::uint8_t) = nullptr;
-  std::memcpy(&function,
+  std::memcpy(static_cast<void*>(&function),
               reinterpret_cast<char*>(qp) + offsetof(ibv_qp_ex, wr_atomic_write) + sizeof function,
               sizeof function);
   function(qp, start.key, start.address, length, placement, 0);
