@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 from harness import ProgramTest
+from test_mpi import OVER_UCX, MpiTest
 from testbed.process import finish
 
 BAD_NETWORK = "--fault drop=1% --fault reorder=1% --fault duplicate=1% --fault corrupt=0.1%"
@@ -67,6 +68,16 @@ class BadNetwork(PingTest):
         for options in ("--fault cm-reject", ""), ("", "--fault cm-reject"):
             _, client = self.start_ping([self.testbed.host()], *options)
             client.wait_until(lambda: "REJECTED, error 28" in client.stderr, "the rejection")
+
+
+class MpiOnBadNetwork(MpiTest):
+    def test_collectives(self):
+        host = self.testbed.host()
+        job = host.run(f"softhca run {BAD_NETWORK} --seed 1 -- "
+                       f"mpirun -np 3 --oversubscribe {OVER_UCX} ./collectives",
+                       {"TMPDIR": str(self.testbed.work)})
+        self.assertIn("bytes each: correct", job.stdout)
+        self.assertNotIn("=1%' never fired", job.stderr)
 
 
 class Capture(PingTest):
