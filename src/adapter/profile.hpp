@@ -48,8 +48,8 @@ struct Profile {
   std::uint32_t max_requests = 1 << 15;
   std::uint32_t max_buffers = transport::kMaxBuffersPerRequest;
   std::uint32_t max_inline = 1024;
-  /// As on ConnectX: a deeper queue here would pass programs that fail there.
-  std::uint32_t max_read_depth = 16;
+  /// As on rxe, since perftest's client takes its server's depth without asking its own device.
+  std::uint32_t max_read_depth = 128;
   std::uint32_t max_groups = 1024;
   std::uint32_t max_queue_pairs_per_group = 256;
   std::uint32_t max_xrc_domains = 1 << 16;

@@ -12,7 +12,7 @@ namespace softhca::host {
 /// Handlers and answers run on the progress thread, with no lock held.
 class CallLines {
  public:
-  static constexpr std::size_t kLongestMessage = 40 * 1024;
+  static constexpr std::size_t kLongestMessage = std::size_t{40} * 1024;
 
   using Message = std::vector<std::uint8_t>;
   /// Given nothing if the callee has gone.

@@ -113,7 +113,11 @@ void DataPath::arm(adapter::CqObject& cq, bool solicited_only, Vigil* vigil) {
   Lane& lane = lock(cq);
   cq.queue.arm(solicited_only);
   if (vigil != nullptr) vigil->lanes |= 1U << cq.shard;
-  if (vigil == nullptr || vigil->credit <= 0 || vigil->credit-- <= 0) leave(lane);
+  if (vigil != nullptr && vigil->credit > 0) {
+    --vigil->credit;
+  } else {
+    leave(lane);
+  }
   lane.unlock();
 }
 

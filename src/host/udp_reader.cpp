@@ -61,7 +61,7 @@ std::span<const Datagrams> UdpReader::read(const Descriptor& socket) {
 
   // The first packet after a silence should not wait for a look at an empty socket. Large batches
   // share an acknowledgement, but it must leave while the sender still has window to spend.
-  constexpr std::size_t kLargeBatch = 16 * 1024;
+  constexpr std::size_t kLargeBatch = std::size_t{16} * 1024;
   constexpr std::size_t kMostLargeReads = 4;
   const bool is_bulk =
       std::any_of(results_.begin(), results_.begin() + count,

@@ -8,8 +8,6 @@ from testbed import perftest
 
 # A port for each run, so that one failure does not spoil the tests after it.
 PORTS = itertools.count(20000)
-# A client takes the server's depth without asking its own device, and that of rxe is 128.
-READ_DEPTH = "-o 16"
 
 
 def describe(*programs):
@@ -64,13 +62,13 @@ class Programs:
         self.check_perftest("ib_write_bw -s 65536")
 
     def test_read_bw(self):
-        self.check_perftest(f"ib_read_bw -s 65536 {READ_DEPTH}")
+        self.check_perftest("ib_read_bw -s 65536")
 
     def test_send_bw(self):
         self.check_perftest("ib_send_bw -s 65536")
 
     def test_atomic_bw(self):
-        self.check_perftest(f"ib_atomic_bw {READ_DEPTH}")
+        self.check_perftest("ib_atomic_bw")
 
     # These programs meet over TCP and IPv4. The GID index chooses the IP version of RoCE.
 

@@ -39,7 +39,7 @@ TEST(Profile, AFileChangesOnlyWhatItNames) {
   EXPECT_EQ(profile.devices[1].name, "softhca1");
   EXPECT_EQ(profile.command_timeout, 250ms);
   EXPECT_EQ(profile.max_queue_pairs, 7U);
-  EXPECT_EQ(profile.max_read_depth, 128U);
+  EXPECT_EQ(profile.max_completions, 32767U);
   EXPECT_EQ(profile.locked_memory, 8U << 20);
   EXPECT_EQ(profile.algorithms, bit_of(Algorithm::kSwift) | bit_of(Algorithm::kLdcp));
   EXPECT_EQ(profile.default_algorithm, Algorithm::kSwift);
