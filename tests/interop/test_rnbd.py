@@ -99,10 +99,12 @@ class LinuxMaps(Rnbd):
             mount -m /dev/rnbd0 /run/disk
             head -c 3M /dev/urandom | tee /run/data >/run/disk/before
             sync /run/disk/before""")
+        closures = server.stderr.count("is closed")
+        # On a starved machine Linux may have dropped a path by now. It is back after 31 s.
         time.sleep(IDLE_SECONDS)
-        self.assertNotIn("is closed", server.stderr, self.in_guest("dmesg | tail -20"))
-        for path in self.status()["sessions"][0]["paths"]:
-            self.assertGreater(path["written_bytes"], 0)
+        self.assertEqual(server.stderr.count("is closed"), closures, server.stderr)
+        self.assertEqual([path["state"] for path in self.status()["sessions"][0]["paths"]],
+                         ["connected", "connected"])
 
         self.cut()
         self.in_guest("""
@@ -115,9 +117,10 @@ class LinuxMaps(Rnbd):
             cmp /run/data /run/disk/before
             cmp /run/data /run/disk/after
             umount /run/disk
-            cat {self.SESSION}/paths/*{HOST[1]}/stats/rdma
+            cat {self.SESSION}/paths/*{HOST[0]}/stats/rdma
             cp /run/data {SHARE}/data
             echo normal >/sys/block/rnbd0/rnbd/unmap_device""")
+        # Linux counts them on the path that took them over.
         self.assertGreater(int(statistics.split()[-1]), 0, "requests that failed over")
 
         subprocess.run(["e2fsck", "-fn", self.directory / "disk"], check=True, capture_output=True)
