@@ -1,0 +1,114 @@
+#include "check/memory_hooks.hpp"
+
+#include <dlfcn.h>
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include <cstdarg>
+#include <cstdint>
+#include <cstdlib>
+
+#define SOFTHCA_EXPORT extern "C" [[gnu::visibility("default")]]
+
+extern "C" {
+[[gnu::visibility("default")]] constinit softhca::check::ReleaseObserverSlot
+    softhca_release_observer = nullptr;
+}
+
+namespace softhca::check {
+namespace {
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_looking_up = false;
+
+template <typename Function>
+Function* next_definition(std::atomic<Function*>& known, const char* name) {
+  Function* function = known.load(std::memory_order_relaxed);
+  if (function != nullptr) return function;
+  is_looking_up = true;
+  function = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+  is_looking_up = false;
+  return known = function;
+}
+
+constinit std::atomic<void (*)(void*)> next_free;
+constinit std::atomic<void* (*)(void*, std::size_t)> next_realloc;
+constinit std::atomic<int (*)(void*, std::size_t)> next_munmap;
+constinit std::atomic<int (*)(void*, std::size_t, int)> next_madvise;
+constinit std::atomic<void* (*)(void*, std::size_t, int, int, int, off_t)> next_mmap;
+constinit std::atomic<void* (*)(void*, std::size_t, std::size_t, int, ...)> next_mremap;
+
+ReleaseObserver observer() { return softhca_release_observer.load(std::memory_order_acquire); }
+
+void announce(Release how, const void* memory, std::size_t length) {
+  if (const ReleaseObserver observe = observer()) observe(how, memory, length);
+}
+
+/// The kernel refuses an address that is not at the start of a page, so nothing is released.
+void announce_pages(Release how, const void* memory, std::size_t length) {
+  constexpr std::uintptr_t kSmallestPage = 4096;
+  if (reinterpret_cast<std::uintptr_t>(memory) % kSmallestPage == 0) announce(how, memory, length);
+}
+
+/// A later look-up would discard the text of the program's dlerror(), or free it twice.
+[[gnu::constructor]] void look_up_early() {
+  next_definition(next_free, "free");
+  next_definition(next_realloc, "realloc");
+}
+
+}  // namespace
+
+SOFTHCA_EXPORT void free(void* block) noexcept {
+  // dlsym() may free an old error message while we look for the function to do it with.
+  if (block == nullptr || (is_looking_up && next_free == nullptr)) return;
+  if (observer() != nullptr) announce(Release::kFreed, block, malloc_usable_size(block));
+  next_definition(next_free, "free")(block);
+}
+
+SOFTHCA_EXPORT void* realloc(void* block, std::size_t size) noexcept {
+  const std::size_t old_size =
+      block != nullptr && observer() != nullptr ? malloc_usable_size(block) : 0;
+  void* const result = next_definition(next_realloc, "realloc")(block, size);
+  const bool has_moved = result != block && (result != nullptr || size == 0);
+  if (has_moved && old_size != 0) announce(Release::kFreed, block, old_size);
+  return result;
+}
+
+SOFTHCA_EXPORT int munmap(void* memory, std::size_t length) noexcept {
+  announce_pages(Release::kUnmapped, memory, length);
+  return next_definition(next_munmap, "munmap")(memory, length);
+}
+
+SOFTHCA_EXPORT void* mmap(void* memory, std::size_t length, int protection, int flags, int file,
+                          off_t offset) noexcept {
+  if ((flags & MAP_FIXED) != 0) announce_pages(Release::kRemapped, memory, length);
+  return next_definition(next_mmap, "mmap")(memory, length, protection, flags, file, offset);
+}
+
+SOFTHCA_EXPORT void* mmap64(void* memory, std::size_t length, int protection, int flags, int file,
+                            off64_t offset) noexcept {
+  return mmap(memory, length, protection, flags, file, offset);
+}
+
+SOFTHCA_EXPORT void* mremap(void* memory, std::size_t old_length, std::size_t new_length, int flags,
+                            ...) noexcept {
+  std::va_list more;
+  va_start(more, flags);
+  void* const target = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? va_arg(more, void*)
+                                                                        : nullptr;
+  va_end(more);
+  void* const result =
+      next_definition(next_mremap, "mremap")(memory, old_length, new_length, flags, target);
+  if (result == MAP_FAILED) return result;
+  if (result != memory) announce(Release::kRemapped, memory, old_length);
+  if ((flags & MREMAP_FIXED) != 0) announce(Release::kRemapped, result, new_length);
+  return result;
+}
+
+SOFTHCA_EXPORT int madvise(void* memory, std::size_t length, int advice) noexcept {
+  if (advice == MADV_DONTNEED || advice == MADV_REMOVE) {
+    announce_pages(Release::kDiscarded, memory, length);
+  }
+  return next_definition(next_madvise, "madvise")(memory, length, advice);
+}
+
+}  // namespace softhca::check

@@ -1,0 +1,165 @@
+#include "check/reporter.hpp"
+
+#include <fcntl.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "check/tally.hpp"
+#include "host/json_writer.hpp"
+#include "host/raw_call.hpp"
+
+namespace softhca::check {
+namespace {
+
+constexpr int kJsonVersion = 1;
+constexpr unsigned kMostPrintedPerCheck = 10;
+
+/// Names come from the program's files, and must not steer a terminal.
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' '; }, '?');
+  return text;
+}
+
+std::string place_of(const Frame& frame) {
+  if (frame.line != 0) return printable(fmt::format("{}:{}", frame.file, frame.line));
+  const std::string module = frame.module.substr(frame.module.rfind('/') + 1);
+  return printable(frame.offset != 0 ? fmt::format("{}+{:#x}", module, frame.offset) : module);
+}
+
+/// Not in softhca, and not one of the inline functions in the verbs header.
+bool is_the_programs(const Frame& frame) {
+  return frame.offset != 0 && !frame.file.ends_with("infiniband/verbs.h");
+}
+
+std::string wrapped(std::string_view text) {
+  constexpr std::size_t kWidth = 92;
+  std::string lines;
+  std::size_t column = 0;
+  for (const std::string_view word : split(text, ' ')) {
+    const bool fits = column + word.size() < kWidth;
+    if (column != 0) lines += fits ? " " : "\n       ";
+    column = (fits ? column + 1 : 0) + word.size();
+    lines += word;
+  }
+  return lines;
+}
+
+/// One write, so that the lines of several processes do not mix. Returns 0 or an error number.
+int append_line(const std::string& path, std::string line, int more_flags = 0) {
+  line += '\n';
+  const long file = host::raw_call(SYS_openat, AT_FDCWD, path.c_str(),
+                                   O_WRONLY | O_APPEND | O_CLOEXEC | more_flags, 0666);
+  if (file < 0) return static_cast<int>(-file);
+  const long written = host::raw_call(SYS_write, file, line.data(), line.size());
+  host::raw_call(SYS_close, file);
+  return written < 0 ? static_cast<int>(-written) : 0;
+}
+
+/// The path is that of a descriptor in /proc, whose process may have been replaced by another.
+bool is_check_tally(const std::string& path) {
+  std::array<char, 64> target{};
+  host::raw_call(SYS_readlinkat, AT_FDCWD, path.c_str(), target.data(), target.size() - 1);
+  return std::string_view{target.data()}.starts_with(std::string{"/memfd:"} + kTallyName);
+}
+
+}  // namespace
+
+Reporter::Reporter(const Settings& settings) : log_{settings}, json_file_{settings.check_json} {
+  if (const char* tallies = std::getenv(kTallyVariable)) tallies_ = tallies;
+  if (settings.suppressions.empty()) return;
+  if (auto read = Suppressions::read(settings.suppressions)) {
+    suppressions_ = std::move(*read);
+  } else {
+    log_.notice("nothing is suppressed: " + read.error());
+  }
+}
+
+void Reporter::report(const Finding& finding) {
+  const CheckEntry& entry = entry_of(finding.check);
+  std::vector<Located> traces;
+  std::vector<Frame> all_frames;
+  for (const auto& [role, stack] : finding.traces) {
+    if (stack == nullptr) continue;
+    traces.push_back({role, symbolizer_.frames_of(*stack)});
+    std::ranges::copy(traces.back().frames, std::back_inserter(all_frames));
+  }
+  if (suppressions_.covers(entry.name, all_frames)) {
+    return log_.trace(fmt::format("suppressed {}: {}", entry.name, finding.what));
+  }
+  if (entry.severity != Severity::kNote) tally(finding, all_frames);
+  if (!json_file_.empty()) write_json(finding, traces);
+  print(finding, traces);
+}
+
+void Reporter::print(const Finding& finding, std::span<const Located> traces) {
+  const CheckEntry& entry = entry_of(finding.check);
+  if (++counts_[finding.check] > kMostPrintedPerCheck) {
+    return log_.notice(fmt::format("{} has more to say; --check-json records it all", entry.name));
+  }
+
+  std::string text = fmt::format("{}: {}: {}", name_of(entry.severity), entry.name, finding.what);
+  if (entry.severity == Severity::kNote) {
+    if (!traces.empty()) {
+      const auto caller = std::ranges::find_if(traces.front().frames, is_the_programs);
+      if (caller != traces.front().frames.end()) text += fmt::format(" ({})", place_of(*caller));
+    }
+    return log_.tell(text);
+  }
+  text += "\n  why: " + wrapped(entry.why);
+  for (const auto& [role, frames] : traces) {
+    text += fmt::format("\n  {} at:", role);
+    for (int depth = 0; const Frame& frame : frames) {
+      text += fmt::format("\n    #{} {} {}", depth++,
+                          frame.function.empty() ? "??" : printable(frame.function),
+                          place_of(frame));
+    }
+  }
+  log_.tell(text);
+}
+
+void Reporter::write_json(const Finding& finding, std::span<const Located> traces) {
+  std::vector<host::JsonObject> stacks;
+  for (const auto& [role, frames] : traces) {
+    std::vector<host::JsonObject> listed;
+    for (const Frame& frame : frames) {
+      host::JsonObject& object = listed.emplace_back();
+      if (!frame.function.empty()) object.add("function", frame.function);
+      if (frame.line != 0) object.add("file", frame.file).add("line", frame.line);
+      object.add("module", frame.module).add("offset", frame.offset);
+    }
+    stacks.emplace_back().add("role", role).add("frames", listed);
+  }
+
+  const CheckEntry& entry = entry_of(finding.check);
+  host::JsonObject object;
+  object.add("version", kJsonVersion)
+      .add("check", entry.name)
+      .add("severity", name_of(entry.severity))
+      .add("what", finding.what)
+      .add("why", entry.why)
+      .add("program", std::string_view{program_invocation_short_name})
+      .add("pid", getpid())
+      .add("stacks", stacks);
+  if (const int error = append_line(json_file_, object.text(), O_CREAT); error != 0) {
+    log_.notice(fmt::format("cannot write to {}: {}", printable(json_file_), std::strerror(error)));
+  }
+}
+
+void Reporter::tally(const Finding& finding, std::span<const Frame> frames) {
+  std::string line{entry_of(finding.check).name};
+  if (const auto frame = std::ranges::find_if(frames, is_the_programs); frame != frames.end()) {
+    line += " at " + place_of(*frame);
+  }
+  bool was_heard = false;
+  for (const std::string_view listed : split(tallies_, ':')) {
+    const std::string path{listed};
+    was_heard |= is_check_tally(path) && append_line(path, line) == 0;
+  }
+  has_untallied_findings_ |= !was_heard;
+}
+
+}  // namespace softhca::check

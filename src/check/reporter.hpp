@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+
+#include "base/settings.hpp"
+#include "check/findings.hpp"
+#include "check/suppressions.hpp"
+#include "host/log.hpp"
+
+namespace softhca::check {
+
+/// Says findings: in the log, in the file of --check-json, and to `softhca run`.
+class Reporter {
+ public:
+  explicit Reporter(const Settings& settings);
+
+  void report(const Finding& finding);
+  void confess() { log_.notice("--check ran out of memory, and stopped checking"); }
+
+  /// Whether there was a finding that no `softhca run` has heard of. Then only this process's own
+  /// exit status can tell of it.
+  bool has_untallied_findings() const { return has_untallied_findings_; }
+
+ private:
+  struct Located {
+    std::string_view role;
+    std::vector<Frame> frames;
+  };
+
+  void print(const Finding& finding, std::span<const Located> traces);
+  void write_json(const Finding& finding, std::span<const Located> traces);
+  void tally(const Finding& finding, std::span<const Frame> frames);
+
+  host::Log log_;
+  std::string json_file_;
+  std::string tallies_;
+  Suppressions suppressions_;
+  Symbolizer symbolizer_;
+  std::map<Check, unsigned> counts_;
+  bool has_untallied_findings_ = false;
+};
+
+}  // namespace softhca::check
