@@ -1,0 +1,405 @@
+#include "dropin/watcher.hpp"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "check/checker.hpp"
+#include "check/sleepers.hpp"
+#include "check/tally.hpp"
+#include "dropin/adversary.hpp"
+#include "dropin/objects.hpp"
+#include "host/clock.hpp"
+
+namespace softhca::dropin {
+namespace {
+
+using check::Check;
+using check::Ledger;
+
+constinit std::atomic_flag watcher_is_being_made;
+
+/// A forked child has none until it uses a verb. What it frees before then is only its own copy.
+constinit std::atomic<check::Checker*> observing_checker = nullptr;
+
+void observe_release(check::Release how, const void* memory, std::size_t length) {
+  check::Checker* checker = observing_checker.load(std::memory_order_acquire);
+  if (checker == nullptr) return;
+  checker->record([&](Ledger& ledger) {
+    ledger.regions.on_released(how, {reinterpret_cast<std::uintptr_t>(memory), length});
+  });
+}
+
+void observe_failure(const transport::Failure& failure) {
+  check::Checker* checker = observing_checker.load(std::memory_order_acquire);
+  if (checker == nullptr || failure.found_by_peer) return;
+  const bool is_peers_request = failure.event == IBV_EVENT_QP_ACCESS_ERR;
+  const Cause& cause = failure.cause;
+  checker->record([&](Ledger& ledger) {
+    if (const auto hole = cause.as<cause::MemoryUnmapped>()) ledger.regions.on_fault(hole->address);
+    if (!is_peers_request) return;
+    if (const auto stale = cause.as<cause::DeregisteredKey>()) {
+      ledger.regions.on_rejected_rkey(stale->key);
+    } else if (const auto unknown = cause.as<cause::UnknownKey>()) {
+      ledger.regions.on_rejected_rkey(unknown->key);
+    }
+  });
+}
+
+/// Registered while the process exits, so it runs after every destructor.
+void exit_with_findings(int /*status*/, void* /*unused*/) {
+  std::fflush(nullptr);
+  _exit(check::kFindingsExitStatus);
+}
+
+[[gnu::destructor]] void finish_watching() {
+  if (observing_checker != nullptr) Watcher::get()->on_exit();
+}
+
+}  // namespace
+
+bool start_quiet_thread(const char* name, std::function<void()> body) {
+  sigset_t all;
+  sigset_t original;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &original);
+  bool has_started = true;
+  try {
+    std::thread thread{std::move(body)};
+    pthread_setname_np(thread.native_handle(), name);
+    thread.detach();
+  } catch (const std::system_error&) {
+    has_started = false;
+  }
+  pthread_sigmask(SIG_SETMASK, &original, nullptr);
+  return has_started;
+}
+
+// ---- One for each process ----
+
+Watcher* Watcher::start(const Settings& settings) {
+  if (!settings.checks && !settings.is_hostile) return nullptr;
+  const host::NoCancel guard;
+  while (watcher_is_being_made.test_and_set()) sched_yield();
+  Watcher* last = newest;
+  if (last == nullptr) {
+    pthread_atfork(nullptr, nullptr, [] {
+      if (Watcher* parents = newest) parents->is_inherited_ = true;
+      observing_checker = nullptr;
+      watcher_is_being_made.clear();
+    });
+  }
+  if (last == nullptr || last->is_inherited_) newest = new Watcher{settings, last};
+  watcher_is_being_made.clear();
+  return newest;
+}
+
+Watcher* Watcher::own() {
+  Watcher* last = newest.load(std::memory_order_acquire);
+  return last->is_inherited_.load(std::memory_order_relaxed) ? start(last->settings_) : last;
+}
+
+Watcher::Watcher(Settings settings, Watcher* inherited)
+    : settings_{std::move(settings)},
+      inherited_{inherited},
+      adversary_{std::make_unique<Adversary>(settings_)} {
+  if (!settings_.checks) return;
+  checker_ = std::make_unique<check::Checker>(settings_);
+  observing_checker = checker_.get();
+  if (void* slot = dlsym(RTLD_DEFAULT, check::kReleaseObserverSymbol)) {
+    *static_cast<check::ReleaseObserverSlot*>(slot) = observe_release;
+  }
+  if (!start_quiet_thread("softhca-check", [this] { keep_watch(); })) {
+    host::Log{settings_}.notice("--check cannot start its thread, so it will not notice hangs");
+  }
+}
+
+Watcher::~Watcher() = default;
+
+template <typename Action>
+void Watcher::record(Action action) {
+  if (!checker_) return;
+  checker_->record(action);
+  checker_->publish();
+}
+
+void Watcher::on_exit() {
+  checker_->record([&](Ledger& ledger) {
+    std::map<std::string_view, std::size_t> totals;
+    for (const auto& [context, counts] : living_) {
+      for (const auto& [kind, count] : counts) totals[kind] += count;
+    }
+    std::vector<std::string> items;
+    for (const auto& [kind, count] : totals) {
+      if (count != 0) items.push_back(fmt::format("{} {}{}", count, kind, count == 1 ? "" : "s"));
+    }
+    if (items.empty()) return;
+    ledger.findings.add(Check::kAliveAtExit, {},
+                        [&] { return fmt::format("{}", fmt::join(items, ", ")); });
+  });
+  if (checker_->finish()) ::on_exit(exit_with_findings, nullptr);
+}
+
+// ---- Every object ----
+
+void Watcher::on_created(Tie& tie, const char* kind, const ibv_context* context) {
+  record([&](Ledger& ledger) {
+    tie.biography = {kind, context, ledger.stacks.here()};
+    ++living_[context][kind];
+  });
+}
+
+void Watcher::before_destroy(Tie& tie, const void* object) {
+  adversary_->release_sends();
+  if (tie.biography.kind != nullptr) before_foreign_destroy(object, tie.biography.kind);
+}
+
+void Watcher::after_destroy(Tie& tie, const void* object, bool is_gone) {
+  record([&](Ledger& ledger) {
+    ledger.events.end_destroy(object, is_gone);
+    if (!is_gone || tie.biography.kind == nullptr) return;
+    tie.biography.destroyed = ledger.stacks.here();
+    --living_[tie.biography.context][tie.biography.kind];
+  });
+}
+
+void Watcher::on_dead_object(const Tie& tie) {
+  const Biography& life = tie.biography;
+  if (life.kind == nullptr) return;
+  const bool is_destroyed = tie.device == nullptr;
+  record([&](Ledger& ledger) {
+    ledger.findings.add(
+        is_destroyed ? Check::kDestroyedObject : Check::kInheritedObject,
+        {{"used", ledger.stacks.here()}, {"destroyed", life.destroyed}, {"created", life.created}},
+        [&] {
+          return fmt::format("the {} with handle {:#x} was used {}", life.kind, tie.issued_handle,
+                             is_destroyed ? "after it was destroyed"
+                                          : "in a child of the process that created it");
+        });
+  });
+}
+
+void Watcher::on_closed(const ibv_context* context) {
+  {
+    const std::scoped_lock lock{mutex_};
+    std::erase_if(notifying_cqs_, [&](const auto& cq) { return cq.first->context == context; });
+  }
+  adversary_->release_sends();
+  record([&](Ledger& ledger) {
+    ledger.regions.on_closed(context);
+    ledger.queues.on_closed(context);
+    living_.erase(context);
+  });
+}
+
+void Watcher::on_closed_context_used() {
+  record([&](Ledger& ledger) {
+    ledger.findings.add(Check::kDestroyedObject, {{"used", ledger.stacks.here()}}, [] {
+      return "a context, or an object of it, was used after ibv_close_device";
+    });
+  });
+}
+
+void Watcher::on_refused(const char* verb, const Refusal& refusal) {
+  record([&](Ledger& ledger) {
+    ledger.findings.add(Check::kRefusedCall, {{"called", ledger.stacks.here()}}, [&] {
+      const char* name = strerrorname_np(refusal.error);
+      return fmt::format("{} failed with {}: {}", verb, name != nullptr ? name : "?",
+                         describe(refusal));
+    });
+  });
+}
+
+// ---- Regions and queues ----
+
+void Watcher::on_created(MemoryRegion& region) {
+  region.lkey = adversary_->other_form_of(region.rkey);
+  const transport::Grant& grant = region.object->grant;
+  const bool is_the_programs = !grant.is_null && region.object->device_memory.get() == nullptr;
+  record([&](Ledger& ledger) {
+    ledger.regions.on_registered(
+        {.lkey = region.lkey,
+         .rkey = region.rkey,
+         .context = region.context,
+         .start = grant.start,
+         .extent = is_the_programs ? check::Extent{grant.memory, grant.length} : check::Extent{},
+         .is_pinned = is_the_programs && (grant.access & IBV_ACCESS_ON_DEMAND) == 0});
+  });
+}
+
+void Watcher::on_destroyed(MemoryRegion& region) {
+  record([&](Ledger& ledger) {
+    ledger.regions.on_deregistered(adversary_->other_form_of(region.rkey));
+  });
+}
+
+void Watcher::on_created(CompletionQueue& cq) {
+  const std::scoped_lock lock{mutex_};
+  if (checker_ && cq.channel != nullptr) notifying_cqs_[&cq] = {};
+}
+
+void Watcher::on_doomed(CompletionQueue& cq) {
+  const std::scoped_lock lock{mutex_};
+  notifying_cqs_.erase(&cq);
+}
+
+void Watcher::on_overrun(const CompletionQueue& cq) {
+  if (!checker_) return;
+  checker_->record([&](Ledger& ledger) { ledger.queues.on_overrun(cq, cq.biography.created); });
+}
+
+void Watcher::on_created(SharedReceiveQueue& srq) {
+  // An XRC SRQ's completions name QPs of other processes, which cannot be traced back to it.
+  if (!srq.object->xrc) record([&](Ledger& ledger) { ledger.queues.add(srq); });
+}
+
+void Watcher::on_destroyed(SharedReceiveQueue& srq) {
+  record([&](Ledger& ledger) { ledger.queues.remove(srq); });
+}
+
+void Watcher::on_created(QueuePair& qp) {
+  qp.is_watched = true;
+  if (checker_) attach(*qp.device);
+  record([&](Ledger& ledger) {
+    ledger.queues.add(qp, qp.signals_all);
+    ledger.connections.add(qp);
+  });
+}
+
+void Watcher::on_destroyed(QueuePair& qp) {
+  std::optional<check::End> news;
+  record([&](Ledger& ledger) {
+    ledger.queues.remove(qp);
+    news = ledger.connections.remove(qp);
+  });
+  if (news) tell_peer(*Context::of(qp.context).bind()->device, *news);
+}
+
+// ---- Connections ----
+
+void Watcher::attach(host::Device& device) {
+  const std::scoped_lock lock{mutex_};
+  if (!attached_.insert(&device).second) return;
+  device.log().observe_failures(observe_failure);
+  device.switchboard().on_message(host::Topic::kEnd, [this](const auto& message) {
+    if (message.body.size() != sizeof(check::End)) return;
+    const auto end = load_unaligned<check::End>(message.body.data());
+    checker_->record([&](Ledger& ledger) { ledger.connections.on_news(end); });
+  });
+}
+
+void Watcher::on_modified(QueuePair& qp, const ibv_qp_attr& attributes, int mask) {
+  adversary_->reveal_completions();
+  if (!checker_ || !qp.is_watched || (mask & IBV_QP_STATE) == 0) return;
+  const bool leads_to_another_host =
+      attributes.qp_state == IBV_QPS_RTR && (mask & IBV_QP_AV) != 0 &&
+      !qp.device->port().index_of(Gid::from_bytes(&attributes.ah_attr.grh.dgid));
+  if (leads_to_another_host) return;
+
+  std::optional<check::End> news;
+  record([&](Ledger& ledger) {
+    if (attributes.qp_state == IBV_QPS_RESET) ledger.queues.on_reset(qp);
+    if (attributes.qp_state == IBV_QPS_ERR) ledger.queues.on_failed(qp.qp_num);
+    news = ledger.connections.on_modified(qp, attributes, mask);
+  });
+  if (news) tell_peer(*qp.device, *news);
+}
+
+void Watcher::tell_peer(host::Device& device, const check::End& end) {
+  const host::NoCancel guard;
+  const adapter::Block block = adapter::block_of(Qpn{end.peer_qp});
+  if (device.switchboard().owns(block)) {
+    record([&](Ledger& ledger) { ledger.connections.on_news(end); });
+  } else if (const auto peer = device.switchboard().reach(block)) {
+    peer->send(host::Topic::kEnd, bytes_of(end));
+  }
+}
+
+// ---- Events ----
+
+void Watcher::on_event_taken(const void* object, std::string_view type) {
+  // Some events say that completions have come. A completion event's promise is the arming's.
+  if (type != kCompletionEvent) adversary_->reveal_completions();
+  if (object != nullptr) record([&](Ledger& ledger) { ledger.events.on_taken(object, type); });
+}
+
+void Watcher::on_events_acknowledged(const void* object, std::string_view type,
+                                     std::uint32_t count) {
+  record([&](Ledger& ledger) { ledger.events.on_acknowledged(object, type, count); });
+}
+
+void Watcher::before_foreign_destroy(const void* object, const char* kind) {
+  record([&](Ledger& ledger) { ledger.events.begin_destroy(object, kind, host::now()); });
+}
+
+void Watcher::after_foreign_destroy(const void* object) {
+  record([&](Ledger& ledger) { ledger.events.end_destroy(object, true); });
+}
+
+// ---- Hangs ----
+
+/// Also reports what was found under a lock, should the program call no further verb.
+void Watcher::keep_watch() {
+  for (;;) {
+    std::this_thread::sleep_for(200ms);
+    const Instant time = host::now();
+    (void)attempt([&]() -> Result<> {
+      look_for_lost_wakeups(time);
+      return {};
+    });
+    record([&](Ledger& ledger) { ledger.events.review(time); });
+  }
+}
+
+void Watcher::look_for_lost_wakeups(Instant now) {
+  constexpr Duration kPatience = 3s;
+  struct Suspect {
+    CompletionQueue* cq;
+    std::uint32_t entries;
+    bool is_armed;
+    const check::Stack* armed;
+  };
+  std::vector<Suspect> suspects;
+  std::set<const ibv_comp_channel*> channels_with_hope;
+
+  const std::scoped_lock lock{mutex_};
+  for (auto& [cq, neglect] : notifying_cqs_) {
+    const std::scoped_lock lane{std::adopt_lock, cq->device->data_path().lock(*cq->object)};
+    const transport::CompletionQueue& queue = cq->object->queue;
+    const PollingHistory& history = cq->history;
+    if (queue.is_armed()) channels_with_hope.insert(cq->channel);
+    // A program that asks only for solicited events means to leave the others lying.
+    const bool is_attended = queue.empty() || history.polls != neglect.polls ||
+                             (queue.is_armed() && history.wants_only_solicited) ||
+                             !behind(cq->channel).events.empty();
+    neglect = {history.polls, is_attended ? kNever : std::min(neglect.since, now)};
+    if (!is_attended && now - neglect.since >= kPatience) {
+      suspects.push_back({cq, queue.size(), queue.is_armed(), history.armed});
+    }
+  }
+
+  for (const Suspect& suspect : suspects) {
+    const CompletionQueue& cq = *suspect.cq;
+    // It may be waiting for another queue, and mean to poll this one afterwards.
+    if (!suspect.is_armed && channels_with_hope.contains(cq.channel)) continue;
+    if (!check::may_be_awaited(cq.channel->fd)) continue;
+    checker_->record([&](Ledger& ledger) {
+      ledger.findings.add(
+          Check::kLostWakeup,
+          {{"last armed", suspect.armed}, {"the CQ was created", cq.biography.created}}, [&] {
+            return fmt::format(
+                "the program sleeps on a completion channel, while CQ {:#x} has held {} "
+                "completion{} for {} s that no event will announce: {}",
+                cq.handle, suspect.entries, suspect.entries == 1 ? "" : "s", kPatience / 1s,
+                suspect.is_armed ? "it was not drained after it was armed" : "it is not armed");
+          });
+    });
+  }
+}
+
+}  // namespace softhca::dropin

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/hostility.hpp"
+#include "transport/placer.hpp"
+
+namespace softhca::host {
+
+/// Lands the end of a write before the bytes in front of it, and pauses in between, so that a
+/// thread which polls the last byte gets to see the gap.
+class BackwardPlacer final : public transport::Placer {
+ public:
+  explicit BackwardPlacer(std::uint64_t seed) : dice_{seed, Hostility::kOutOfOrder} {}
+
+  Checked<> place(std::uint8_t* memory, Bytes data, bool ends_message) override;
+
+ private:
+  Dice dice_;
+  std::uint64_t writes_ = 0;
+};
+
+}  // namespace softhca::host
