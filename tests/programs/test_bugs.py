@@ -1,0 +1,191 @@
+"""examples/bugs: each bug is named or exposed, and each corrected twin is clean."""
+
+import json
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+from harness import BUILD, ProgramTest
+
+SOURCES = Path(__file__).resolve().parents[2] / "examples/bugs"
+FINDINGS = 66
+
+# The checks that each program must set off, and no others, with text of the lines that the first
+# one's stacks must lead to.
+NAMED = {
+    "send_buffer_changed": (["send-buffer-changed"], ["post_send(", "!FIXED) await_success"]),
+    "receive_buffer_shared": (["receive-buffer-shared"], ["post_receive(", "post_receive("]),
+    "freed_while_registered": (["memory-released"], ["!FIXED) free(", "ibv_reg_mr("]),
+    "unmapped_while_registered": (["memory-released"], ["!FIXED) munmap(", "ibv_reg_mr("]),
+    "remapped_while_registered": (["memory-released", "released-memory-used"],
+                                  ["MAP_FIXED", "ibv_mr* mr = ibv_reg_mr("]),
+    "stale_key": (["stale-key"], ["ibv_dereg_mr(", "connect_with_defaults("]),
+    "lkey_as_rkey": (["swapped-keys"], ["post_write(", "connect_with_defaults("]),
+    "never_signaled": (["never-signaled"], ["post_write(", "post_write("]),
+    "cq_overrun": (["cq-overrun"], ["post_receive(", "connect_ends("]),
+    "lost_wakeup": (["lost-wakeup"], ["ibv_req_notify_cq(cq", "connect_with_defaults("]),
+    "unacknowledged_events": (["unacknowledged-events"], ["close_ends(", "ibv_get_cq_event("]),
+    "excess_acknowledgement": (["excess-acknowledgement"],
+                               ["ibv_ack_cq_events(", "ibv_get_cq_event("]),
+    "use_after_destroy": (["destroyed-object"],
+                          ["post_receive(", "ibv_destroy_qp(", "connect_with_defaults("]),
+    "inherited_object": (["inherited-object"], ["ibv_destroy_qp(", "connect_with_defaults("]),
+    "mtu_mismatch": (["mtu-mismatch"], ["connect_ends("]),
+    "psn_mismatch": (["psn-mismatch"], ["connect_ends("]),
+    "read_depth_mismatch": (["read-depth-mismatch"], ["connect_ends("]),
+}
+HANGS = {"lost_wakeup", "unacknowledged_events"}
+
+# The one behaviour of --hostile that is enough to expose each, and the REQUIRE that then fails.
+EXPOSED = {
+    "send_buffer_changed": ("late-read", "b.buffer[0] == 'A'"),
+    "lkey_as_rkey": ("distinct-keys", "IBV_WC_SUCCESS"),
+    "send_queue_overrun": ("exact-depth", "post_write("),
+    "poll_then_arm": ("arm-race", "has_event("),
+    "failed_completion_fields": ("scramble", "receives == 0"),
+    "last_byte_polling": ("out-of-order", "message[0] == 'A'"),
+    "data_before_established": ("early-data", "is_ready"),
+}
+BEHAVIOURS = ["late-read", "bursts", "arm-race", "exact-depth", "scramble", "out-of-order",
+              "early-data", "distinct-keys"]
+
+
+def only(*behaviours):
+    return "--hostile --hostile-except " + ",".join(b for b in BEHAVIOURS if b not in behaviours)
+
+
+class BugTest(ProgramTest):
+    def setUp(self):
+        super().setUp()
+        self.host = self.testbed.host()
+
+    def install(self, *programs):
+        for program in programs:
+            shutil.copy(BUILD / "examples/bugs" / program, self.testbed.work)
+
+    def end_of(self, process):
+        process.wait_until(lambda: process.status is not None, "its end")
+        return process
+
+    def attempt(self, command, environment=None):
+        """Runs a command, which may fail."""
+        return self.end_of(self.host.start(command, environment))
+
+    def findings_in(self, file):
+        path = self.testbed.work / file
+        records = [json.loads(line) for line in path.read_text().splitlines()]
+        return [record for record in records if record["severity"] != "note"]
+
+
+class Bugs(BugTest):
+    def test_every_example_is_tested(self):
+        examples = {source.stem for source in SOURCES.glob("*.c")} - {"loopback"}
+        self.assertEqual(examples, NAMED.keys() | EXPOSED.keys())
+
+    def test_check_names_each_bug_and_its_lines(self):
+        self.install(*NAMED)
+        runs = {bug: self.host.start(f"softhca run --check --check-json {bug}.json -- ./{bug}")
+                for bug in NAMED}
+        for bug, (checks, lines) in NAMED.items():
+            with self.subTest(bug):
+                run = runs[bug]
+                if bug in HANGS:
+                    run.wait_until(lambda: f": {checks[0]}: " in run.stderr, "the finding")
+                    self.assertIsNone(run.status)
+                    os.kill(run.pid, signal.SIGTERM)
+                self.assertEqual(self.end_of(run).status, FINDINGS, run.describe())
+                findings = self.findings_in(f"{bug}.json")
+                self.assertEqual(sorted({finding["check"] for finding in findings}), checks)
+                self.assertRegex(run.stderr, rf"\n  why: (.|\n)* main \S*{bug}\.c:\d+\n")
+                self.assert_leads_to(findings, bug, lines)
+
+    def assert_leads_to(self, findings, bug, expected):
+        source = (SOURCES / f"{bug}.c").read_text().splitlines()
+        found = [[source[stack["frames"][-1]["line"] - 1] for stack in finding["stacks"]]
+                 for finding in findings]
+        self.assertTrue(any(len(lines) == len(expected)
+                            and all(text in line for text, line in zip(expected, lines))
+                            for lines in found), found)
+
+    def test_hostile_exposes_each_bug_within_20_seeds(self):
+        self.install(*EXPOSED)
+        for bug, (behaviour, failure) in EXPOSED.items():
+            for options in "--hostile", only(behaviour, "late-read" * (behaviour == "arm-race")):
+                with self.subTest(bug, options=options):
+                    runs = (self.attempt(f"softhca run {options} --seed {seed} -- ./{bug}")
+                            for seed in range(1, 21))
+                    failed = next((run for run in runs if run.status != 0), None)
+                    self.assertIsNotNone(failed)
+                    self.assertRegex(failed.stderr, f"not true: .*{re.escape(failure)}")
+
+    def test_a_behaviour_that_is_turned_off_exposes_nothing(self):
+        for bug in "lkey_as_rkey", "send_queue_overrun", "failed_completion_fields", \
+                "last_byte_polling":
+            with self.subTest(bug):
+                self.install(bug)
+                self.host.run(f"softhca sweep --seeds 4 --hostile-except {EXPOSED[bug][0]} ./{bug}")
+
+    def test_check_names_a_queue_overrun_that_hostile_provokes(self):
+        self.install("send_queue_overrun")
+        run = self.attempt("softhca run --check --hostile -- ./send_queue_overrun")
+        self.assertEqual(run.status, FINDINGS)
+        self.assertRegex(run.stderr, "queue-overrun: .* all 5 slots in the send queue")
+
+    def test_each_twin_is_clean(self):
+        for bug in sorted(NAMED.keys() | EXPOSED.keys()):
+            with self.subTest(bug):
+                self.install(f"{bug}-fixed")
+                run = self.host.run(f"softhca run --check -- ./{bug}-fixed")
+                self.assertNotRegex(run.stderr, "error|warning")
+                sweep = self.host.run(f"softhca sweep --seeds 5 --check --hostile ./{bug}-fixed")
+                self.assertEqual(sweep.stdout, "5 runs: 5 passed\n")
+
+
+class Reports(BugTest):
+    def setUp(self):
+        super().setUp()
+        self.install("freed_while_registered")
+
+    def test_a_finding_in_any_process_of_the_tree_gives_66(self):
+        for inner in "", "softhca run --", "softhca run --check --":
+            run = self.attempt(["softhca", "run", "--check", "--", "sh", "-c",
+                                f"{inner} ./freed_while_registered; true"])
+            self.assertEqual(run.status, FINDINGS, run.describe())
+
+    def test_a_process_with_no_launcher_above_it_exits_66_itself(self):
+        run = self.attempt(["sh", "-c", 'eval "$(softhca env --check)"; ./freed_while_registered'])
+        self.assertEqual(run.status, FINDINGS, run.describe())
+
+    def test_a_run_without_findings_keeps_its_status(self):
+        self.assertEqual(self.attempt(["softhca", "run", "--check", "sh", "-c", "exit 3"]).status, 3)
+
+    def test_objects_alive_at_exit_are_a_note(self):
+        self.install("data_before_established-fixed")
+        run = self.host.run("softhca run --check -- ./data_before_established-fixed")
+        self.assertRegex(run.stderr, "note: alive-at-exit: .*2 QPs")
+
+    def suppressed_by(self, text):
+        (self.testbed.work / "known").write_text(text)
+        return self.attempt("softhca run --check --suppressions known -- ./freed_while_registered")
+
+    def test_a_suppression_must_match_the_check_and_a_frame(self):
+        for text, status in [("memory-released", 0), ("\ufeff# Known.\r\n*: ma?n\r\n", 0),
+                             ("memory-released:freed_*.c", 0), ("stale-key:main", FINDINGS),
+                             ("memory-released:other_function", FINDINGS)]:
+            with self.subTest(text):
+                run = self.suppressed_by(text)
+                self.assertEqual((run.status, run.stderr == ""), (status, status == 0))
+
+    def test_a_bad_suppression_is_refused_with_its_line(self):
+        run = self.suppressed_by("stale-key\nmemory-relased:main\n")
+        self.assertEqual(run.status, 2)
+        self.assertRegex(run.stderr, "line 2: .*did you mean 'memory-released'")
+
+    def test_the_manual_lists_every_check_and_behaviour(self):
+        root = SOURCES.parents[1]
+        checks = re.findall(r'\{"([a-z-]+)", k', (root / "src/check/checks.cpp").read_text())
+        self.assertGreater(len(checks), 15)
+        for name in checks + BEHAVIOURS:
+            self.assertIn(f"| `{name}` |", (root / "docs/checking.md").read_text())

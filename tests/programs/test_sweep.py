@@ -1,0 +1,88 @@
+"""softhca sweep."""
+
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+from test_bugs import BugTest
+
+# Seeds 1 and 2 fail alike, 3 crashes, 4 leaves a process behind and hangs, and the others pass.
+MOODY = """case $SOFTHCA_SEED in
+1|2) printf 'lost <%s> bytes\\033\\n' $$; exit 3;;
+3) kill -SEGV $$;;
+4) setsid sleep 600 & echo $! > orphan; wait;;
+esac"""
+
+
+class Sweep(BugTest):
+    def test_it_tells_failures_crashes_and_hangs_apart_and_groups_them(self):
+        sweep = self.attempt(["softhca", "sweep", "--seeds", "6", "--timeout", "5s", "--junit",
+                              "out.xml", "--", "sh", "-c", MOODY])
+        self.assertEqual(sweep.status, 1)
+        self.assertRegex(sweep.stdout, r"2 runs failed cleanly \(exit status 3\): lost <\d+> "
+                                       r"bytes\\x1b\n  with: seed 1, seed 2\n")
+        self.assertIn("1 run crashed (SIGSEGV)\n  with: seed 3\n", sweep.stdout)
+        self.assertIn("1 run hung (no end within 5s)\n  with: seed 4\n", sweep.stdout)
+        self.assertIn("6 runs: 2 passed, 2 failed cleanly, 1 crashed, 1 hung\n", sweep.stdout)
+        self.assertIn("6/6 runs", sweep.stderr)
+        orphan = (self.testbed.work / "orphan").read_text().strip()
+        self.assertFalse(Path(f"/proc/{orphan}").exists())
+
+        suite = ElementTree.parse(self.testbed.work / "out.xml").find("testsuite")
+        self.assertEqual([suite.get(name) for name in ("tests", "failures", "errors")],
+                         ["6", "2", "2"])
+        self.assertRegex(suite.find("testcase[@name='seed 2']/system-out").text, r"lost <\d+>")
+
+    def test_the_printed_command_repeats_the_failure(self):
+        self.install("failed_completion_fields")
+        sweep = self.attempt("softhca sweep --seeds 7-9 -- ./failed_completion_fields")
+        command = re.search("repeat: (.*)", sweep.stdout)[1]
+        self.assertRegex(command, "^softhca run --hostile --seed [789] -- ")
+        self.assertIn("not true: receives == 0", self.attempt(command).stderr)
+
+    def test_findings_are_grouped_by_check_and_line(self):
+        self.install("freed_while_registered")
+        sweep = self.attempt("softhca sweep --seeds 3 --check -- ./freed_while_registered")
+        self.assertRegex(sweep.stdout, r"3 runs had findings .*: memory-released at \S+\.c:\d+\n")
+
+    def test_runs_have_networks_of_their_own_or_go_one_at_a_time(self):
+        # Both runs hold one port until they have met.
+        script = ("import os, socket, time\n"
+                  "held = socket.create_server(('127.0.0.1', 5000))\n"
+                  "open('here' + os.environ['SOFTHCA_SEED'], 'w')\n"
+                  "while not (os.path.exists('here1') and os.path.exists('here2')):\n"
+                  "    time.sleep(0.01)\n")
+        if self.attempt("unshare --user --net true").status != 0:
+            self.skipTest("unprivileged users cannot make namespaces here")
+        self.host.run(["softhca", "sweep", "--seeds", "2", "-j", "2", "python3", "-c", script])
+
+    def test_it_says_why_runs_go_one_at_a_time(self):
+        if self.attempt("unshare --user true").status != 0:
+            self.skipTest("unprivileged users cannot make namespaces here")
+        # A user with no id in its namespace may make no further one.
+        sweep = self.host.run(["unshare", "--user", "softhca", "sweep", "--seeds", "3", "-j", "3",
+                               "sh", "-c", "mkdir alone && sleep 0.1 && rmdir alone"])
+        self.assertRegex(sweep.stderr, "one at a time.*cannot make a network namespace")
+
+    def test_each_command_fails_in_turn_and_only_crashes_count(self):
+        self.install("mtu_mismatch-fixed")
+        sweep = self.host.run("softhca sweep --commands -- ./mtu_mismatch-fixed")
+        self.assertRegex(sweep.stdout, r"ibv_create_qp.*\n  with: CREATE_QP #1, CREATE_QP #2\n"
+                                       r"  repeat: softhca run --fault command=CREATE_QP,")
+        careless = self.attempt(["softhca", "sweep", "--commands", "--per-command", "1", "sh", "-c",
+                                 "./mtu_mismatch-fixed || kill -ABRT $$"])
+        self.assertEqual(careless.status, 1)
+        self.assertIn("crashed (SIGABRT)", careless.stdout)
+
+    def test_bad_input_is_refused_before_any_run(self):
+        for options, message in [("--seeds 9-3", "'9-3' is not a range"),
+                                 ("--seeds 0", "'0' is not a number"),
+                                 ("--timeout soon", "--timeout: 'soon'"),
+                                 ("--commands --seeds 3", "contradicts"),
+                                 ("--hostile-except burst", "did you mean 'bursts'"),
+                                 ("--junit /nonexistent/out.xml", "cannot write")]:
+            with self.subTest(options):
+                sweep = self.attempt(f"softhca sweep {options} -- touch ran")
+                self.assertEqual(sweep.status, 2)
+                self.assertIn(message, sweep.stderr)
+        self.assertFalse((self.testbed.work / "ran").exists())
