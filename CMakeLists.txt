@@ -12,6 +12,7 @@ add_subdirectory(src)
 
 if(BUILD_TESTING)
   enable_testing()
+  add_subdirectory(examples/bugs)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()

@@ -7,6 +7,7 @@ add_subdirectory(cm)
 add_subdirectory(adapter)
 add_subdirectory(sim)
 add_subdirectory(host)
+add_subdirectory(check)
 add_subdirectory(dropin)
 
 add_subdirectory(rtrs)

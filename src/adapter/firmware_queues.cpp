@@ -21,6 +21,7 @@ Result<command::Created<CqObject>> Firmware::run(Session session,
   auto cq =
       std::make_unique<CqObject>(command.capacity, command.wants_timestamps, *command.listener);
   cq->parent_domain = Use{*parent};
+  if (profile_.grants_exact_sizes) cq->queue.trim(command.capacity);
   if (command.ignores_overruns) cq->queue.ignore_overruns();
   return adopt(cqs_, session, std::move(cq));
 }
@@ -31,6 +32,7 @@ Result<std::uint32_t> Firmware::run(Session session, const command::ResizeCq& co
   SOFTHCA_TRY(check_cq_capacity(command.capacity, profile_));
   const LockedShard shard{platform_, (*cq)->shard};
   SOFTHCA_TRY((*cq)->queue.resize(command.capacity));
+  if (profile_.grants_exact_sizes) (*cq)->queue.trim(command.capacity);
   return (*cq)->queue.capacity();
 }
 

@@ -61,6 +61,8 @@ struct Profile {
   bool has_extended_cqs = true;
   bool has_timestamps = true;
   bool has_xrc = true;
+  /// Whether queues get no more room than was asked for. No profile sets this; --hostile does.
+  bool grants_exact_sizes = false;
   bool has_windows = true;
   bool has_reregistration = true;
   bool has_null_region = true;

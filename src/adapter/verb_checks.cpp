@@ -47,14 +47,16 @@ Result<ibv_qp_cap> grant_capacities(ibv_qp_cap wanted, bool has_srq, const Profi
   SOFTHCA_TRY(check_limit("max_recv_sge", wanted.max_recv_sge, profile.max_buffers));
   SOFTHCA_TRY(check_limit("max_inline_data", wanted.max_inline_data, profile.max_inline));
 
+  wanted.max_send_sge = std::max(wanted.max_send_sge, 1U);
+  if (!has_srq) wanted.max_recv_sge = std::max(wanted.max_recv_sge, 1U);
+  if (profile.grants_exact_sizes) return wanted;
+
   // Hardware rounds up too, and programs have come to rely on it.
   const auto round_up = [&](std::uint32_t& depth) {
     if (depth != 0) depth = std::min(std::bit_ceil(depth), profile.max_requests);
   };
   round_up(wanted.max_send_wr);
   round_up(wanted.max_recv_wr);
-  wanted.max_send_sge = std::max(wanted.max_send_sge, 1U);
-  if (!has_srq) wanted.max_recv_sge = std::max(wanted.max_recv_sge, 1U);
   const std::uint32_t free_inline = wanted.max_send_sge * sizeof(ibv_sge);
   wanted.max_inline_data =
       std::max(wanted.max_inline_data, std::min(free_inline, profile.max_inline));

@@ -99,18 +99,6 @@ Applied apply_verbosity(Settings& settings, std::string_view value) {
   });
 }
 
-Applied apply_log(Settings& settings, std::string_view value) {
-  if (value.empty()) return is_not(value, "the name of a file");
-  settings.log_file = value;
-  return {};
-}
-
-Applied apply_capture(Settings& settings, std::string_view value) {
-  if (value.empty()) return is_not(value, "the name of a file");
-  settings.capture_file = value;
-  return {};
-}
-
 // Profiles and rules belong to a later layer, where host::profile_for() checks them.
 
 Applied apply_firmware(Settings& settings, std::string_view value) {
@@ -130,6 +118,27 @@ Applied apply_seed(Settings& settings, std::string_view value) {
   return parse_number<std::uint64_t>(value, 0, UINT64_MAX).map([&](auto seed) {
     settings.seed = seed;
   });
+}
+
+template <bool Settings::* kField>
+Applied apply_flag(Settings& settings, std::string_view value) {
+  return parse_flag(value).map([&](bool chosen) { settings.*kField = chosen; });
+}
+
+template <std::string Settings::* kField>
+Applied apply_file(Settings& settings, std::string_view value) {
+  if (value.empty()) return is_not(value, "the name of a file");
+  settings.*kField = value;
+  return {};
+}
+
+Applied apply_spared(Settings& settings, std::string_view value) {
+  for (const std::string_view name : split(value, ',')) {
+    const auto index = parse_choice(name, kHostilityNames);
+    if (!index) return tl::unexpected{index.error()};
+    settings.spared.set(*index);
+  }
+  return {};
 }
 
 // Variables are applied in this order, so SOFTHCA_VERBOSE wins over SOFTHCA_QUIET.
@@ -192,14 +201,42 @@ constexpr Option kRunOptions[] = {
     {.name = "--seed",
      .variable = "SOFTHCA_SEED",
      .placeholder = "N",
-     .help = "Fix the random choices of fault rules",
+     .help = "Fix the random choices of fault rules and of --hostile",
      .apply = apply_seed},
     {.name = "--pcap",
      .variable = "SOFTHCA_PCAP",
      .kind = OptionKind::kCapture,
      .placeholder = "FILE",
      .help = "Record every packet, local ones too, for Wireshark",
-     .apply = apply_capture},
+     .apply = apply_file<&Settings::capture_file>},
+    {.name = "--check",
+     .variable = "SOFTHCA_CHECK",
+     .kind = OptionKind::kFlag,
+     .help = "Name misuse of verbs as it happens, with stack traces, and exit 66 if there was any",
+     .apply = apply_flag<&Settings::checks>},
+    {.name = "--suppressions",
+     .variable = "SOFTHCA_SUPPRESSIONS",
+     .kind = OptionKind::kInputFile,
+     .placeholder = "FILE",
+     .help = "Findings that --check should ignore, as lines of CHECK or CHECK:PATTERN",
+     .apply = apply_file<&Settings::suppressions>},
+    {.name = "--check-json",
+     .variable = "SOFTHCA_CHECK_JSON",
+     .kind = OptionKind::kOutputFile,
+     .placeholder = "FILE",
+     .help = "Append each finding of --check to FILE, as a line of JSON",
+     .apply = apply_file<&Settings::check_json>},
+    {.name = "--hostile",
+     .variable = "SOFTHCA_HOSTILE",
+     .kind = OptionKind::kFlag,
+     .help = "Be as awkward as verbs allows, to bring out bugs that depend on timing or luck",
+     .apply = apply_flag<&Settings::is_hostile>},
+    {.name = "--hostile-except",
+     .variable = "SOFTHCA_HOSTILE_EXCEPT",
+     .placeholder = "NAME,...",
+     .help = "Behaviours of --hostile to turn off: late-read, bursts, arm-race, exact-depth, "
+             "scramble, out-of-order, early-data, distinct-keys",
+     .apply = apply_spared},
     {.name = "--quiet",
      .variable = "SOFTHCA_QUIET",
      .kind = OptionKind::kFlag,
@@ -217,7 +254,7 @@ constexpr Option kRunOptions[] = {
      .kind = OptionKind::kOutputFile,
      .placeholder = "FILE",
      .help = "Append messages to FILE instead of standard error",
-     .apply = apply_log},
+     .apply = apply_file<&Settings::log_file>},
 };
 
 }  // namespace

@@ -19,7 +19,8 @@ enum class OptionKind {
   kValue,       ///< A word that `Option::apply` can judge alone.
   kInterface,   ///< The name of a network interface, which must exist.
   kOutputFile,  ///< A file, which must be writable. The variable holds its absolute path.
-  kCapture,     ///< The same, and one that the launcher starts afresh.
+  kInputFile,   ///< A file to read. The variable holds its absolute path.
+  kCapture,     ///< An output file that the launcher starts afresh.
   kProfile,     ///< A built-in name, or a file whose absolute path the variable holds.
   kFaultRules,  ///< Repeatable. The variable holds them all, with kFaultSeparator between.
 };

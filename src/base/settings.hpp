@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/algorithm.hpp"
+#include "base/hostility.hpp"
 
 namespace softhca {
 
@@ -38,13 +39,25 @@ struct Settings {
   /// The name of a built-in profile, or a file. Empty: the default.
   std::string firmware;
   std::vector<std::string> faults;
-  /// Of the fault rules' choices. Absent: random.
+  /// Of the choices that fault rules and --hostile make. Absent: random for the rules.
   std::optional<std::uint64_t> seed;
   /// Empty: nothing is recorded.
   std::string capture_file;
   Verbosity verbosity = Verbosity::kNormal;
   /// Empty: standard error.
   std::string log_file;
+
+  bool checks = false;
+  /// A file. Empty: none.
+  std::string suppressions;
+  std::string check_json;
+  bool is_hostile = false;
+  /// The behaviours that --hostile-except has turned off.
+  Hostilities spared;
+
+  bool spares(Hostility behaviour) const { return spared[static_cast<std::size_t>(behaviour)]; }
+  bool is_hostile_in(Hostility behaviour) const { return is_hostile && !spares(behaviour); }
+  std::uint64_t hostile_seed() const { return seed.value_or(1); }
 };
 
 }  // namespace softhca

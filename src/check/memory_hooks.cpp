@@ -11,8 +11,8 @@
 #define SOFTHCA_EXPORT extern "C" [[gnu::visibility("default")]]
 
 extern "C" {
-[[gnu::visibility("default")]] constinit softhca::check::ReleaseObserverSlot
-    softhca_release_observer = nullptr;
+[[gnu::visibility(
+    "default")]] constinit softhca::check::ReleaseObserverSlot softhca_release_observer = nullptr;
 }
 
 namespace softhca::check {
@@ -93,8 +93,8 @@ SOFTHCA_EXPORT void* mremap(void* memory, std::size_t old_length, std::size_t ne
                             ...) noexcept {
   std::va_list more;
   va_start(more, flags);
-  void* const target = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? va_arg(more, void*)
-                                                                        : nullptr;
+  void* const target =
+      (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? va_arg(more, void*) : nullptr;
   va_end(more);
   void* const result =
       next_definition(next_mremap, "mremap")(memory, old_length, new_length, flags, target);

@@ -143,12 +143,11 @@ std::optional<Extent> Regions::admit(const ibv_sge& buffer, const Stack* post) {
   }
   const Region& region = regions_.at(buffer.lkey);
   if (!overlap(*extent, region.lost)) return extent;
-  findings_.add(Check::kReleasedMemoryUsed,
-                {{"posted", post}, {"released", region.released}, {"registered", region.registered}},
-                [&] {
-                  return fmt::format("a request names memory of {} that has been released",
-                                     title_of(region));
-                });
+  findings_.add(
+      Check::kReleasedMemoryUsed,
+      {{"posted", post}, {"released", region.released}, {"registered", region.registered}}, [&] {
+        return fmt::format("a request names memory of {} that has been released", title_of(region));
+      });
   return std::nullopt;
 }
 

@@ -113,9 +113,9 @@ void Reporter::print(const Finding& finding, std::span<const Located> traces) {
   for (const auto& [role, frames] : traces) {
     text += fmt::format("\n  {} at:", role);
     for (int depth = 0; const Frame& frame : frames) {
-      text += fmt::format("\n    #{} {} {}", depth++,
-                          frame.function.empty() ? "??" : printable(frame.function),
-                          place_of(frame));
+      text +=
+          fmt::format("\n    #{} {} {}", depth++,
+                      frame.function.empty() ? "??" : printable(frame.function), place_of(frame));
     }
   }
   log_.tell(text);

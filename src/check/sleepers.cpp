@@ -86,7 +86,8 @@ bool may_be_awaited(int descriptor) {
   bool has_seen_any = false;
   while (const dirent* thread = threads ? readdir(threads.get()) : nullptr) {
     if (thread->d_name[0] == '.') continue;
-    const std::string state = contents_of(fmt::format("/proc/self/task/{}/syscall", thread->d_name));
+    const std::string state =
+        contents_of(fmt::format("/proc/self/task/{}/syscall", thread->d_name));
     if (waits_for(descriptor, state)) return true;
     has_seen_any |= !state.empty();
   }

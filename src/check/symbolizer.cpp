@@ -82,8 +82,7 @@ void add_inlined_calls(Dwarf_Die* unit, Dwarf_Addr address, Frame& frame,
 
 bool is_ours(const Dl_info& place) {
   const std::string path = text_or_empty(place.dli_fname);
-  const std::string name = path.substr(path.rfind('/') + 1);
-  return name == "libsofthca.so" || name == "libsofthca-check.so";
+  return path.ends_with("libsofthca.so") || path.ends_with("libsofthca-check.so");
 }
 
 }  // namespace

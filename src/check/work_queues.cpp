@@ -1,8 +1,7 @@
 #include "check/work_queues.hpp"
 
-#include <isa-l/crc.h>
-
 #include <fmt/format.h>
+#include <isa-l/crc.h>
 
 #include "base/causes.hpp"
 #include "base/guarded_copy.hpp"
@@ -91,9 +90,17 @@ void WorkQueues::on_failed(std::uint32_t qp_number) {
 }
 
 void WorkQueues::remove(const ibv_qp& qp) {
-  on_reset(qp);
-  if (auto pair = pairs_.extract(qp.qp_num)) settle(pair.mapped().overrun, title_of(qp));
-  if (auto own = receives_.extract(&qp)) settle(own.mapped().overrun, own.mapped().title);
+  // Another thread may have made a QP with the same number already.
+  const auto pair = pairs_.find(qp.qp_num);
+  if (pair != pairs_.end() && pair->second.qp.handle == qp.handle) {
+    on_reset(qp);
+    settle(pair->second.overrun, title_of(qp));
+    pairs_.erase(pair);
+  }
+  if (auto own = receives_.extract(&qp)) {
+    clear(own.mapped());
+    settle(own.mapped().overrun, own.mapped().title);
+  }
 }
 
 void WorkQueues::remove(const ibv_srq& srq) {
@@ -197,7 +204,8 @@ void WorkQueues::judge_failure(const Pair& pair, const Send& send, const ibv_wc&
     });
   };
   if (wc.status == IBV_WC_REM_ACCESS_ERR && send.rkey) {
-    if (!regions_.knows_as_lkey(*send.rkey)) blame(fmt::format("the peer's rkey {:#x}", *send.rkey));
+    if (!regions_.knows_as_lkey(*send.rkey))
+      blame(fmt::format("the peer's rkey {:#x}", *send.rkey));
   } else if (wc.status == IBV_WC_LOC_PROT_ERR) {
     for (std::uint32_t index = 0; index < send.buffer_count; ++index) {
       const ibv_sge& buffer = pair.send_buffers[index].buffer;
@@ -244,7 +252,8 @@ void WorkQueues::claim(Extent extent, std::uint64_t wr_id, const Receives& queue
   const std::uintptr_t end = extent.memory + extent.length;
   const auto next = claims_.lower_bound(end);
   if (next == claims_.begin() || std::prev(next)->second.end <= extent.memory) {
-    receive.claims.push_back(claims_.emplace_hint(next, extent.memory, Claim{end, wr_id, receive.post}));
+    receive.claims.push_back(
+        claims_.emplace_hint(next, extent.memory, Claim{end, wr_id, receive.post}));
     return;
   }
   if (std::ranges::count(receive.claims, std::prev(next)) != 0) return;
@@ -320,7 +329,8 @@ void WorkQueues::on_overrun(const ibv_cq& cq, const Stack* created) {
     feeders.push_back(title_of(pair.qp));
     if (pair.qp.send_cq == &cq && !pair.sends.empty()) latest_send = pair.sends.back().post;
     const auto receives = receives_.find(pair.receive_queue);
-    if (pair.qp.recv_cq == &cq && receives != receives_.end() && !receives->second.in_order.empty()) {
+    if (pair.qp.recv_cq == &cq && receives != receives_.end() &&
+        !receives->second.in_order.empty()) {
       latest_receive = receives->second.in_order.back().post;
     }
   }

@@ -14,8 +14,10 @@ add_executable(softhca_cli
   environment.cpp
   explain.cpp
   fault.cpp
+  findings_tally.cpp
   firmware.cpp
   glossary.cpp
+  isolation.cpp
   main.cpp
   preload.cpp
   processes.cpp
@@ -26,8 +28,11 @@ add_executable(softhca_cli
   sim.cpp
   stat.cpp
   supervisor.cpp
+  sweep.cpp
+  sweep_report.cpp
   table.cpp
   top.cpp
+  trial.cpp
   usage.cpp
 )
 set_target_properties(softhca_cli PROPERTIES OUTPUT_NAME softhca)
@@ -36,7 +41,7 @@ target_link_libraries(softhca_cli PRIVATE softhca_base softhca_block softhca_sim
 # CLI11 is slow to optimise, and nothing here is hot.
 target_compile_options(softhca_cli PRIVATE -O0)
 set_target_properties(softhca_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(softhca_cli PRIVATE softhca_host nlohmann_json::nlohmann_json
+target_link_libraries(softhca_cli PRIVATE softhca_check nlohmann_json::nlohmann_json
                       ${CURSES_LIBRARIES} ${CMAKE_DL_LIBS})
 target_link_options(softhca_cli PRIVATE LINKER:--as-needed)
 # The header of ncurses defines macros with names such as move and erase.
@@ -49,5 +54,5 @@ target_compile_definitions(softhca_cli PRIVATE
   SOFTHCA_LIBRARY_FROM_LAUNCHER="${library_from_launcher}"
 )
 
-add_dependencies(softhca_cli softhca_preload)
+add_dependencies(softhca_cli softhca_preload softhca_memory_hooks)
 install(TARGETS softhca_cli)

@@ -29,6 +29,7 @@ Command add_stat_command(CLI::App& softhca);
 Command add_explain_command(CLI::App& softhca);
 Command add_fault_command(CLI::App& softhca);
 Command add_firmware_command(CLI::App& softhca);
+Command add_sweep_command(CLI::App& softhca);
 Command add_sim_command(CLI::App& softhca);
 Command add_block_command(CLI::App& softhca);
 

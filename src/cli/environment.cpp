@@ -17,6 +17,7 @@
 #include "adapter/profile_file.hpp"
 #include "base/options.hpp"
 #include "base/words.hpp"
+#include "check/suppressions.hpp"
 #include "cli/failure.hpp"
 #include "cli/preload.hpp"
 #include "host/capture_file.hpp"
@@ -120,6 +121,16 @@ void check_profile(const Settings& settings) {
   }
 }
 
+void check_suppressions(const std::string& file) {
+  std::error_code ignored;
+  if (std::filesystem::exists(file, ignored) && !std::filesystem::is_regular_file(file, ignored)) {
+    throw Failure{ExitStatus::kUsage,
+                  "--suppressions: each process reads the file, so it must be a regular file"};
+  }
+  const auto read = check::Suppressions::read(file);
+  if (!read) throw Failure{ExitStatus::kUsage, "--suppressions: " + read.error()};
+}
+
 /// A program built with GCC's AddressSanitizer refuses to start if another library is loaded first.
 std::string sanitizer_options(const std::string& existing) {
   if (existing.find("verify_asan_link_order=") != std::string::npos) return existing;
@@ -136,12 +147,16 @@ Settings checked_settings(const Choices& choices) {
     if (setting.option->kind == OptionKind::kInterface) check_interface(setting);
   }
   check_profile(checked);
+  if (!checked.suppressions.empty()) check_suppressions(checked.suppressions);
+  if (choices.contains("--check-json") && !checked.checks) {
+    throw Failure{ExitStatus::kUsage, "--check-json has nothing to record without --check"};
+  }
   return checked;
 }
 
 Environment device_environment(const Choices& choices) {
   // Whatever can be refused without creating a file comes first.
-  checked_settings(choices);
+  const Settings settings = checked_settings(choices);
 
   Environment environment;
   for (Setting& setting : settings_in_force(choices)) {
@@ -149,14 +164,15 @@ Environment device_environment(const Choices& choices) {
     if (kind == OptionKind::kOutputFile) check_output_file(setting);
     if (kind == OptionKind::kCapture) prepare_capture(setting);
     // The program may change directory.
-    if (kind == OptionKind::kOutputFile || kind == OptionKind::kCapture ||
+    if (kind == OptionKind::kInputFile || kind == OptionKind::kOutputFile ||
+        kind == OptionKind::kCapture ||
         (kind == OptionKind::kProfile &&
          adapter::find_built_in_profile(setting.value) == nullptr)) {
       setting.value = std::filesystem::absolute(setting.value);
     }
     environment[setting.option->variable] = setting.value;
   }
-  environment["LD_PRELOAD"] = preload_list(inherited("LD_PRELOAD"));
+  environment["LD_PRELOAD"] = preload_list(inherited("LD_PRELOAD"), settings.checks);
   environment["ASAN_OPTIONS"] = sanitizer_options(inherited("ASAN_OPTIONS"));
   return environment;
 }

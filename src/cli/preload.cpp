@@ -21,6 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kLibraryName = "libsofthca.so";
+constexpr std::string_view kHooksName = "libsofthca-check.so";
 constexpr std::string_view kPreloadSeparators = " :";
 
 /// The dynamic loader splits LD_PRELOAD at spaces and colons, expands words such as $LIB, and has
@@ -46,7 +47,8 @@ fs::path link_to(const fs::path& library) {
     const fs::path directory = fs::path{parent} / fmt::format("softhca-preload-{}", geteuid());
     if (!make_own_directory(directory)) continue;
 
-    fs::path link = directory / fmt::format("{:x}-{}", fs::hash_value(library), kLibraryName);
+    fs::path link =
+        directory / fmt::format("{:x}-{}", fs::hash_value(library), library.filename().native());
     std::error_code ignored;  // The link may be there already. What counts is where it leads.
     fs::create_symlink(library, link, ignored);
     if (fs::read_symlink(link, ignored) == library) return link;
@@ -67,7 +69,14 @@ std::vector<std::string> split_preload_list(std::string_view list) {
   return entries;
 }
 
-bool is_ours(const std::string& entry) { return entry.ends_with(kLibraryName); }
+bool is_ours(const std::string& entry) {
+  return entry.ends_with(kLibraryName) || entry.ends_with(kHooksName);
+}
+
+fs::path preloadable(std::string_view name) {
+  const fs::path library = installed_file(name);
+  return can_be_preloaded(library) ? library : link_to(library);
+}
 
 }  // namespace
 
@@ -85,15 +94,14 @@ std::string installed_file(std::string_view name) {
   return file;
 }
 
-std::string preload_list(std::string_view existing) {
-  fs::path library = installed_file(kLibraryName);
-  if (!can_be_preloaded(library)) library = link_to(library);
-
+std::string preload_list(std::string_view existing, bool checks) {
   std::vector<std::string> entries = split_preload_list(existing);
+  std::erase_if(entries, [](const std::string& entry) { return entry.ends_with(kHooksName); });
   const auto first_copy = std::ranges::find_if(entries, is_ours);
   const auto position = first_copy == entries.end() ? 0 : first_copy - entries.begin();
   std::erase_if(entries, is_ours);
-  entries.insert(entries.begin() + position, library);
+  entries.insert(entries.begin() + position, preloadable(kLibraryName));
+  if (checks) entries.insert(entries.begin(), preloadable(kHooksName));
   return fmt::format("{}", fmt::join(entries, ":"));
 }
 

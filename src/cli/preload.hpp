@@ -7,7 +7,8 @@ namespace softhca::cli {
 
 /// The value for LD_PRELOAD: `existing`, with the library that was installed beside this launcher
 /// in the place of any other copy, or else in front. Throws a Failure if the library is missing.
-std::string preload_list(std::string_view existing);
+/// With `checks`, the hooks that --check needs on the release of memory come in front of all.
+std::string preload_list(std::string_view existing, bool checks);
 
 /// `existing` without any copy of that library.
 std::string preload_list_without_device(std::string_view existing);

@@ -1,5 +1,6 @@
 // softhca run: becomes the program, so that its pid, signals and exit status are the program's.
-// With fault rules it stays as the parent, to report on them.
+// With fault rules or --check it stays as the parent, to report on them.
+#include "check/tally.hpp"
 #include "cli/child.hpp"
 #include "cli/command.hpp"
 #include "cli/environment.hpp"
@@ -23,11 +24,15 @@ Command add_run_command(CLI::App& softhca) {
                     "no program to run; the form is: softhca run [OPTION...] -- PROGRAM [ARG...]"};
     }
     const Environment environment = device_environment(choices);
-    // Rules from an outer `run` have their supervisor already.
-    const bool is_supervised =
-        !choices.contains("--fault") && std::getenv(host::kFaultTallyVariable) != nullptr;
-    if (environment.contains("SOFTHCA_FAULT") && !is_supervised)
-      return supervise(program, environment);
+    // What comes from an outer `run` has its supervisor already.
+    const auto is_ours = [&](const char* option, const char* tally) {
+      return choices.contains(option) || std::getenv(tally) == nullptr;
+    };
+    const Duties duties{
+        .faults =
+            environment.contains("SOFTHCA_FAULT") && is_ours("--fault", host::kFaultTallyVariable),
+        .findings = checked_settings(choices).checks && is_ours("--check", check::kTallyVariable)};
+    if (duties.faults || duties.findings) return supervise(program, environment, duties);
     become_program(program, environment);
   };
   return {.parser = parser, .takes_program = true, .execute = execute};

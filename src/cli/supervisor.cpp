@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <csignal>
 #include <fstream>
+#include <map>
 #include <set>
 #include <system_error>
 
@@ -15,7 +16,9 @@
 
 #include "base/options.hpp"
 #include "base/words.hpp"
+#include "check/tally.hpp"
 #include "cli/child.hpp"
+#include "cli/findings_tally.hpp"
 #include "host/faults.hpp"
 #include "host/switchboard.hpp"
 
@@ -44,7 +47,7 @@ void report_on_faults(const Settings& settings, const std::string& tally, bool h
   for (std::string text; std::getline(entries, text, kFaultSeparator);) fired.insert(text);
 
   host::Log log{settings};
-  bool was_random = false;
+  bool was_random = settings.is_hostile;
   for (const std::string& text : settings.faults) {
     if (!fired.contains(text))
       log.notice(fmt::format("fault rule {} never fired", quote_word(text)));
@@ -53,6 +56,22 @@ void report_on_faults(const Settings& settings, const std::string& tally, bool h
   if (has_failed && was_random) {
     log.notice(fmt::format("--seed {} makes the fault rules' choices again", *settings.seed));
   }
+}
+
+/// Returns whether there are any.
+bool report_on_findings(const Settings& settings, const FindingsTally& tally, int status) {
+  std::map<std::string, std::size_t> counts;
+  for (const std::string& entry : tally.entries()) ++counts[entry.substr(0, entry.find(' '))];
+  if (counts.empty()) return false;
+
+  std::vector<std::string> items;
+  items.reserve(counts.size());
+  for (const auto& [check, count] : counts) items.push_back(fmt::format("{} {}", count, check));
+  host::Log{settings}.notice(fmt::format(
+      "--check found {}, so the exit status is {}; the program {} {}", fmt::join(items, ", "),
+      check::kFindingsExitStatus, WIFSIGNALED(status) ? "was ended by signal" : "exited with",
+      WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)));
+  return true;
 }
 
 [[noreturn]] void die_by(int signal) {
@@ -68,8 +87,10 @@ void report_on_faults(const Settings& settings, const std::string& tally, bool h
 
 }  // namespace
 
-int supervise(const std::vector<std::string>& program, Environment environment) {
-  environment.try_emplace("SOFTHCA_SEED", std::to_string(host::random_number() % 1'000'000));
+int supervise(const std::vector<std::string>& program, Environment environment, Duties duties) {
+  if (duties.faults) {
+    environment.try_emplace("SOFTHCA_SEED", std::to_string(host::random_number() % 1'000'000));
+  }
   const Settings settings = *settings_from_environment([&](const char* name) {
     const auto found = environment.find(name);
     return found != environment.end() ? found->second.c_str() : nullptr;
@@ -80,7 +101,9 @@ int supervise(const std::vector<std::string>& program, Environment environment) 
     throw std::system_error{errno, std::generic_category(), "cannot make a memory file"};
   const pid_t self = getpid();
   const std::string tally = fmt::format("/proc/{}/fd/{}", self, file);
-  environment[host::kFaultTallyVariable] = tally;
+  if (duties.faults) environment[host::kFaultTallyVariable] = tally;
+  const FindingsTally findings;
+  if (duties.findings) findings.announce_in(environment);
 
   sigset_t relayed;
   sigset_t original;
@@ -100,7 +123,8 @@ int supervise(const std::vector<std::string>& program, Environment environment) 
   }
 
   const int status = relay_signals_until_exit(child, relayed);
-  report_on_faults(settings, tally, status != 0);
+  if (duties.faults) report_on_faults(settings, tally, status != 0);
+  if (report_on_findings(settings, findings, status)) return check::kFindingsExitStatus;
   if (WIFSIGNALED(status)) die_by(WTERMSIG(status));
   return WEXITSTATUS(status);
 }

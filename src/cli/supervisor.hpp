@@ -7,8 +7,14 @@
 
 namespace softhca::cli {
 
-/// Runs `program` as a child, passes signals on to it, and then reports on the fault rules of its
-/// whole process tree. Ends as the program did: with its status, or by its signal.
-int supervise(const std::vector<std::string>& program, Environment environment);
+/// What a supervisor reports on.
+struct Duties {
+  bool faults = false;
+  bool findings = false;
+};
+
+/// Runs `program` as a child, passes signals on to it, and then reports on its whole process tree.
+/// Unless the checker has findings, it ends as the program did: with its status, or by its signal.
+int supervise(const std::vector<std::string>& program, Environment environment, Duties duties);
 
 }  // namespace softhca::cli

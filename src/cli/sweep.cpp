@@ -43,7 +43,8 @@ struct SweepWords {
 std::uint64_t parse_count(std::string_view option, std::string_view text) {
   const std::uint64_t count = parse_integer(text).value_or(0);
   if (count >= 1 && count <= kMostRuns) return count;
-  refuse_option(option, fmt::format("{} is not a number from 1 to {}", quote_word(text), kMostRuns));
+  refuse_option(option,
+                fmt::format("{} is not a number from 1 to {}", quote_word(text), kMostRuns));
 }
 
 class Sweep {
@@ -89,7 +90,8 @@ class Sweep {
     if (!words_.junit.empty()) junit_.open(words_.junit);
     if (!junit_) {
       const char* const reason = std::strerror(errno);
-      refuse_option("--junit", fmt::format("cannot write to {}: {}", quote_word(words_.junit), reason));
+      refuse_option("--junit",
+                    fmt::format("cannot write to {}: {}", quote_word(words_.junit), reason));
     }
 
     choose_isolation();
@@ -137,7 +139,8 @@ class Sweep {
     if (words_.shares_network) {
       if (words_.jobs.empty()) limits_.jobs = 1;
     } else if (const auto obstacle = obstacle_to_own_network()) {
-      fmt::print(stderr, "softhca: runs go one at a time, as they would share ports: {}\n", *obstacle);
+      fmt::print(stderr, "softhca: runs go one at a time, as they would share ports: {}\n",
+                 *obstacle);
       limits_.jobs = 1;
     } else {
       limits_.has_own_network = true;
@@ -222,8 +225,9 @@ Command add_sweep_command(CLI::App& softhca) {
       "sweep", "Run a test many times: over seeds, or failing each firmware command in turn");
   const auto words = std::make_shared<SweepWords>();
   parser
-      ->add_option("--seeds", words->seeds,
-                   "Seeds 1 to N, or FIRST-LAST. By default 20. Without --fault, --hostile is implied")
+      ->add_option(
+          "--seeds", words->seeds,
+          "Seeds 1 to N, or FIRST-LAST. By default 20. Without --fault, --hostile is implied")
       ->type_name("N");
   parser->add_flag("--commands", words->fails_commands,
                    "Fail each firmware command that the test uses, one to a run");
@@ -233,7 +237,8 @@ Command add_sweep_command(CLI::App& softhca) {
       ->type_name("N");
   parser->add_option("-j,--jobs", words->jobs, "Runs at a time. By default one for each processor")
       ->type_name("N");
-  parser->add_option("--timeout", words->timeout, "A run that takes longer has hung. By default 60s")
+  parser
+      ->add_option("--timeout", words->timeout, "A run that takes longer has hung. By default 60s")
       ->type_name("TIME");
   parser->add_option("--junit", words->junit, "Write the results as JUnit XML")->type_name("FILE");
   parser->add_flag("--shared-network", words->shares_network,

@@ -28,7 +28,8 @@ std::string as_plain_text(std::string_view text) {
   std::string plain;
   for (const unsigned char letter : text) {
     const bool is_plain = (letter >= ' ' && letter <= '~') || letter == '\n' || letter == '\t';
-    plain += is_plain ? std::string(1, static_cast<char>(letter)) : fmt::format("\\x{:02x}", letter);
+    plain +=
+        is_plain ? std::string(1, static_cast<char>(letter)) : fmt::format("\\x{:02x}", letter);
   }
   return plain;
 }
@@ -94,7 +95,8 @@ std::string describe_group(const std::vector<const Trial*>& group) {
   for (const Trial* trial : std::span{group}.first(std::min(group.size(), kMostNamed))) {
     names.push_back(trial->name);
   }
-  if (group.size() > kMostNamed) names.push_back(fmt::format("and {} more", group.size() - kMostNamed));
+  if (group.size() > kMostNamed)
+    names.push_back(fmt::format("and {} more", group.size() - kMostNamed));
   return fmt::format("{}\n  with: {}\n  repeat: {}\n\n", text, fmt::join(names, ", "),
                      repetition_of(first));
 }
@@ -155,8 +157,9 @@ std::string summarise_sweep(std::span<const Trial> trials, const SweepRules& rul
   }
   text += fmt::format("{} run{}: {}\n", total, total == 1 ? "" : "s", fmt::join(items, ", "));
   if (!rules.expects_failures && !groups.empty()) {
-    text += "A seed fixes the adapter's choices, but not how threads and processes are scheduled, "
-            "so a\nrepeat may take a few tries.\n";
+    text +=
+        "A seed fixes the adapter's choices, but not how threads and processes are scheduled, "
+        "so a\nrepeat may take a few tries.\n";
   }
   return text;
 }
@@ -170,8 +173,8 @@ std::string junit_of_sweep(std::span<const Trial> trials, const SweepRules& rule
   double seconds = 0;
   for (const Trial& trial : trials) {
     seconds += trial.time.count();
-    cases += fmt::format(R"(    <testcase classname="{}" name="{}" time="{:.3f}">)", as_xml(program),
-                         as_xml(trial.name), trial.time.count());
+    cases += fmt::format(R"(    <testcase classname="{}" name="{}" time="{:.3f}">)",
+                         as_xml(program), as_xml(trial.name), trial.time.count());
     if (!trial.has_run) {
       ++skipped;
       cases += "<skipped/>";

@@ -200,7 +200,8 @@ int run_trials(std::span<Trial> trials, const TrialLimits& limits,
       running.emplace_back(*next++, limits, original);
     }
     const timespec tick{.tv_nsec = 50'000'000};
-    if (const int signal = sigtimedwait(&awaited, nullptr, &tick); signal > 0 && signal != SIGCHLD) {
+    if (const int signal = sigtimedwait(&awaited, nullptr, &tick);
+        signal > 0 && signal != SIGCHLD) {
       interruption = signal;
       break;
     }

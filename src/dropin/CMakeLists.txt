@@ -30,6 +30,7 @@ endif()
 # The library that `softhca run` preloads.
 add_library(softhca_preload SHARED
   address_verbs.cpp
+  adversary.cpp
   character_devices.cpp
   data_verbs.cpp
   device_description.cpp
@@ -54,6 +55,8 @@ add_library(softhca_preload SHARED
   stuck_destroy.cpp
   unsupported_verbs.cpp
   verb.cpp
+  watched_verbs.cpp
+  watcher.cpp
   work_request_builder.cpp
   xrc_verbs.cpp
 )
@@ -61,7 +64,7 @@ add_library(softhca_preload SHARED
 set_source_files_properties(rdma_cm_waits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(softhca_preload PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")
 target_include_directories(softhca_preload PRIVATE "${PROJECT_SOURCE_DIR}/include")
-target_link_libraries(softhca_preload PRIVATE softhca_hooks)
+target_link_libraries(softhca_preload PRIVATE softhca_hooks softhca_check)
 
 set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(softhca_preload PROPERTIES OUTPUT_NAME softhca LINK_DEPENDS "${exports}")

@@ -7,6 +7,7 @@
 #include "dropin/objects.hpp"
 #include "dropin/process_device.hpp"
 #include "dropin/query_verbs.hpp"
+#include "dropin/watched_verbs.hpp"
 
 namespace softhca::dropin {
 namespace {
@@ -111,7 +112,11 @@ SOFTHCA_VERB ibv_context* ibv_open_device(ibv_device* device) {
     install_memory_verbs(*opened);
     install_queue_verbs(*opened);
     install_xrc_verbs(*opened);
-    SOFTHCA_TRY(opened->bind());
+    const auto bound = opened->bind();
+    SOFTHCA_TRY(bound);
+    if (Watcher::start(bound->device->settings()) != nullptr) {
+      install_watched_verbs(opened->context.ops);
+    }
     return &opened.release()->context;
   });
 }

@@ -112,10 +112,12 @@ void settle(ibv_context* context, EventCounts async, EventCounts completions, De
 }  // namespace
 
 void CompletionQueue::on_completion_event() {
+  history.promised = object->queue.size();
   if (channel != nullptr) behind(channel).events.push(this);
 }
 
 void CompletionQueue::on_async_event(ibv_event_type type) {
+  if (is_watched && type == IBV_EVENT_CQ_ERR) Watcher::get()->on_overrun(*this);
   Context::of(context).async_events().push({{.cq = this}, type});
 }
 
@@ -166,7 +168,10 @@ SOFTHCA_VERB ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
 SOFTHCA_VERB int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   return error_number(__func__, [&]() -> Result<> {
     SOFTHCA_TRY(require(channel, "the channel"));
-    if (channel->fd < 0) return bad_value("the channel", 0, "it has been destroyed");
+    if (channel->fd < 0) {
+      if (Watcher* watcher = Watcher::get()) watcher->on_dead_use("a completion channel");
+      return bad_value("the channel", 0, "it has been destroyed");
+    }
     if (const int users = std::atomic_ref{channel->refcnt}.load(); users != 0) {
       return refuse(EBUSY, refusal::InUse{"completion channel", static_cast<unsigned>(users)});
     }
@@ -178,6 +183,8 @@ SOFTHCA_VERB int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 }
 
 SOFTHCA_VERB int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  Watcher* watcher = Watcher::get();
+  if (watcher != nullptr) watcher->before_sleeping(*channel);
   CompletionChannel& waited = behind(channel);
   host::Device* device = waited.device.load(std::memory_order_relaxed);
   if (device != nullptr && !device->is_inherited() && !waited.events.has_events() &&
@@ -189,10 +196,14 @@ SOFTHCA_VERB int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void**
     *cq = event;
     *cq_context = event->cq_context;
   });
+  if (taken && watcher != nullptr) watcher->on_event_taken(*cq, kCompletionEvent);
   return taken ? 0 : -1;
 }
 
 SOFTHCA_VERB void ibv_ack_cq_events(ibv_cq* cq, unsigned count) {
+  if (Watcher* watcher = Watcher::get()) {
+    watcher->on_events_acknowledged(cq, kCompletionEvent, count);
+  }
   std::atomic_ref{cq->comp_events_completed} += count;
 }
 
@@ -204,12 +215,19 @@ SOFTHCA_VERB int ibv_get_async_event(ibv_context* context, ibv_async_event* even
     }
     *event = next;
   });
+  if (Watcher* watcher = taken ? Watcher::get() : nullptr) {
+    const bool has_object = counts_for(*event).taken != nullptr;
+    watcher->on_event_taken(has_object ? event->element.qp : nullptr, name_of(event->event_type));
+  }
   return taken ? 0 : -1;
 }
 
 SOFTHCA_VERB void ibv_ack_async_event(ibv_async_event* event) {
   const EventCounts counts = counts_for(*event);
   if (counts.acknowledged == nullptr) return;
+  if (Watcher* watcher = Watcher::get()) {
+    watcher->on_events_acknowledged(event->element.qp, name_of(event->event_type), 1);
+  }
   HeldEvents::get().remove(counts.taken, event->event_type);
   ++std::atomic_ref{*counts.acknowledged};
 }

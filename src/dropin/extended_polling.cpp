@@ -1,6 +1,6 @@
 #include "dropin/extended_polling.hpp"
 
-#include "dropin/objects.hpp"
+#include "dropin/watched_verbs.hpp"
 #include "host/clock.hpp"
 
 namespace softhca::dropin {
@@ -8,11 +8,23 @@ namespace {
 
 CompletionQueue& queue_behind(ibv_cq_ex* cq) { return behind(ibv_cq_ex_to_cq(cq)); }
 
+int next_watched_poll(ibv_cq_ex* cq) noexcept {
+  CompletionQueue& polled = queue_behind(cq);
+  transport::Completion& current = polled.current;
+  if (poll_watched(polled, {&current.wc, 1}, current.time) == 0) return ENOENT;
+  cq->status = current.wc.status;
+  cq->wr_id = current.wc.wr_id;
+  return 0;
+}
+
 int next_poll(ibv_cq_ex* cq) noexcept {
   CompletionQueue& polled = queue_behind(cq);
   if (!polled.is_live()) [[unlikely]] {
+    note_dead_object(polled);
     return refused("ibv_start_poll", {EINVAL, refusal::StaleHandle{"CQ", polled.issued_handle}});
   }
+  if (polled.is_watched) [[unlikely]]
+    return next_watched_poll(cq);
   transport::CompletionQueue& queue = polled.object->queue;
   const std::scoped_lock lock{std::adopt_lock, polled.device->data_path().poll(*polled.object)};
   if (queue.empty()) return ENOENT;

@@ -1,6 +1,7 @@
 // Memory regions, memory windows and device memory.
 #include <sys/mman.h>
 
+#include "dropin/adversary.hpp"
 #include "dropin/extended_verbs.hpp"
 #include "dropin/objects.hpp"
 #include "host/raw_call.hpp"
@@ -28,6 +29,7 @@ Result<ibv_mr*> make_region(ibv_pd* pd, const Command& command, void* address, s
                                    .length = length,
                                    .lkey = key,
                                    .rkey = key};
+  region->object = created->object;
   return hand_over(region, created->handle);
 }
 
@@ -57,7 +59,10 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_
     SOFTHCA_TRY(check_mask("flags", flags, IBV_ADVISE_MR_FLAG_FLUSH));
     if (count == 0 || ranges == nullptr) return bad_value("num_sge", 0, "give at least one range");
     const bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
-    for (const ibv_sge& range : std::span{ranges, count}) {
+    for (ibv_sge range : std::span{ranges, count}) {
+      if (const Watcher* watcher = Watcher::get()) {
+        range.lkey = watcher->adversary().other_form_of(range.lkey);
+      }
       const auto memory = execute(pd, command::LocatePages{handle_of(pd), range, for_writing});
       SOFTHCA_TRY(memory);
       if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) continue;
@@ -239,6 +244,7 @@ SOFTHCA_VERB int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, 
     SOFTHCA_TRY(execute(mr, change));
     if (change.domain) mr->pd = pd;
     if (change.memory) mr->addr = address, mr->length = length;
+    if (Watcher* watcher = Watcher::get()) watcher->on_created(behind(mr));
     return {};
   });
   return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;

@@ -10,7 +10,10 @@ namespace softhca::dropin {
 
 Result<Context::Binding> Context::bind() {
   const std::scoped_lock lock{mutex_};
-  if (is_closed_) return bad_value("the context", 0, "it has been closed");
+  if (is_closed_) {
+    if (Watcher* watcher = Watcher::get()) watcher->on_dead_use("a context, or an object of it,");
+    return bad_value("the context", 0, "it has been closed");
+  }
   if (binding_.device != nullptr && !binding_.device->is_inherited()) return binding_;
 
   host::Device* device = process_device(context.device->name);
@@ -35,6 +38,7 @@ Result<Context::Binding> Context::bind() {
 Result<> Context::close() {
   const auto bound = bind();
   SOFTHCA_TRY(bound);
+  if (Watcher* watcher = Watcher::get()) watcher->on_closed(&context);
   bound->device->xrc().release_all(bound->session);
   SOFTHCA_TRY(bound->device->close(bound->session));
   const std::scoped_lock lock{mutex_};
@@ -42,6 +46,10 @@ Result<> Context::close() {
   async_events_->close();
   commands_ = {};
   return {};
+}
+
+void note_dead_object(const Tie& tie) {
+  if (Watcher* watcher = Watcher::get()) watcher->on_dead_object(tie);
 }
 
 void quarantine(void* structure, void (*free_it)(void*)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dropin/verb.hpp"
+#include "dropin/watcher.hpp"
 #include "dropin/work_request_builder.hpp"
 #include "host/device.hpp"
 #include "host/event_queue.hpp"
@@ -48,6 +49,7 @@ struct Tie {
   /// Null once the object has been destroyed.
   host::Device* device = nullptr;
   adapter::Handle issued_handle = 0;
+  Biography biography;
 
   bool is_live() const { return device != nullptr && !device->is_inherited(); }
 };
@@ -72,7 +74,9 @@ struct XrcDomain : ibv_xrcd, Tie {
   transport::XrcDomain id;
   std::atomic<std::uint32_t> held_qps = 0;
 };
-struct MemoryRegion : ibv_mr, Tie {};
+struct MemoryRegion : ibv_mr, Tie {
+  const adapter::KeyObject* object = nullptr;
+};
 struct MemoryWindow : ibv_mw, Tie {};
 struct DeviceMemory : ibv_dm, Tie {
   MutableBytes memory;
@@ -99,7 +103,9 @@ struct CompletionQueue final : transport::Listener, Extensible<ibv_cq, ibv_cq_ex
   /// Held from ibv_start_poll() to ibv_end_poll(), if several threads may poll.
   host::SpinLock polling;
   bool is_shared = true;
+  bool is_watched = false;
   transport::Completion current{};
+  PollingHistory history;
 };
 
 struct SharedReceiveQueue final : transport::Listener, ibv_srq, Tie {
@@ -115,6 +121,7 @@ struct QueuePair final : transport::Listener, Extensible<ibv_qp, ibv_qp_ex>, Tie
 
   transport::QueuePair* object = nullptr;
   bool signals_all = false;
+  bool is_watched = false;
   std::atomic<std::uint32_t> async_events_taken = 0;
   /// Null unless the program asked for ibv_wr_*.
   std::unique_ptr<WorkRequestBuilder> builder;
@@ -140,6 +147,20 @@ inline CompletionChannel& behind(ibv_comp_channel* channel) {
   return *static_cast<CompletionChannel*>(channel);
 }
 
+constexpr const char* kind_of(const ibv_pd& /*object*/) { return "protection domain"; }
+constexpr const char* kind_of(const ibv_td& /*object*/) { return "thread domain"; }
+constexpr const char* kind_of(const ibv_xrcd& /*object*/) { return "XRC domain"; }
+constexpr const char* kind_of(const ibv_mr& /*object*/) { return "region"; }
+constexpr const char* kind_of(const ibv_mw& /*object*/) { return "window"; }
+constexpr const char* kind_of(const ibv_dm& /*object*/) { return "device memory block"; }
+constexpr const char* kind_of(const ibv_ah& /*object*/) { return "address handle"; }
+constexpr const char* kind_of(const ibv_cq& /*object*/) { return "CQ"; }
+constexpr const char* kind_of(const ibv_srq& /*object*/) { return "SRQ"; }
+constexpr const char* kind_of(const ibv_qp& /*object*/) { return "QP"; }
+
+/// Tells the checker, if there is one, that the program has named a destroyed or inherited object.
+[[gnu::cold]] void note_dead_object(const Tie& tie);
+
 /// The handle to give the firmware: 0, which it never issues, for an object that is missing,
 /// destroyed, inherited or damaged.
 template <typename Public>
@@ -149,7 +170,9 @@ adapter::Handle handle_of(Public* object) {
   if constexpr (requires { object->handle; }) {
     if (object->handle != tie.issued_handle) return 0;
   }
-  return tie.is_live() ? tie.issued_handle : 0;
+  if (tie.is_live()) return tie.issued_handle;
+  note_dead_object(tie);
+  return 0;
 }
 
 template <typename Public>
@@ -171,6 +194,10 @@ Wrapper* hand_over(std::unique_ptr<Wrapper>& wrapper, adapter::Handle handle) {
   wrapper->issued_handle = handle;
   if constexpr (requires { wrapper->handle; }) wrapper->handle = handle;
   wrapper->device = Context::of(wrapper->context).bind()->device;
+  if (Watcher* watcher = Watcher::get()) {
+    watcher->on_created(*wrapper, kind_of(*wrapper), wrapper->context);
+    watcher->on_created(*wrapper);
+  }
   return wrapper.release();
 }
 
@@ -189,10 +216,25 @@ template <typename Command, typename Public, typename Action>
 Result<> destroy(Public* object, Action before_retiring) {
   SOFTHCA_TRY(require(object, "the object"));
   auto& wrapper = behind(object);
+  const Command command{handle_of(object)};
   if (wrapper.device != nullptr && wrapper.device->is_inherited()) return {};
-  SOFTHCA_TRY(execute(object, Command{handle_of(object)}));
+
+  Watcher* watcher = wrapper.is_live() ? Watcher::get() : nullptr;
+  if (watcher != nullptr) {
+    watcher->before_destroy(wrapper, object);
+    watcher->on_doomed(wrapper);
+  }
+  if (Result<> destroyed = execute(object, command); !destroyed) {
+    if (watcher != nullptr) {
+      watcher->on_kept(wrapper);
+      watcher->after_destroy(wrapper, object, false);
+    }
+    return destroyed;
+  }
   wrapper.device = nullptr;
+  if (watcher != nullptr) watcher->on_destroyed(wrapper);
   before_retiring(wrapper);
+  if (watcher != nullptr) watcher->after_destroy(wrapper, object, true);
   retire(wrapper);
   return {};
 }

@@ -1,4 +1,5 @@
 // Completion queues, shared receive queues and queue pairs.
+#include "dropin/adversary.hpp"
 #include "dropin/event_verbs.hpp"
 #include "dropin/queue_creation.hpp"
 #include "dropin/xrc_verbs.hpp"
@@ -96,10 +97,13 @@ SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
     SOFTHCA_TRY(require(qp, "the QP"));
     SOFTHCA_TRY(require(attributes, "the attributes"));
     const std::atomic_ref state{qp->state};
+    Watcher* watcher = Watcher::get();
+    if (watcher != nullptr) watcher->adversary().release_sends();
     SOFTHCA_TRY(is_xrc_receiver(qp)
                     ? modify_xrc_receiver(behind(qp), *attributes, mask)
                     : execute(qp, command::ModifyQp{handle_of(qp), state, *attributes, mask}));
     if ((mask & IBV_QP_STATE) != 0) state = attributes->qp_state;
+    if (watcher != nullptr) watcher->on_modified(behind(qp), *attributes, mask);
     return {};
   });
 }

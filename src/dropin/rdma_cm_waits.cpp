@@ -10,6 +10,7 @@
 #include "dropin/next_symbol.hpp"
 #include "dropin/process_device.hpp"
 #include "dropin/stuck_destroy.hpp"
+#include "dropin/watcher.hpp"
 #include "host/clock.hpp"
 
 namespace softhca::dropin {
@@ -59,12 +60,18 @@ class EventLedger {
   void note_taken(const rdma_cm_event& event) {
     const bool is_request = event.event == RDMA_CM_EVENT_CONNECT_REQUEST;
     const std::scoped_lock lock{mutex_};
-    held_[&event] = {is_request ? event.listen_id : event.id, event.event};
+    const Held& held = held_[&event] = {is_request ? event.listen_id : event.id, event.event};
+    if (Watcher* watcher = Watcher::start(device_.settings())) {
+      watcher->on_event_taken(held.id, short_name_of(held.type));
+    }
   }
 
   void note_acknowledged(const rdma_cm_event* event) {
     const std::scoped_lock lock{mutex_};
-    held_.erase(event);
+    const auto held = held_.extract(event);
+    if (Watcher* watcher = held ? Watcher::get() : nullptr) {
+      watcher->on_events_acknowledged(held.mapped().id, short_name_of(held.mapped().type), 1);
+    }
   }
 
   void begin_wait(const rdma_cm_id* id, const cm::Epitaph& epitaph) {
@@ -103,19 +110,18 @@ class EventLedger {
   EventTally events_of(const rdma_cm_id* id) const {
     EventTally tally;
     for (const auto& [event, held] : held_) {
-      if (held.id == id) ++tally[name_of_event(held.type)];
+      if (held.id == id) ++tally[fmt::format("RDMA_CM_EVENT_{}", short_name_of(held.type))];
     }
     return tally;
   }
 
-  static std::string name_of_event(std::uint32_t type) {
+  static std::string_view short_name_of(std::uint32_t type) {
     static constexpr std::array kNames{
         "ADDR_RESOLVED",   "ADDR_ERROR",       "ROUTE_RESOLVED", "ROUTE_ERROR",
         "CONNECT_REQUEST", "CONNECT_RESPONSE", "CONNECT_ERROR",  "UNREACHABLE",
         "REJECTED",        "ESTABLISHED",      "DISCONNECTED",   "DEVICE_REMOVAL",
         "MULTICAST_JOIN",  "MULTICAST_ERROR",  "ADDR_CHANGE",    "TIMEWAIT_EXIT"};
-    return type < kNames.size() ? fmt::format("RDMA_CM_EVENT_{}", kNames[type])
-                                : fmt::format("type {}", type);
+    return type < kNames.size() ? kNames[type] : "UNKNOWN";
   }
 
   host::Device& device_;
@@ -169,9 +175,12 @@ SOFTHCA_HOOK int rdma_ack_cm_event(rdma_cm_event* event) {
 
 SOFTHCA_HOOK int rdma_destroy_id(rdma_cm_id* id) {
   const auto real = SOFTHCA_LIBRDMACM(rdma_destroy_id);
+  Watcher* watcher = Watcher::get();
+  if (watcher != nullptr) watcher->before_foreign_destroy(id, "rdma_cm id");
   id_being_destroyed = id;
   const int result = real != nullptr ? real(id) : fail_without_librdmacm();
   id_being_destroyed = nullptr;
+  if (watcher != nullptr) watcher->after_foreign_destroy(id);
   with_ledger([&](EventLedger& ledger) { ledger.end_wait(id); });
   return result;
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "dropin/process_device.hpp"
+#include "dropin/watcher.hpp"
 
 namespace softhca::dropin {
 
@@ -14,6 +15,7 @@ int refused(const char* verb, const Refusal& refusal) noexcept {
     device->log().trace(fmt::format("{} failed with {}: {}{}{}", verb, name != nullptr ? name : "?",
                                     describe(refusal), advice.empty() ? "" : "\n  try: ", advice));
   }
+  if (Watcher* watcher = Watcher::get()) watcher->on_refused(verb, refusal);
   return errno = refusal.error;
 }
 

@@ -68,7 +68,8 @@ Result<> post_watched_receives(const void* queue, host::Lane& lane, ibv_recv_wr*
   const Watcher& watcher = *Watcher::get();
   const ibv_recv_wr* const first = wr;
   Result<> outcome;
-  while (wr != nullptr && (outcome = post(WithAdaptersKeys{*wr, true, watcher.adversary()}.get()))) {
+  while (wr != nullptr &&
+         (outcome = post(WithAdaptersKeys{*wr, true, watcher.adversary()}.get()))) {
     wr = wr->next;
   }
   record_locked(watcher, [&](check::Ledger& ledger) {

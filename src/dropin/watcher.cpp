@@ -30,9 +30,14 @@ constinit std::atomic<check::Checker*> observing_checker = nullptr;
 void observe_release(check::Release how, const void* memory, std::size_t length) {
   check::Checker* checker = observing_checker.load(std::memory_order_acquire);
   if (checker == nullptr) return;
+  bool is_finding = false;
   checker->record([&](Ledger& ledger) {
+    const bool had_findings = ledger.findings.has_any();
     ledger.regions.on_released(how, {reinterpret_cast<std::uintptr_t>(memory), length});
+    is_finding = !had_findings && ledger.findings.has_any();
   });
+  // The caller may be ours, and hold a lane's lock. It is not if it has released a region.
+  if (is_finding) checker->publish();
 }
 
 void observe_failure(const transport::Failure& failure) {
@@ -84,6 +89,7 @@ bool start_quiet_thread(const char* name, std::function<void()> body) {
 
 Watcher* Watcher::start(const Settings& settings) {
   if (!settings.checks && !settings.is_hostile) return nullptr;
+  if (Watcher* known = newest; known != nullptr && !known->is_inherited_) return known;
   const host::NoCancel guard;
   while (watcher_is_being_made.test_and_set()) sched_yield();
   Watcher* last = newest;
@@ -173,6 +179,8 @@ void Watcher::on_dead_object(const Tie& tie) {
   if (life.kind == nullptr) return;
   const bool is_destroyed = tie.device == nullptr;
   record([&](Ledger& ledger) {
+    // While a destroy waits for its events, their handler may still touch the object.
+    if (is_destroyed && life.destroyed == nullptr) return;
     ledger.findings.add(
         is_destroyed ? Check::kDestroyedObject : Check::kInheritedObject,
         {{"used", ledger.stacks.here()}, {"destroyed", life.destroyed}, {"created", life.created}},
@@ -197,11 +205,10 @@ void Watcher::on_closed(const ibv_context* context) {
   });
 }
 
-void Watcher::on_closed_context_used() {
+void Watcher::on_dead_use(const char* what) {
   record([&](Ledger& ledger) {
-    ledger.findings.add(Check::kDestroyedObject, {{"used", ledger.stacks.here()}}, [] {
-      return "a context, or an object of it, was used after ibv_close_device";
-    });
+    ledger.findings.add(Check::kDestroyedObject, {{"used", ledger.stacks.here()}},
+                        [&] { return fmt::format("{} was used after it was destroyed", what); });
   });
 }
 
@@ -239,6 +246,7 @@ void Watcher::on_destroyed(MemoryRegion& region) {
 }
 
 void Watcher::on_created(CompletionQueue& cq) {
+  cq.is_watched = true;
   const std::scoped_lock lock{mutex_};
   if (checker_ && cq.channel != nullptr) notifying_cqs_[&cq] = {};
 }
@@ -322,6 +330,11 @@ void Watcher::tell_peer(host::Device& device, const check::End& end) {
 
 // ---- Events ----
 
+void Watcher::before_sleeping(const ibv_comp_channel& channel) {
+  if (channel.fd < 0) on_dead_use("a completion channel");
+  adversary_->release_sends();
+}
+
 void Watcher::on_event_taken(const void* object, std::string_view type) {
   // Some events say that completions have come. A completion event's promise is the arming's.
   if (type != kCompletionEvent) adversary_->reveal_completions();
@@ -376,7 +389,7 @@ void Watcher::look_for_lost_wakeups(Instant now) {
     // A program that asks only for solicited events means to leave the others lying.
     const bool is_attended = queue.empty() || history.polls != neglect.polls ||
                              (queue.is_armed() && history.wants_only_solicited) ||
-                             !behind(cq->channel).events.empty();
+                             behind(cq->channel).events.has_events();
     neglect = {history.polls, is_attended ? kNever : std::min(neglect.since, now)};
     if (!is_attended && now - neglect.since >= kPatience) {
       suspects.push_back({cq, queue.size(), queue.is_armed(), history.armed});

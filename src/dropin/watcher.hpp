@@ -81,7 +81,8 @@ class Watcher {
   /// The program has named an object that is destroyed or inherited.
   void on_dead_object(const Tie& tie);
   void on_closed(const ibv_context* context);
-  void on_closed_context_used();
+  /// The same for a context or a channel, which have no biography. `what` is a literal.
+  void on_dead_use(const char* what);
 
   // What some kinds need besides. A failed destroy is followed by on_kept().
   void on_created(MemoryRegion& region);
@@ -103,6 +104,7 @@ class Watcher {
   /// Under the queue's lane's lock.
   void on_overrun(const CompletionQueue& cq);
 
+  void before_sleeping(const ibv_comp_channel& channel);
   /// `object` is null for an event that needs no acknowledgement. `type` is a literal.
   void on_event_taken(const void* object, std::string_view type);
   void on_events_acknowledged(const void* object, std::string_view type, std::uint32_t count);

@@ -1,6 +1,6 @@
 #include "dropin/work_request_builder.hpp"
 
-#include "dropin/objects.hpp"
+#include "dropin/watched_verbs.hpp"
 
 namespace softhca::dropin {
 namespace {
@@ -150,6 +150,8 @@ inline Result<> WorkRequestBuilder::post() {
   if (fault_) [[unlikely]]
     return tl::unexpected{*fault_};
   const QueuePair& pair = behind(&qp_.qp_base);
+  if (pair.is_watched) [[unlikely]]
+    return post_as_list();
   if (!pair.is_live()) [[unlikely]]
     return refuse(EINVAL, refusal::StaleHandle{"QP", pair.issued_handle});
   if (count_ == 0) return {};
@@ -165,6 +167,14 @@ inline Result<> WorkRequestBuilder::post() {
   }
   path.transmit_and_unlock(lane, *pair.object, batch_[count_ - 1].wr.opcode == IBV_WR_RDMA_WRITE);
   return {};
+}
+
+Result<> WorkRequestBuilder::post_as_list() {
+  ibv_send_wr* first = nullptr;
+  for (std::uint32_t index = count_; index-- != 0;) {
+    batch_[index].wr.next = std::exchange(first, &batch_[index].wr);
+  }
+  return attempt([&] { return post_watched(behind(&qp_.qp_base), first, true); });
 }
 
 void WorkRequestBuilder::note_fault(const tl::unexpected<Refusal>& fault) {

@@ -1,4 +1,5 @@
 softhca_layer(host USES adapter cm SOURCES
+  backward_placer.cpp
   call_lines.cpp
   capture.cpp
   capture_file.cpp

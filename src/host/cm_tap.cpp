@@ -33,7 +33,9 @@ cm::Packet rejection_of(const cm::Packet& request) {
 
 }  // namespace
 
-bool CmTap::is_needed() const { return faults_.has_rules() || capture_.is_on(); }
+bool CmTap::is_needed() const {
+  return faults_.has_rules() || capture_.is_on() || lets_data_overtake_;
+}
 
 void CmTap::send(const cm::Packet& packet, Instant now) {
   using enum Capture::Remark;
@@ -42,10 +44,23 @@ void CmTap::send(const cm::Packet& packet, Instant now) {
 
   const wire::Mad mad = wire::encode_mad(packet.message);
   const wire::Header header = management_header({});
-  const adapter::PacketFate fate =
+  adapter::PacketFate fate =
       faults_.judge_packet(adapter::Traffic::of_packet(packet.destination, header, mad),
                            wire::packet_size(header.opcode, mad.size()), now);
+  if (lets_data_overtake_) fate.delay += hostile_delay(packet, now);
   fate.is_dropped ? record_sent(packet, kDropped) : detour_.add(packet, fate, now);
+}
+
+/// The listener hears ESTABLISHED when our ready-to-use message comes, while we may send at once.
+/// A disconnection waits its turn, or the listener would never hear it at all.
+Duration CmTap::hostile_delay(const cm::Packet& packet, Instant now) {
+  if (std::holds_alternative<wire::Dreq>(packet.message.body)) {
+    return std::max(latest_ready_to_use_ - now, Duration{});
+  }
+  if (!std::holds_alternative<wire::Rtu>(packet.message.body) || dice_.one_in(4)) return {};
+  const Duration delay = dice_.time(2ms, 4);
+  latest_ready_to_use_ = std::max(latest_ready_to_use_, now + delay);
+  return delay;
 }
 
 bool CmTap::admit(const cm::Packet& packet, Instant now) {

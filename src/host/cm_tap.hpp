@@ -12,7 +12,11 @@ namespace softhca::host {
 class CmTap {
  public:
   explicit CmTap(const Surroundings& surroundings)
-      : faults_{surroundings.faults}, capture_{surroundings.capture}, log_{surroundings.log} {}
+      : faults_{surroundings.faults},
+        capture_{surroundings.capture},
+        log_{surroundings.log},
+        lets_data_overtake_{surroundings.settings.is_hostile_in(Hostility::kEarlyData)},
+        dice_{surroundings.settings.hostile_seed(), Hostility::kEarlyData} {}
 
   /// Whether messages need to pass through at all.
   bool is_needed() const;
@@ -28,6 +32,7 @@ class CmTap {
 
  private:
   bool rejects(const cm::Packet& packet, const Gid& peer, Instant now);
+  Duration hostile_delay(const cm::Packet& packet, Instant now);
   void record_sent(const cm::Packet& packet, Capture::Remark remark);
 
   struct Verdict {
@@ -39,6 +44,9 @@ class CmTap {
   Faults& faults_;
   Capture& capture_;
   Log& log_;
+  bool lets_data_overtake_;
+  Dice dice_;
+  Instant latest_ready_to_use_{};
   Detour<cm::Packet> detour_;
   Psn next_psn_;
   /// On the latest requests, so that a repeat is not judged, or counted, again.

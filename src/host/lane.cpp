@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "base/catalogue.hpp"
+#include "host/backward_placer.hpp"
 #include "host/capture.hpp"
 #include "host/clock.hpp"
 #include "host/faults.hpp"
@@ -17,7 +18,11 @@ namespace softhca::host {
 Lane::Lane(const Surroundings& surroundings, transport::KeyTable& keys)
     : surroundings_{surroundings},
       links_{surroundings},
-      shard_{*this, keys, surroundings.settings.timeout_scale} {}
+      shard_{*this, keys, surroundings.settings.timeout_scale} {
+  if (!surroundings.settings.is_hostile_in(Hostility::kOutOfOrder)) return;
+  placer_ = std::make_unique<BackwardPlacer>(surroundings.settings.hostile_seed());
+  shard_.set_placer(*placer_);
+}
 
 Lane::~Lane() = default;
 

@@ -142,6 +142,7 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
   Links links_;
   transport::Shard shard_;
   std::unique_ptr<Tap> tap_;
+  std::unique_ptr<transport::Placer> placer_;
 };
 
 }  // namespace softhca::host

@@ -22,6 +22,7 @@ constexpr std::size_t kMostFormerRegions = 256;
 }  // namespace
 
 void Log::explain(const transport::Failure& failure, const std::string& known) {
+  if (const auto observer = observer_.load()) observer(failure);
   if (verbosity_ == Verbosity::kQuiet) return;
   const std::scoped_lock lock{mutex_};
   if (++failures_[{failure.cause.number(), failure.status, failure.event}] > 1) return;
@@ -31,7 +32,7 @@ void Log::explain(const transport::Failure& failure, const std::string& known) {
 void Log::note_deregistration(const ibv_mr& region) {
   const std::scoped_lock lock{mutex_};
   if (former_regions_.size() == kMostFormerRegions) former_regions_.pop_back();
-  former_regions_.push_front({region.lkey, region.addr, region.length, now()});
+  former_regions_.push_front({region.rkey, region.addr, region.length, now()});
 }
 
 std::string Log::recall_region(const transport::Failure& failure) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -23,6 +24,8 @@ class Log {
   /// Only the first failure of a kind is explained. summarise() counts the rest. `known` is what
   /// the caller can add.
   void explain(const transport::Failure& failure, const std::string& known = {});
+  /// `observer` hears of every failure, even if it is not explained, under its lane's lock.
+  void observe_failures(void (*observer)(const transport::Failure&)) { observer_ = observer; }
   /// Keeps the facts of the latest regions to go, to explain a later use of their keys.
   void note_deregistration(const ibv_mr& region);
   /// Something that the user should know. The same text is never said twice.
@@ -49,6 +52,7 @@ class Log {
 
   Verbosity verbosity_;
   std::string file_;
+  std::atomic<void (*)(const transport::Failure&)> observer_ = nullptr;
   std::mutex mutex_;
   std::map<FailureKind, std::uint64_t> failures_;
   /// The newest first.

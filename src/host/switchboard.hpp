@@ -23,6 +23,7 @@ enum class Topic : std::uint8_t {
   kStray,        ///< A wire::Path and a packet of yours that came to our socket.
   kCallLine,     ///< A socket on which we will make calls.
   kLetter,       ///< A Letter, from one connection manager to another.
+  kEnd,          ///< A check::End, from one checker to another.
 };
 
 /// A connection to or from another process, or to our own.

@@ -22,7 +22,7 @@ Result<> CompletionQueue::resize(std::uint32_t capacity) {
   ZeroedArray<Completion> entries{mask + 1};
   for (std::uint32_t at = head_; at != tail_; ++at) entries[at & mask] = entries_[at & mask_];
   entries_ = std::move(entries);
-  mask_ = mask;
+  capacity_ = mask_ = mask;
   return {};
 }
 

@@ -28,7 +28,7 @@ class CompletionQueue {
   /// It may hold more than `capacity`; capacity() tells.
   CompletionQueue(std::uint32_t capacity, bool wants_timestamps, Listener& listener);
 
-  std::uint32_t capacity() const { return mask_; }
+  std::uint32_t capacity() const { return capacity_; }
   std::uint32_t size() const { return tail_ - head_; }
   bool empty() const { return tail_ == head_; }
   bool wants_timestamps() const { return wants_timestamps_; }
@@ -39,7 +39,7 @@ class CompletionQueue {
 
   /// Returns false if the completion is lost because the queue is, or has ever been, overrun.
   [[nodiscard]] bool commit(bool solicited) {
-    if (size() == mask_ || overrun_) [[unlikely]]
+    if (size() == capacity_ || overrun_) [[unlikely]]
       return false;
     ++tail_;
     if (armed_ == Armed::kForAny || (armed_ == Armed::kForSolicited && solicited)) {
@@ -60,6 +60,8 @@ class CompletionQueue {
   bool is_armed() const { return armed_ != Armed::kNo; }
 
   Result<> resize(std::uint32_t capacity);
+  /// Gives up the room beyond `capacity`, which is what was asked for.
+  void trim(std::uint32_t capacity) { capacity_ = capacity; }
 
   /// Drops the completions of a queue pair that is being reset or destroyed.
   void purge(Qpn qp);
@@ -84,6 +86,7 @@ class CompletionQueue {
   void purge_if(Predicate is_unwanted);
 
   std::uint32_t mask_;
+  std::uint32_t capacity_ = mask_;
   std::uint32_t head_ = 0;
   std::uint32_t tail_ = 0;
   Armed armed_ = Armed::kNo;

@@ -124,7 +124,10 @@ Executed<> Placement::write(const Arrival& packet) {
   const auto memory = locate(write_.key, write_.address + placed_, write_.length - placed_,
                              IBV_ACCESS_REMOTE_WRITE);
   SOFTHCA_TRY(memory);
-  if (*memory != nullptr) {
+  if (Placer* placer = shard_.placer(); placer != nullptr && *memory != nullptr) [[unlikely]] {
+    SOFTHCA_TRY(or_reject(placer->place(*memory, packet.payload, header.opcode.has(wire::kLast)),
+                          Fault::kAccess));
+  } else if (*memory != nullptr) {
     SOFTHCA_TRY(or_reject(write_memory(*memory, packet.payload), Fault::kAccess));
   }
   placed_ = arrived;

@@ -32,7 +32,7 @@ Result<> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
     return bad_value("bind_info.mr", 0, "only a bind of length 0 needs no region");
   }
   request.binding = {.window = Key{Key{wr.bind_mw.mw->rkey}.index(), Key{wr.bind_mw.rkey}.tag()},
-                     .region = Key{info.mr != nullptr ? info.mr->lkey : 0},
+                     .region = Key{info.mr != nullptr ? info.mr->rkey : 0},
                      .address = info.addr,
                      .length = info.length,
                      .access = info.mw_access_flags};

@@ -6,6 +6,7 @@
 
 #include "transport/counters.hpp"
 #include "transport/inspector.hpp"
+#include "transport/placer.hpp"
 #include "transport/queue_pair.hpp"
 
 namespace softhca::transport {
@@ -44,6 +45,8 @@ class Shard {
 
   void set_inspector(Inspector& inspector) { inspector_ = &inspector; }
   Inspector* inspector() const { return inspector_; }
+  void set_placer(Placer& placer) { placer_ = &placer; }
+  Placer* placer() const { return placer_; }
   /// Has every queue pair ask the environment for its link again, and carry on over that.
   void relink();
 
@@ -89,6 +92,7 @@ class Shard {
   KeyTable& keys_;
   QueuePair* last_found_ = nullptr;
   Inspector* inspector_ = nullptr;
+  Placer* placer_ = nullptr;
   IntrusiveList<QueuePair> owing_;
   IntrusiveList<Link> blocked_;
   std::uint32_t silent_writes_ = 0;
