@@ -1,0 +1,67 @@
+"""Stock programs under --check and --hostile. docs/checking.md explains their true findings."""
+
+import shutil
+
+from harness import BUILD
+from test_bugs import FINDINGS, BugTest
+from testbed import perftest
+
+OPTIONS = "--check --check-json findings"
+
+
+class CheckedPrograms(BugTest):
+    def check_pair(self, server_command, client_command, port, findings=(), possible=(),
+                   options=OPTIONS, is_rdma_cm=False):
+        """Both must succeed, with all of `findings`, and no others but the `possible` ones."""
+        (self.testbed.work / "findings").unlink(missing_ok=True)
+        serve = self.host.serve_rdma_cm if is_rdma_cm else self.host.serve
+        server = serve(f"softhca run {options} -- {server_command}", port)
+        client = self.attempt(f"softhca run {options} -- {client_command}")
+        self.judge([client, self.end_of(server)], findings, possible)
+
+    def judge(self, processes, findings=(), possible=()):
+        for process in processes:
+            if process.status == FINDINGS:
+                self.assertIn("the program exited with 0\n", process.stderr)
+            else:
+                self.assertEqual(process.status, 0, process.describe())
+        found = {finding["check"] for finding in self.findings_in("findings")}
+        self.assertEqual(found - set(possible), set(findings),
+                         "".join(process.stderr for process in processes))
+
+    def test_pingpongs(self):
+        for program in "rc_pingpong", "rc_pingpong -e", "rc_pingpong -N -t", "uc_pingpong", \
+                "ud_pingpong -s 1000", "srq_pingpong":
+            for options in OPTIONS, f"{OPTIONS} --hostile":
+                with self.subTest(program, options=options):
+                    command = f"ibv_{program} -g 1 -n 50"
+                    self.check_pair(command, f"{command} 127.0.0.1", perftest.PORT,
+                                    ["receive-buffer-shared"], options=options)
+
+    def test_rping(self):
+        self.check_pair("rping -s -V -C 50", "rping -c -a 127.0.0.1 -V -C 50", 7174,
+                        is_rdma_cm=True)
+
+    def test_ucx(self):
+        for transports in "rc_verbs,ud_verbs", "ud_verbs":
+            with self.subTest(transports):
+                command = f"env UCX_TLS={transports} ucx_perftest -t tag_bw -s 30000 -n 300 -w 10"
+                self.check_pair(command, f"{command} 127.0.0.1", 13337)
+
+    def test_libfabric(self):
+        for endpoint in "verbs -e msg", "verbs -e dgram", "'verbs;ofi_rxm' -e rdm":
+            with self.subTest(endpoint):
+                self.host, peer = self.testbed.pair(mtu=1500)
+                command = f"env FI_VERBS_GID_IDX=1 fi_pingpong -p {endpoint} -c -I 20 -S 900"
+                (self.testbed.work / "findings").unlink(missing_ok=True)
+                server = self.host.serve(f"softhca run {OPTIONS} -- {command}", 47592)
+                client = peer.start(f"softhca run {OPTIONS} -- {command} {self.host.address}")
+                self.judge([self.end_of(client), self.end_of(server)])
+
+    def test_mpi(self):
+        shutil.copy(BUILD / "tests/bin/collectives", self.testbed.work)
+        job = self.attempt(f"softhca run {OPTIONS} -- mpirun -np 3 --oversubscribe --mca pml ucx "
+                           "-x UCX_TLS=rc_verbs,ud_verbs,self ./collectives",
+                           {"TMPDIR": str(self.testbed.work)})
+        self.judge([job])
+        self.assertEqual(job.stdout.count("correct"), 3)
