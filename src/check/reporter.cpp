@@ -35,6 +35,12 @@ bool is_the_programs(const Frame& frame) {
   return frame.offset != 0 && !frame.file.ends_with("infiniband/verbs.h");
 }
 
+/// Such a cache leaves freed memory registered on purpose, and watches for unmapping itself.
+bool is_in_registration_cache(const Frame& frame) {
+  return frame.function.starts_with("ucs_rcache_") || frame.function.starts_with("ofi_mr_cache_") ||
+         frame.function.starts_with("mca_rcache_");
+}
+
 std::string wrapped(std::string_view text) {
   constexpr std::size_t kWidth = 92;
   std::string lines;
@@ -87,7 +93,10 @@ void Reporter::report(const Finding& finding) {
     traces.push_back({role, symbolizer_.frames_of(*stack)});
     std::ranges::copy(traces.back().frames, std::back_inserter(all_frames));
   }
-  if (suppressions_.covers(entry.name, all_frames)) {
+  const bool is_deliberate =
+      (finding.check == Check::kMemoryReleased || finding.check == Check::kReleasedMemoryUsed) &&
+      std::ranges::any_of(traces.back().frames, is_in_registration_cache);
+  if (is_deliberate || suppressions_.covers(entry.name, all_frames)) {
     return log_.trace(fmt::format("suppressed {}: {}", entry.name, finding.what));
   }
   if (entry.severity != Severity::kNote) tally(finding, all_frames);

@@ -21,7 +21,7 @@ using Level = Finding::Level;
 
 Finding check_installation() {
   try {
-    return {Level::kOk, "library", preload_list("")};
+    return {Level::kOk, "library", preload_list("", false)};
   } catch (const Failure& failure) {
     return {Level::kProblem, "library", failure.what(), "Install softhca again."};
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstring>
 #include <map>
 
 #include <fmt/format.h>
@@ -45,7 +46,8 @@ std::string as_xml(std::string_view text) {
 
 std::string as_shell_word(const std::string& word) {
   const auto is_harmless = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::string_view{"%+,-./:=@_"}.find(letter) != word.npos;
+    return std::isalnum(letter) != 0 ||
+           (letter != 0 && std::strchr("%+,-./:=@_", letter) != nullptr);
   };
   if (!word.empty() && std::ranges::all_of(word, is_harmless)) return word;
   std::string quoted = "'";
