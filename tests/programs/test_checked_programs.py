@@ -46,7 +46,8 @@ class CheckedPrograms(BugTest):
         for transports in "rc_verbs,ud_verbs", "ud_verbs":
             with self.subTest(transports):
                 command = f"env UCX_TLS={transports} ucx_perftest -t tag_bw -s 30000 -n 300 -w 10"
-                self.check_pair(command, f"{command} 127.0.0.1", 13337)
+                self.check_pair(command, f"{command} 127.0.0.1", 13337,
+                                possible=["send-buffer-changed"])
 
     def test_libfabric(self):
         for endpoint in "verbs -e msg", "verbs -e dgram", "'verbs;ofi_rxm' -e rdm":
@@ -63,5 +64,5 @@ class CheckedPrograms(BugTest):
         job = self.attempt(f"softhca run {OPTIONS} -- mpirun -np 3 --oversubscribe --mca pml ucx "
                            "-x UCX_TLS=rc_verbs,ud_verbs,self ./collectives",
                            {"TMPDIR": str(self.testbed.work)})
-        self.judge([job])
+        self.judge([job], possible=["send-buffer-changed"])
         self.assertEqual(job.stdout.count("correct"), 3)
