@@ -110,10 +110,17 @@ class EventLedger {
   EventTally events_of(const rdma_cm_id* id) const {
     EventTally tally;
     for (const auto& [event, held] : held_) {
-      if (held.id == id) ++tally[fmt::format("RDMA_CM_EVENT_{}", short_name_of(held.type))];
+      if (held.id == id) ++tally[name_of_event(held.type)];
     }
     return tally;
   }
+
+  static std::string name_of_event(std::uint32_t type) {
+    const std::string_view name = short_name_of(type);
+    return name != kUnknown ? fmt::format("RDMA_CM_EVENT_{}", name) : fmt::format("type {}", type);
+  }
+
+  static constexpr std::string_view kUnknown = "unknown";
 
   static std::string_view short_name_of(std::uint32_t type) {
     static constexpr std::array kNames{
@@ -121,7 +128,7 @@ class EventLedger {
         "CONNECT_REQUEST", "CONNECT_RESPONSE", "CONNECT_ERROR",  "UNREACHABLE",
         "REJECTED",        "ESTABLISHED",      "DISCONNECTED",   "DEVICE_REMOVAL",
         "MULTICAST_JOIN",  "MULTICAST_ERROR",  "ADDR_CHANGE",    "TIMEWAIT_EXIT"};
-    return type < kNames.size() ? kNames[type] : "UNKNOWN";
+    return type < kNames.size() ? kNames[type] : kUnknown;
   }
 
   host::Device& device_;

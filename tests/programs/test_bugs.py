@@ -159,7 +159,7 @@ class Reports(BugTest):
         self.assertEqual(run.status, FINDINGS, run.describe())
 
     def test_a_run_without_findings_keeps_its_status(self):
-        self.assertEqual(self.attempt(["softhca", "run", "--check", "sh", "-c", "exit 3"]).status, 3)
+        self.assertEqual(self.attempt("softhca run --check sh -c 'exit 3'").status, 3)
 
     def test_objects_alive_at_exit_are_a_note(self):
         self.install("data_before_established-fixed")
