@@ -1,11 +1,9 @@
 #include "cli/findings_tally.hpp"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <fstream>
-#include <system_error>
 
 #include <fmt/format.h>
 
@@ -13,9 +11,7 @@
 
 namespace softhca::cli {
 
-FindingsTally::FindingsTally() : file_{memfd_create(check::kTallyName, MFD_CLOEXEC)} {
-  if (!file_) throw std::system_error{errno, std::generic_category(), "cannot make a memory file"};
-}
+FindingsTally::FindingsTally() : file_{check::kTallyName} {}
 
 /// A path reaches even the descendants of a program that closes descriptors it does not know.
 void FindingsTally::announce_in(Environment& environment) const {

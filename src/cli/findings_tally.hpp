@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cli/environment.hpp"
-#include "host/descriptor.hpp"
+#include "cli/memory_file.hpp"
 
 namespace softhca::cli {
 
@@ -19,7 +19,7 @@ class FindingsTally {
   std::vector<std::string> entries() const;
 
  private:
-  host::Descriptor file_;
+  MemoryFile file_;
 };
 
 }  // namespace softhca::cli

@@ -1,7 +1,6 @@
 #include "cli/trial.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -22,7 +21,7 @@
 #include "cli/failure.hpp"
 #include "cli/findings_tally.hpp"
 #include "cli/isolation.hpp"
-#include "host/descriptor.hpp"
+#include "cli/memory_file.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -78,10 +77,10 @@ std::vector<pid_t> own_children() {
 class RunningTrial {
  public:
   RunningTrial(Trial& trial, const TrialLimits& limits, const sigset_t& original_mask)
-      : trial_{trial}, limit_{limits.time}, output_{memfd_create("output", MFD_CLOEXEC)} {
+      : trial_{trial}, limit_{limits.time} {
     const pid_t parent = getpid();
     std::fflush(nullptr);
-    if (!output_ || fcntl(output_.get(), F_SETFL, O_APPEND) != 0 || (keeper_ = fork()) < 0) {
+    if (fcntl(output_.get(), F_SETFL, O_APPEND) != 0 || (keeper_ = fork()) < 0) {
       throw std::system_error{errno, std::generic_category(), "cannot start a run"};
     }
     if (keeper_ > 0) return;
@@ -177,7 +176,7 @@ class RunningTrial {
 
   Trial& trial_;
   std::chrono::nanoseconds limit_;
-  host::Descriptor output_;
+  MemoryFile output_{"output"};
   FindingsTally tally_;
   TrialClock::time_point start_ = TrialClock::now();
   pid_t keeper_ = -1;
