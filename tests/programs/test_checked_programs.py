@@ -50,14 +50,12 @@ class CheckedPrograms(BugTest):
                                 possible=["send-buffer-changed"])
 
     def test_libfabric(self):
+        self.host = self.testbed.pair(mtu=1500)[0]
         for endpoint in "verbs -e msg", "verbs -e dgram", "'verbs;ofi_rxm' -e rdm":
             with self.subTest(endpoint):
-                self.host, peer = self.testbed.pair(mtu=1500)
                 command = f"env FI_VERBS_GID_IDX=1 fi_pingpong -p {endpoint} -c -I 20 -S 900"
-                (self.testbed.work / "findings").unlink(missing_ok=True)
-                server = self.host.serve(f"softhca run {OPTIONS} -- {command}", 47592)
-                client = peer.start(f"softhca run {OPTIONS} -- {command} {self.host.address}")
-                self.judge([self.end_of(client), self.end_of(server)])
+                self.check_pair(command, f"{command} {self.host.address}", 47592,
+                                ["receive-buffer-shared"] if "dgram" in endpoint else [])
 
     def test_mpi(self):
         shutil.copy(BUILD / "tests/bin/collectives", self.testbed.work)
