@@ -1,10 +1,12 @@
 #include "cli/isolation.hpp"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -39,12 +41,20 @@ bool raise_loopback() {
   return is_up;
 }
 
+/// /proc hides a process's descriptors from those with fewer capabilities, such as its children.
+bool drop_capabilities() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
+  return syscall(SYS_capset, &header, none.data()) == 0;
+}
+
 }  // namespace
 
 std::optional<std::string> enter_own_network() {
   const uid_t user = geteuid();
   const gid_t group = getegid();
-  if (unshare(CLONE_NEWNET) != 0) {
+  const bool is_privileged = unshare(CLONE_NEWNET) == 0;
+  if (!is_privileged) {
     // Without privileges it takes a user namespace. We keep our ids in it, so the program gains
     // no capabilities.
     if (unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) return cannot("make a network namespace");
@@ -55,6 +65,7 @@ std::optional<std::string> enter_own_network() {
     }
   }
   if (!raise_loopback()) return cannot("bring lo up in a network namespace");
+  if (!is_privileged && !drop_capabilities()) return cannot("give up capabilities");
   return std::nullopt;
 }
 

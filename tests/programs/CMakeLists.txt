@@ -23,3 +23,6 @@ softhca_program_test(ucx test_ucx)
 
 add_subdirectory("${PROJECT_SOURCE_DIR}/examples/mpi" mpi)
 softhca_program_test(congestion test_congestion)
+softhca_program_test(bugs test_bugs)
+softhca_program_test(sweep test_sweep)
+softhca_program_test(checked_programs test_checked_programs)

@@ -22,7 +22,7 @@ class Sweep(BugTest):
         self.assertRegex(sweep.stdout, r"2 runs failed cleanly \(exit status 3\): lost <\d+> "
                                        r"bytes\\x1b\n  with: seed 1, seed 2\n")
         self.assertIn("1 run crashed (SIGSEGV)\n  with: seed 3\n", sweep.stdout)
-        self.assertIn("1 run hung (no end within 5s)\n  with: seed 4\n", sweep.stdout)
+        self.assertIn("1 run hung (no end within 5 s)\n  with: seed 4\n", sweep.stdout)
         self.assertIn("6 runs: 2 passed, 2 failed cleanly, 1 crashed, 1 hung\n", sweep.stdout)
         self.assertIn("6/6 runs", sweep.stderr)
         orphan = (self.testbed.work / "orphan").read_text().strip()
