@@ -19,6 +19,7 @@ Result<std::uint32_t> SystemState::run(const SystemCommand& command) {
     case Command::kQueryFirmware.opcode: return kInterfaceRevision;
     case Command::kQueryLimits.opcode: return ports_;
     case Command::kQueryFunction.opcode: return 1;
+    case Command::kQueryCongestion.opcode: return algorithms_;
     case Command::kInitialise.opcode: return change(!is_initialised_, is_initialised_, true);
     case Command::kNop.opcode: return change(is_initialised_, is_initialised_, true);
     case Command::kConfigureSpecialQp.opcode:
@@ -47,6 +48,7 @@ Result<> BringUp::run_steps() {
   const auto ports = issue_({Command::kQueryLimits});
   SOFTHCA_TRY(ports);
   SOFTHCA_TRY(issue_({Command::kQueryFunction}));
+  SOFTHCA_TRY(issue_({Command::kQueryCongestion}));
   SOFTHCA_TRY(step({Command::kInitialise}, {Command::kClose}));
   SOFTHCA_TRY(issue_({Command::kNop}));
   SOFTHCA_TRY(step({Command::kConfigureSpecialQp, kManagementQpn.value()},

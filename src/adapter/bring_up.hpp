@@ -15,6 +15,7 @@ struct SystemCommand {
   static constexpr CommandCode kQueryLimits{0x03, "QUERY_DEV_LIM"};
   /// As hns adapters number it.
   static constexpr CommandCode kQueryFunction{0x8407, "QUERY_FUNC"};
+  static constexpr CommandCode kQueryCongestion = command::QueryCongestion::kCode;
   static constexpr CommandCode kInitialise{0x07, "INIT_HCA"};
   static constexpr CommandCode kClose{0x08, "CLOSE_HCA"};
   static constexpr CommandCode kNop{0x31, "NOP"};
@@ -32,17 +33,19 @@ class SystemState {
  public:
   static constexpr std::uint32_t kInterfaceRevision = 1;
 
-  explicit SystemState(std::uint32_t ports) : ports_{ports} {}
+  SystemState(std::uint32_t ports, std::uint32_t algorithms)
+      : ports_{ports}, algorithms_{algorithms} {}
 
-  /// The queries give the revision of the command interface, the number of ports and the number
-  /// of functions.
+  /// The queries give the revision of the command interface, the number of ports, the number of
+  /// functions, and a bit for each congestion algorithm.
   Result<std::uint32_t> run(const SystemCommand& command);
 
   bool is_off() const { return !is_initialised_; }
-  void reset() { *this = SystemState{ports_}; }
+  void reset() { *this = SystemState{ports_, algorithms_}; }
 
  private:
   std::uint32_t ports_;
+  std::uint32_t algorithms_;
   bool is_initialised_ = false;
   bool has_special_qp_ = false;
   /// A bit for each.

@@ -16,7 +16,12 @@ using adapter::FaultRule;
 
 Result<adapter::Session> Device::open(EventHandler on_event) {
   const NoCancel guard;
-  if (faults_.has_news()) carry_out_faults();
+  if (faults_.has_news()) {
+    carry_out_faults();
+  } else {
+    // The progress thread may have taken the news of a failure, and still be carrying it out.
+    const std::scoped_lock wait_for_it{commands_};
+  }
   if (faults_.is_removed()) return refuse(ENODEV, refusal::DeviceGone{true});
   faults_.begin();
   const auto incarnation = driver_.attach();

@@ -22,7 +22,7 @@ Driver::Driver(const adapter::Profile& profile, Log& log, Faults& faults)
     : timeout_{profile.command_timeout},
       log_{log},
       faults_{faults},
-      system_{profile.device().ports} {}
+      system_{profile.device().ports, profile.algorithms} {}
 
 // ---- Commands ----
 

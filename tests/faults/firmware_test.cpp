@@ -15,14 +15,16 @@ std::ptrdiff_t entries_of(const char* directory) {
 TEST(BringUp, IsTracedWithOpcodeTokenStatusAndTime) {
   const std::string log = run_scene({{"SOFTHCA_VERBOSE", "1"}}, [] { EXPECT_TRUE(try_open()); });
   EXPECT_TRUE(says(log, "QUERY_FW .0x04., token 0: status 0x00 OK, [0-9.]+ [num]?s\n"));
-  EXPECT_TRUE(says(log,
-                   "QUERY_FW.*QUERY_DEV_LIM.*QUERY_FUNC.*INIT_HCA.*NOP.*CONF_SPECIAL_QP.*INIT_IB"
-                   ".*CLOSE_IB.*CONF_SPECIAL_QP.*CLOSE_HCA"));
+  EXPECT_TRUE(
+      says(log,
+           "QUERY_FW.*QUERY_DEV_LIM.*QUERY_FUNC.*QUERY_CC.*INIT_HCA.*NOP.*CONF_SPECIAL_QP.*INIT_IB"
+           ".*CLOSE_IB.*CONF_SPECIAL_QP.*CLOSE_HCA"));
 }
 
 TEST(BringUp, AFailureOfAnyCommandLeaksNothingAndTheNextOpenWorks) {
-  for (const std::string command : {"QUERY_FW", "QUERY_DEV_LIM", "QUERY_FUNC", "INIT_HCA", "NOP",
-                                    "CONF_SPECIAL_QP", "INIT_IB", "OPEN_SESSION"}) {
+  for (const std::string command :
+       {"QUERY_FW", "QUERY_DEV_LIM", "QUERY_FUNC", "QUERY_CC", "INIT_HCA", "NOP", "CONF_SPECIAL_QP",
+        "INIT_IB", "OPEN_SESSION"}) {
     for (const auto& [how, wanted] :
          {std::pair{",timeout", EBUSY}, {",status=INTERNAL_ERR", EIO}}) {
       const int error = wanted;

@@ -235,7 +235,8 @@ TEST(Cycles, BoundIdsTakeNoDescriptors) {
   ids.emplace_back(channel).resolve(channel, "127.0.0.1", 9);
   const Footprint before = Footprint::now();
   while (ids.size() < 2000) ids.emplace_back(channel).resolve(channel, "127.0.0.1", 9);
-  EXPECT_EQ(Footprint::now().descriptors, before.descriptors);
+  // It may be fewer, as the peers of earlier tests hang up.
+  EXPECT_LE(Footprint::now().descriptors, before.descriptors);
 }
 
 }  // namespace

@@ -19,22 +19,23 @@ struct Bench {
   int failing = 0;
   int count = 0;
   std::string trace;
-  SystemState system{2};
+  SystemState system{2, 1};
   BringUp driver{[this](const auto& command) { return issue(command); }};
 };
 
 TEST(BringUp, GoesDownInReverse) {
   Bench bench;
   ASSERT_TRUE(bench.driver.up());
-  EXPECT_EQ(std::exchange(bench.trace, {}),
-            "QUERY_FW QUERY_DEV_LIM QUERY_FUNC INIT_HCA NOP CONF_SPECIAL_QP INIT_IB INIT_IB ");
+  EXPECT_EQ(
+      std::exchange(bench.trace, {}),
+      "QUERY_FW QUERY_DEV_LIM QUERY_FUNC QUERY_CC INIT_HCA NOP CONF_SPECIAL_QP INIT_IB INIT_IB ");
   bench.driver.down();
   EXPECT_EQ(bench.trace, "CLOSE_IB CLOSE_IB CONF_SPECIAL_QP CLOSE_HCA ");
   EXPECT_TRUE(bench.system.is_off());
 }
 
 TEST(BringUp, AFailureAtAnyStepLeavesTheAdapterAsItWas) {
-  for (int failing = 1; failing <= 8; ++failing) {
+  for (int failing = 1; failing <= 9; ++failing) {
     Bench bench{.failing = failing};
     EXPECT_EQ(bench.driver.up().error().error, EBUSY);
     EXPECT_TRUE(bench.system.is_off()) << bench.trace;
@@ -44,7 +45,7 @@ TEST(BringUp, AFailureAtAnyStepLeavesTheAdapterAsItWas) {
 }
 
 TEST(BringUp, TheFirmwareRefusesCommandsOutOfOrder) {
-  SystemState system{1};
+  SystemState system{1, 1};
   EXPECT_EQ(system.run({SystemCommand::kConfigureSpecialQp, 1}).error().error, ENXIO);
   ASSERT_TRUE(system.run({SystemCommand::kInitialise}));
   EXPECT_FALSE(system.run({SystemCommand::kInitialisePort, 1}));
