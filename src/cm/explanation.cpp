@@ -12,8 +12,10 @@ std::string no_listener(Evidence evidence, const Path& path) {
         "same --port and not with --link local",
         path.remote.address.to_string());
   }
-  return fmt::format("no listener on port {}; start the server first, on the same fabric",
-                     path.remote.port);
+  return fmt::format(
+      "no listener on port {}; start the server first, on the same fabric and, on one host, as the "
+      "same user",
+      path.remote.port);
 }
 
 std::string why_rejected(wire::RejectReason reason, Evidence evidence, const Path& path) {

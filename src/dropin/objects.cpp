@@ -43,9 +43,22 @@ Result<> Context::close() {
   SOFTHCA_TRY(bound->device->close(bound->session));
   const std::scoped_lock lock{mutex_};
   is_closed_ = true;
+  for (Tie* tie : std::exchange(ties_, {})) {
+    if (tie->is_live()) tie->device = nullptr;
+  }
   async_events_->close();
   commands_ = {};
   return {};
+}
+
+void Context::track(Tie& tie) {
+  const std::scoped_lock lock{mutex_};
+  ties_.insert(&tie);
+}
+
+void Context::forget(Tie& tie) {
+  const std::scoped_lock lock{mutex_};
+  ties_.erase(&tie);
 }
 
 void note_dead_object(const Tie& tie) {

@@ -1,6 +1,8 @@
 // What stands behind each structure that a program holds.
 #pragma once
 
+#include <unordered_set>
+
 #include "dropin/verb.hpp"
 #include "dropin/watcher.hpp"
 #include "dropin/work_request_builder.hpp"
@@ -8,6 +10,8 @@
 #include "host/event_queue.hpp"
 
 namespace softhca::dropin {
+
+struct Tie;
 
 class Context : public verbs_context {
  public:
@@ -35,10 +39,15 @@ class Context : public verbs_context {
 
   host::EventQueue<ibv_async_event>& async_events() { return *async_events_; }
 
+  /// Objects that are still tracked when the context closes die with it.
+  void track(Tie& tie);
+  void forget(Tie& tie);
+
  private:
   std::mutex mutex_;
   Binding binding_;
   bool is_closed_ = false;
+  std::unordered_set<Tie*> ties_;
   std::unique_ptr<host::EventQueue<ibv_async_event>> async_events_;
   /// Stands in for the kernel's character device, since programs duplicate and examine `cmd_fd`.
   host::Descriptor commands_;
@@ -194,6 +203,7 @@ Wrapper* hand_over(std::unique_ptr<Wrapper>& wrapper, adapter::Handle handle) {
   wrapper->issued_handle = handle;
   if constexpr (requires { wrapper->handle; }) wrapper->handle = handle;
   wrapper->device = Context::of(wrapper->context).bind()->device;
+  Context::of(wrapper->context).track(*wrapper);
   if (Watcher* watcher = Watcher::get()) {
     watcher->on_created(*wrapper, kind_of(*wrapper), wrapper->context);
     watcher->on_created(*wrapper);
@@ -207,6 +217,7 @@ void quarantine(void* structure, void (*free_it)(void*));
 
 template <typename Wrapper>
 void retire(Wrapper& wrapper) {
+  if constexpr (std::derived_from<Wrapper, Tie>) Context::of(wrapper.context).forget(wrapper);
   quarantine(&wrapper, [](void* old) { delete static_cast<Wrapper*>(old); });
 }
 

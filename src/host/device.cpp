@@ -105,9 +105,13 @@ void Device::prepare_for_exit() {
 
 transport::Shard& Device::lock_shard(adapter::ShardIndex index) {
   Lane& lane = lanes_.use(index);
+  // What a peer sent before this command should meet the state before it, as on hardware.
+  constexpr int kMostReads = 8;
+  for (int read = 0; lane.uses_network() && read < kMostReads; ++read) {
+    if (!network_.receive(Caller::kProgressThread)) break;
+  }
   lane.lock();
   lane.update_tap();
-  // What a peer sent before this command should meet the state before it, as on hardware.
   lane.serve();
   return lane.shard();
 }

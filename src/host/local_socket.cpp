@@ -37,8 +37,16 @@ ucred credentials_of(const Descriptor& connection) {
   return credentials;
 }
 
+/// A server may give up root once it has started. Its sockets keep the user that made them.
+uid_t first_user() {
+  static const uid_t user = geteuid();
+  return user;
+}
+
 Descriptor if_our_user(Descriptor connection) {
-  if (!connection || credentials_of(connection).uid == geteuid()) return connection;
+  if (!connection) return connection;
+  const uid_t user = credentials_of(connection).uid;
+  if (user == geteuid() || user == first_user()) return connection;
   errno = EACCES;
   return {};
 }
@@ -48,6 +56,7 @@ Descriptor if_our_user(Descriptor connection) {
 Descriptor hold_name(const std::string& name) { return open_at(name, bind); }
 
 Descriptor listen_at(const std::string& name) {
+  first_user();
   Descriptor listener = hold_name(name);
   if (!listener || listen(listener.get(), SOMAXCONN) != 0) return {};
   return listener;

@@ -29,8 +29,10 @@ bool Peer::send(Topic topic, Bytes first, Bytes second,
   return send_message(connection_, std::array{bytes_of(topic), first, second}, enclosures);
 }
 
-bool Peer::is_stopped() const {
-  const std::string path = fmt::format("/proc/{}/stat", process_);
+bool Peer::is_stopped() const { return is_process_stopped(process_); }
+
+bool is_process_stopped(int process) {
+  const std::string path = fmt::format("/proc/{}/stat", process);
   const Descriptor file(
       static_cast<int>(raw_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC)));
   std::array<char, 128> text{};

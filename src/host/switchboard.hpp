@@ -103,6 +103,9 @@ class Switchboard {
   std::vector<std::function<void(const Peer&)>> hang_up_handlers_;
 };
 
+/// By a signal or a debugger.
+bool is_process_stopped(int process);
+
 /// From the kernel's generator.
 std::uint64_t random_number();
 

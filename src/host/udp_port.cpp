@@ -109,12 +109,19 @@ Result<Descriptor> UdpPort::ask_members() const {
     }
   }
 
+  // Local work may be waiting behind this, so a breakpoint must not cost it the whole patience.
+  constexpr int kLooksAtTheStopped = 3;
+  int stopped_looks = 0;
+  const auto is_stopped = [](const Descriptor& member) {
+    return is_process_stopped(peer_process(member));
+  };
   const Instant deadline = now() + kPatienceWithMembers;
   for (std::size_t silent = members.size(); silent != 0;) {
-    if (now() > deadline) {
+    if (now() > deadline || stopped_looks == kLooksAtTheStopped) {
       return refuse(ETIMEDOUT, refusal::SystemError{"get a share of the UDP port from its users"});
     }
-    poll(answers.data(), answers.size(), 100);
+    poll(answers.data(), answers.size(), 10);
+    stopped_looks = std::ranges::all_of(members, is_stopped) ? stopped_looks + 1 : 0;
     for (std::size_t i = 0; i < members.size(); ++i) {
       if (std::exchange(answers[i].revents, 0) == 0) continue;
       std::array<std::uint8_t, 1> filler{};

@@ -74,7 +74,7 @@ TEST(Commands, ALateAnswerIsIgnored) {
         EXPECT_EQ(refusal(ibv_alloc_pd(context.get())), 0);
       },
       {{"SOFTHCA_FAULT", "command=ALLOC_PD,delay=30ms,nth=1"}, {"SOFTHCA_VERBOSE", "1"}});
-  EXPECT_TRUE(says(log, "token 8: no status.*token 8: a late answer.*token 9: status 0x00"));
+  EXPECT_TRUE(says(log, "token 9: no status.*token 9: a late answer.*token 10: status 0x00"));
 }
 
 TEST(Profiles, LimitsAreReportedAndEnforced) {

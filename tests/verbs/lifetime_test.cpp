@@ -206,6 +206,7 @@ TEST(CloseDevice, ReleasesTheObjectsThatWereLeftInIt) {
 
   EXPECT_EQ(ibv_close_device(context), 0);
   a.run(Write{{}, Remote{}}, IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(ibv_req_notify_cq(cq, 0), EINVAL);
 }
 
 TEST(CloseDevice, LeavesNoDescriptorOrThreadBehindEachTime) {
