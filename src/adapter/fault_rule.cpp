@@ -25,6 +25,7 @@ Taken take_nothing(FaultRule& /*rule*/, std::string_view value) {
 
 Taken take_probability(FaultRule& rule, std::string_view value) {
   if (value.empty()) return {};
+  if (value == "1") return tl::unexpected{std::string{"1 is ambiguous: write 1% or 100%"}};
   return parse_fraction(value).map([&](double fraction) { rule.probability = fraction; });
 }
 

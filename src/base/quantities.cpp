@@ -50,7 +50,7 @@ std::string format_with_unit(double value, Units units) {
 }  // namespace
 
 Parsed<Duration> parse_duration(std::string_view text) {
-  return parse_with_unit(text, {{"ns", 1}, {"us", 1e3}, {"ms", 1e6}, {"s", 1e9}},
+  return parse_with_unit(text, {{"ns", 1}, {"us", 1e3}, {"µs", 1e3}, {"ms", 1e6}, {"s", 1e9}},
                          "a time such as 500ns, 55us, 2ms or 1s")
       .map([](double nanoseconds) { return Duration{std::llround(nanoseconds)}; });
 }
@@ -64,7 +64,10 @@ Parsed<double> parse_rate(std::string_view text) {
                           {"b/s", 1},
                           {"kb/s", 1e3},
                           {"mb/s", 1e6},
-                          {"gb/s", 1e9}},
+                          {"gb/s", 1e9},
+                          {"kbps", 1e3},
+                          {"mbps", 1e6},
+                          {"gbps", 1e9}},
                          "a rate such as 100mbit or 40gbit");
 }
 

@@ -84,7 +84,8 @@ class LineReader {
     } else if (is_alone()) {
       read_vendor_error(word);
       if (number) read_every_way(*number);
-    } else if (label.starts_with("VEND") || label == "CAUSE" || (has("VEND") && is_status)) {
+    } else if (label.starts_with("VEND") || label.starts_with("SYNDROM") || label == "CAUSE" ||
+               (has("VEND") && is_status)) {
       read_vendor_error(word);
     } else if (!number) {
       return;

@@ -56,6 +56,7 @@ Table::Row qp_row(const Json& process, const Json& qp) {
           rate > 0 ? format_rate(rate) : "-",
           window > 0 ? fmt::format("{:.4g}", window) : "-",
           round_trip > 0ns ? format_duration(round_trip) : "-",
+          cell_of(control, "marks_received"),
           cell_of(control, "cnps_received"),
           cell_of(control, "resent_packets"),
           cell_of(qp, "error")};
@@ -82,8 +83,8 @@ std::string top_view(const std::vector<Json>& processes, const std::vector<Json>
     return std::pair{qp.contains("error"),
                      qp.value("congestion", Json::object()).value("resent_packets", 0ULL)};
   });
-  Table details{{"PID", "QP", "TYPE", "STATE", "PEER", "CC", "RATE", "WINDOW", "RTT", "CNPS",
-                 "RESENT", "ERROR"}};
+  Table details{{"PID", "QP", "TYPE", "STATE", "PEER", "CC", "RATE", "WINDOW", "RTT", "MARKS",
+                 "CNPS", "RESENT", "ERROR"}};
   for (std::size_t i = 0; i < std::min(qps.size(), kMostQpsShown); ++i) {
     details.add(qp_row(*qps[i].first, *qps[i].second));
   }

@@ -106,6 +106,15 @@ bool is_beside_cut(std::uint64_t offset) {
   return past != 0 && std::min(past, kCutInterval - past) < kEmptyBlockSize;
 }
 
+/// Guards against `--pcap ./program`, with the capture's name forgotten.
+bool may_replace(const std::string& path, const Descriptor& file) {
+  if (path.ends_with(".pcap") || path.ends_with(".pcapng")) return true;
+  std::array<std::uint8_t, 4> magic{};
+  if (raw_call(SYS_pread64, file.get(), magic.data(), magic.size(), 0) <= 0) return true;
+  constexpr std::uint32_t kPcapngMagic = 0x0a0d0d0a;
+  return load_be32(magic.data()) == kPcapngMagic;
+}
+
 }  // namespace
 
 Result<CaptureFile> CaptureFile::open(const std::string& path, Opening opening) {
@@ -113,6 +122,7 @@ Result<CaptureFile> CaptureFile::open(const std::string& path, Opening opening) 
       raw_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (opened < 0) return refuse(static_cast<int>(-opened), refusal::SystemError{"open it"});
   CaptureFile capture{Descriptor{static_cast<int>(opened)}};
+  if (!may_replace(path, capture.file_)) return unsupported("replacing a file that is no capture");
   SOFTHCA_TRY(capture.prepare(opening));
   return capture;
 }

@@ -96,6 +96,7 @@ class Firmware(LauncherTest):
             "--fault drop,device=mlx5_0": "'mlx5_0' is not softhca0",
             "--seed x": "--seed: 'x' is not a number",
             "--pcap /dev/null": "regular file",
+            "--fault drop=1": "1% or 100%",
         }.items():
             self.assert_fails(2, message, LAUNCHER, "run", *options.split(), "--", "true")
 
