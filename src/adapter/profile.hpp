@@ -30,7 +30,8 @@ struct Profile {
   std::string board_id = "SOFTHCA";
   /// A locally administered identifier, so that no program takes us for a vendor's adapter.
   std::uint32_t vendor_id = 0x025348;
-  std::uint32_t vendor_part_id = 1;
+  /// perftest uses inline data only on parts that it knows, and warns about the others.
+  std::uint32_t vendor_part_id = 4099;
   std::uint32_t hardware_version = 1;
 
   Duration command_timeout = 2s;
