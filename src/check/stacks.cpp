@@ -19,7 +19,7 @@ struct Walk {
 };
 
 /// On x86-64 the address is the first word that this looks at. Other processors save it deeper.
-[[gnu::no_sanitize("address", "thread")]] const std::uintptr_t* find_saved(
+__attribute__((no_sanitize("address", "thread"))) const std::uintptr_t* find_saved(
     std::uintptr_t address, const std::uintptr_t* bottom, const std::uintptr_t* top) {
   constexpr std::ptrdiff_t kMostWords = 1024;
   for (const auto* word = top - 1; word >= bottom && top - word <= kMostWords; --word) {
@@ -50,7 +50,7 @@ _Unwind_Reason_Code visit_frame(_Unwind_Context* context, void* state) {
 }  // namespace
 
 /// Goes outwards, so that each match vouches for the next frame's existence.
-[[gnu::no_sanitize("address", "thread")]] bool Stacks::Shortcut::applies() const {
+__attribute__((no_sanitize("address", "thread"))) bool Stacks::Shortcut::applies() const {
   const std::uintptr_t* expected = stack->addresses.data();
   for (const std::uintptr_t* place : places) {
     if (*place != *expected++) return false;

@@ -78,10 +78,11 @@ std::string top_view(const std::vector<Json>& processes, const std::vector<Json>
   }
 
   // Those in trouble come first, as the screen may not hold all.
-  std::ranges::stable_sort(qps, std::greater{}, [](const auto& entry) {
+  std::ranges::sort(qps, std::greater{}, [](const auto& entry) {
     const Json& qp = *entry.second;
-    return std::pair{qp.contains("error"),
-                     qp.value("congestion", Json::object()).value("resent_packets", 0ULL)};
+    return std::tuple{qp.contains("error"),
+                      qp.value("congestion", Json::object()).value("resent_packets", 0ULL),
+                      entry.first->at("pid").template get<long>(), qp.at("qp").get<long>()};
   });
   Table details{{"PID", "QP", "TYPE", "STATE", "PEER", "CC", "RATE", "WINDOW", "RTT", "MARKS",
                  "CNPS", "RESENT", "ERROR"}};

@@ -61,7 +61,9 @@ std::vector<pid_t> own_children() {
   sigaddset(&awaited, SIGTERM);
   int status = SIGKILL;
   for (bool has_ended = false; !has_ended && sigwaitinfo(&awaited, nullptr) != SIGTERM;) {
-    for (int any = 0; const pid_t reaped = std::max(waitpid(-1, &any, WNOHANG), 0);) {
+    for (int any = 0;;) {
+      const pid_t reaped = waitpid(-1, &any, WNOHANG);
+      if (reaped <= 0) break;
       if (reaped == child) has_ended = true, status = any;
     }
   }
@@ -80,7 +82,8 @@ class RunningTrial {
       : trial_{trial}, limit_{limits.time} {
     const pid_t parent = getpid();
     std::fflush(nullptr);
-    if (fcntl(output_.get(), F_SETFL, O_APPEND) != 0 || (keeper_ = fork()) < 0) {
+    keeper_ = fcntl(output_.get(), F_SETFL, O_APPEND) == 0 ? fork() : -1;
+    if (keeper_ < 0) {
       throw std::system_error{errno, std::generic_category(), "cannot start a run"};
     }
     if (keeper_ > 0) return;

@@ -62,9 +62,10 @@ verbs_ex_private* table_of_refusals(ibv_device* device) {
   constexpr std::size_t kPrivateBeforeDevice =
       offsetof(verbs_context, context) - offsetof(verbs_context, priv);
   for (std::size_t at = kPrivateBeforeDevice; at < kAmpleSize; at += sizeof(void*)) {
-    if (load_unaligned<void*>(made + at) != device) continue;
-    return table = static_cast<verbs_ex_private*>(
-               load_unaligned<void*>(made + at - kPrivateBeforeDevice));
+    if (load_unaligned<std::uintptr_t>(made + at) != reinterpret_cast<std::uintptr_t>(device))
+      continue;
+    return table = reinterpret_cast<verbs_ex_private*>(
+               load_unaligned<std::uintptr_t>(made + at - kPrivateBeforeDevice));
   }
   return nullptr;
 }

@@ -63,7 +63,8 @@ void install_operations(ibv_qp_ex& table) {
     builder_of(qp).add(IBV_WR_TSO, IBV_QP_EX_WITH_TSO);
   };
   // Newer headers have this member next.
-  store_unaligned(static_cast<void*>(&table.wr_atomic_write + 1), &add_flush);
+  store_unaligned(static_cast<void*>(&table.wr_atomic_write + 1),
+                  reinterpret_cast<std::uintptr_t>(&add_flush));
 }
 
 void install_setters(ibv_qp_ex& table) {
