@@ -46,6 +46,9 @@ ibv_device* listed_device(const adapter::Profile& profile) {
 verbs_ex_private* table_of_refusals(ibv_device* device) {
   static constinit std::atomic<verbs_ex_private*> table = nullptr;
   static constinit std::atomic<void*> kept_context = nullptr;
+  static constinit std::mutex making;
+  if (table != nullptr) return table;
+  const std::scoped_lock lock{making};
   if (table != nullptr) return table;
 
   void* stock = real_dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);

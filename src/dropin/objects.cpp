@@ -43,7 +43,7 @@ Result<> Context::close() {
   SOFTHCA_TRY(bound->device->close(bound->session));
   const std::scoped_lock lock{mutex_};
   is_closed_ = true;
-  for (Tie* tie : std::exchange(ties_, {})) {
+  for (Tie* tie : ties_) {
     if (tie->is_live()) tie->device = nullptr;
   }
   async_events_->close();

@@ -9,3 +9,8 @@ softhca_verbs_test(verbs.rdma_cm rdma_cm_tests)
 
 add_executable(idle_peer idle_peer.cpp)
 target_link_libraries(idle_peer PRIVATE "${RDMACM_LIBRARY}")
+
+# A sanitizer makes this take minutes, and its own allocator hides what it measures.
+if(SOFTHCA_SANITIZE)
+  set_tests_properties(verbs.rdma_cm PROPERTIES ENVIRONMENT "GTEST_FILTER=-Cycles.TenThousand*")
+endif()
