@@ -43,7 +43,7 @@ Result<> Context::close() {
   SOFTHCA_TRY(bound->device->close(bound->session));
   const std::scoped_lock lock{mutex_};
   is_closed_ = true;
-  for (Tie* tie : ties_) {
+  for (const auto& [tie, free_it] : ties_) {
     if (tie->is_live()) tie->device = nullptr;
   }
   async_events_->close();
@@ -51,9 +51,9 @@ Result<> Context::close() {
   return {};
 }
 
-void Context::track(Tie& tie) {
+void Context::track(Tie& tie, void (*free_it)(Tie*)) {
   const std::scoped_lock lock{mutex_};
-  ties_.insert(&tie);
+  ties_.emplace(&tie, free_it);
 }
 
 void Context::forget(Tie& tie) {

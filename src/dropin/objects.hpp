@@ -1,7 +1,7 @@
 // What stands behind each structure that a program holds.
 #pragma once
 
-#include <unordered_set>
+#include <unordered_map>
 
 #include "dropin/verb.hpp"
 #include "dropin/watcher.hpp"
@@ -21,6 +21,9 @@ class Context : public verbs_context {
   }
 
   Context() : verbs_context{} {}
+  ~Context() {
+    for (const auto& [tie, free_it] : ties_) free_it(tie);
+  }
 
   struct Binding {
     host::Device* device = nullptr;
@@ -39,15 +42,15 @@ class Context : public verbs_context {
 
   host::EventQueue<ibv_async_event>& async_events() { return *async_events_; }
 
-  /// Objects that are still tracked when the context closes die with it.
-  void track(Tie& tie);
+  /// Objects that are still tracked when the context closes die with it, and are freed with it.
+  void track(Tie& tie, void (*free_it)(Tie*));
   void forget(Tie& tie);
 
  private:
   std::mutex mutex_;
   Binding binding_;
   bool is_closed_ = false;
-  std::unordered_set<Tie*> ties_;
+  std::unordered_map<Tie*, void (*)(Tie*)> ties_;
   std::unique_ptr<host::EventQueue<ibv_async_event>> async_events_;
   /// Stands in for the kernel's character device, since programs duplicate and examine `cmd_fd`.
   host::Descriptor commands_;
@@ -203,7 +206,9 @@ Wrapper* hand_over(std::unique_ptr<Wrapper>& wrapper, adapter::Handle handle) {
   wrapper->issued_handle = handle;
   if constexpr (requires { wrapper->handle; }) wrapper->handle = handle;
   wrapper->device = Context::of(wrapper->context).bind()->device;
-  Context::of(wrapper->context).track(*wrapper);
+  Context::of(wrapper->context).track(*wrapper, [](Tie* left) {
+    delete static_cast<Wrapper*>(left);
+  });
   if (Watcher* watcher = Watcher::get()) {
     watcher->on_created(*wrapper, kind_of(*wrapper), wrapper->context);
     watcher->on_created(*wrapper);

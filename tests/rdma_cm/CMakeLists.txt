@@ -10,7 +10,9 @@ softhca_verbs_test(verbs.rdma_cm rdma_cm_tests)
 add_executable(idle_peer idle_peer.cpp)
 target_link_libraries(idle_peer PRIVATE "${RDMACM_LIBRARY}")
 
-# A sanitizer makes this take minutes, and its own allocator hides what it measures.
+# A sanitizer makes the cycles take minutes, and its allocator hides what they measure. And
+# librdmacm leaks the event of a wait that is cancelled.
 if(SOFTHCA_SANITIZE)
-  set_tests_properties(verbs.rdma_cm PROPERTIES ENVIRONMENT "GTEST_FILTER=-Cycles.TenThousand*")
+  set_tests_properties(verbs.rdma_cm PROPERTIES
+    ENVIRONMENT "GTEST_FILTER=-Cycles.TenThousand*:Channel.*CanBeCancelled")
 endif()
