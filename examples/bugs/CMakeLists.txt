@@ -1,4 +1,7 @@
 # Each example becomes NAME and NAME-fixed, in examples/bugs of the build tree.
+# Compiled from a generated file, an example would miss the .clang-tidy of this folder.
+set(CMAKE_UNITY_BUILD OFF)
+
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 add_compile_options(-g -O1)
 
