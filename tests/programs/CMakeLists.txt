@@ -5,6 +5,9 @@ function(softhca_program_test name)
   set_tests_properties(programs.${name} PROPERTIES LABELS programs TIMEOUT 900 SKIP_RETURN_CODE 77)
 endfunction()
 
+add_library(hasty_clock MODULE hasty_clock.c)
+set_target_properties(hasty_clock PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+
 softhca_program_test(harness test_harness)
 softhca_program_test(demo test_demo)
 softhca_program_test(ibverbs_utils test_ibverbs_utils)

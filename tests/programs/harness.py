@@ -32,10 +32,10 @@ class Place:
         assert_silent(process, noise=noise)
         return process
 
-    def run_pair(self, server_command, client_command, tcp_port, noise=None):
+    def run_pair(self, server_command, client_command, tcp_port, noise=None, environment=None):
         """Runs a server and, once it listens, its client, to a successful and silent end."""
-        server = self.server_host.serve(self.on_device(server_command), tcp_port)
-        client = self.client_host.start(self.on_device(client_command))
+        server = self.server_host.serve(self.on_device(server_command), tcp_port, environment)
+        client = self.client_host.start(self.on_device(client_command), environment)
         finish(server, client)
         assert_silent(server, client, noise=noise)
         return server, client

@@ -8,6 +8,7 @@ from testbed import perftest
 ALL_SIZES = [1 << power for power in range(1, 24)]
 ATOMIC_SIZE = [8]
 CLOCK_COMPLAINTS = "Conflicting CPU frequency|Correlation coefficient|Warning: measured timestamp"
+HASTY_CLOCK = {"LD_PRELOAD": "../lib/libhasty_clock.so"}
 
 
 @in_every_place
@@ -49,7 +50,7 @@ class Perftest(ProgramTest):
         """Checks that every size was run in full, and returns the rows whose times are valid."""
         command = f"{program} -F -n {iterations}"
         _, client = place.run_pair(command, command + " {server}", perftest.PORT,
-                                   noise=CLOCK_COMPLAINTS)
+                                   noise=CLOCK_COMPLAINTS, environment=HASTY_CLOCK)
         rows = parse(client.stdout)
         self.assertEqual([(row.size, row.iterations) for row in rows],
                          [(size, iterations) for size in sizes], client.describe())
