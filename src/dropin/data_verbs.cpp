@@ -5,14 +5,15 @@
 namespace softhca::dropin {
 namespace {
 
-[[gnu::cold]] int refuse_dead_object(const char* verb, const Tie& tie) {
+[[gnu::cold, gnu::noinline]] int refuse_dead_object(const char* verb, const Tie& tie) {
   return refused(verb, {EINVAL, refusal::BadValue{"the object", tie.issued_handle,
                                                   tie.device == nullptr
                                                       ? "it has been destroyed"
                                                       : "it belongs to the parent process"}});
 }
 
-int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcept {
+[[gnu::hot, gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* wr,
+                                         ibv_send_wr** bad_wr) noexcept {
   const QueuePair& pair = behind(qp);
   if (!pair.is_live()) [[unlikely]] {
     if (bad_wr != nullptr) *bad_wr = wr;
@@ -52,7 +53,8 @@ int post_receives(const char* verb, host::Lane& lane, ibv_recv_wr* wr, ibv_recv_
   return 0;
 }
 
-int post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
+[[gnu::hot, gnu::flatten]] int post_recv(ibv_qp* qp, ibv_recv_wr* wr,
+                                         ibv_recv_wr** bad_wr) noexcept {
   const QueuePair& pair = behind(qp);
   if (!pair.is_live()) [[unlikely]] {
     if (bad_wr != nullptr) *bad_wr = wr;
@@ -74,7 +76,7 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept 
                        [&](const ibv_recv_wr& one) { return shared.object->queue.post(one); });
 }
 
-int poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) noexcept {
+[[gnu::hot, gnu::flatten]] int poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) noexcept {
   const CompletionQueue& polled = behind(cq);
   if (!polled.is_live()) [[unlikely]]
     return -refuse_dead_object("ibv_poll_cq", polled);

@@ -7,7 +7,7 @@
 
 namespace softhca::dropin {
 
-int refused(const char* verb, const Refusal& refusal) noexcept {
+[[gnu::noinline]] int refused(const char* verb, const Refusal& refusal) noexcept {
   host::Device* device = process_device();
   if (device != nullptr && device->log().is_verbose()) {
     const char* name = strerrorname_np(refusal.error);

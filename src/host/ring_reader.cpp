@@ -2,14 +2,14 @@
 
 namespace softhca::host {
 
-void RingReader::read_into(transport::Shard& shard) {
+[[gnu::hot, gnu::flatten]] void RingReader::read_into(transport::Shard& shard) {
   constexpr std::uint32_t kBatchSlots = 64;
   constexpr std::uint32_t kSlotsOfABurst = 3;
   constexpr std::uint32_t kSlotsFetchedAhead = 8;
   constexpr std::uint32_t kBatchBytes = 2 * Ring::kRunBytes;
 
   const Ring::Position first = read_;
-  transport::Arrival arrival;
+  transport::Arrival& arrival = arrival_;
   arrival.path = &path_;
   do {
     const RingSlot& slot = ring_->slot_at(read_.slot++);

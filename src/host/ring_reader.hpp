@@ -31,6 +31,8 @@ class RingReader {
   MappedRing ring_;
   Ring::Position read_;
   wire::Path path_;
+  /// Kept here because clearing one takes as long as parsing a packet.
+  transport::Arrival arrival_;
   const Peer* writer_;
 };
 

@@ -2,6 +2,7 @@ softhca_layer(transport USES wire congestion SOURCES
   completion_queue.cpp
   diagnosis.cpp
   explanation.cpp
+  express.cpp
   gap_report.cpp
   governor.cpp
   held_packets.cpp
@@ -13,6 +14,8 @@ softhca_layer(transport USES wire congestion SOURCES
   repair.cpp
   reply_queue.cpp
   requester.cpp
+  requester_recovery.cpp
+  requester_responses.cpp
   responder.cpp
   scoreboard.cpp
   send_queue.cpp

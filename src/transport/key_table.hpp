@@ -77,6 +77,16 @@ class KeyTable {
     return translate_slowly(key, address, length, rights, who);
   }
 
+  /// The same for an ordinary region alone. Null for anything else, and for any fault.
+  std::uint8_t* find_in_region(Key key, std::uint64_t address, std::uint64_t length,
+                               std::uint32_t rights, Domain domain) const {
+    const Entry& entry = entry_for(key);
+    const bool is_allowed =
+        entry.published.load(std::memory_order_acquire) == published_form(key) &&
+        allows(entry.grant, address, length, rights, domain);
+    return is_allowed ? locate(entry.grant, address) : nullptr;
+  }
+
   /// All the memory behind `key`.
   Checked<MutableBytes> translate_whole(Key key, std::uint32_t rights, const Accessor& who) const;
 

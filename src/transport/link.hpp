@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "base/guarded_copy.hpp"
 #include "base/intrusive_list.hpp"
 #include "wire/ip_header.hpp"
 #include "wire/packet.hpp"
@@ -21,6 +22,19 @@ struct Arrival : wire::Packet {
   std::uint32_t packets() const { return is_run() ? (payload.size() - 1) / run_mtu + 1 : 1; }
   /// The size of the payload of the first packet.
   std::size_t packet_payload() const { return is_run() ? run_mtu : payload.size(); }
+};
+
+struct Acknowledgement {
+  Qpn dest_qp;
+  Psn psn;
+  std::uint32_t message_count;
+
+  wire::Header header() const {
+    return {.opcode = {wire::Service::kRc, wire::Operation::kAcknowledge},
+            .dest_qp = dest_qp,
+            .psn = psn,
+            .message_count = message_count};
+  }
 };
 
 /// What a link knows about the process at its far end.
@@ -51,6 +65,22 @@ class Link {
   virtual void commit() = 0;
   /// In the place of commit(): the packet fails its checksum, or where there is none, is lost.
   virtual void commit_damaged() {}
+
+  // Short cuts for the express way, which a link may do faster than by the calls above.
+
+  /// Sends one packet. False if the link is full, or if `payload` is no longer mapped.
+  virtual bool send(const wire::Path& path, const wire::Header& header, Bytes payload,
+                    std::uint32_t mtu) {
+    std::uint8_t* place = begin(path, header, payload.size(), mtu);
+    if (place == nullptr || !guarded_copy(place, payload.data(), payload.size())) return false;
+    commit();
+    return true;
+  }
+  /// Sends a positive acknowledgement of RC. False if the link is full.
+  virtual bool acknowledge(const wire::Path& path, const Acknowledgement& acknowledgement,
+                           std::uint32_t mtu) {
+    return send(path, acknowledgement.header(), {}, mtu);
+  }
 
   /// Whether the payload that has been begun is best written past the cache.
   bool streams() const { return streams_; }

@@ -204,7 +204,7 @@ Executed<> Placement::flush(const wire::Header& header) const {
   return reject(Fault::kAccess, cause::FlushFailed{header.remote_address, memory->size()});
 }
 
-inline ibv_wc& Placement::start_completion(ibv_wc_opcode opcode, const wire::Header& header) {
+ibv_wc& Placement::start_completion(ibv_wc_opcode opcode, const wire::Header& header) {
   ibv_wc& wc = target_.completions->next().wc;
   wc = {.wr_id = wr_id_,
         .opcode = opcode,
@@ -217,7 +217,7 @@ inline ibv_wc& Placement::start_completion(ibv_wc_opcode opcode, const wire::Hea
   return wc;
 }
 
-inline void Placement::finish_completion(bool solicited) {
+void Placement::finish_completion(bool solicited) {
   Completion& completion = target_.completions->next();
   completion.queue = &target_.receives->occupancy();
   completion.slots = 1;

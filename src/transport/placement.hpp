@@ -79,6 +79,10 @@ class Placement {
   Executed<std::uint8_t*> locate(Key key, std::uint64_t address, std::uint32_t length,
                                  std::uint32_t right) const;
 
+  // For the express way: a message of one packet. False if it needs send() or write().
+  bool send_whole(const Arrival& packet);
+  bool write_whole(const Arrival& packet);
+
   /// Takes a receive request unless one is held already. Returns false if there is none.
   bool hold_receive();
   bool holds_receive() const { return holds_receive_; }
@@ -92,6 +96,7 @@ class Placement {
   Executed<std::uint64_t*> locate_word(const wire::Header& header, std::uint32_t right) const;
   ibv_wc& start_completion(ibv_wc_opcode opcode, const wire::Header& header);
   void finish_completion(bool solicited);
+  void complete_whole(ibv_wc_opcode opcode, const Arrival& packet);
 
   Shard& shard_;
   Target target_;

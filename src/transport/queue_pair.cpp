@@ -210,7 +210,7 @@ void QueuePair::reset() {
 
 // ---- Work ----
 
-void QueuePair::transmit() {
+[[gnu::noinline]] void QueuePair::transmit() {
   if (state() > IBV_QPS_SQD) [[unlikely]]
     return requester_.flush();
   // Queue pairs take turns on a full link. A datagram QP's next link is not known yet.
@@ -235,7 +235,7 @@ void QueuePair::resume_paced() {
   responder_.transmit();
 }
 
-Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
+[[gnu::hot, gnu::flatten]] Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
   if (!own_receives_) [[unlikely]] {
     return bad_value("the QP", number().value(), "it takes its receives from an SRQ");
   }
@@ -250,10 +250,7 @@ Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
 
 bool QueuePair::receive(const Arrival& packet) {
   if (state() < IBV_QPS_RTR || state() == IBV_QPS_ERR) return false;
-  if (type_ != IBV_QPT_UD && (packet.path->source != connection_.path.destination ||
-                              packet.path->destination != connection_.path.source)) {
-    return false;
-  }
+  if (type_ != IBV_QPT_UD && !is_from_peer(packet)) return false;
   // Even on a lossless link, a peer's fault rule may mark packets, and wants to hear of them.
   if (packet.path->ecn() == wire::Ecn::kMarked && !governor_) [[unlikely]]
     make_governor();

@@ -96,6 +96,13 @@ class QueuePair {
   void address_to(const wire::Path& path, Qpn peer_qp);
   void relink();
   void make_governor();
+  /// Whether its messages may take the way of express.cpp.
+  bool is_express() const;
+  bool receive_express(const Arrival& packet);
+  bool is_from_peer(const Arrival& packet) const {
+    return packet.path->source == connection_.path.destination &&
+           packet.path->destination == connection_.path.source;
+  }
   bool accepts(const Arrival& packet) const;
   bool receive_governed(const Arrival& packet);
   void note_first_request();

@@ -30,6 +30,8 @@ class ReceiveQueue {
   bool empty() const { return posted_ == taken_; }
   std::uint32_t size() const { return posted_ - taken_; }
 
+  /// Not when empty().
+  const ReceiveRequest& oldest() const { return ring_[taken_]; }
   /// Removes the oldest request, which stays valid until the next post. Not when empty().
   const ReceiveRequest& take() {
     const ReceiveRequest& request = ring_[taken_++];

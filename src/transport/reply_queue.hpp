@@ -51,6 +51,7 @@ class ReplyQueue {
     }
     return nullptr;
   }
+  bool is_idle() const { return first_due_ == added_; }
   void cancel_all() { first_due_ = added_; }
 
  private:

@@ -41,6 +41,8 @@ class Requester {
   /// Sends what the window and the link allow.
   void transmit();
   void receive(const Arrival& response);
+  /// Returns false, with nothing changed, if the acknowledgement needs receive().
+  bool receive_express(const wire::Header& acknowledgement);
   /// Sends what the peer has reported missing. Returns whether none is left.
   bool resend_missing() { return !repair_ || repair_->resend_missing(); }
 
@@ -64,6 +66,9 @@ class Requester {
   };
 
   // Sending. Those that return bool say whether to go on.
+  void send_express();
+  bool send_whole(SendRequest& request, Psn psn);
+  void send_with_care();
   bool start(SendRequest& request);
   bool passes_inspection(const SendRequest& request);
   Checked<> check_length(const SendRequest& request) const;
@@ -108,6 +113,7 @@ class Requester {
   /// Sends the packet in flight at `position` again. Returns the PSNs that it covers, or 0.
   std::uint32_t resend(std::uint32_t position);
 
+  static Failure::Request facts_of(const SendRequest& request);
   bool fail_in_turn(ibv_wc_status status, const Cause& cause);
   void fail_oldest(ibv_wc_status status, const Cause& cause, bool found_by_peer = false);
   void complete_oldest(ibv_wc_status status, std::uint32_t vendor_err);

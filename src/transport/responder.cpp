@@ -95,7 +95,7 @@ inline void Responder::answer_now() {
   transmit();
 }
 
-inline void Responder::acknowledge_placed(const wire::Header& request) {
+void Responder::acknowledge_placed(const wire::Header& request) {
   has_sent_nak_ = false;
   last_placed_ = expected_ - 1;
   if (request.ack_requested || due_) {
@@ -446,7 +446,7 @@ void Responder::stop_answering() {
   in_progress_ = wire::Kind::kInvalid;
 }
 
-void Responder::flush() {
+[[gnu::noinline]] void Responder::flush() {
   stop_answering();
   // The other requests of a shared queue are left for the other queue pairs.
   while (owns_receives_ ? placement_.hold_receive() : placement_.holds_receive()) {

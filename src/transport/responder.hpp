@@ -24,6 +24,8 @@ class Responder {
   Psn expected_psn() const { return expected_; }
 
   void receive(const Arrival& request);
+  /// Returns false, with nothing changed, if the request needs receive().
+  bool receive_express(const Arrival& request);
   /// Gives the packet an acknowledgement of its own that echoes the mark, if it asks for one.
   void receive_marked(const Arrival& request);
 
@@ -31,6 +33,8 @@ class Responder {
 
   /// Sends the replies and the acknowledgement that are due, as far as the link allows.
   void transmit();
+  /// The same, and faster if all that is due is a positive acknowledgement.
+  void acknowledge();
 
   /// Completes every receive with WR_FLUSH_ERR, and answers nothing more.
   void flush();

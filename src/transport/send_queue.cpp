@@ -18,14 +18,14 @@ std::uint32_t opcodes_of(ibv_qp_type type) {
   return opcodes;
 }
 
-Result<> refuse_opcode(std::uint32_t opcode, ibv_qp_type type) {
+[[gnu::noinline]] Result<> refuse_opcode(std::uint32_t opcode, ibv_qp_type type) {
   if (opcode < kVerbs.size() && (opcodes_of(type) >> opcode & 1) != 0) {
     return bad_value("the opcode", opcode, "the firmware profile has that operation turned off");
   }
   return refuse(EINVAL, refusal::WrongOpcode{opcode, type});
 }
 
-Result<> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
+[[gnu::noinline]] Result<> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
   const ibv_mw_bind_info& info = wr.bind_mw.bind_info;
   if (wr.bind_mw.mw == nullptr) return bad_value("bind_mw.mw", 0, "a bind needs a window");
   if (info.mr == nullptr && info.length != 0) {
@@ -52,7 +52,7 @@ SendQueue::SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signal
       opcodes_{opcodes_of(type) & ~missing_opcodes},
       forced_flags_(signals_all ? IBV_SEND_SIGNALED : 0) {}
 
-Result<> SendQueue::post(const ibv_send_wr& wr) {
+[[gnu::hot, gnu::flatten]] Result<> SendQueue::post(const ibv_send_wr& wr) {
   if (occupancy_.slots == capacity_) [[unlikely]] {
     const std::uint32_t finished = capacity_ - (posted_ - oldest_);
     return refuse(ENOMEM, refusal::QueueFull{"send queue", capacity_, finished});

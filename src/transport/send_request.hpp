@@ -102,6 +102,11 @@ struct SendRequest {
     return std::min(packets, ((packet >> piece_bits) + 1) << piece_bits) - packet;
   }
   bool has(ibv_send_flags flag) const { return (flags & flag) != 0; }
+  /// Only a message that completes a receive can ask for an event there.
+  bool solicits() const {
+    return has(IBV_SEND_SOLICITED) &&
+           (verb().kind == wire::Kind::kSend || opcode == IBV_WR_RDMA_WRITE_WITH_IMM);
+  }
 
   std::span<const ibv_sge> buffers() const {
     return {reinterpret_cast<const ibv_sge*>(this + 1), buffer_count};

@@ -30,7 +30,7 @@ std::uint8_t SendWindow::read_piece_bits() const {
   return std::bit_width(packets | 1) - 1;
 }
 
-void SendWindow::settle_account() {
+[[gnu::noinline]] void SendWindow::settle_account() {
   Link::Account& account = link_.account();
   if (std::exchange(epoch_, account.epoch) != account.epoch) debt_ = 0;
   const std::uint32_t load = in_flight_ - std::min(departed_, in_flight_);

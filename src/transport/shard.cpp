@@ -13,13 +13,12 @@ void Shard::remove(QueuePair& qp) {
   last_found_ = nullptr;
 }
 
-inline QueuePair* Shard::find(Qpn number) {
-  if (last_found_ != nullptr && last_found_->number() == number) return last_found_;
+[[gnu::noinline]] QueuePair* Shard::look_up(Qpn number) {
   const auto found = queue_pairs_.find(number.value());
   return found == queue_pairs_.end() ? nullptr : last_found_ = found->second;
 }
 
-void Shard::deliver(const Arrival& packet) {
+[[gnu::noinline]] void Shard::deliver_with_care(const Arrival& packet) {
   if (inspector_ != nullptr && !inspector_->admit(packet)) [[unlikely]]
     return;
   // The top bit of a partition key says only whether its holder is a full member, and we are.
@@ -103,7 +102,7 @@ void Shard::advance(Instant now) {
   timers_.advance(now);
 }
 
-void Shard::on_overrun(CompletionQueue& queue) {
+[[gnu::noinline]] void Shard::on_overrun(CompletionQueue& queue) {
   if (!queue.declare_overrun()) return;
   for (QueuePair* user : queue.users()) overrun_.push_back(user->overrun_hook_);
 }

@@ -25,7 +25,7 @@ class Shard {
 
   /// Sends one acknowledgement for each queue pair that owes any.
   void send_acknowledgements() {
-    while (QueuePair* qp = owing_.pop_front()) qp->responder_.transmit();
+    while (!owing_.empty()) owing_.pop_front()->responder_.acknowledge();
   }
   bool owes_acknowledgements() const { return !owing_.empty(); }
 
@@ -47,6 +47,7 @@ class Shard {
   Inspector* inspector() const { return inspector_; }
   void set_placer(Placer& placer) { placer_ = &placer; }
   Placer* placer() const { return placer_; }
+  bool is_undisturbed() const { return inspector_ == nullptr && placer_ == nullptr; }
   /// Has every queue pair ask the environment for its link again, and carry on over that.
   void relink();
 
@@ -83,7 +84,12 @@ class Shard {
   }
 
  private:
-  QueuePair* find(Qpn number);
+  QueuePair* find(Qpn number) {
+    return last_found_ != nullptr && last_found_->number() == number ? last_found_
+                                                                     : look_up(number);
+  }
+  QueuePair* look_up(Qpn number);
+  void deliver_with_care(const Arrival& packet);
   bool deliver_to_group(const Arrival& packet);
   void deliver_explanation(QueuePair* qp, const Arrival& packet);
   void on_overrun(CompletionQueue& queue);

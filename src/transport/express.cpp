@@ -1,0 +1,184 @@
+// The short way through the transport, for the usual message: a send or write of one packet and
+// one buffer, in sequence, on an RC connection over a lossless link. It is what header prediction
+// is to TCP.
+//
+// It makes every check that the general way makes, but handles no failure. Where anything is out
+// of the ordinary it returns with nothing changed, and the general way finds out what and why.
+#include "transport/shard.hpp"
+
+namespace softhca::transport {
+
+// ---- Sending ----
+
+[[gnu::hot, gnu::flatten]] void Requester::transmit() {
+  send_express();
+  if (next_ != queue_.end()) send_with_care();
+}
+
+inline void Requester::send_express() {
+  if (!qp_.is_express() || next_ != started_ || pause_ != Pause::kNone ||
+      !window_->has_room(queue_.end() - next_)) {
+    return;
+  }
+  const Psn first_psn = next_psn();
+  std::uint32_t count = 0;
+  std::uint64_t bytes = 0;
+  for (const std::uint32_t waiting = queue_.end() - next_; count != waiting; ++count) {
+    SendRequest& request = queue_[next_ + count];
+    if (!send_whole(request, first_psn + count)) break;
+    bytes += request.length;
+  }
+  if (count == 0) return;
+
+  started_ = next_ += count;
+  ever_sent_ += count;
+  window_->set_in_flight(ever_sent_);
+  shard_.counters()[Counter::kSentPackets] += count;
+  shard_.counters()[Counter::kSentBytes] += bytes;
+  if (!timer_.is_running()) [[unlikely]]
+    start_ack_timer();
+}
+
+inline bool Requester::send_whole(SendRequest& request, Psn psn) {
+  const Verb& verb = request.verb();
+  const std::uint64_t size = request.length;
+  if (!verb.carries_data() || size > connection_.mtu || request.has(IBV_SEND_FENCE)) return false;
+  const std::uint8_t* data = request.inline_data();
+  if (!request.has(IBV_SEND_INLINE)) {
+    if (request.buffer_count != 1) return false;
+    const ibv_sge& buffer = request.buffers().front();
+    data = shard_.keys().find_in_region(Key{buffer.lkey}, buffer.addr, size, 0,
+                                        connection_.self.domain);
+    if (data == nullptr) return false;
+  }
+
+  const wire::Header header{.opcode = {wire::Service::kRc, verb.only},
+                            .solicited = request.solicits(),
+                            .ack_requested = true,
+                            .dest_qp = connection_.peer_qp,
+                            .psn = psn,
+                            .remote_key = request.remote.key,
+                            .remote_address = request.remote.address,
+                            .length = static_cast<std::uint32_t>(size),
+                            .immediate = request.immediate};
+  if (!connection_.link->send(connection_.path, header, {data, size}, connection_.mtu))
+    return false;
+  request.first_psn = psn;
+  request.packets = 1;
+  return true;
+}
+
+// ---- Receiving ----
+
+inline bool Requester::receive_express(const wire::Header& acknowledgement) {
+  const std::uint32_t packets = acknowledgement.psn.since(unacked_) + 1;
+  if (acknowledgement.syndrome.type() != wire::Syndrome::Type::kAck || replies_awaited_ != 0 ||
+      packets > window_->in_flight()) {
+    return false;
+  }
+  advance(packets);
+  if (next_ != queue_.end()) qp_.transmit();
+  return true;
+}
+
+inline bool Placement::write_whole(const Arrival& packet) {
+  const wire::Header& header = packet.header;
+  const std::size_t size = packet.payload.size();
+  const bool has_immediate = header.opcode.has(wire::kImmediateHeader);
+  if (size != header.length || (has_immediate && target_.receives->empty())) return false;
+  std::uint8_t* memory =
+      shard_.keys().find_in_region(header.remote_key, header.remote_address, size,
+                                   IBV_ACCESS_REMOTE_WRITE, target_.accessor.domain);
+  if (memory == nullptr || !guarded_copy(memory, packet.payload.data(), size)) return false;
+  if (has_immediate) {
+    complete_whole(IBV_WC_RECV_RDMA_WITH_IMM, packet);
+  } else {
+    shard_.count_silent_write();
+  }
+  return true;
+}
+
+inline bool Placement::send_whole(const Arrival& packet) {
+  const ReceiveQueue& receives = *target_.receives;
+  if (receives.empty() || receives.oldest().buffer_count == 0) return false;
+  const ibv_sge& buffer = receives.oldest().buffers().front();
+  const std::size_t size = packet.payload.size();
+  if (size > buffer.length) return false;
+  std::uint8_t* memory = shard_.keys().find_in_region(Key{buffer.lkey}, buffer.addr, buffer.length,
+                                                      IBV_ACCESS_LOCAL_WRITE, receives.domain());
+  if (memory == nullptr || !guarded_copy(memory, packet.payload.data(), size)) return false;
+  complete_whole(IBV_WC_RECV, packet);
+  return true;
+}
+
+inline void Placement::complete_whole(ibv_wc_opcode opcode, const Arrival& packet) {
+  wr_id_ = target_.receives->take().wr_id;
+  placed_ = packet.payload.size();
+  start_completion(opcode, packet.header);
+  finish_completion(packet.header.solicited);
+}
+
+inline bool Responder::receive_express(const Arrival& request) {
+  using enum wire::Operation;
+  const wire::Header& header = request.header;
+  if (header.psn != expected_ || in_progress_ != wire::Kind::kInvalid || fatal_ || held_ ||
+      placement_.holds_receive()) {
+    return false;
+  }
+  switch (header.opcode.operation()) {
+    case kSendOnly:
+    case kSendOnlyImmediate:
+      if (!placement_.send_whole(request)) return false;
+      break;
+    case kWriteOnly:
+    case kWriteOnlyImmediate:
+      if ((qp_.attributes().qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0 ||
+          !placement_.write_whole(request)) {
+        return false;
+      }
+      break;
+    default: return false;
+  }
+  expected_ += 1;
+  ++message_count_;
+  acknowledge_placed(header);
+  return true;
+}
+
+[[gnu::hot]] void Responder::acknowledge() {
+  const bool is_plain = due_ == wire::Syndrome{} && signals_ == 0 && !held_ && !fatal_ &&
+                        replies_.is_idle() && connection_.service == wire::Service::kRc;
+  if (!is_plain ||
+      !connection_.link->acknowledge(
+          connection_.path, {connection_.peer_qp, last_placed_, message_count_}, connection_.mtu)) {
+    return transmit();
+  }
+  due_.reset();
+  ++shard_.counters()[Counter::kSentPackets];
+}
+
+inline bool QueuePair::is_express() const {
+  return state() == IBV_QPS_RTS && type_ == IBV_QPT_RC && !governor_ && shard_.is_undisturbed();
+}
+
+inline bool QueuePair::receive_express(const Arrival& packet) {
+  const wire::Header& header = packet.header;
+  if (!is_express() || header.opcode.service() != wire::Service::kRc ||
+      header.partition_key != wire::kDefaultPartitionKey || !is_from_peer(packet) ||
+      packet.path->ecn() == wire::Ecn::kMarked || packet.payload.size() > connection_.mtu ||
+      packet.is_run()) {
+    return false;
+  }
+  return header.opcode.operation() == wire::Operation::kAcknowledge
+             ? requester_.receive_express(header)
+             : responder_.receive_express(packet);
+}
+
+[[gnu::hot, gnu::flatten]] void Shard::deliver(const Arrival& packet) {
+  QueuePair* qp = find(packet.header.dest_qp);
+  if (qp == nullptr || !qp->receive_express(packet)) return deliver_with_care(packet);
+  ++counters_[Counter::kReceivedPackets];
+  counters_[Counter::kReceivedBytes] += packet.payload.size();
+}
+
+}  // namespace softhca::transport
