@@ -405,14 +405,16 @@ inline bool Responder::send_acknowledgement() {
   }
   header.message_count = message_count_;
 
-  if (fatal_) [[unlikely]] {
+  if (fatal_) [[unlikely]]
     header.psn = fatal_->psn;
+  if (fatal_ && !fatal_->is_explained) [[unlikely]] {
     wire::Header explanation = header;
     explanation.opcode = wire::kExplanation;
     std::uint8_t* payload = connection_.begin(explanation, kExplanationSize);
     if (payload == nullptr) return false;
     write_explanation(fatal_->rejection.cause, payload);
     shard_.commit(connection_, kExplanationSize);
+    fatal_->is_explained = true;
   }
   if (connection_.begin(header, 0) == nullptr) return false;
   shard_.commit(connection_, 0);

@@ -98,6 +98,8 @@ class Responder {
   struct Fatal {
     Rejection rejection;
     Psn psn;
+    /// Sent again each time, the explanation could keep the NAK from a busy link for ever.
+    bool is_explained = false;
   };
   std::optional<Fatal> fatal_;
 

@@ -160,6 +160,15 @@ TEST(Reliable, AFatalNakBringsThePeersCause) {
   EXPECT_EQ(net.b.endpoint.events(), std::vector{IBV_EVENT_QP_ACCESS_ERR});
 }
 
+TEST(Reliable, AFatalNakGetsOntoALinkThatTakesOnePacketAtATime) {
+  Testbed net{{.memory = 4096}};
+  bool is_full = true;
+  net.b.tap.is_full = [&] { return is_full = !is_full; };
+  net.a.post(IBV_WR_ATOMIC_FETCH_AND_ADD, 8, 4);
+  EXPECT_EQ(net.await_send(net.a).status, IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_EQ(net.b.tap.count(Kind::kExplanation), 1U);
+}
+
 TEST(Reliable, ASilentQueuePairDoesNotKeepTheLinkFromOthers) {
   Testbed net{{.endpoint{.timeout = 0}}};
   Endpoint unanswered{net.a.host, net.config.endpoint};
