@@ -49,11 +49,9 @@ void CompletionQueue::purge_if(Predicate is_unwanted) {
 }
 
 bool CompletionQueue::declare_overrun() {
-  if (ignores_overruns_) {
-    next().queue->slots -= next().slots;
-    return false;
-  }
-  if (std::exchange(overrun_, true)) return false;
+  // Nobody will poll the lost completion, and a shared receive queue outlives this one.
+  next().queue->slots -= next().slots;
+  if (ignores_overruns_ || std::exchange(overrun_, true)) return false;
   listener_.on_async_event(IBV_EVENT_CQ_ERR);
   return true;
 }

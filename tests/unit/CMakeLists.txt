@@ -42,6 +42,7 @@ softhca_unit_tests(congestion
 )
 
 softhca_unit_tests(transport
+  completion_queue_test.cpp
   governor_test.cpp
   reliable_test.cpp
   repair_test.cpp
