@@ -175,6 +175,11 @@ Result<> Firmware::run(Session session, const command::ModifyQp& command) {
     platform_.expect_datagrams();
   }
   const LockedShard shard{platform_, shard_of(qp.number())};
+  constexpr int kPeer = IBV_QP_AV | IBV_QP_DEST_QPN;
+  if ((command.mask & kPeer) == kPeer && qp.state() == IBV_QPS_INIT) {
+    SOFTHCA_TRY(platform_.prepare_link(shard_of(qp.number()), change->path,
+                                       Qpn{command.attributes.dest_qp_num}));
+  }
   return qp.modify(*change);
 }
 

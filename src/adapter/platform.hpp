@@ -26,6 +26,11 @@ class Platform {
   virtual std::optional<Gid> gid(std::uint32_t index) = 0;
   virtual std::uint32_t port_mtu() = 0;
 
+  /// A queue pair of the shard, which is locked, is about to be connected. Refuses if the machine
+  /// lacks something for that, such as a descriptor or the UDP port.
+  virtual Result<> prepare_link(ShardIndex /*index*/, const wire::Path& /*path*/, Qpn /*peer*/) {
+    return {};
+  }
   /// A datagram queue pair is about to receive, and its senders could be anywhere.
   virtual void expect_datagrams() = 0;
   /// Called once for each attachment of a queue pair, and each detachment.

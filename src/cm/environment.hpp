@@ -93,6 +93,9 @@ class Environment {
   /// Requests may soon come to this address, which may be a wildcard.
   virtual void expect_requests(const Gid& /*address*/) {}
 
+  /// A request has been dropped because its listener's backlog is full.
+  virtual void count_dropped_request() {}
+
   /// Tells the user why a connection failed.
   virtual void explain(const std::string& text) = 0;
 };

@@ -25,6 +25,7 @@ target_link_options(softhca_hooks INTERFACE
 if(NOT SOFTHCA_SANITIZE)
   # A shared libstdc++ would be loaded before the program could load a newer one of its own.
   target_link_options(softhca_hooks INTERFACE -static-libstdc++ -static-libgcc LINKER:-z,defs)
+  target_compile_definitions(softhca_hooks INTERFACE SOFTHCA_PRIVATE_RUNTIME)
 endif()
 
 # The library that `softhca run` preloads.
@@ -33,12 +34,14 @@ add_library(softhca_preload SHARED
   adversary.cpp
   character_devices.cpp
   data_verbs.cpp
+  descriptor_hooks.cpp
   device_description.cpp
   device_verbs.cpp
   direct_verbs.cpp
   domain_verbs.cpp
   event_verbs.cpp
   extended_polling.cpp
+  helper_verbs.cpp
   memory_verbs.cpp
   name_verbs.cpp
   objects.cpp
@@ -52,6 +55,7 @@ add_library(softhca_preload SHARED
   rdma_cm_commands.cpp
   rdma_cm_hooks.cpp
   rdma_cm_waits.cpp
+  spare_memory.cpp
   stuck_destroy.cpp
   unsupported_verbs.cpp
   verb.cpp

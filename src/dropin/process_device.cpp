@@ -6,6 +6,7 @@
 
 #include "base/options.hpp"
 #include "host/profile_source.hpp"
+#include "host/threads.hpp"
 
 namespace softhca::dropin {
 namespace {
@@ -31,6 +32,9 @@ void disown_in_child() {
   for (const auto& device : devices_if_made()) device->mark_inherited();
   is_being_made.clear();
 }
+
+/// The device may be opened by another thread, even after the main one has left.
+[[gnu::constructor]] void watch_from_the_start() { host::watch_main_thread(); }
 
 [[gnu::destructor]] void finish_at_exit() {
   for (const auto& device : devices_if_made()) device->prepare_for_exit();

@@ -5,6 +5,7 @@
 
 #include "dropin/rdma_cm_abi.hpp"
 #include "dropin/rdma_cm_waits.hpp"
+#include "dropin/spare_memory.hpp"
 
 namespace softhca::dropin {
 namespace {
@@ -28,6 +29,7 @@ struct Command : CommandContext {
 };
 
 Outcome create_id(const Command& c, const rdma_ucm_create_id& in) {
+  if (is_out_of_memory()) return cm::refuse(ENOMEM, "there is no memory");
   return c.manager
       .create_id(c.channel, in.uid, static_cast<wire::PortSpace>(in.ps),
                  static_cast<ibv_qp_type>(in.qp_type))

@@ -1,4 +1,4 @@
-// The calls that librdmacm makes on its descriptors.
+// The calls that librdmacm makes on its descriptors. descriptor_hooks.cpp has close().
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -29,11 +29,6 @@ using namespace softhca::dropin;
 SOFTHCA_HOOK ssize_t write(int descriptor, const void* data, size_t size) {
   if (!is_channel(descriptor)) return SOFTHCA_NEXT(write)(descriptor, data, size);
   return write_to_channel(descriptor, {static_cast<const std::uint8_t*>(data), size});
-}
-
-SOFTHCA_HOOK int close(int descriptor) {
-  if (is_channel(descriptor)) release_channel(descriptor);
-  return SOFTHCA_NEXT(close)(descriptor);
 }
 
 SOFTHCA_HOOK int fstat(int descriptor, struct stat* out) noexcept {

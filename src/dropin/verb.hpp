@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/refusal.hpp"
+#include "dropin/spare_memory.hpp"
 
 /// Marks the definition of a verb. exports.map gives it its version.
 #define SOFTHCA_VERB extern "C" [[gnu::visibility("default")]]
@@ -41,7 +42,10 @@ int minus_one(const char* verb, Body body) noexcept {
 /// For a verb that returns an object, or null with errno set.
 template <typename Body>
 auto object_or_null(const char* verb, Body body) noexcept {
-  const auto result = attempt(body);
+  const auto result = attempt([&]() -> decltype(body()) {
+    if (is_out_of_memory()) throw std::bad_alloc{};
+    return body();
+  });
   if (!result) refused(verb, result.error());
   return result.value_or(nullptr);
 }

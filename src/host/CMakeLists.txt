@@ -41,6 +41,7 @@ softhca_layer(host USES adapter cm SOURCES
   spin_lock.cpp
   switchboard.cpp
   tap.cpp
+  threads.cpp
   udp_port.cpp
   udp_reader.cpp
   udp_sender.cpp

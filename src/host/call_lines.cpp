@@ -11,7 +11,8 @@ namespace {
 
 /// If this fails, the other end is told by a hang-up, and so are we.
 void send_or_hang_up(const Descriptor& socket, Bytes message) {
-  if (!send_message(socket, std::array{message})) raw_call(SYS_shutdown, socket.get(), SHUT_RDWR);
+  if (send_message(socket, std::array{message}) != 0)
+    raw_call(SYS_shutdown, socket.get(), SHUT_RDWR);
 }
 
 }  // namespace

@@ -87,6 +87,8 @@ void CmEnvironment::open_network_for_listener() const {
                                      : surroundings_.log.notice(text);
 }
 
+void CmEnvironment::count_dropped_request() { surroundings_.network.count_discard(true); }
+
 /// A client that waits for its server fails many times a second.
 void CmEnvironment::explain(const std::string& text) {
   constexpr Duration kInterval = 10s;

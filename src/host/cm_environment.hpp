@@ -25,6 +25,7 @@ class CmEnvironment final : public cm::Environment {
   void expect_requests(const Gid& address) override;
   bool claim(const cm::Binding& binding) override;
   void release(const cm::Binding& binding) override { ports_.release(binding); }
+  void count_dropped_request() override;
   void explain(const std::string& text) override;
 
  private:

@@ -3,33 +3,22 @@
 #include <poll.h>
 #include <sys/mman.h>
 
-#include <system_error>
-#include <thread>
-
 #include "host/local_socket.hpp"
 #include "host/raw_call.hpp"
+#include "host/threads.hpp"
 
 namespace softhca::host {
 
 Result<> ControlSocket::listen(const std::string& name) {
   listener_ = listen_at(name);
   if (!listener_) return system_error("listen for softhca ps");
-  loop_.watch_once(listener_, [this] { accept(); });
+  loop_.accept(listener_, [this](Descriptor connection) {
+    // If there is no thread for it, the caller sees a hang-up.
+    start_own_thread(
+        "softhca-control",
+        [this, kept = std::make_shared<Descriptor>(std::move(connection))] { serve(*kept); });
+  });
   return {};
-}
-
-/// The new thread inherits the progress thread's mask, which blocks every signal.
-void ControlSocket::accept() {
-  if (Descriptor connection = accept_from(listener_)) {
-    try {
-      std::thread{[this, kept = std::move(connection)] { serve(kept); }}.detach();
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the caller sees a hang-up
-    }
-  } else if (errno == EMFILE || errno == ENFILE) {
-    // The caller stays in the backlog. Without a rest we would spin until a descriptor is free.
-    std::this_thread::sleep_for(5ms);
-  }
-  loop_.rearm(listener_);
 }
 
 void ControlSocket::serve(const Descriptor& connection) const try {
@@ -48,7 +37,7 @@ void ControlSocket::serve(const Descriptor& connection) const try {
   if (!file || raw_call(SYS_write, file.get(), answer.data(), answer.size()) < 0) return;
   const std::uint8_t nothing = 0;
   send_message(connection, std::array{bytes_of(nothing)}, {&file, 1});
-} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): as above
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the caller sees a hang-up
 }
 
 }  // namespace softhca::host

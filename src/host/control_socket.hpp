@@ -30,7 +30,6 @@ class ControlSocket {
   Result<> listen(const std::string& name);
 
  private:
-  void accept();
   void serve(const Descriptor& connection) const;
 
   EventLoop& loop_;

@@ -21,7 +21,7 @@ inline constexpr auto kNamedCounters = [] {
       {kReceivedPackets, "received_packets", "Packets received"},
       {kReceivedBytes, "received_bytes", "Bytes of payload received"},
       {kDroppedPackets, "dropped_packets",
-       "Packets for no QP, for one that is not ready, or from the wrong address"},
+       "Packets for no QP or an unready one, from the wrong address, or beyond a backlog"},
       {kBadChecksums, "bad_checksums", "Packets that came damaged"},
       {kBadPartitionKeys, "bad_partition_keys", "Packets with another P_Key"},
       {kBadQueueKeys, "bad_queue_keys", "Datagrams with another Q_Key"},

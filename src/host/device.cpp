@@ -43,7 +43,8 @@ XrcReceivers& Device::xrc() {
 Result<> Device::start() {
   if (has_started_) return {};
   install_fault_guard();
-  SOFTHCA_TRY(loop_.open());
+  SOFTHCA_TRY(loop_.open(
+      [this] { log_.notice("cannot accept a local peer: there are too many open files"); }));
   SOFTHCA_TRY(progress_.start());
   has_started_ = true;
   const std::string name = fmt::format("{}{:x}", kControlName, random_number());
@@ -72,6 +73,7 @@ void Device::accept_ring(const Switchboard::Message& message) {
   }
   auto ring = map_ring(message.enclosures.front());
   if (!ring) return log_.notice(describe(ring.error()));
+  (*ring)->is_accepted = 1;
   const auto index = load_unaligned<adapter::ShardIndex>(message.body.data());
   Lane& lane = lanes_.use(index % adapter::kShardCount);
   const std::scoped_lock lock{lane};
@@ -79,7 +81,7 @@ void Device::accept_ring(const Switchboard::Message& message) {
 }
 
 transport::Counters Device::counters() {
-  transport::Counters sum;
+  transport::Counters sum = network_.discards();
   lanes_.for_each_used([&](Lane& lane) {
     const std::scoped_lock lock{lane};
     sum += lane.shard().counters();
@@ -141,6 +143,10 @@ bool Device::is_accessible(std::uintptr_t address, std::uint64_t length, bool wr
 std::optional<Gid> Device::gid(std::uint32_t index) {
   const auto entry = port_.entry(index);
   return entry ? std::optional{entry->gid} : std::nullopt;
+}
+
+Result<> Device::prepare_link(adapter::ShardIndex index, const wire::Path& path, Qpn peer) {
+  return lanes_[index].prepare_link(path, peer);
 }
 
 void Device::expect_datagrams() {

@@ -99,6 +99,7 @@ class Device final : private adapter::Platform {
   bool is_accessible(std::uintptr_t address, std::uint64_t length, bool writable) override;
   std::optional<Gid> gid(std::uint32_t index) override;
   std::uint32_t port_mtu() override { return port_.mtu(); }
+  Result<> prepare_link(adapter::ShardIndex index, const wire::Path& path, Qpn peer) override;
   void expect_datagrams() override;
   Result<> join_group(const Gid& group, Qpn member) override;
   void leave_group(const Gid& group, Qpn member) override;

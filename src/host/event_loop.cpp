@@ -5,17 +5,27 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <cstring>
 #include <span>
+#include <thread>
 
 #include "host/clock.hpp"
+#include "host/local_socket.hpp"
 #include "host/raw_call.hpp"
 
 namespace softhca::host {
 namespace {
 
+/// Versions that do not know epoll_pwait2 print a warning about it.
+bool is_under_valgrind() {
+  const char* preloaded = std::getenv("LD_PRELOAD");
+  return preloaded != nullptr && std::strstr(preloaded, "vgpreload") != nullptr;
+}
+
 long wait_for_events(int epoll, std::span<epoll_event> events, Duration timeout) {
   // Linux before 5.11, and some sandboxes, have only the call that counts in milliseconds.
-  static bool has_fine_timeouts = true;
+  static std::atomic<bool> has_fine_timeouts = !is_under_valgrind();
   if (has_fine_timeouts) {
     const timespec time{.tv_sec = timeout / 1s, .tv_nsec = (timeout % 1s).count()};
     const long count =
@@ -23,19 +33,21 @@ long wait_for_events(int epoll, std::span<epoll_event> events, Duration timeout)
     if (count != -ENOSYS && count != -EPERM) return count;
     has_fine_timeouts = false;
   }
-  return epoll_wait(
-      epoll, events.data(), static_cast<int>(events.size()),
-      static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count()));
+  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(timeout).count();
+  return raw_call(SYS_epoll_pwait, epoll, events.data(), events.size(), milliseconds, nullptr, 0);
 }
 
 }  // namespace
 
-Result<> EventLoop::open() {
+Result<> EventLoop::open(Handler on_shortage) {
   Descriptor epoll{epoll_create1(EPOLL_CLOEXEC)};
   Descriptor wake{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  if (!epoll || !wake) return system_error("make the descriptors of the progress thread");
+  Descriptor spare{eventfd(0, EFD_CLOEXEC)};
+  if (!epoll || !wake || !spare) return system_error("make the descriptors of the progress thread");
   epoll_ = std::move(epoll);
   wake_ = std::move(wake);
+  spare_ = std::move(spare);
+  on_shortage_ = std::move(on_shortage);
   // Each write is an edge, so the counter need never be read.
   add(wake_, EPOLLIN | EPOLLET, [] {});
   return {};
@@ -50,22 +62,49 @@ void EventLoop::watch_once(const Descriptor& descriptor, Handler handler) {
 }
 
 void EventLoop::add(const Descriptor& descriptor, std::uint32_t events, Handler handler) {
+  const void* identity = descriptor.identity();
+  descriptor.on_move([this, identity, events](int from, int to) {
+    control(EPOLL_CTL_DEL, from, identity, 0);
+    control(EPOLL_CTL_ADD, to, identity, events);
+  });
   const std::scoped_lock lock{mutex_};
-  handlers_[descriptor.get()] = std::make_shared<Handler>(std::move(handler));
-  epoll_event event{.events = events, .data = {.fd = descriptor.get()}};
-  raw_call(SYS_epoll_ctl, epoll_.get(), EPOLL_CTL_ADD, descriptor.get(), &event);
+  handlers_[identity] = std::make_shared<Handler>(std::move(handler));
+  control(EPOLL_CTL_ADD, descriptor.get(), identity, events);
+}
+
+void EventLoop::control(int operation, int number, const void* identity,
+                        std::uint32_t events) const {
+  epoll_event event{.events = events, .data = {.ptr = const_cast<void*>(identity)}};
+  raw_call(SYS_epoll_ctl, epoll_.get(), operation, number, &event);
 }
 
 void EventLoop::rearm(const Descriptor& descriptor) {
-  epoll_event event{.events = EPOLLIN | EPOLLONESHOT, .data = {.fd = descriptor.get()}};
-  raw_call(SYS_epoll_ctl, epoll_.get(), EPOLL_CTL_MOD, descriptor.get(), &event);
+  control(EPOLL_CTL_MOD, descriptor.get(), descriptor.identity(), EPOLLIN | EPOLLONESHOT);
 }
 
 void EventLoop::forget(const Descriptor& descriptor) {
-  const int number = descriptor.get();
-  raw_call(SYS_epoll_ctl, epoll_.get(), EPOLL_CTL_DEL, number, nullptr);
+  const void* identity = descriptor.identity();
+  descriptor.on_move(nullptr);
+  control(EPOLL_CTL_DEL, descriptor.get(), identity, 0);
   const std::scoped_lock lock{mutex_};
-  handlers_.erase(number);
+  handlers_.erase(identity);
+}
+
+void EventLoop::accept(const Descriptor& listener, std::function<void(Descriptor)> handler) {
+  watch(listener, [this, &listener, handler = std::move(handler)] {
+    if (Descriptor connection = accept_from(listener)) return handler(std::move(connection));
+    if (errno == EMFILE || errno == ENFILE) turn_away(listener);
+  });
+}
+
+/// Left in the backlog, the caller would wait for ever, and we would spin.
+void EventLoop::turn_away(const Descriptor& listener) {
+  on_shortage_();
+  spare_ = {};
+  const bool has_left = static_cast<bool>(accept_from(listener));
+  spare_ = Descriptor{eventfd(0, EFD_CLOEXEC)};
+  // The program took the descriptor first.
+  if (!has_left) std::this_thread::sleep_for(5ms);
 }
 
 EventLoop::Alarm& EventLoop::add_alarm(Handler handler) {
@@ -91,14 +130,14 @@ void EventLoop::wait(Instant deadline) {
 
   std::array<epoll_event, 16> events{};
   const long count = wait_for_events(epoll_.get(), events, timeout);
-  // A program that closes every descriptor before it exits or execs must not leave us spinning.
+  // A program that closes our descriptors by a raw system call must not leave us spinning.
   if (count == -EBADF || count == -EINVAL) pause();
-  for (long i = 0; i < count; ++i) dispatch(events[i].data.fd);
+  for (long i = 0; i < count; ++i) dispatch(events[i].data.ptr);
 }
 
-void EventLoop::dispatch(int descriptor) {
+void EventLoop::dispatch(const void* identity) {
   std::unique_lock lock{mutex_};
-  const auto found = handlers_.find(descriptor);
+  const auto found = handlers_.find(identity);
   if (found == handlers_.end()) return;
   const std::shared_ptr<Handler> handler = found->second;
   lock.unlock();

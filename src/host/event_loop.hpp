@@ -31,7 +31,8 @@ class EventLoop {
     Instant time_ = kNever;
   };
 
-  Result<> open();
+  /// `on_shortage` hears of each connection that is turned away for lack of a descriptor.
+  Result<> open(Handler on_shortage = [] {});
 
   /// Calls `handler` whenever the descriptor can be read, or has hung up.
   void watch(const Descriptor& descriptor, Handler handler);
@@ -39,6 +40,8 @@ class EventLoop {
   void watch_once(const Descriptor& descriptor, Handler handler);
   void rearm(const Descriptor& descriptor);
   void forget(const Descriptor& descriptor);
+  /// Gives `handler` each connection that our own user makes to a local socket.
+  void accept(const Descriptor& listener, std::function<void(Descriptor)> handler);
   /// The alarm lives as long as the loop.
   Alarm& add_alarm(Handler handler);
 
@@ -49,14 +52,19 @@ class EventLoop {
 
  private:
   void add(const Descriptor& descriptor, std::uint32_t events, Handler handler);
-  void dispatch(int descriptor);
+  void control(int operation, int number, const void* identity, std::uint32_t events) const;
+  void turn_away(const Descriptor& listener);
+  void dispatch(const void* identity);
   /// Returns when the next one is due.
   Instant ring_alarms();
 
   Descriptor epoll_;
   Descriptor wake_;
+  /// Given up for a moment when there is no other.
+  Descriptor spare_;
+  Handler on_shortage_;
   std::mutex mutex_;
-  std::map<int, std::shared_ptr<Handler>> handlers_;
+  std::map<const void*, std::shared_ptr<Handler>> handlers_;
   std::list<Alarm> alarms_;
 };
 

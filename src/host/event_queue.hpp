@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "base/refusal.hpp"
+#include "host/descriptor.hpp"
 #include "host/raw_call.hpp"
 
 namespace softhca::host {
@@ -18,20 +19,13 @@ namespace softhca::host {
 template <typename Event>
 class EventQueue {
  public:
-  EventQueue() = default;
-  EventQueue(const EventQueue&) = delete;
-  EventQueue& operator=(const EventQueue&) = delete;
-  ~EventQueue() { close(); }
-
   Result<int> open() {
-    descriptor_ = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
-    if (descriptor_ < 0) return system_error("make an event descriptor");
-    return descriptor_;
+    descriptor_ = Descriptor{eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE), Descriptor::InChild::kKept};
+    if (!descriptor_) return system_error("make an event descriptor");
+    return descriptor_.get();
   }
 
-  void close() {
-    if (descriptor_ >= 0) raw_call(SYS_close, std::exchange(descriptor_, -1));
-  }
+  void close() { descriptor_ = {}; }
 
   void push(const Event& event) {
     {
@@ -40,12 +34,14 @@ class EventQueue {
       has_events_ = true;
     }
     const std::uint64_t one = 1;
-    raw_call(SYS_write, descriptor_, &one, sizeof one);
+    raw_call(SYS_write, descriptor_.get(), &one, sizeof one);
   }
 
   const std::atomic<bool>& has_events() const { return has_events_; }
   /// Whether take() would sleep if there were no event.
-  bool blocks() const { return (raw_call(SYS_fcntl, descriptor_, F_GETFL) & O_NONBLOCK) == 0; }
+  bool blocks() const {
+    return (raw_call(SYS_fcntl, descriptor_.get(), F_GETFL) & O_NONBLOCK) == 0;
+  }
 
   /// Waits as read() does, and fails as it does, with errno set. `on_taken(event)` runs before
   /// any withdraw() can miss the event.
@@ -54,7 +50,7 @@ class EventQueue {
   template <typename Action>
   bool take(Action on_taken) {
     for (std::uint64_t one = 0;;) {
-      if (read(descriptor_, &one, sizeof one) < 0) return false;
+      if (read(descriptor_.get(), &one, sizeof one) < 0) return false;
       if (pop(on_taken)) return true;
     }
   }
@@ -67,7 +63,7 @@ class EventQueue {
       // Where this fails, the descriptor is readable once too often, which take() survives.
       std::uint64_t one = 0;
       const iovec into{&one, sizeof one};
-      raw_call(SYS_preadv2, descriptor_, &into, 1, -1L, -1L, RWF_NOWAIT);
+      raw_call(SYS_preadv2, descriptor_.get(), &into, 1, -1L, -1L, RWF_NOWAIT);
     }
     has_events_ = !events_.empty();
   }
@@ -83,7 +79,7 @@ class EventQueue {
     return true;
   }
 
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   std::atomic<bool> has_events_ = false;
   std::mutex mutex_;
   std::deque<Event> events_;

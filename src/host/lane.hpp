@@ -94,6 +94,9 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
   };
   Idleness& idleness() { return idleness_; }
 
+  Result<> prepare_link(const wire::Path& path, Qpn destination) {
+    return links_.prepare(path, destination);
+  }
   std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination) override;
   void report(const transport::Failure& failure) override;
   Instant timestamp() override;

@@ -10,7 +10,24 @@
 
 namespace softhca::host {
 
+namespace {
+
+std::shared_ptr<transport::Link> link_or_void(Result<std::shared_ptr<transport::Link>> link) {
+  return link ? std::move(*link) : std::make_shared<VoidLink>(transport::PeerState::kUnknown);
+}
+
+}  // namespace
+
 std::shared_ptr<transport::Link> Links::link_to(const wire::Path& path, Qpn destination) {
+  return link_or_void(find_link(path, destination));
+}
+
+Result<> Links::prepare(const wire::Path& path, Qpn destination) {
+  SOFTHCA_TRY(find_link(path, destination));
+  return {};
+}
+
+Result<Links::LinkPointer> Links::find_link(const wire::Path& path, Qpn destination) {
   if (path.destination.is_multicast()) return group_link(path);
   const adapter::Block block = adapter::block_of(destination);
   if (const auto known = udp_links_.find({path.destination, block}); known != udp_links_.end()) {
@@ -33,42 +50,54 @@ bool Links::is_assigned(std::optional<std::uint32_t> gid_index) const {
   return gid_index && surroundings_.port.entry(*gid_index).value_or(GidEntry{}).is_assigned;
 }
 
-Links::LinkPointer Links::ring_to(Qpn destination) {
+Result<Links::LinkPointer> Links::ring_to(Qpn destination) {
   const adapter::Block block = adapter::block_of(destination);
   const adapter::ShardIndex shard = adapter::shard_of(destination);
   const Qpn key = adapter::first_qpn(block, shard);
-  if (const auto known = rings_.find(key); known != rings_.end()) return known->second;
+  if (const auto known = rings_.find(key); known != rings_.end() && !known->second->is_refused()) {
+    return known->second;
+  }
 
   const NoCancel guard;
-  const std::shared_ptr<Peer> peer = surroundings_.switchboard.reach(block);
-  if (!peer && (errno == EMFILE || errno == ENFILE)) {
-    return unreachable("cannot reach a local peer: there are too many open files");
-  }
-  if (!peer) return std::make_shared<VoidLink>(transport::PeerState::kGone);
-  const auto link = RingLink::open({peer, surroundings_.log}, shard, unpublished_);
+  const auto peer = surroundings_.switchboard.try_reach(block);
+  if (!peer) return complain(peer.error());
+  if (!*peer) return std::make_shared<VoidLink>(transport::PeerState::kGone);
+  const auto link = RingLink::open({*peer, surroundings_.log}, shard, unpublished_);
   if (link) return rings_[key] = *link;
-  if (link.error().error == EPIPE) return std::make_shared<VoidLink>(transport::PeerState::kGone);
-  return unreachable(describe(link.error()));
+  if (link.error().error == EPIPE || link.error().error == ECONNRESET) {
+    return std::make_shared<VoidLink>(transport::PeerState::kGone);
+  }
+  return complain(link.error());
 }
 
-Links::LinkPointer Links::udp_to(const Gid& address, Qpn destination, bool is_local) {
+Result<Links::LinkPointer> Links::udp_to(const Gid& address, Qpn destination, bool is_local) {
   const NoCancel guard;
   if (const auto opened = surroundings_.network.open(); !opened) {
-    return unreachable(surroundings_.network.explain(opened.error()));
+    surroundings_.log.notice(surroundings_.network.explain(opened.error()));
+    return tl::unexpected{opened.error()};
   }
-  if (const auto ready = prepare_sender(address); !ready)
-    return unreachable(describe(ready.error()));
+  if (const auto ready = prepare_sender(address); !ready) return complain(ready.error());
 
   const adapter::Block block = adapter::block_of(destination);
   std::optional<LocalPeer> local_peer;
   if (is_local) {
-    const std::shared_ptr<Peer> peer = surroundings_.switchboard.reach(block);
-    if (!peer) return std::make_shared<VoidLink>(transport::PeerState::kGone);
-    peer->send(Topic::kOpenNetwork);
-    local_peer.emplace(peer, surroundings_.log);
+    const auto peer = surroundings_.switchboard.try_reach(block);
+    if (!peer) return complain(peer.error());
+    if (!*peer) return std::make_shared<VoidLink>(transport::PeerState::kGone);
+    (*peer)->send(Topic::kOpenNetwork);
+    local_peer.emplace(*peer, surroundings_.log);
   }
+  drop_idle_udp_links();
   return udp_links_[{address, block}] = std::make_shared<UdpLink>(
              *udp_sender_, surroundings_.network.window_bytes(), std::move(local_peer));
+}
+
+/// Anyone on the network can have us make a link, by sending a packet that needs an answer.
+void Links::drop_idle_udp_links() {
+  constexpr std::size_t kMostIdle = 4096;
+  if (udp_links_.size() < udp_links_in_use_ + kMostIdle) return;
+  std::erase_if(udp_links_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  udp_links_in_use_ = udp_links_.size();
 }
 
 Result<> Links::prepare_sender(const Gid& address) {
@@ -104,7 +133,7 @@ Links::LinkPointer Links::group_link(const wire::Path& path) {
              std::make_shared<GroupLink>([this, to_network, group = path.destination] {
                GroupLink::Branches branches = to_network;
                for (const Qpn shard : directory_->shards_of(group))
-                 branches.push_back(ring_to(shard));
+                 branches.push_back(link_or_void(ring_to(shard)));
                return branches;
              });
 }
@@ -112,6 +141,11 @@ Links::LinkPointer Links::group_link(const wire::Path& path) {
 Links::LinkPointer Links::unreachable(const std::string& reason) const {
   surroundings_.log.notice(reason);
   return std::make_shared<VoidLink>(transport::PeerState::kUnknown);
+}
+
+tl::unexpected<Refusal> Links::complain(const Refusal& refusal) const {
+  surroundings_.log.notice(describe(refusal));
+  return tl::unexpected{refusal};
 }
 
 bool Links::nudge_idle_readers(Instant now) {

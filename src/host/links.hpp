@@ -15,6 +15,8 @@ class Links {
   explicit Links(const Surroundings& surroundings) : surroundings_{surroundings} {}
 
   std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination);
+  /// Refuses, and tells the user, if this host lacks something that the link needs.
+  Result<> prepare(const wire::Path& path, Qpn destination);
 
   /// Sends what the links have gathered.
   void flush() {
@@ -33,11 +35,14 @@ class Links {
  private:
   using LinkPointer = std::shared_ptr<transport::Link>;
 
-  LinkPointer ring_to(Qpn destination);
-  LinkPointer udp_to(const Gid& address, Qpn destination, bool is_local);
+  Result<LinkPointer> find_link(const wire::Path& path, Qpn destination);
+  Result<LinkPointer> ring_to(Qpn destination);
+  Result<LinkPointer> udp_to(const Gid& address, Qpn destination, bool is_local);
   LinkPointer group_link(const wire::Path& path);
   Result<> prepare_sender(const Gid& address);
   LinkPointer unreachable(const std::string& reason) const;
+  tl::unexpected<Refusal> complain(const Refusal& refusal) const;
+  void drop_idle_udp_links();
   bool is_assigned(std::optional<std::uint32_t> gid_index) const;
 
   const Surroundings& surroundings_;
@@ -46,6 +51,7 @@ class Links {
   /// By the first QP number of the peer's shard.
   std::map<Qpn, std::shared_ptr<RingLink>> rings_;
   std::map<std::pair<Gid, adapter::Block>, std::shared_ptr<UdpLink>> udp_links_;
+  std::size_t udp_links_in_use_ = 0;
   std::unique_ptr<GroupDirectory> directory_;
   /// By source and group.
   std::map<std::pair<Gid, Gid>, LinkPointer> group_links_;

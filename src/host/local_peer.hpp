@@ -19,7 +19,9 @@ class LocalPeer {
   /// What to make of its silence.
   transport::PeerState state() const {
     if (peer_->is_gone()) return transport::PeerState::kGone;
-    if (!peer_->is_stopped()) return transport::PeerState::kUnknown;
+    if (!peer_->is_stopped()) {
+      return peer_->is_behind() ? transport::PeerState::kBehind : transport::PeerState::kUnknown;
+    }
     log_->notice("process " + std::to_string(peer_->process()) +
                  " is stopped; requests to it will wait, not time out");
     return transport::PeerState::kBehind;

@@ -1,5 +1,6 @@
 #include "host/local_socket.hpp"
 
+#include <linux/sockios.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -70,9 +71,9 @@ Descriptor accept_from(const Descriptor& listener) {
 
 int peer_process(const Descriptor& connection) { return credentials_of(connection).pid; }
 
-bool send_message(const Descriptor& connection, std::span<const Bytes> parts,
-                  std::span<const Descriptor> enclosures) {
-  if (parts.size() > kMostParts || enclosures.size() > kMostEnclosures) return false;
+int send_message(const Descriptor& connection, std::span<const Bytes> parts,
+                 std::span<const Descriptor> enclosures) {
+  if (parts.size() > kMostParts || enclosures.size() > kMostEnclosures) return EINVAL;
   std::array<iovec, kMostParts> vectors{};
   for (std::size_t i = 0; i < parts.size(); ++i) {
     vectors[i] = {const_cast<std::uint8_t*>(parts[i].data()), parts[i].size()};
@@ -91,7 +92,14 @@ bool send_message(const Descriptor& connection, std::span<const Bytes> parts,
       store_unaligned(&control.bytes[CMSG_LEN(i * sizeof(int))], enclosures[i].get());
     }
   }
-  return raw_call(SYS_sendmsg, connection.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+  const long sent = raw_call(SYS_sendmsg, connection.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+  return sent < 0 ? static_cast<int>(-sent) : 0;
+}
+
+bool has_unread_messages(const Descriptor& connection) {
+  int bytes = 0;
+  raw_call(SYS_ioctl, connection.get(), SIOCOUTQ, &bytes);
+  return bytes > 0;
 }
 
 long receive_message(const Descriptor& connection, MutableBytes into,

@@ -22,9 +22,12 @@ Descriptor accept_from(const Descriptor& listener);
 /// The process at the other end, or 0 if it is in a pid namespace that we cannot see.
 int peer_process(const Descriptor& connection);
 
-/// Sends `parts` as one message. Returns false if there is no room or no peer.
-bool send_message(const Descriptor& connection, std::span<const Bytes> parts,
-                  std::span<const Descriptor> enclosures = {});
+/// Sends `parts` as one message. Returns 0, or an errno if there is no room or no peer.
+int send_message(const Descriptor& connection, std::span<const Bytes> parts,
+                 std::span<const Descriptor> enclosures = {});
+
+/// Whether the other end has yet to read something that we sent.
+bool has_unread_messages(const Descriptor& connection);
 
 /// Returns the size of the message, 0 at a hang-up, or a negated errno.
 long receive_message(const Descriptor& connection, MutableBytes into,

@@ -8,6 +8,7 @@
 
 #include "host/clock.hpp"
 #include "host/log.hpp"
+#include "host/network.hpp"
 #include "host/port.hpp"
 #include "host/raw_call.hpp"
 #include "wire/packet.hpp"
@@ -126,6 +127,8 @@ void ManagementPort::receive() {
     datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
       if (const auto message = is_intact ? cm_message_in(packet) : std::nullopt) {
         handlers_.on_packet({path.source, path.destination, *message});
+      } else {
+        surroundings_.network.count_discard(is_intact);
       }
     });
   }

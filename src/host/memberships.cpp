@@ -73,7 +73,7 @@ void Memberships::receive(const Group& group) {
     if (surroundings_.port.find(arrival.path->source)) continue;
     datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
       if (!is_intact || !wire::parse(packet, arrival) || arrival.header.dest_qp != kMulticastQpn) {
-        return;
+        return surroundings_.network.count_discard(is_intact);
       }
       for (adapter::ShardIndex shard = 0; shard < adapter::kShardCount; ++shard) {
         if (group.members[shard] == 0) continue;

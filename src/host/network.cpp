@@ -26,7 +26,9 @@ Result<> Network::open() {
   const std::scoped_lock lock{opening_};
   if (is_open() || now() < next_attempt_) return last_attempt_;
   last_attempt_ = join_port();
-  next_attempt_ = now() + kRestAfterFailure;
+  // A shortage is quick to find, and the program may mend it at once.
+  const bool is_shortage = !last_attempt_ && last_attempt_.error().error == EMFILE;
+  if (!is_shortage) next_attempt_ = now() + kRestAfterFailure;
   return last_attempt_;
 }
 
@@ -83,20 +85,27 @@ bool Network::receive(Caller caller) {
     arrival.path = &datagrams.envelope.path;
     datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
       if (!is_intact || !wire::parse(packet, arrival)) [[unlikely]] {
-        change_to(&lanes_[0]);
-        using enum transport::Counter;
-        ++lane->shard().counters()[is_intact ? kDroppedPackets : kBadChecksums];
+        count_discard(is_intact);
       } else if (const Qpn qp = arrival.header.dest_qp;
                  surroundings_.switchboard.owns(adapter::block_of(qp))) [[likely]] {
         change_to(&lanes_[adapter::shard_of(qp)]);
         lane->shard().deliver(arrival);
       } else if (const auto owner = surroundings_.switchboard.reach(adapter::block_of(qp))) {
         owner->send(Topic::kStray, bytes_of(*arrival.path), packet);
+      } else {
+        count_discard(true);
       }
     });
   }
   change_to(nullptr);
   return true;
+}
+
+transport::Counters Network::discards() const {
+  transport::Counters counters;
+  counters[transport::Counter::kDroppedPackets] = dropped_;
+  counters[transport::Counter::kBadChecksums] = damaged_;
+  return counters;
 }
 
 /// Another process shares our socket, or the kernel merged our packet with one of its own.

@@ -27,6 +27,10 @@ class Network {
   /// Returns whether there was anything.
   bool receive(Caller caller);
 
+  /// For a packet that is thrown away before it reaches a lane.
+  void count_discard(bool is_intact) { ++(is_intact ? dropped_ : damaged_); }
+  transport::Counters discards() const;
+
   /// Has the next packet wake the progress thread.
   void request_doorbell();
 
@@ -47,6 +51,9 @@ class Network {
   std::uint32_t window_bytes_ = 0;
   Descriptor socket_;
   std::atomic<bool> has_doorbell_ = true;
+
+  std::atomic<std::uint64_t> dropped_ = 0;
+  std::atomic<std::uint64_t> damaged_ = 0;
 
   SpinLock reading_;
   std::unique_ptr<UdpReader> reader_;

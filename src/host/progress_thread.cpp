@@ -1,11 +1,8 @@
 #include "host/progress_thread.hpp"
 
-#include <pthread.h>
-
-#include <csignal>
-
 #include "host/clock.hpp"
 #include "host/fault_guard.hpp"
+#include "host/threads.hpp"
 
 namespace softhca::host {
 namespace {
@@ -17,23 +14,12 @@ constexpr Duration kChoresInterval = 200us;
 }  // namespace
 
 Result<> ProgressThread::start() {
-  // The program's signals are not for us.
-  sigset_t all;
-  sigfillset(&all);
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setsigmask_np(&attributes, &all);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  pthread_t thread{};
-  const auto body = [](void* self) -> void* { static_cast<ProgressThread*>(self)->run(); };
-  const int error = pthread_create(&thread, &attributes, body, this);
-  pthread_attr_destroy(&attributes);
+  const int error = start_own_thread("softhca", [this] { run(); });
   if (error != 0) return refuse(error, refusal::SystemError{"start the progress thread"});
   return {};
 }
 
 void ProgressThread::run() {
-  pthread_setname_np(pthread_self(), "softhca");
   guard_this_thread();
   for (Instant last_work{};;) {
     const Instant woken = now();

@@ -65,6 +65,8 @@ struct Ring {
   alignas(2 * kCacheLine) std::atomic<Position> consumed;
   /// Set by a reader that is not watching, and cleared by the writer as it wakes the reader.
   alignas(2 * kCacheLine) std::atomic<std::uint32_t> wants_doorbell;
+  /// Set once the reader has mapped it, which takes a descriptor and memory that it may not have.
+  std::atomic<std::uint32_t> is_accepted;
   alignas(2 * kCacheLine) std::array<RingSlot, kSlots> slots;
   alignas(4096) std::array<std::uint8_t, kDataBytes> data;
 };

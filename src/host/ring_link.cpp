@@ -21,8 +21,8 @@ Result<std::shared_ptr<RingLink>> RingLink::open(LocalPeer peer, adapter::ShardI
   SOFTHCA_TRY(file);
   auto ring = map_ring(*file);
   SOFTHCA_TRY(ring);
-  if (!peer->send(Topic::kRing, bytes_of(shard), {}, {&*file, 1})) {
-    return refuse(EPIPE, refusal::SystemError{"hand a ring to the peer"});
+  if (const int error = peer->try_send(Topic::kRing, bytes_of(shard), {}, {&*file, 1})) {
+    return refuse(error, refusal::SystemError{"hand a ring to the peer"});
   }
   return std::make_shared<RingLink>(std::move(peer), std::move(*ring), unpublished);
 }
@@ -121,7 +121,7 @@ void RingLink::announce(const wire::Path& path) {
 }
 
 bool RingLink::should_discard(wire::Opcode opcode) {
-  if (peer_->is_gone()) return true;
+  if (peer_->is_gone() || is_refused()) return true;
   const bool is_unreliable =
       opcode.service() == wire::Service::kUc || opcode.service() == wire::Service::kUd;
   return is_unreliable && full_.length(consumed_.slot, now()) > kPatienceBeforeDiscard;
@@ -145,11 +145,22 @@ bool RingLink::nudge_if_ignored(Instant now) {
   return true;
 }
 
+bool RingLink::look_for_refusal() {
+  constexpr Duration kTimeToAccept = 1s;
+  is_accepted_ = ring_->is_accepted.load(std::memory_order_relaxed) != 0;
+  if (is_accepted_) return false;
+  if (handed_over_ == kNever && !peer_->has_unread_messages()) handed_over_ = now();
+  return handed_over_ != kNever && now() - handed_over_ > kTimeToAccept && !peer_->is_stopped();
+}
+
 transport::PeerState RingLink::peer_state() {
+  // First, since asking the peer leaves it a message.
+  const bool has_reader = !is_refused();
   const transport::PeerState state = peer_.state();
   const bool has_unread = ring_->consumed.load(std::memory_order_acquire).slot != written_.slot;
-  return state == transport::PeerState::kUnknown && has_unread ? transport::PeerState::kBehind
-                                                               : state;
+  return state == transport::PeerState::kUnknown && has_reader && has_unread
+             ? transport::PeerState::kBehind
+             : state;
 }
 
 }  // namespace softhca::host

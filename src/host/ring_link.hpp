@@ -33,6 +33,13 @@ class RingLink final : public transport::Link {
   /// program has stopped polling. Call now and then while waiting. Returns whether it did.
   bool nudge_if_ignored(Instant now);
 
+  /// Whether the reader has been handed the ring, and has failed to take it.
+  bool is_refused() {
+    if (is_accepted_) [[likely]]
+      return false;
+    return look_for_refusal();
+  }
+
   const Peer& peer() const { return *peer_; }
 
  private:
@@ -50,6 +57,7 @@ class RingLink final : public transport::Link {
   void announce(const wire::Path& path);
   bool should_discard(wire::Opcode opcode);
   void ring_doorbell();
+  bool look_for_refusal();
 
   MappedRing ring_;
   Ring::Position written_;
@@ -84,6 +92,9 @@ class RingLink final : public transport::Link {
   Stall ignored_;
   Stall full_;
   std::optional<std::uint32_t> nudged_at_;
+  bool is_accepted_ = false;
+  /// Since when the reader has been known to have the message that brought the ring.
+  Instant handed_over_ = kNever;
 };
 
 }  // namespace softhca::host

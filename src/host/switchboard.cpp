@@ -1,12 +1,11 @@
 #include "host/switchboard.hpp"
 
-#include <fcntl.h>
-
 #include <fmt/format.h>
 
 #include "host/clock.hpp"
 #include "host/no_cancel.hpp"
 #include "host/raw_call.hpp"
+#include "host/threads.hpp"
 
 namespace softhca::host {
 namespace {
@@ -24,23 +23,20 @@ std::uint64_t random_number() {
   return number;
 }
 
-bool Peer::send(Topic topic, Bytes first, Bytes second,
-                std::span<const Descriptor> enclosures) const {
+int Peer::try_send(Topic topic, Bytes first, Bytes second,
+                   std::span<const Descriptor> enclosures) const {
   return send_message(connection_, std::array{bytes_of(topic), first, second}, enclosures);
 }
 
 bool Peer::is_stopped() const { return is_process_stopped(process_); }
 
-bool is_process_stopped(int process) {
-  const std::string path = fmt::format("/proc/{}/stat", process);
-  const Descriptor file(
-      static_cast<int>(raw_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC)));
-  std::array<char, 128> text{};
-  if (!file || raw_call(SYS_read, file.get(), text.data(), text.size() - 1) <= 0) return false;
-  // The state follows the program's name, which is in brackets and may contain anything.
-  const std::string_view line = text.data();
-  const std::string_view state = line.substr(line.rfind(')') + 1, 2);
-  return state == " T" || state == " t";
+bool Peer::is_behind() const {
+  // The timers of many QPs run out together, and the first one's message must not hold the rest.
+  constexpr Duration kTimeToWake = 10ms;
+  if (has_unread_messages()) return now() - last_caught_up_.load() > kTimeToWake;
+  last_caught_up_ = now();
+  send(Topic::kDoorbell);
+  return false;
 }
 
 Switchboard::Switchboard(const Settings& settings, EventLoop& loop)
@@ -72,7 +68,7 @@ Result<adapter::Block> Switchboard::claim_block() {
     const Descriptor& kept = listeners_.emplace_back(std::move(listener));
     owned_[block] = true;
     if (first_block_ == 0) first_block_ = block;
-    loop_.watch_once(kept, [this, &kept] { accept(kept); });
+    loop_.accept(kept, [this](Descriptor connection) { read_from(*adopt(std::move(connection))); });
     return block;
   }
   return refuse(ENOMEM, refusal::TooMany{"block of QP numbers", adapter::kBlockCount});
@@ -89,12 +85,13 @@ std::uint32_t Switchboard::claim_slot(std::uint32_t random) {
   return slot_after(0);
 }
 
-std::shared_ptr<Peer> Switchboard::reach(adapter::Block block) {
+Result<std::shared_ptr<Peer>> Switchboard::try_reach(adapter::Block block) {
   const NoCancel guard;
   const std::scoped_lock lock{mutex_};
   if (const auto found = reached_.find(block); found != reached_.end()) return found->second;
   Descriptor connection = connect_to(name_for_block(block));
-  if (!connection) return nullptr;
+  if (!connection && (errno == ECONNREFUSED || errno == EACCES)) return nullptr;
+  if (!connection) return system_error("reach a local peer");
   return reached_[block] = adopt(std::move(connection));
 }
 
@@ -111,18 +108,6 @@ void Switchboard::on_message(Topic topic, std::function<void(const Message&)> ha
 void Switchboard::on_hang_up(std::function<void(const Peer&)> handler) {
   const std::scoped_lock lock{mutex_};
   hang_up_handlers_.push_back(std::move(handler));
-}
-
-void Switchboard::accept(const Descriptor& listener) {
-  Descriptor connection = accept_from(listener);
-  if (connection) {
-    read_from(*adopt(std::move(connection)));
-  } else if (errno == EMFILE || errno == ENFILE) {
-    // The caller stays in the backlog. Without a rest we would spin until a descriptor is free.
-    constexpr timespec kRest{.tv_nsec = 5'000'000};
-    nanosleep(&kRest, nullptr);
-  }
-  loop_.rearm(listener);
 }
 
 /// The event loop's handler keeps the peer alive until it hangs up.

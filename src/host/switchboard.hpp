@@ -34,12 +34,21 @@ class Peer {
 
   /// Never waits. Returns false if the peer is gone or far behind.
   bool send(Topic topic, Bytes first = {}, Bytes second = {},
-            std::span<const Descriptor> enclosures = {}) const;
+            std::span<const Descriptor> enclosures = {}) const {
+    return try_send(topic, first, second, enclosures) == 0;
+  }
+  /// The same, but returns 0 or an errno.
+  int try_send(Topic topic, Bytes first, Bytes second,
+               std::span<const Descriptor> enclosures) const;
 
   int process() const { return process_; }
   bool is_gone() const { return is_gone_.load(std::memory_order_relaxed); }
   /// Whether a signal or a debugger has stopped it.
   bool is_stopped() const;
+  bool has_unread_messages() const { return host::has_unread_messages(connection_); }
+  /// Whether it has left a message unread for a while: it is starved, frozen, or stopped where we
+  /// cannot see that. Each call leaves one for the next to judge by.
+  bool is_behind() const;
 
  private:
   friend class Switchboard;
@@ -47,6 +56,7 @@ class Peer {
   Descriptor connection_;
   int process_;
   std::atomic<bool> is_gone_ = false;
+  mutable std::atomic<Instant> last_caught_up_{};
 };
 
 class Switchboard {
@@ -73,7 +83,9 @@ class Switchboard {
   adapter::Block first_block() const { return first_block_; }
 
   /// The process that has `block`, or null.
-  std::shared_ptr<Peer> reach(adapter::Block block);
+  std::shared_ptr<Peer> reach(adapter::Block block) { return try_reach(block).value_or(nullptr); }
+  /// The same, but null only if there is no such process: a shortage is a refusal.
+  Result<std::shared_ptr<Peer>> try_reach(adapter::Block block);
 
   /// The same, over a new connection that nobody else uses. Sets errno if it fails.
   std::shared_ptr<Peer> dial(adapter::Block block);
@@ -85,7 +97,6 @@ class Switchboard {
  private:
   std::string name_for_block(adapter::Block block) const;
   std::uint32_t claim_slot(std::uint32_t random);
-  void accept(const Descriptor& listener);
   std::shared_ptr<Peer> adopt(Descriptor connection);
   void read_from(Peer& peer);
   void hang_up(Peer& peer);
@@ -102,9 +113,6 @@ class Switchboard {
   std::map<Topic, std::function<void(const Message&)>> message_handlers_;
   std::vector<std::function<void(const Peer&)>> hang_up_handlers_;
 };
-
-/// By a signal or a debugger.
-bool is_process_stopped(int process);
 
 /// From the kernel's generator.
 std::uint64_t random_number();

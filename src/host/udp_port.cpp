@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "host/clock.hpp"
+#include "host/threads.hpp"
 #include "host/udp_socket.hpp"
 
 namespace softhca::host {
@@ -36,23 +37,15 @@ bool steer_by_destination_qp(const Descriptor& member) {
 
 Result<> UdpPort::join() {
   if (listener_) return {};
-  const auto turn = take_turn();
-  SOFTHCA_TRY(turn);
-  auto parking = create_group();
-  if (!parking && parking.error().error == EADDRINUSE) parking = ask_members();
-  // The last member may have been on its way out.
-  for (int tries = 0; !parking && parking.error().error == EADDRINUSE && tries < 10; ++tries) {
-    std::this_thread::sleep_for(10ms);
-    parking = create_group();
-  }
+  Descriptor turn;
+  auto parking = find_group(turn);
   SOFTHCA_TRY(parking);
 
   listener_ = listen_at(member_name(switchboard_.first_block()));
   if (!listener_) return system_error("listen for other users of the UDP port");
   parking_ = std::move(*parking);
-  loop_.watch(listener_, [this] {
-    const Descriptor newcomer = accept_from(listener_);
-    if (newcomer) send_message(newcomer, std::array{Bytes{kFiller}}, {&parking_, 1});
+  loop_.accept(listener_, [this](const Descriptor& newcomer) {
+    send_message(newcomer, std::array{Bytes{kFiller}}, {&parking_, 1});
   });
   return {};
 }
@@ -61,16 +54,28 @@ std::string UdpPort::member_name(adapter::Block block) const {
   return switchboard_.name_for(fmt::format("udp/{}/{}", number_, block));
 }
 
-/// One process joins at a time. The name is the lock.
-Result<Descriptor> UdpPort::take_turn() const {
+/// One process at a time may make the group: the one that holds `turn`. Asking for a share needs
+/// no turn, since its holder may be stopped.
+Result<Descriptor> UdpPort::find_group(Descriptor& turn) const {
+  // The last member may be on its way out.
+  constexpr int kTriesToBind = 10;
   const std::string name = fmt::format("softhca/udp/{}/{}/turn", geteuid(), number_);
-  for (const Instant deadline = now() + 2 * kPatienceWithMembers;;) {
-    if (Descriptor turn = hold_name(name)) return turn;
-    if (errno != EADDRINUSE) return system_error("take a turn at the UDP port");
-    if (now() > deadline)
-      return refuse(ETIMEDOUT, refusal::SystemError{"take a turn at the UDP port"});
-    std::this_thread::sleep_for(1ms);
+  const auto is_settled = [](const auto& group) {
+    return group || group.error().error != EADDRINUSE;
+  };
+  int tries = 0;
+  for (const Instant deadline = now() + 2 * kPatienceWithMembers; turn || now() < deadline;
+       std::this_thread::sleep_for(10ms)) {
+    if (!turn) turn = hold_name(name);
+    if (turn) {
+      if (auto made = create_group(); is_settled(made)) return made;
+      if (++tries != 1 && tries != kTriesToBind) continue;
+    } else if (errno != EADDRINUSE) {
+      return system_error("take a turn at the UDP port");
+    }
+    if (auto shared = ask_members(); is_settled(shared) || tries == kTriesToBind) return shared;
   }
+  return refuse(ETIMEDOUT, refusal::SystemError{"take a turn at the UDP port"});
 }
 
 Result<Descriptor> UdpPort::create_group() const {
@@ -90,8 +95,8 @@ Result<Descriptor> UdpPort::create_group() const {
   const Descriptor entrance{ends[0]};
   Descriptor parking{ends[1]};
   if (!parking) return system_error("park the UDP port's sockets");
-  if (!send_message(entrance, std::array{Bytes{kFiller}}, group)) {
-    return refuse(ETOOMANYREFS, refusal::SystemError{"park the UDP port's sockets"});
+  if (const int error = send_message(entrance, std::array{Bytes{kFiller}}, group)) {
+    return refuse(error, refusal::SystemError{"park the UDP port's sockets"});
   }
   return parking;
 }
@@ -106,6 +111,8 @@ Result<Descriptor> UdpPort::ask_members() const {
     if (Descriptor member = connect_to(member_name(block))) {
       answers.push_back({.fd = member.get(), .events = POLLIN});
       members.push_back(std::move(member));
+    } else if (errno == EMFILE) {
+      return system_error("ask for a share of the UDP port");
     }
   }
 
@@ -126,8 +133,10 @@ Result<Descriptor> UdpPort::ask_members() const {
       if (std::exchange(answers[i].revents, 0) == 0) continue;
       std::array<std::uint8_t, 1> filler{};
       std::vector<Descriptor> enclosures;
-      receive_message(members[i], filler, enclosures);
+      const long size = receive_message(members[i], filler, enclosures);
       if (!enclosures.empty()) return std::move(enclosures.front());
+      // The kernel drops an enclosure for which we have no descriptor.
+      if (size > 0) return refuse(EMFILE, refusal::SystemError{"take a share of the UDP port"});
       answers[i].fd = -1;
       --silent;
     }

@@ -24,7 +24,7 @@ class UdpPort {
 
  private:
   std::string member_name(adapter::Block block) const;
-  Result<Descriptor> take_turn() const;
+  Result<Descriptor> find_group(Descriptor& turn) const;
   Result<Descriptor> create_group() const;
   Result<Descriptor> ask_members() const;
 

@@ -51,7 +51,10 @@ Result<> UdpSender::prepare_for(const Gid& destination) {
   SendingSocket& socket = socket_for(destination);
   if (socket.descriptor) return {};
   return open_sending_socket(destination.is_ipv4() ? AF_INET : AF_INET6)
-      .map([&](SendingSocket opened) { socket = std::move(opened); });
+      .map([&](SendingSocket opened) {
+        if (!opened.cuts_batches) most_packets_ = 1;
+        socket = std::move(opened);
+      });
 }
 
 std::uint8_t* UdpSender::begin(const wire::Path& path, const wire::Header& header,

@@ -45,7 +45,8 @@ void set_receiving_options(const Descriptor& made, int family, Sharing sharing) 
 Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
   int family = AF_INET6;
   Descriptor made{socket(family, kUdpFlags, 0)};
-  if (!made) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
+  // The sockets of a group must be of one family, so a passing shortage must not change it.
+  if (!made && errno != EMFILE) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
   if (!made) return system_error("make a UDP socket");
   set_receiving_options(made, family, sharing);
   if (!bind_everywhere(made, family, port)) return system_error("bind the UDP port");
@@ -87,7 +88,9 @@ Result<SendingSocket> open_sending_socket(int family) {
   if (!bind_everywhere(made, family, 0) || getsockname(made.get(), address.get(), &size) != 0) {
     return system_error("bind a UDP socket");
   }
-  return SendingSocket{std::move(made), address.port()};
+  // Linux before 4.18 ignores the option on a send, and would make one datagram of a batch.
+  const bool cuts_batches = set_option(made, IPPROTO_UDP, UDP_SEGMENT, 0);
+  return SendingSocket{std::move(made), address.port(), cuts_batches};
 }
 
 std::uint32_t receive_buffer_size(const Descriptor& socket) {

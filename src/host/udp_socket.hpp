@@ -18,6 +18,7 @@ Result<Descriptor> open_group_socket(const Gid& group, std::uint16_t port, std::
 struct SendingSocket {
   Descriptor descriptor;
   std::uint16_t port = 0;
+  bool cuts_batches = false;
 };
 
 /// Never connected, and never fragmenting: only then is the IPv4 identification, which the
