@@ -6,6 +6,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 add_compile_options(-O0)
 
 add_subdirectory(unit)
+add_subdirectory(torture)
 add_subdirectory(guest)
 add_subdirectory(verbs)
 add_subdirectory(rdma_cm)

@@ -6,17 +6,12 @@ FaultyWire::FaultyWire(Scheduler& scheduler, Random& random, const Faults& fault
     : random_{random}, faults_{faults}, line_{scheduler, far_end} {}
 
 void FaultyWire::accept(FramePtr frame) {
-  if (random_.chance(faults_.drop)) {
-    ++tally_.dropped;
-    return;
-  }
+  if (random_.chance(faults_.drop)) return;
   if (random_.chance(faults_.mark)) frame->mark();
   if (random_.chance(faults_.duplicate)) {
-    ++tally_.duplicated;
     line_.launch(std::make_unique<Frame>(*frame), faults_.delay + random_.up_to(faults_.lateness));
   }
   const bool is_late = random_.chance(faults_.reorder);
-  tally_.reordered += is_late ? 1 : 0;
   line_.launch(std::move(frame), faults_.delay + (is_late ? random_.up_to(faults_.lateness) : 0ns));
 }
 

@@ -19,23 +19,16 @@ class FaultyWire final : public Sink {
     /// A reordered frame or a duplicate comes up to this much late.
     Duration lateness = 50us;
   };
-  struct Tally {
-    std::uint64_t dropped = 0;
-    std::uint64_t reordered = 0;
-    std::uint64_t duplicated = 0;
-  };
 
   FaultyWire(Scheduler& scheduler, Random& random, const Faults& faults, Sink& far_end);
 
   void accept(FramePtr frame) override;
 
   Faults& faults() { return faults_; }
-  const Tally& tally() const { return tally_; }
 
  private:
   Random& random_;
   Faults faults_;
-  Tally tally_;
   DelayLine line_;
 };
 

@@ -32,7 +32,6 @@ softhca_unit_tests(host
 
 softhca_unit_tests(cm
   agent_test.cpp
-  lossy_network_test.cpp
   manager_test.cpp
   state_table_test.cpp
 )
@@ -46,10 +45,8 @@ softhca_unit_tests(transport
   governor_test.cpp
   reliable_test.cpp
   repair_test.cpp
-  stress_test.cpp
   testbed.cpp
   unreliable_test.cpp
-  workload.cpp
 )
 target_link_libraries(transport_tests PRIVATE softhca_sim)
 

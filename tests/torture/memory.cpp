@@ -1,0 +1,108 @@
+#include "torture/memory.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "torture/report.hpp"
+
+namespace softhca::torture {
+namespace {
+
+constexpr std::uint8_t kBlank = 0xee;
+constexpr std::size_t kMargin = 16;
+
+bool is_blank(Bytes bytes) {
+  return bytes.empty() ||
+         (bytes[0] == kBlank && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+}
+
+}  // namespace
+
+Data random_data(std::size_t size, Dice& dice) {
+  Data data(size + 7);
+  std::uint64_t word = dice.bits();
+  for (std::uint8_t *at = data.data(), *end = at + size; at < end; at += 8) {
+    word = word * 6364136223846793005 + 1442695040888963407;
+    std::memcpy(at, &word, 8);
+  }
+  data.resize(size);
+  return data;
+}
+
+MutableBytes Arena::take(std::size_t size, std::size_t skew) {
+  const std::size_t start = used_ + kMargin + skew;
+  const std::size_t end = (start + size + kMargin + 7) / 8 * 8;
+  TORTURE_EXPECT(end <= kSize, "the test has used up its memory");
+  std::memset(&bytes_[used_], kBlank, end - used_);
+  used_ = end;
+  return {&bytes_[start], size};
+}
+
+void Arena::expect_blank() const {
+  const Bytes used{bytes_.get(), used_};
+  TORTURE_EXPECT(is_blank(used), "byte {} of a memory changed when no request had the right to it",
+                 std::ranges::find_if(used, [](auto b) { return b != kBlank; }) - used.begin());
+}
+
+Buffer::Buffer(Arena& arena, std::size_t size, std::size_t most_pieces, Dice& dice) {
+  for (std::size_t left = dice.between(1, most_pieces); size != 0; --left) {
+    const std::size_t piece = left == 1 ? size : dice.between(1, size);
+    pieces_.push_back(arena.take(piece, dice.below(8)));
+    size -= piece;
+  }
+  if (pieces_.empty()) return;
+  address_ = reinterpret_cast<std::uint64_t>(pieces_.front().data());
+  extent_ = pieces_.back().data() + pieces_.back().size() - pieces_.front().data();
+}
+
+Buffer::Buffer(Arena& arena)
+    : pieces_{arena.take(8, 0)},
+      address_{reinterpret_cast<std::uint64_t>(pieces_[0].data())},
+      extent_{8} {}
+
+Buffer::~Buffer() {
+  if (!is_revoked()) release();
+}
+
+void Buffer::release() {
+  if (deregister_) std::exchange(deregister_, nullptr)();
+  for (const MutableBytes piece : pieces_) std::memset(piece.data(), kBlank, piece.size());
+}
+
+void Buffer::revoke() {
+  std::exchange(deregister_, nullptr)();
+  last_contents_ = contents();
+  release();
+}
+
+void Buffer::fill(Bytes data) {
+  for (const MutableBytes piece : pieces_) {
+    std::memcpy(piece.data(), data.data(), piece.size());
+    data = data.subspan(piece.size());
+  }
+}
+
+Data Buffer::contents() const {
+  if (last_contents_) return *last_contents_;
+  Data all;
+  for (const MutableBytes piece : pieces_) {
+    all.insert(all.end(), piece.data(), piece.data() + piece.size());
+  }
+  return all;
+}
+
+bool Buffer::holds(Bytes data) const {
+  const Data all = contents();
+  return all.size() >= data.size() &&
+         std::equal(data.data(), data.data() + data.size(), all.data()) &&
+         is_blank(Bytes{all}.subspan(data.size()));
+}
+
+bool Buffer::holds_part_of(Bytes data) const {
+  const Data all = contents();
+  return is_blank(all) || holds(data) ||
+         std::ranges::equal(all, data, [](auto is, auto due) { return is == kBlank || is == due; });
+}
+
+}  // namespace softhca::torture

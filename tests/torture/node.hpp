@@ -1,0 +1,129 @@
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "adapter/firmware.hpp"
+#include "torture/network.hpp"
+
+namespace softhca::torture {
+
+/// One process's adapter: the product's firmware, shards, keys and fault rules, with what src/host
+/// gives them done in simulated time.
+class Node final : public transport::XrcCourier, private adapter::Platform {
+ public:
+  struct Config {
+    adapter::Profile profile;
+    /// Nodes of one machine reach each other through rings, until they are tapped.
+    std::uint32_t machine;
+    std::uint32_t port_mtu;
+  };
+
+  /// Hears that a fault rule is about to fail a QP: with that status, or with none as a whole.
+  std::function<void(Qpn, std::optional<ibv_wc_status>)> on_sabotage;
+  /// Hears that a QP has just run out of retries.
+  std::function<void(Qpn)> on_retries_exhausted;
+  /// Takes what arrives for the connection manager.
+  std::function<void(const transport::Arrival&)> on_management_packet;
+
+  Node(Network& network, const Config& config);
+  ~Node() override;
+
+  std::uint32_t index() const { return index_; }
+  Gid address() const { return sim::address_of(index_); }
+  std::uint32_t port_mtu() override { return config_.port_mtu; }
+
+  /// Runs `work`, which may use the queues, and then whatever follows from it at once.
+  template <typename Work>
+  auto act(const Work& work) {
+    wake();
+    auto result = work();
+    settle();
+    return result;
+  }
+  template <typename Command>
+  auto attempt(const Command& command) {
+    return act([&] { return firmware_.run(session_, command); });
+  }
+  /// For a command that must succeed.
+  template <typename Command>
+  auto execute(const Command& command) {
+    auto result = attempt(command);
+    TORTURE_EXPECT(result, "{} was refused: {}", adapter::command::code_of(command).name,
+                   describe(result.error()));
+    if constexpr (!std::is_void_v<typename decltype(result)::value_type>) return *result;
+  }
+  void send_management_packet(const Gid& to, Bytes payload);
+
+  // ---- Faults ----
+
+  /// As in the product, a rule for packets taps the node: its rings become lossy links, under the
+  /// feet of the QPs that use them.
+  void add_fault(const std::string& text);
+  adapter::FaultPlan& faults() { return faults_; }
+  bool is_port_down() const;
+  /// As SIGSTOP does. The next act() ends it early.
+  void stop_for(Duration duration);
+  bool is_stopped() const { return network_.scheduler().now() < stopped_until_; }
+  /// How often the node was stopped or tapped.
+  std::uint32_t upsets() const { return upsets_; }
+  Instant end_of_last_upset() const { return end_of_last_upset_; }
+
+  // ---- For the network ----
+
+  bool has_ring_to(const Node& other) const;
+  void handle_at(Instant time, std::function<void()> work);
+  void receive(const sim::Frame& frame);
+  void poke_after(Duration delay) { alarm_.ring_by(network_.scheduler().now() + delay); }
+  bool carry(const transport::XrcErrand& errand, Bytes payload) override;
+
+  // ---- For the end of a run ----
+
+  bool has_work() const;
+  transport::Counters counters() const;
+  /// With nothing in flight, no link's window may be spoken for.
+  void expect_windows_free() const;
+  /// Closes the device, and checks that nothing is left.
+  void close();
+
+ private:
+  class Lane;
+
+  transport::Shard& lock_shard(adapter::ShardIndex index) override;
+  void unlock_shard(adapter::ShardIndex /*index*/) override {}
+  void join_shards(adapter::ShardIndex /*a*/, adapter::ShardIndex /*b*/) override {}
+  Result<adapter::Block> claim_block() override { return Network::block_of_node(index_); }
+  bool is_accessible(std::uintptr_t /*address*/, std::uint64_t /*length*/,
+                     bool /*writable*/) override {
+    return true;
+  }
+  std::optional<Gid> gid(std::uint32_t /*index*/) override { return address(); }
+  void expect_datagrams() override {}
+  Result<> join_group(const Gid& group, Qpn member) override;
+  void leave_group(const Gid& group, Qpn member) override;
+
+  transport::Shard& shard_of(Qpn qp) { return lock_shard(adapter::shard_of(qp)); }
+  void wake();
+  void serve();
+  void settle();
+  void fail_device();
+
+  Network& network_;
+  Config config_;
+  std::uint32_t index_;
+  transport::KeyTable keys_;
+  adapter::FaultPlan faults_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  adapter::Firmware firmware_;
+  adapter::Session session_;
+  std::set<Qpn> group_members_;
+
+  std::multimap<Instant, std::function<void()>> inbox_;
+  sim::Alarm alarm_;
+  Instant stopped_until_{};
+  std::uint32_t upsets_ = 0;
+  Instant end_of_last_upset_{};
+  bool is_tapped_ = false;
+};
+
+}  // namespace softhca::torture
