@@ -1,6 +1,7 @@
 # The language, warnings and sanitizers of every target.
 
 set(SOFTHCA_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+option(SOFTHCA_FUZZ "Build the fuzzers, which need clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
@@ -32,6 +33,21 @@ if(SOFTHCA_SANITIZE)
   add_compile_options(-fsanitize=${SOFTHCA_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SOFTHCA_SANITIZE})
+endif()
+
+# A preloaded library needs AddressSanitizer's runtime as a shared library. clang links it
+# statically unless told otherwise, and keeps the shared one where the loader does not look.
+if(SOFTHCA_SANITIZE MATCHES address)
+  set(runtime libasan.so)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    set(runtime libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so)
+  endif()
+  execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=${runtime}
+                  OUTPUT_VARIABLE SOFTHCA_ASAN_RUNTIME OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    cmake_path(GET SOFTHCA_ASAN_RUNTIME PARENT_PATH CMAKE_BUILD_RPATH)
+    add_link_options(-shared-libasan)
+  endif()
 endif()
 
 find_program(CCACHE_PROGRAM ccache)

@@ -13,3 +13,10 @@ add_subdirectory(dropin)
 add_subdirectory(rtrs)
 add_subdirectory(block)
 add_subdirectory(cli)
+
+# The fuzzers are steered by the branches that these take.
+if(SOFTHCA_FUZZ)
+  foreach(layer base wire congestion transport cm adapter host check preload rtrs_protocol rtrs block)
+    target_compile_options(softhca_${layer} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+endif()

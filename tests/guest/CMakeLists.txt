@@ -14,9 +14,7 @@ add_dependencies(guest_tests guest_plugin)
 # A program that was built without AddressSanitizer must load its runtime first.
 set(preload "$<TARGET_FILE:guest_device>")
 if(SOFTHCA_SANITIZE MATCHES address)
-  execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libasan.so
-                  OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
-  set(preload "${runtime}:${preload}")
+  set(preload "${SOFTHCA_ASAN_RUNTIME}:${preload}")
 endif()
 
 # ThreadSanitizer defers signals and cannot be preloaded into a shell.

@@ -1,0 +1,54 @@
+# Without SOFTHCA_FUZZ this is never built, and only tells the linter how to compile the files.
+add_executable(fuzzer EXCLUDE_FROM_ALL
+  cm_messages.cpp
+  conversation.cpp
+  fault_rules.cpp
+  handshake.cpp
+  main.cpp
+  packets.cpp
+  rdma_cm_commands.cpp
+  ring.cpp
+  rtrs_messages.cpp
+  rtrs_server.cpp
+  settings_files.cpp
+)
+target_include_directories(fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/tests")
+target_compile_definitions(fuzzer PRIVATE
+  SOFTHCA_CAPTURES_DIR="${PROJECT_SOURCE_DIR}/tests/captures")
+target_link_libraries(fuzzer PRIVATE softhca_block softhca_check softhca_rtrs GTest::gtest)
+
+# librdmacm's header and the kernel's define the same constants, so these are a unit of their own.
+set_target_properties(fuzzer PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set(commands "${PROJECT_SOURCE_DIR}/src/dropin/rdma_cm_abi.cpp"
+             "${PROJECT_SOURCE_DIR}/src/dropin/rdma_cm_commands.cpp")
+get_target_property(sources fuzzer SOURCES)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP targets)
+set_source_files_properties(cm_messages.cpp rdma_cm_commands.cpp ${commands} PROPERTIES UNITY_GROUP cm)
+
+if(NOT SOFTHCA_FUZZ)
+  return()
+endif()
+
+set_target_properties(fuzzer PROPERTIES EXCLUDE_FROM_ALL OFF)
+target_sources(fuzzer PRIVATE ${commands})
+target_compile_options(fuzzer PRIVATE -fsanitize=fuzzer)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+add_dependencies(fuzzer softhca_cli)
+
+# softhca_fuzz_test(TARGET RUNS): the seeds, and then always the same mutations, up to RUNS inputs.
+function(softhca_fuzz_test target runs)
+  add_test(NAME fuzz.${target} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run" "${PROJECT_BINARY_DIR}"
+           ${target} --repeatable -runs=${runs})
+  set_tests_properties(fuzz.${target} PROPERTIES LABELS fuzz TIMEOUT 600)
+endfunction()
+
+softhca_fuzz_test(cm_messages 2000)
+softhca_fuzz_test(fault_rules 10000)
+softhca_fuzz_test(packets 3000)
+softhca_fuzz_test(rdma_cm_commands 2000)
+softhca_fuzz_test(ring 2000)
+softhca_fuzz_test(rtrs_messages 5000)
+softhca_fuzz_test(settings_files 3000)
+# Threads make the coverage of these differ from run to run, and so the mutations.
+softhca_fuzz_test(handshake 0)
+softhca_fuzz_test(rtrs_server 0)

@@ -1,0 +1,298 @@
+// What another process of the host can send to a running device: rings, sound or not, packets that
+// it passes on, and letters for the connection manager. Runs under `softhca run --link local`.
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <filesystem>
+#include <thread>
+
+#include "base/options.hpp"
+#include "host/cm_exchange.hpp"
+#include "host/ring.hpp"
+#include "rtrs/handles.hpp"
+#include "target.hpp"
+#include "wire/packet.hpp"
+
+namespace softhca::fuzz {
+namespace {
+
+using host::Descriptor;
+using host::Topic;
+using rtrs::own;
+using rtrs::Owned;
+
+const Gid kLoopback = Gid::from_ipv4(0x7f000001);
+constexpr std::uint16_t kLetterPort = 7174;
+
+/// An RC queue pair that is connected to itself, and a region with guard bytes on both sides.
+class LoopedQp {
+ public:
+  static constexpr std::size_t kRegionSize = 4096;
+
+  explicit LoopedQp(ibv_context* device)
+      : domain_{own(ibv_alloc_pd(device), "allocate a domain")},
+        completions_{own(ibv_create_cq(device, 16, nullptr, nullptr, 0), "create a CQ")},
+        region_{own(ibv_reg_mr_iova2(domain_.get(), &memory_[kRegionSize], kRegionSize, 0,
+                                     IBV_ACCESS_LOCAL_WRITE | kRemoteRights),
+                    "register memory")} {
+    ibv_qp_init_attr attributes{.send_cq = completions_.get(),
+                                .recv_cq = completions_.get(),
+                                .cap{2, 2, 1, 1},
+                                .qp_type = IBV_QPT_RC};
+    qp_ = ibv_create_qp(domain_.get(), &attributes);
+    FUZZ_CHECK(qp_ != nullptr);
+    reconnect();
+  }
+  ~LoopedQp() { ibv_destroy_qp(qp_); }
+
+  Qpn number() const { return Qpn{qp_->qp_num}; }
+  Key key() const { return Key{region_->rkey}; }
+
+  void reconnect() {
+    ibv_qp_attr values{.path_mtu = IBV_MTU_1024,
+                       .dest_qp_num = qp_->qp_num,
+                       .qp_access_flags = kRemoteRights,
+                       .ah_attr{.grh{.sgid_index = 1}, .is_global = 1, .port_num = 1},
+                       .max_dest_rd_atomic = 2,
+                       .port_num = 1};
+    store_unaligned(&values.ah_attr.grh.dgid, kLoopback);
+    const auto enter = [&](ibv_qp_state state, int mask) {
+      values.qp_state = state;
+      FUZZ_CHECK(ibv_modify_qp(qp_, &values, IBV_QP_STATE | mask) == 0);
+    };
+    enter(IBV_QPS_RESET, 0);
+    enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    enter(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                           IBV_QP_MAX_QP_RD_ATOMIC);
+    ibv_sge buffer{0, kRegionSize, region_->lkey};
+    ibv_recv_wr receive{.sg_list = &buffer, .num_sge = 1};
+    ibv_recv_wr* refused = nullptr;
+    FUZZ_CHECK(ibv_post_recv(qp_, &receive, &refused) == 0);
+  }
+
+  bool can_write() {
+    ibv_sge buffer{0, 64, region_->lkey};
+    ibv_send_wr write{.sg_list = &buffer,
+                      .num_sge = 1,
+                      .opcode = IBV_WR_RDMA_WRITE,
+                      .send_flags = IBV_SEND_SIGNALED,
+                      .wr{.rdma{64, region_->rkey}}};
+    ibv_send_wr* refused = nullptr;
+    FUZZ_CHECK(ibv_post_send(qp_, &write, &refused) == 0);
+    ibv_wc completion{};
+    while (ibv_poll_cq(completions_.get(), 1, &completion) == 0) std::this_thread::yield();
+    return completion.status == IBV_WC_SUCCESS;
+  }
+
+  bool has_intact_guards() const {
+    static const Buffer kGuard(kRegionSize, kGuardByte);
+    return std::memcmp(memory_.data(), kGuard.data(), kRegionSize) == 0 &&
+           std::memcmp(&memory_[2 * kRegionSize], kGuard.data(), kRegionSize) == 0;
+  }
+
+ private:
+  static constexpr unsigned kRemoteRights =
+      IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  static constexpr std::uint8_t kGuardByte = 0xa5;
+
+  Buffer memory_ = Buffer(3 * kRegionSize, kGuardByte);
+  Owned<ibv_pd> domain_;
+  Owned<ibv_cq> completions_;
+  Owned<ibv_mr> region_;
+  ibv_qp* qp_ = nullptr;
+};
+
+/// The device, with a listener, a QP to aim at and another that must come to no harm.
+struct RunningDevice {
+  RunningDevice() {
+    FUZZ_CHECK(settings.link == LinkMode::kLocal);
+    FUZZ_CHECK(fcntl(events->fd, F_SETFL, O_NONBLOCK) == 0);
+  }
+
+  rdma_cm_id* listen() const {
+    rdma_cm_id* id = nullptr;
+    sockaddr_in address{AF_INET, htobe16(kLetterPort), {htobe32(kLoopback.ipv4())}};
+    FUZZ_CHECK(rdma_create_id(events.get(), &id, nullptr, RDMA_PS_TCP) == 0 &&
+               rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0 &&
+               rdma_listen(id, 8) == 0);
+    return id;
+  }
+
+  void refuse_requests() const {
+    for (rdma_cm_event* event = nullptr; rdma_get_cm_event(events.get(), &event) == 0;) {
+      const Owned<rdma_cm_id> request{event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? event->id
+                                                                                    : nullptr};
+      rdma_ack_cm_event(event);
+    }
+  }
+
+  Descriptor dial() {
+    const std::string block = std::to_string(adapter::block_of(victim.number()));
+    return host::connect_to(host::Switchboard{settings, unused_loop}.name_for("block/" + block));
+  }
+
+  Settings settings = settings_from_environment(std::getenv).value();
+  host::EventLoop unused_loop;
+  Owned<rdma_event_channel> events = own(rdma_create_event_channel(), "open rdma_cm");
+  Owned<rdma_cm_id> listener{listen()};
+  LoopedQp victim{listener->verbs};
+  LoopedQp bystander{listener->verbs};
+};
+
+enum class LocalStep : std::uint8_t { kRing, kStray, kLetter, kAnything, kCount };
+enum class Enclosure : std::uint8_t { kRing, kUnsealed, kShort, kSocket, kNone, kCount };
+
+/// A process that has connected to the device.
+class Caller {
+ public:
+  explicit Caller(RunningDevice& device) : device_{device}, connection_{device.dial()} {
+    FUZZ_CHECK(connection_);
+  }
+
+  void step(Input& input) {
+    switch (input.choose<LocalStep>()) {
+      case LocalStep::kRing: return send_ring(input);
+      case LocalStep::kStray: return send_stray(input);
+      case LocalStep::kLetter: return send(Topic::kLetter, input.block());
+      default: {
+        const Topic topic{input.byte()};
+        const Descriptor enclosure = make(input.choose<Enclosure>());
+        if (topic != Topic::kStray) send(topic, input.block(), enclosure);
+      }
+    }
+  }
+
+  /// Returns when the device has dealt with everything, and has let go of the connection.
+  void hang_up() {
+    shutdown(connection_.get(), SHUT_WR);
+    pollfd closed{.fd = connection_.get()};
+    while ((closed.revents & POLLHUP) == 0) poll(&closed, 1, -1);
+  }
+
+ private:
+  void send(Topic topic, Bytes body, const Descriptor& enclosure = {}) {
+    host::send_message(connection_, std::array{bytes_of(topic), body},
+                       {&enclosure, enclosure ? 1U : 0U});
+  }
+
+  static Descriptor make(Enclosure kind) {
+    if (kind == Enclosure::kNone) return {};
+    if (kind == Enclosure::kRing) return host::make_ring_file().value();
+    if (kind == Enclosure::kSocket) return Descriptor{socket(AF_UNIX, SOCK_SEQPACKET, 0)};
+    Descriptor file{memfd_create("no ring", MFD_ALLOW_SEALING)};
+    FUZZ_CHECK(ftruncate(file.get(), kind == Enclosure::kShort ? 4096 : sizeof(host::Ring)) == 0);
+    if (kind == Enclosure::kShort) fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK);
+    return file;
+  }
+
+  /// Gives the packet, if it is one, the victim's number and key.
+  void aim(MutableBytes bytes) const {
+    wire::Packet packet;
+    if (!wire::parse(bytes, packet)) return;
+    packet.header.dest_qp = device_.victim.number();
+    packet.header.remote_key = device_.victim.key();
+    wire::write_headers(packet.header, packet.payload.size(), bytes.data());
+  }
+
+  void send_ring(Input& input) {
+    const Descriptor file = make(input.choose<Enclosure>());
+    const adapter::ShardIndex shard =
+        adapter::shard_of(device_.victim.number()) + input.take<adapter::ShardIndex>();
+    if (const auto ring = host::map_ring(file)) {
+      store_unaligned((*ring)->slots[0].bytes.data(), wire::Path{kLoopback, kLoopback});
+      (*ring)->slots[0].stamp = 1;
+      for (std::uint32_t position = 1, last = input.byte() % 8; position <= last; ++position) {
+        host::RingSlot& slot = (*ring)->slots[position];
+        slot.label = input.take<host::RingSlot::Label>();
+        slot.bytes = input.take<decltype(slot.bytes)>();
+        aim(MutableBytes{slot.bytes}.last(host::RingSlot::kRiderSize));
+        aim(slot.bytes);
+        slot.stamp = position + 1;
+      }
+    }
+    send(Topic::kRing, bytes_of(shard), file);
+    send(Topic::kDoorbell, {});
+    // This fails on a sealed file. With any other, a device that has mapped it gets SIGBUS.
+    std::ignore = ftruncate(file.get(), 0);
+  }
+
+  void send_stray(Input& input) {
+    Buffer message = input.block();
+    if (message.size() > sizeof(wire::Path)) aim(MutableBytes{message}.subspan(sizeof(wire::Path)));
+    send(Topic::kStray, message);
+  }
+
+  RunningDevice& device_;
+  Descriptor connection_;
+};
+
+std::ptrdiff_t count_descriptors() {
+  return std::distance(std::filesystem::directory_iterator{"/proc/self/fd"}, {});
+}
+
+void run_handshake(Input& input) {
+  static RunningDevice device;
+  static const std::ptrdiff_t kDescriptorsAtFirst = count_descriptors();
+  constexpr std::ptrdiff_t kDescriptorsMadeOnDemand = 16;
+
+  Caller caller{device};
+  while (!input.empty()) caller.step(input);
+  caller.hang_up();
+  device.refuse_requests();
+  FUZZ_CHECK(device.victim.has_intact_guards());
+  FUZZ_CHECK(device.bystander.can_write());
+  FUZZ_CHECK(count_descriptors() < kDescriptorsAtFirst + kDescriptorsMadeOnDemand);
+  device.victim.reconnect();
+}
+
+Seeds handshake_seeds() {
+  using enum wire::Operation;
+  Seeds seeds;
+  for (const wire::Operation operation : {kSendOnly, kWriteOnly, kReadRequest, kFetchAdd}) {
+    decltype(host::RingSlot::bytes) bytes{};
+    const wire::Header header{.opcode = {wire::Service::kRc, operation},
+                              .remote_address = LoopedQp::kRegionSize - 2048,
+                              .length = 2048};
+    wire::write_headers(header, 0, bytes.data());
+    const host::RingSlot::Label label{operation <= kWriteOnly ? 2048U : 0U, 1024};
+    seeds.emplace_back()
+        .bytes(LocalStep::kRing, Enclosure::kRing)
+        .put(0)
+        .bytes(1)
+        .put(label, bytes);
+    seeds.emplace_back()
+        .bytes(LocalStep::kStray)
+        .block(Seed{}.put(wire::Path{kLoopback, kLoopback}, bytes).content());
+  }
+  for (const Enclosure enclosure : {Enclosure::kUnsealed, Enclosure::kShort, Enclosure::kSocket}) {
+    seeds.emplace_back().bytes(LocalStep::kRing, enclosure).put(0);
+    seeds.emplace_back().bytes(LocalStep::kAnything, Topic::kCallLine, enclosure).block({});
+  }
+
+  constexpr wire::CommId kCallersId{0x1005};
+  wire::Req request{.local_id = kCallersId,
+                    .service_id = wire::CmService{.port = kLetterPort}.id(),
+                    .mtu = IBV_MTU_1024,
+                    .local_gid = kLoopback,
+                    .remote_gid = kLoopback};
+  wire::CmIpHeader{kLoopback, kLoopback, 1}.write(
+      std::span{request.private_data}.first<wire::CmIpHeader::kSize>());
+  for (const wire::CmBody& body : std::array<wire::CmBody, 3>{
+           request, wire::Rep{kCallersId, kCallersId}, wire::Dreq{kCallersId, kCallersId}}) {
+    const host::Letter letter{.sender = cm::owner_of(kCallersId),
+                              .source = kLoopback,
+                              .destination = kLoopback,
+                              .mad = wire::encode_mad({.body = body})};
+    seeds.emplace_back().bytes(LocalStep::kLetter).block(bytes_of(letter));
+  }
+  return seeds;
+}
+
+}  // namespace
+
+Target handshake() { return {"handshake", run_handshake, handshake_seeds}; }
+
+}  // namespace softhca::fuzz

@@ -1,0 +1,74 @@
+// The other text that users write: options, firmware profiles and suppressions.
+#include <sstream>
+
+#include "adapter/profile_file.hpp"
+#include "base/options.hpp"
+#include "check/suppressions.hpp"
+#include "target.hpp"
+
+namespace softhca::fuzz {
+namespace {
+
+enum class TextKind : std::uint8_t { kOption, kProfile, kSuppressions, kCount };
+
+void read_option(Input& input) {
+  const std::span<const Option> options = run_options();
+  const std::string_view variable = input.pick(options).variable;
+  const std::string value{input.text()};
+  const auto settings = settings_from_environment(
+      [&](const char* name) { return name == variable ? value.c_str() : nullptr; });
+  if (!settings) return check_error_message(settings.error());
+  FUZZ_CHECK(settings->timeout_scale > 0 && settings->port != 0 && !settings->fabric.empty());
+}
+
+void read_profile(std::string_view text) {
+  const auto profile = adapter::parse_profile(text, "file");
+  if (!profile) return check_error_message(profile.error());
+  const std::string complete = adapter::format_profile(*profile);
+  const auto again = adapter::parse_profile(complete, "file");
+  FUZZ_CHECK(again && adapter::format_profile(*again) == complete);
+}
+
+void read_suppressions(std::string_view text) {
+  const auto suppressions = check::Suppressions::parse(text);
+  if (!suppressions) return check_error_message(suppressions.error());
+  const std::array frames{check::Frame{.function = std::string(40, 'a'), .file = "src/main.c"}};
+  (void)suppressions->covers("stale-key", frames);
+}
+
+void run_settings_files(Input& input) {
+  switch (input.choose<TextKind>()) {
+    case TextKind::kOption: return read_option(input);
+    case TextKind::kProfile: return read_profile(input.text());
+    default: return read_suppressions(input.text());
+  }
+}
+
+Seeds settings_seeds() {
+  Seeds seeds;
+  for (std::size_t option = 0; option < run_options().size(); ++option) {
+    seeds.emplace_back().bytes(TextKind::kOption, option).text("1");
+  }
+  for (const adapter::BuiltInProfile& profile : adapter::built_in_profiles()) {
+    seeds.emplace_back().bytes(TextKind::kProfile).text(profile.text);
+  }
+  // Each key on its own, under its heading.
+  std::string heading;
+  std::istringstream lines{
+      adapter::format_profile(adapter::parse_profile("version = 1", "").value())};
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with('[')) heading = line + '\n';
+    if (line.find(" = ") == std::string::npos) continue;
+    seeds.emplace_back().bytes(TextKind::kProfile).text("version = 1\n").text(heading).text(line);
+  }
+  seeds.emplace_back()
+      .bytes(TextKind::kSuppressions)
+      .text("# Why.\nstale-key:*a*b\nstale-key:*.c\n");
+  return seeds;
+}
+
+}  // namespace
+
+Target settings_files() { return {"settings_files", run_settings_files, settings_seeds}; }
+
+}  // namespace softhca::fuzz
