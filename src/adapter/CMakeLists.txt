@@ -20,6 +20,5 @@ softhca_layer(adapter USES transport SOURCES
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 target_include_directories(softhca_adapter SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
 set_source_files_properties(profile_file.cpp PROPERTIES
-  COMPILE_DEFINITIONS "TOML_EXCEPTIONS=0;TOML_ENABLE_FORMATTERS=0"
   COMPILE_OPTIONS -Og
   SKIP_UNITY_BUILD_INCLUSION ON)

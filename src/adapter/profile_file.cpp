@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
 #include "adapter/profile_keys.hpp"
+#include "adapter/toml.hpp"
 #include "base/text.hpp"
 #include "base/words.hpp"
 

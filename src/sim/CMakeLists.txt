@@ -31,9 +31,7 @@ add_library(softhca_sim_files STATIC
   text_output.cpp
 )
 target_link_libraries(softhca_sim_files PUBLIC softhca_sim PRIVATE nlohmann_json::nlohmann_json)
-# The adapter has toml++ compiled in too, so these must agree with its settings.
 target_include_directories(softhca_sim_files SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
-target_compile_definitions(softhca_sim_files PRIVATE TOML_EXCEPTIONS=0 TOML_ENABLE_FORMATTERS=0)
 set_target_properties(softhca_sim_files PROPERTIES UNITY_BUILD ON)
 target_compile_options(softhca_sim_files PRIVATE -O0)
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
+#include "adapter/toml.hpp"
 #include "base/quantities.hpp"
 #include "base/words.hpp"
 
