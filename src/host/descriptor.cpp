@@ -18,13 +18,15 @@ namespace {
 
 /// Which numbers are the adapter's, for hooks that can take no lock. Linux gives out no higher ones
 /// unless fs.nr_open is raised. Only the pages that are used take memory.
-constinit std::array<std::atomic<bool>, 1 << 20> descriptor_marks{};
+constinit std::array<bool, 1 << 20> descriptor_marks{};
 constinit std::atomic<unsigned> end_of_marks = 0;
 constinit std::atomic<pid_t> owner_of_marks = 0;
 
+std::atomic_ref<bool> mark_of(unsigned number) { return std::atomic_ref{descriptor_marks[number]}; }
+
 void mark_descriptor(unsigned number, bool is_ours) {
   if (number >= descriptor_marks.size()) return;
-  descriptor_marks[number] = is_ours;
+  mark_of(number) = is_ours;
   if (number >= end_of_marks) end_of_marks = number + 1;
 }
 
@@ -156,14 +158,14 @@ void Descriptor::on_move(MoveHandler handler) const {
 }
 
 bool is_adapters_descriptor(int number) {
-  return static_cast<unsigned>(number) < end_of_marks && descriptor_marks[number] &&
+  return static_cast<unsigned>(number) < end_of_marks && mark_of(number) &&
          owner_of_marks == getpid();
 }
 
 int next_adapters_descriptor(unsigned number) {
   if (number >= end_of_marks || owner_of_marks != getpid()) return -1;
   for (; number < end_of_marks; ++number) {
-    if (descriptor_marks[number]) return static_cast<int>(number);
+    if (mark_of(number)) return static_cast<int>(number);
   }
   return -1;
 }
