@@ -5,3 +5,13 @@ target_link_libraries(rtrs_rate PRIVATE softhca::rtrs)
 
 add_executable(connection_rate connection_rate.cpp)
 target_link_libraries(connection_rate PRIVATE rdmacm ibverbs)
+
+add_executable(scale scale.cpp)
+target_link_libraries(scale PRIVATE ibverbs Threads::Threads)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  add_executable(allreduce allreduce.cpp)
+  target_link_libraries(allreduce PRIVATE MPI::MPI_CXX)
+endif()

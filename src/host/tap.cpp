@@ -16,6 +16,11 @@ constexpr std::size_t kMostHeldPackets = 8192;
 constexpr Duration kLongestRateQueue = 4ms;
 constexpr Duration kRestWhenFull = 200us;
 
+bool is_harmless(const adapter::PacketFate& fate) {
+  return !fate.is_reordered && !fate.is_duplicated && !fate.is_corrupted && !fate.is_marked &&
+         fate.delay + fate.queueing == Duration::zero();
+}
+
 }  // namespace
 
 class Tap::TappedLink final : public transport::Link,
@@ -26,29 +31,41 @@ class Tap::TappedLink final : public transport::Link,
 
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                       std::uint32_t payload_size, std::uint32_t mtu) override {
-    const Instant time = now();
-    if (!release(time) || detour_.size() >= kMostHeldPackets || time < throttled_until_) {
-      return nullptr;
+    if (detour_.size() != 0) {
+      const Instant time = now();
+      if (!release(time) || detour_.size() >= kMostHeldPackets || time < throttled_until_) {
+        return nullptr;
+      }
     }
-    begun_ = {path, header, mtu, std::vector<std::uint8_t>(payload_size)};
-    return tap_.payload_.data();
+    // Most packets meet no fault, so where none is ahead of them they are made in their place.
+    is_in_place_ = detour_.size() == 0;
+    std::uint8_t* payload =
+        is_in_place_ ? inner_->begin(path, header, payload_size, mtu) : tap_.payload_.data();
+    if (payload == nullptr) return nullptr;
+    path_ = path;
+    packet_ = {header, {payload, payload_size}};
+    mtu_ = mtu;
+    return payload;
   }
 
   void commit() override {
     using enum Capture::Remark;
-    std::copy_n(tap_.payload_.begin(), begun_.payload.size(), begun_.payload.begin());
-    const wire::Packet packet{begun_.header, begun_.payload};
-    if (tap_.faults_.is_port_down())
-      return tap_.capture_.record_sent(begun_.path, packet, kPortDown);
+    if (tap_.faults_.is_port_down()) return tap_.capture_.record_sent(path_, packet_, kPortDown);
 
     const Instant time = now();
     const adapter::PacketFate fate = tap_.faults_.judge_packet(
-        adapter::Traffic::of_packet(begun_.path.destination, packet.header, packet.payload),
-        wire::packet_size(packet.header.opcode, packet.payload.size()) + wire::kIcrcSize, time);
-    if (fate.is_dropped) return tap_.capture_.record_sent(begun_.path, packet, kDropped);
-    if (fate.is_marked) begun_.path.set_ecn(wire::Ecn::kMarked);
+        adapter::Traffic::of_packet(path_.destination, packet_.header, packet_.payload),
+        wire::packet_size(packet_.header.opcode, packet_.payload.size()) + wire::kIcrcSize, time);
+    if (fate.is_dropped) return tap_.capture_.record_sent(path_, packet_, kDropped);
+    if (is_in_place_ && is_harmless(fate)) {
+      tap_.capture_.record_sent(path_, packet_, kNone);
+      return inner_->commit();
+    }
+
+    if (fate.is_marked) path_.set_ecn(wire::Ecn::kMarked);
     throttled_until_ = time + fate.queueing - kLongestRateQueue;
-    detour_.add(std::move(begun_), fate, time);
+    detour_.add({path_, packet_.header, mtu_, {packet_.payload.begin(), packet_.payload.end()}},
+                fate, time);
     release(time);
     if (deadline() != kNever) tap_.hold(shared_from_this(), deadline(), time);
   }
@@ -80,7 +97,12 @@ class Tap::TappedLink final : public transport::Link,
 
   Tap& tap_;
   std::shared_ptr<Link> inner_;
-  Held begun_;
+  // The packet that has been begun.
+  wire::Path path_;
+  wire::Packet packet_;
+  std::uint32_t mtu_ = 0;
+  bool is_in_place_ = false;
+
   Detour<Held> detour_;
   Instant throttled_until_{};
 };

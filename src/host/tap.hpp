@@ -40,7 +40,7 @@ class Tap final : public transport::Inspector {
   std::set<std::shared_ptr<TappedLink>> holding_;
   transport::Timer timer_;
   Instant timer_due_ = kNever;
-  /// The payload of the packet that has been begun.
+  /// The payload of the packet that has been begun, if others wait ahead of it.
   std::array<std::uint8_t, wire::kMaxMtu> payload_{};
 };
 
