@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/options.hpp"
+#include "base/quantities.hpp"
 #include "base/words.hpp"
 #include "rtrs/checks.hpp"
 
@@ -27,28 +28,31 @@ std::uint32_t parse_count(std::string_view text, std::uint32_t least, std::uint3
   return value;
 }
 
-rtrs::Duration parse_time(std::string_view text) {
-  constexpr double kLongest = 365 * 86400;
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  const std::string_view unit{end, text.end()};
-  const double seconds = unit == "ms" ? value / 1e3 : unit == "us" ? value / 1e6 : value;
-  if (error != std::errc{} || !(seconds >= 0 && seconds <= kLongest) ||
-      !(unit.empty() || unit == "s" || unit == "ms" || unit == "us")) {
-    refuse(quote_word(text) + " is not a time such as 30s, 250ms or 50us, of at most a year");
-  }
-  return std::chrono::round<rtrs::Duration>(std::chrono::duration<double>{seconds});
+template <typename T>
+T accepted(const Parsed<T>& parsed) {
+  if (!parsed) refuse(parsed.error());
+  return *parsed;
 }
 
-bool parse_switch(std::string_view text) {
-  const auto value = parse_flag(text);
-  if (!value) refuse(value.error());
-  return *value;
+rtrs::Duration parse_time(std::string_view text) {
+  constexpr std::chrono::years kLongest{1};
+  const bool is_in_seconds = parse_plain_number(text).has_value();
+  const Duration time = accepted(parse_duration(std::string{text} + (is_in_seconds ? "s" : "")));
+  if (time > kLongest) refuse(quote_word(text) + " is longer than a year");
+  return time;
 }
+
+std::uint32_t parse_chunk_size(std::string_view text) {
+  const std::uint64_t size = accepted(parse_size(text));
+  if (size < 8192 || size > 1U << 28) refuse(quote_word(text) + " is not from 8KiB to 256MiB");
+  return size;
+}
+
+bool parse_switch(std::string_view text) { return accepted(parse_flag(text)); }
 
 AccessMode parse_mode(std::string_view word) {
   constexpr std::string_view kNames[] = {"ro", "rw", "migration"};
-  const auto* const found = std::ranges::find(kNames, word);
+  const auto* const found = std::ranges::find_if(kNames, [&](auto name) { return equal_ignoring_case(name, word); });
   if (found == std::end(kNames)) refuse_choice(word, kNames);
   return static_cast<AccessMode>(found - kNames);
 }
@@ -80,9 +84,9 @@ constexpr Key<ServeSettings> kServeKeys[] = {
      [](ServeSettings& s, std::string_view value) {
        s.transport.queue_depth = parse_count(value, 1, UINT16_MAX);
      }},
-    {"chunk-size", "BYTES", "The largest request plus 4096; a power of two. Default: 131072",
+    {"chunk-size", "SIZE", "The largest request plus 4096; a power of two. Default: 128KiB",
      [](ServeSettings& s, std::string_view value) {
-       s.transport.chunk_size = parse_count(value, 8192, 1U << 28);
+       s.transport.chunk_size = parse_chunk_size(value);
      }},
     {"heartbeat-interval", "TIME", "Default: 500ms", kSetInterval},
     {"heartbeat-timeout", "TIME", "Close a path that is silent for this long. Default: 3s",

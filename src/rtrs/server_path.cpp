@@ -1,6 +1,17 @@
 #include "rtrs/server_path.hpp"
 
 namespace softhca::rtrs {
+namespace {
+
+bool has_reply(const Job& job) { return job.header.reply_buffer && job.error == 0; }
+
+/// Data that fits a packet carries the immediate itself, unless an invalidation must come between.
+bool is_short_reply(const Job& job) {
+  constexpr std::uint32_t kLargestPacket = 4096;
+  return has_reply(job) && job.data_size <= kLargestPacket && !job.header.invalidate_reply_key;
+}
+
+}  // namespace
 
 ServerPath::ServerPath(Owner& owner, Reactor& reactor, ServerSession& session,
                        const Geometry& geometry, const ConnectRequest& request, const Route& route)
@@ -78,23 +89,31 @@ void ServerPath::receive_request(std::uint16_t connection, Immediate immediate) 
 
 void ServerPath::respond(const Job& job) {
   if (!link_) return;
-  const auto& target = job.header.reply_buffer;
-  if (target && job.error == 0) {
-    const Bytes data = chunk(job.chunk).first(std::min(job.data_size, target->length));
-    link_->connection(job.connection).write(slice(*region_, data), *target);
+  if (has_reply(job) && !is_short_reply(job)) {
+    link_->connection(job.connection).write(reply_of(job), *job.header.reply_buffer);
   }
   answered_.push_back(job);
 }
 
+ibv_sge ServerPath::reply_of(const Job& job) const {
+  return slice(*region_,
+               chunk(job.chunk).first(std::min(job.data_size, job.header.reply_buffer->length)));
+}
+
 void ServerPath::flush(Instant now) {
   if (!link_ || answered_.empty()) return;
-  // All the data goes first, then all the immediates. Runs of packets of one size are what a
+  // Long data goes first, then all the immediates. Runs of packets of one size are what a
   // software adapter can send in one system call.
   for (const Job& job : answered_) {
     Connection& connection = link_->connection(job.connection);
     const bool invalidates = job.header.invalidate_reply_key;
     if (invalidates) connection.invalidate_remote(job.header.reply_buffer->key);
-    connection.notify(Immediate::response(job.chunk, job.error, invalidates));
+    const Immediate response = Immediate::response(job.chunk, job.error, invalidates);
+    if (is_short_reply(job)) {
+      connection.write(reply_of(job), *job.header.reply_buffer, response);
+    } else {
+      connection.notify(response);
+    }
     traffic_.count(job.header.direction, job.data_size);
     busy_[job.chunk] = false;
     --in_flight_;

@@ -68,6 +68,7 @@ class ServerPath final : private Link::Receiver {
   void receive(const Arrival& arrival) override;
   void receive_info(Bytes message);
   void receive_request(std::uint16_t connection, Immediate immediate);
+  ibv_sge reply_of(const Job& job) const;
 
   Owner& owner_;
   ServerSession& session_;

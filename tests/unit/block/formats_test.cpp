@@ -101,5 +101,15 @@ TEST(BlockSettings, TimesHaveUnitsAndSecondsAreTheDefault) {
   }
 }
 
+TEST(BlockSettings, SizesHaveUnitsAndChoicesHaveNoLetterCase) {
+  ServeSettings server;
+  apply(server, "chunk-size", "64KiB");
+  EXPECT_EQ(server.transport.chunk_size, 65536U);
+  EXPECT_THROW(apply(server, "chunk-size", "8GiB"), rtrs::Error);
+  MapSettings client;
+  apply(client, "access-mode", "RO");
+  EXPECT_EQ(client.mode, AccessMode::kReadOnly);
+}
+
 }  // namespace
 }  // namespace softhca::block
