@@ -162,15 +162,14 @@ class Endpoint {
   }
 
   Connection connect(ibv_qp* qp, const Address& peer) const {
-    ibv_qp_attr attributes{.path_mtu = IBV_MTU_1024,
-                           .dest_qp_num = peer.qp,
-                           .qp_access_flags = kAccess,
-                           .ah_attr = {.grh = {.dgid = gid_, .sgid_index = kGidIndex},
-                                       .is_global = 1,
-                                       .port_num = 1},
-                           .port_num = 1,
-                           .timeout = 14,
-                           .retry_cnt = 7};
+    ibv_qp_attr attributes{
+        .path_mtu = IBV_MTU_1024,
+        .dest_qp_num = peer.qp,
+        .qp_access_flags = kAccess,
+        .ah_attr = {.grh = {.dgid = gid_, .sgid_index = kGidIndex}, .is_global = 1, .port_num = 1},
+        .port_num = 1,
+        .timeout = 14,
+        .retry_cnt = 7};
     const auto enter = [&](ibv_qp_state state, int mask) {
       attributes.qp_state = state;
       check(ibv_modify_qp(qp, &attributes, IBV_QP_STATE | mask) == 0, "ibv_modify_qp");

@@ -183,11 +183,14 @@ Cost threads(long count) {
 
 int main(int argc, char** argv) {
   using namespace bench;
-  const std::map<std::string, Cost (*)(long)> jobs{
-      {"active-qps", active_qps}, {"cq-entries", cq_entries},
-      {"idle-qps", idle_qps},     {"peers", peers},
-      {"qps", qps},               {"region-bytes", region_bytes},
-      {"regions", regions},       {"threads", threads}};
+  const std::map<std::string, Cost (*)(long)> jobs{{"active-qps", active_qps},
+                                                   {"cq-entries", cq_entries},
+                                                   {"idle-qps", idle_qps},
+                                                   {"peers", peers},
+                                                   {"qps", qps},
+                                                   {"region-bytes", region_bytes},
+                                                   {"regions", regions},
+                                                   {"threads", threads}};
   const long size = argc == 3 ? std::strtol(argv[2], nullptr, 10) : 0;
   if (size <= 0 || !jobs.contains(argv[1])) {
     std::fputs("Usage: scale JOB SIZE\nJobs:", stderr);

@@ -52,7 +52,8 @@ bool parse_switch(std::string_view text) { return accepted(parse_flag(text)); }
 
 AccessMode parse_mode(std::string_view word) {
   constexpr std::string_view kNames[] = {"ro", "rw", "migration"};
-  const auto* const found = std::ranges::find_if(kNames, [&](auto name) { return equal_ignoring_case(name, word); });
+  const auto* const found =
+      std::ranges::find_if(kNames, [&](auto name) { return equal_ignoring_case(name, word); });
   if (found == std::end(kNames)) refuse_choice(word, kNames);
   return static_cast<AccessMode>(found - kNames);
 }

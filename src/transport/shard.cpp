@@ -6,16 +6,23 @@
 
 namespace softhca::transport {
 
-void Shard::add(QueuePair& qp) { queue_pairs_.emplace(qp.number().value(), &qp); }
+void Shard::add(QueuePair& qp) {
+  constexpr std::size_t kShortcutsPerQp = 8;
+  if (shortcuts_.size() <= queue_pairs_.size() * kShortcutsPerQp) {
+    shortcuts_ = std::vector<QueuePair*>(shortcuts_.size() * 2);
+    shortcut_mask_ = shortcuts_.size() - 1;
+  }
+  queue_pairs_.emplace(qp.number().value(), &qp);
+}
 
 void Shard::remove(QueuePair& qp) {
   queue_pairs_.erase(qp.number().value());
-  last_found_ = nullptr;
+  shortcut_for(qp.number()) = nullptr;
 }
 
 [[gnu::noinline]] QueuePair* Shard::look_up(Qpn number) {
   const auto found = queue_pairs_.find(number.value());
-  return found == queue_pairs_.end() ? nullptr : last_found_ = found->second;
+  return found == queue_pairs_.end() ? nullptr : shortcut_for(number) = found->second;
 }
 
 [[gnu::noinline]] void Shard::deliver_with_care(const Arrival& packet) {

@@ -85,8 +85,13 @@ class Shard {
 
  private:
   QueuePair* find(Qpn number) {
-    return last_found_ != nullptr && last_found_->number() == number ? last_found_
-                                                                     : look_up(number);
+    QueuePair* guess = shortcut_for(number);
+    return guess != nullptr && guess->number() == number ? guess : look_up(number);
+  }
+  /// Numbers are issued in runs. This keeps a run together, and scatters the runs.
+  QueuePair*& shortcut_for(Qpn number) {
+    constexpr std::uint32_t kScatter = 0x9e3779b1;
+    return shortcuts_[(number.value() + (number.value() >> 8) * kScatter) & shortcut_mask_];
   }
   QueuePair* look_up(Qpn number);
   void deliver_with_care(const Arrival& packet);
@@ -96,7 +101,9 @@ class Shard {
 
   Environment& environment_;
   KeyTable& keys_;
-  QueuePair* last_found_ = nullptr;
+  /// In front of `queue_pairs_`, where a search costs three cache misses once there are thousands.
+  std::vector<QueuePair*> shortcuts_{nullptr};
+  std::uint32_t shortcut_mask_ = 0;
   Inspector* inspector_ = nullptr;
   Placer* placer_ = nullptr;
   IntrusiveList<QueuePair> owing_;
