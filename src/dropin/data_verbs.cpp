@@ -21,6 +21,7 @@ namespace {
   }
   host::DataPath& path = pair.device->data_path();
   host::Lane& lane = path.lock(pair.object->number());
+  lane.shard().turn_to(*pair.object);
 
   int error = 0;
   const ibv_send_wr* last = nullptr;

@@ -11,6 +11,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "host/descriptor.hpp"
+
 namespace softhca::host {
 namespace {
 
@@ -58,12 +60,12 @@ bool touch_page(std::uintptr_t page, bool writable) {
 }
 
 /// Absent if the kernel does not answer such questions.
-std::optional<bool> mappings_allow(int maps, const PageRange& pages, bool writable) {
+std::optional<bool> mappings_allow(const Descriptor& maps, const PageRange& pages, bool writable) {
   for (std::uintptr_t next = pages.first; next <= pages.last;) {
     MappingQuery query{
         .required_rights = writable ? MappingQuery::kWritable : MappingQuery::kReadable,
         .address = next};
-    if (ioctl(maps, kQueryMapping, &query) != 0) {
+    if (ioctl(maps.get(), kQueryMapping, &query) != 0) {
       return errno == ENOENT ? std::optional{false} : std::nullopt;
     }
     const bool file_ends_inside = query.inode != 0 && query.end <= pages.last;
@@ -79,12 +81,23 @@ bool has_no_holes(const PageRange& pages) {
          errno != ENOMEM;
 }
 
+/// Kept, since opening it takes three times as long as the rest of a registration. It is closed in
+/// a forked child, where it would describe the parent. Null if there is none to be had.
+const Descriptor* own_mappings() {
+  static constinit std::atomic<const Descriptor*> kept = nullptr;
+  const Descriptor* known = kept;
+  if (known != nullptr && *known) return known;
+  auto opened = std::make_unique<const Descriptor>(static_cast<int>(
+      syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC)));
+  if (!*opened) return nullptr;
+  // The one that this replaces stays, for another thread may be looking at it.
+  return kept.compare_exchange_strong(known, opened.get()) ? opened.release() : known;
+}
+
 bool interior_is_accessible(const PageRange& pages, bool writable) {
-  // Opened each time: a descriptor kept across fork would describe the parent.
-  const int maps = open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
-  if (maps < 0) return has_no_holes(pages);
-  const std::optional<bool> allowed = mappings_allow(maps, pages, writable);
-  close(maps);
+  const Descriptor* maps = own_mappings();
+  const std::optional<bool> allowed =
+      maps != nullptr ? mappings_allow(*maps, pages, writable) : std::nullopt;
   return allowed ? *allowed : has_no_holes(pages);
 }
 

@@ -33,11 +33,9 @@ RingLink::RingLink(LocalPeer peer, MappedRing ring, IntrusiveList<RingLink>& unp
       peer_{std::move(peer)},
       unpublished_{unpublished} {}
 
-std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header,
-                              std::uint32_t payload_size, std::uint32_t mtu) {
+[[gnu::noinline]] std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header,
+                                                std::uint32_t payload_size, std::uint32_t mtu) {
   const bool is_acknowledgement = header.opcode.kind() == wire::Kind::kAcknowledge;
-  is_riding_ = is_acknowledgement && carrier_ != nullptr && payload_size == 0 && path_ == path;
-  if (is_riding_) return wire::write_headers(header, 0, &carrier_->bytes[RingSlot::kRiderOffset]);
   carrier_ = nullptr;
 
   const bool is_inline = RingSlot::holds_payload(header.opcode, payload_size);
@@ -64,11 +62,7 @@ std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header
   return is_inline ? after_headers : ring_->data_at(start);
 }
 
-void RingLink::commit() {
-  if (is_riding_) {
-    std::exchange(carrier_, nullptr)->label.has_rider = 1;
-    return;
-  }
+[[gnu::noinline]] void RingLink::commit() {
   if (pending_.slot == written_.slot) [[unlikely]]
     return;
   // The reader should copy one run out while we copy the next in.
@@ -76,14 +70,53 @@ void RingLink::commit() {
   Draft& draft = next_draft();
   const std::size_t used = wire::Opcode{draft.bytes[0]}.header_size() +
                            (pending_.byte == written_.byte ? draft.label.payload_size : 0);
-  if (used <= RingSlot::kRiderOffset) carrier_ = &draft;
-  written_.slot = pending_.slot;
   written_.byte = pending_.byte;
-  if (!is_bulk && written_.slot - published_ < kMostDrafts) {
-    return unpublished_.push_back(unpublished_hook_);
-  }
+  add_draft(used <= RingSlot::kRiderOffset);
+  if (!is_bulk) return;
   publish();
   if (draft.label.payload_size == Ring::kRunBytes) copies_.on_run(now());
+}
+
+inline void RingLink::add_draft(bool has_room_for_rider) {
+  carrier_ = has_room_for_rider ? &next_draft() : nullptr;
+  if (++written_.slot - published_ >= kMostDrafts) return publish();
+  unpublished_.push_back(unpublished_hook_);
+}
+
+inline bool RingLink::is_clear_for(const wire::Path& path) const {
+  return written_.slot - consumed_.slot < Ring::kSlots - kSlotsForAcknowledgements && path_ == path;
+}
+
+[[gnu::hot, gnu::flatten]] bool RingLink::send(const wire::Path& path, const wire::Header& header,
+                                               Bytes payload, std::uint32_t mtu) {
+  const std::uint32_t size = payload.size();
+  const std::size_t used = header.opcode.header_size() + size;
+  if (used > sizeof Draft::bytes || !is_clear_for(path)) {
+    return Link::send(path, header, payload, mtu);
+  }
+  Draft& draft = next_draft();
+  draft.label = {size, mtu};
+  if (!guarded_copy(wire::write_headers(header, 0, draft.bytes.data()), payload.data(), size)) {
+    return false;
+  }
+  awaited_ = written_.slot + 1;
+  add_draft(used <= RingSlot::kRiderOffset);
+  return true;
+}
+
+[[gnu::hot, gnu::flatten]] bool RingLink::acknowledge(
+    const wire::Path& path, const transport::Acknowledgement& acknowledgement, std::uint32_t mtu) {
+  if (!is_clear_for(path)) return Link::acknowledge(path, acknowledgement, mtu);
+  if (Draft* carrier = std::exchange(carrier_, nullptr)) {
+    wire::write_headers(acknowledgement.header(), 0, &carrier->bytes[RingSlot::kRiderOffset]);
+    carrier->label.has_rider = 1;
+  } else {
+    Draft& draft = next_draft();
+    draft.label = {0, mtu};
+    wire::write_headers(acknowledgement.header(), 0, draft.bytes.data());
+    add_draft(true);
+  }
+  return true;
 }
 
 /// A ring has no checksum, so the reader gets a slot that it cannot parse.
@@ -93,7 +126,7 @@ void RingLink::commit_damaged() {
   carrier_ = nullptr;
 }
 
-void RingLink::publish() {
+[[gnu::noinline]] void RingLink::publish() {
   carrier_ = nullptr;
   // The first stamp is stored last, so the reader finds all or nothing.
   for (std::uint32_t count = written_.slot - published_; count != 0; --count) {

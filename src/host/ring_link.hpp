@@ -24,6 +24,10 @@ class RingLink final : public transport::Link {
                       std::uint32_t payload_size, std::uint32_t mtu) override;
   void commit() override;
   void commit_damaged() override;
+  bool send(const wire::Path& path, const wire::Header& header, Bytes payload,
+            std::uint32_t mtu) override;
+  bool acknowledge(const wire::Path& path, const transport::Acknowledgement& acknowledgement,
+                   std::uint32_t mtu) override;
   transport::PeerState peer_state() override;
 
   /// Lets the reader see what has been committed.
@@ -54,6 +58,9 @@ class RingLink final : public transport::Link {
   bool has_room(Ring::Position end, std::uint32_t slots) const {
     return end.slot - consumed_.slot <= slots && end.byte - consumed_.byte <= Ring::kDataBytes;
   }
+  /// Whether one more slot can be drafted for `path` with no more ado.
+  bool is_clear_for(const wire::Path& path) const;
+  void add_draft(bool has_room_for_rider);
   void announce(const wire::Path& path);
   bool should_discard(wire::Opcode opcode);
   void ring_doorbell();
@@ -67,9 +74,8 @@ class RingLink final : public transport::Link {
   Ring::Position consumed_;
   /// Where `written_` will be after commit().
   Ring::Position pending_;
-  /// The last draft, if it has room for an acknowledgement; and whether one has been begun there.
+  /// The last draft, if it has room for an acknowledgement.
   Draft* carrier_ = nullptr;
-  bool is_riding_ = false;
   /// The end of the last slot that somebody is waiting on, which is any but an acknowledgement.
   std::uint32_t awaited_ = 0;
   std::optional<wire::Path> path_;

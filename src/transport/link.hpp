@@ -69,17 +69,18 @@ class Link {
   // Short cuts for the express way, which a link may do faster than by the calls above.
 
   /// Sends one packet. False if the link is full, or if `payload` is no longer mapped.
-  virtual bool send(const wire::Path& path, const wire::Header& header, Bytes payload,
-                    std::uint32_t mtu) {
+  [[gnu::noinline]] virtual bool send(const wire::Path& path, const wire::Header& header,
+                                      Bytes payload, std::uint32_t mtu) {
     std::uint8_t* place = begin(path, header, payload.size(), mtu);
     if (place == nullptr || !guarded_copy(place, payload.data(), payload.size())) return false;
     commit();
     return true;
   }
   /// Sends a positive acknowledgement of RC. False if the link is full.
-  virtual bool acknowledge(const wire::Path& path, const Acknowledgement& acknowledgement,
-                           std::uint32_t mtu) {
-    return send(path, acknowledgement.header(), {}, mtu);
+  [[gnu::noinline]] virtual bool acknowledge(const wire::Path& path,
+                                             const Acknowledgement& acknowledgement,
+                                             std::uint32_t mtu) {
+    return Link::send(path, acknowledgement.header(), {}, mtu);
   }
 
   /// Whether the payload that has been begun is best written past the cache.

@@ -60,6 +60,16 @@ class QueuePair {
 
   Result<> modify(const Change& change);
 
+  /// Among thousands a QP is out of the cache, and its lines would be fetched one after another.
+  void prefetch() const {
+    constexpr std::size_t kLine = 64;
+    constexpr std::size_t kLinesInUse = 15;
+#pragma GCC unroll 16
+    for (std::size_t line = 1; line < kLinesInUse; ++line) {
+      __builtin_prefetch(reinterpret_cast<const char*>(this) + line * kLine);
+    }
+  }
+
   /// Queues a request. Nothing happens to it until transmit().
   Result<> post_send(const ibv_send_wr& wr) {
     if (state() < IBV_QPS_RTS) [[unlikely]] {

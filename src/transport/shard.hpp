@@ -67,6 +67,10 @@ class Shard {
   void remove(QueuePair& qp);
   void acknowledge_later(QueuePair& qp) { owing_.push_back(qp.acknowledgement_hook_); }
   void wait_for_link(QueuePair& qp);
+  /// Call before working on `qp`.
+  void turn_to(const QueuePair& qp) {
+    if (std::exchange(latest_, &qp) != &qp) qp.prefetch();
+  }
   void count_silent_write() { ++silent_writes_; }
 
   /// Sends the packet or run that was begun on the connection's link.
@@ -86,7 +90,9 @@ class Shard {
  private:
   QueuePair* find(Qpn number) {
     QueuePair* guess = shortcut_for(number);
-    return guess != nullptr && guess->number() == number ? guess : look_up(number);
+    if (guess == nullptr) return look_up(number);
+    turn_to(*guess);
+    return guess->number() == number ? guess : look_up(number);
   }
   /// Numbers are issued in runs. This keeps a run together, and scatters the runs.
   QueuePair*& shortcut_for(Qpn number) {
@@ -104,6 +110,7 @@ class Shard {
   /// In front of `queue_pairs_`, where a search costs three cache misses once there are thousands.
   std::vector<QueuePair*> shortcuts_{nullptr};
   std::uint32_t shortcut_mask_ = 0;
+  const QueuePair* latest_ = nullptr;
   Inspector* inspector_ = nullptr;
   Placer* placer_ = nullptr;
   IntrusiveList<QueuePair> owing_;
