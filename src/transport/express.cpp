@@ -1,5 +1,5 @@
-// The short way through the transport, for the usual message: a send or write of one packet and
-// one buffer, in sequence, on an RC connection over a lossless link. It is what header prediction
+// The short way through the transport, for the usual message: a request of one packet and one
+// buffer, in sequence, on an RC connection over a lossless link. It is what header prediction
 // is to TCP.
 //
 // It makes every check that the general way makes, but handles no failure. Where anything is out
@@ -22,11 +22,8 @@ inline void Requester::send_express() {
   }
   const Psn first_psn = next_psn();
   std::uint32_t count = 0;
-  std::uint64_t bytes = 0;
   for (const std::uint32_t waiting = queue_.end() - next_; count != waiting; ++count) {
-    SendRequest& request = queue_[next_ + count];
-    if (!send_whole(request, first_psn + count)) break;
-    bytes += request.length;
+    if (!send_whole(queue_[next_ + count], first_psn + count)) break;
   }
   if (count == 0) return;
 
@@ -34,22 +31,21 @@ inline void Requester::send_express() {
   ever_sent_ += count;
   window_->set_in_flight(ever_sent_);
   shard_.counters()[Counter::kSentPackets] += count;
-  shard_.counters()[Counter::kSentBytes] += bytes;
   if (!timer_.is_running()) [[unlikely]]
     start_ack_timer();
 }
 
 inline bool Requester::send_whole(SendRequest& request, Psn psn) {
   const Verb& verb = request.verb();
-  const std::uint64_t size = request.length;
-  if (!verb.carries_data() || size > connection_.mtu || request.has(IBV_SEND_FENCE)) return false;
-  const std::uint8_t* data = request.inline_data();
-  if (!request.has(IBV_SEND_INLINE)) {
-    if (request.buffer_count != 1) return false;
-    const ibv_sge& buffer = request.buffers().front();
-    data = shard_.keys().find_in_region(Key{buffer.lkey}, buffer.addr, size, 0,
-                                        connection_.self.domain);
+  if (request.length > connection_.mtu || request.has(IBV_SEND_FENCE)) return false;
+  Bytes payload;
+  if (verb.carries_data()) {
+    const std::uint8_t* data =
+        request.has(IBV_SEND_INLINE) ? request.inline_data() : only_buffer_of(request, 0);
     if (data == nullptr) return false;
+    payload = {data, request.length};
+  } else if (!may_fetch_whole(request)) {
+    return false;
   }
 
   const wire::Header header{.opcode = {wire::Service::kRc, verb.only},
@@ -59,25 +55,64 @@ inline bool Requester::send_whole(SendRequest& request, Psn psn) {
                             .psn = psn,
                             .remote_key = request.remote.key,
                             .remote_address = request.remote.address,
-                            .length = static_cast<std::uint32_t>(size),
-                            .immediate = request.immediate};
-  if (!connection_.link->send(connection_.path, header, {data, size}, connection_.mtu))
-    return false;
+                            .length = static_cast<std::uint32_t>(request.length),
+                            .immediate = request.immediate,
+                            .operand = request.remote.operand,
+                            .compare = request.remote.compare};
+  if (!connection_.link->send(connection_.path, header, payload, connection_.mtu)) return false;
   request.first_psn = psn;
   request.packets = 1;
+  request.piece_bits = 0;
+  replies_awaited_ += verb.expects_reply() ? 1 : 0;
+  shard_.counters()[Counter::kSentBytes] += payload.size();
   return true;
+}
+
+inline bool Requester::may_fetch_whole(const SendRequest& request) const {
+  const wire::Kind kind = request.verb().kind;
+  return (kind == wire::Kind::kRead ||
+          (kind == wire::Kind::kAtomic && request.length == sizeof(std::uint64_t))) &&
+         replies_awaited_ < qp_.attributes().max_rd_atomic &&
+         only_buffer_of(request, IBV_ACCESS_LOCAL_WRITE) != nullptr;
+}
+
+inline std::uint8_t* Requester::only_buffer_of(const SendRequest& request,
+                                               std::uint32_t rights) const {
+  if (request.buffer_count != 1) return nullptr;
+  const ibv_sge& buffer = request.buffers().front();
+  return shard_.keys().find_in_region(Key{buffer.lkey}, buffer.addr, buffer.length, rights,
+                                      connection_.self.domain);
 }
 
 // ---- Receiving ----
 
-inline bool Requester::receive_express(const wire::Header& acknowledgement) {
-  const std::uint32_t packets = acknowledgement.psn.since(unacked_) + 1;
-  if (acknowledgement.syndrome.type() != wire::Syndrome::Type::kAck || replies_awaited_ != 0 ||
-      packets > window_->in_flight()) {
-    return false;
-  }
+inline bool Requester::receive_express(const Arrival& response) {
+  const wire::Header& header = response.header;
+  const std::uint32_t packets = header.psn.since(unacked_) + 1;
+  if (packets > window_->in_flight()) return false;
+  const bool is_taken =
+      header.opcode.operation() == wire::Operation::kAcknowledge
+          ? header.syndrome.type() == wire::Syndrome::Type::kAck && replies_awaited_ == 0
+          : packets == 1 && place_whole_reply(response);
+  if (!is_taken) return false;
   advance(packets);
   if (next_ != queue_.end()) qp_.transmit();
+  return true;
+}
+
+inline bool Requester::place_whole_reply(const Arrival& reply) {
+  using enum wire::Operation;
+  const SendRequest& request = queue_.oldest();
+  const bool is_atomic = request.verb().kind == wire::Kind::kAtomic;
+  const Bytes data = is_atomic ? bytes_of(reply.header.operand) : reply.payload;
+  if (!(is_atomic ? reply.payload.empty() : request.verb().kind == wire::Kind::kRead) ||
+      reply.header.opcode.operation() != (is_atomic ? kAtomicAcknowledge : kReadResponseOnly) ||
+      data.size() != request.length) {
+    return false;
+  }
+  std::uint8_t* memory = only_buffer_of(request, IBV_ACCESS_LOCAL_WRITE);
+  if (memory == nullptr || !guarded_copy(memory, data.data(), data.size())) return false;
+  --replies_awaited_;
   return true;
 }
 
@@ -137,11 +172,47 @@ inline bool Responder::receive_express(const Arrival& request) {
         return false;
       }
       break;
+    case kReadRequest:
+    case kFetchAdd:
+    case kCompareSwap: return answer_whole(header);
     default: return false;
   }
   expected_ += 1;
   ++message_count_;
   acknowledge_placed(header);
+  return true;
+}
+
+inline bool Responder::answer_whole(const wire::Header& request) {
+  using enum wire::Operation;
+  const bool is_read = request.opcode.operation() == kReadRequest;
+  const std::uint32_t right = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
+  if ((qp_.attributes().qp_access_flags & right) == 0 || !replies_.is_idle() ||
+      !replies_.has_room()) {
+    return false;
+  }
+  wire::Header header =
+      connection_.header(is_read ? kReadResponseOnly : kAtomicAcknowledge, request.psn);
+  Bytes payload;
+  if (is_read) {
+    const std::uint8_t* memory = shard_.keys().find_in_region(
+        request.remote_key, request.remote_address, request.length, right, connection_.self.domain);
+    if (memory == nullptr || request.length > connection_.mtu) return false;
+    payload = {memory, request.length};
+  } else {
+    const Executed<std::uint64_t> found = placement_.atomic(request);
+    if (!found) return false;
+    header.operand = *found;
+  }
+
+  Reply& reply = add_reply(request, header.operand);
+  header.message_count = reply.message_count;
+  if (connection_.link->send(connection_.path, header, payload, connection_.mtu)) {
+    replies_.settle(reply);
+    ++shard_.counters()[Counter::kSentPackets];
+    shard_.counters()[Counter::kSentBytes] += payload.size();
+  }
+  answer_now();
   return true;
 }
 
@@ -169,9 +240,8 @@ inline bool QueuePair::receive_express(const Arrival& packet) {
       packet.is_run()) {
     return false;
   }
-  return header.opcode.operation() == wire::Operation::kAcknowledge
-             ? requester_.receive_express(header)
-             : responder_.receive_express(packet);
+  return header.opcode.is_request() ? responder_.receive_express(packet)
+                                    : requester_.receive_express(packet);
 }
 
 [[gnu::hot, gnu::flatten]] void Shard::deliver(const Arrival& packet) {

@@ -133,9 +133,10 @@ Checked<const Grant*> KeyTable::find_grant(Key key, std::uint32_t rights,
   return &entry.grant;
 }
 
-Checked<std::uint8_t*> KeyTable::translate_slowly(Key key, std::uint64_t address,
-                                                  std::uint64_t length, std::uint32_t rights,
-                                                  const Accessor& who) const {
+[[gnu::noinline]] Checked<std::uint8_t*> KeyTable::translate_slowly(Key key, std::uint64_t address,
+                                                                    std::uint64_t length,
+                                                                    std::uint32_t rights,
+                                                                    const Accessor& who) const {
   const std::scoped_lock lock{mutex_};
   return find_grant(key, rights, who).and_then([&](const Grant* grant) -> Checked<std::uint8_t*> {
     if (allows(*grant, address, length, rights, who.domain)) return locate(*grant, address);

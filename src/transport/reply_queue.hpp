@@ -52,6 +52,12 @@ class ReplyQueue {
     return nullptr;
   }
   bool is_idle() const { return first_due_ == added_; }
+  /// For the only reply that was due, once all of it has been sent.
+  void settle(Reply& reply) {
+    reply.is_due = false;
+    reply.was_answered = true;
+    first_due_ = added_;
+  }
   void cancel_all() { first_due_ = added_; }
 
  private:

@@ -41,8 +41,8 @@ class Requester {
   /// Sends what the window and the link allow.
   void transmit();
   void receive(const Arrival& response);
-  /// Returns false, with nothing changed, if the acknowledgement needs receive().
-  bool receive_express(const wire::Header& acknowledgement);
+  /// Returns false, with nothing changed, if the response needs receive().
+  bool receive_express(const Arrival& response);
   /// Sends what the peer has reported missing. Returns whether none is left.
   bool resend_missing() { return !repair_ || repair_->resend_missing(); }
 
@@ -65,9 +65,15 @@ class Requester {
     bool is_last;
   };
 
-  // Sending. Those that return bool say whether to go on.
+  // The express way.
   void send_express();
   bool send_whole(SendRequest& request, Psn psn);
+  bool may_fetch_whole(const SendRequest& request) const;
+  bool place_whole_reply(const Arrival& reply);
+  /// Null unless the request has one buffer, in a region with these rights.
+  std::uint8_t* only_buffer_of(const SendRequest& request, std::uint32_t rights) const;
+
+  // Sending. Those that return bool say whether to go on.
   void send_with_care();
   bool start(SendRequest& request);
   bool passes_inspection(const SendRequest& request);

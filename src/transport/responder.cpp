@@ -89,7 +89,7 @@ inline void Responder::receive_reliably(const Arrival& request) {
 }
 
 /// A reply acknowledges everything before it.
-inline void Responder::answer_now() {
+void Responder::answer_now() {
   has_sent_nak_ = false;
   due_.reset();
   transmit();
@@ -269,7 +269,7 @@ Executed<> Responder::accept_for_reply(const Arrival& request) {
   return {};
 }
 
-inline void Responder::add_reply(const wire::Header& request, std::uint64_t found) {
+Reply& Responder::add_reply(const wire::Header& request, std::uint64_t found) {
   Reply& reply = replies_.add();
   reply.kind = request.opcode.kind();
   reply.first_psn = request.psn;
@@ -278,6 +278,7 @@ inline void Responder::add_reply(const wire::Header& request, std::uint64_t foun
   reply.found = found;
   reply.schedule(request);
   expected_ += reply.packets;
+  return reply;
 }
 
 std::uint32_t Responder::reply_packets(const wire::Header& request) const {
@@ -329,7 +330,7 @@ void Responder::send_nak(wire::Syndrome syndrome) {
   transmit();
 }
 
-void Responder::transmit() {
+[[gnu::noinline]] void Responder::transmit() {
   while (Reply* reply = replies_.next_due()) {
     if (connection_.governor != nullptr && !connection_.governor->may_send()) return;
     if (send_reply(*reply)) continue;

@@ -58,7 +58,8 @@ class Responder {
   Executed<> check_reply_room() const;
   void count_placed(const Arrival& request);
   void acknowledge_placed(const wire::Header& request);
-  void add_reply(const wire::Header& request, std::uint64_t found);
+  bool answer_whole(const wire::Header& request);
+  Reply& add_reply(const wire::Header& request, std::uint64_t found);
   void answer_now();
   /// Nothing while another process is being asked.
   std::optional<Executed<>> read_piece(const Reply& reply, MutableBytes piece);
