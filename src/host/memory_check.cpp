@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <optional>
@@ -68,8 +69,9 @@ std::optional<bool> mappings_allow(const Descriptor& maps, const PageRange& page
     if (ioctl(maps.get(), kQueryMapping, &query) != 0) {
       return errno == ENOENT ? std::optional{false} : std::nullopt;
     }
-    const bool file_ends_inside = query.inode != 0 && query.end <= pages.last;
-    if (file_ends_inside && !touch_page(query.end - pages.page_size, writable)) return false;
+    // A file may be shorter than its mapping.
+    const std::uintptr_t last = std::min<std::uintptr_t>(query.end - pages.page_size, pages.last);
+    if (query.inode != 0 && !touch_page(last, writable)) return false;
     next = query.end;
   }
   return true;
@@ -94,17 +96,14 @@ const Descriptor* own_mappings() {
   return kept.compare_exchange_strong(known, opened.get()) ? opened.release() : known;
 }
 
-bool interior_is_accessible(const PageRange& pages, bool writable) {
-  const Descriptor* maps = own_mappings();
-  const std::optional<bool> allowed =
-      maps != nullptr ? mappings_allow(*maps, pages, writable) : std::nullopt;
-  return allowed ? *allowed : has_no_holes(pages);
-}
-
 bool pages_are_accessible(const PageRange& pages, bool writable) {
-  if (!touch_page(pages.first, writable)) return false;
-  if (pages.last != pages.first && !touch_page(pages.last, writable)) return false;
-  return pages.last - pages.first <= pages.page_size || interior_is_accessible(pages, writable);
+  const bool has_interior = pages.last - pages.first > pages.page_size;
+  if (const Descriptor* maps = has_interior ? own_mappings() : nullptr) {
+    if (const std::optional<bool> allowed = mappings_allow(*maps, pages, writable)) return *allowed;
+  }
+  return touch_page(pages.first, writable) &&
+         (pages.last == pages.first || touch_page(pages.last, writable)) &&
+         (!has_interior || has_no_holes(pages));
 }
 
 }  // namespace
