@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 #include <cstdarg>
 #include <cstdint>
@@ -17,6 +18,8 @@ extern "C" {
 
 namespace softhca::check {
 namespace {
+
+constexpr std::uintptr_t kSmallestPage = 4096;
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool is_looking_up = false;
 
@@ -33,6 +36,7 @@ Function* next_definition(std::atomic<Function*>& known, const char* name) {
 constinit std::atomic<void (*)(void*)> next_free;
 constinit std::atomic<void* (*)(void*, std::size_t)> next_realloc;
 constinit std::atomic<int (*)(void*, std::size_t)> next_munmap;
+constinit std::atomic<int (*)(const void*)> next_shmdt;
 constinit std::atomic<int (*)(void*, std::size_t, int)> next_madvise;
 constinit std::atomic<void* (*)(void*, std::size_t, int, int, int, off_t)> next_mmap;
 constinit std::atomic<void* (*)(void*, std::size_t, std::size_t, int, ...)> next_mremap;
@@ -45,7 +49,6 @@ void announce(Release how, const void* memory, std::size_t length) {
 
 /// The kernel refuses an address that is not at the start of a page, so nothing is released.
 void announce_pages(Release how, const void* memory, std::size_t length) {
-  constexpr std::uintptr_t kSmallestPage = 4096;
   if (reinterpret_cast<std::uintptr_t>(memory) % kSmallestPage == 0) announce(how, memory, length);
 }
 
@@ -76,6 +79,13 @@ SOFTHCA_EXPORT void* realloc(void* block, std::size_t size) noexcept {
 SOFTHCA_EXPORT int munmap(void* memory, std::size_t length) noexcept {
   announce_pages(Release::kUnmapped, memory, length);
   return next_definition(next_munmap, "munmap")(memory, length);
+}
+
+/// The segment's length is not known here, so only a region on its first page is noticed at once.
+SOFTHCA_EXPORT int shmdt(const void* memory) noexcept {
+  const int result = next_definition(next_shmdt, "shmdt")(memory);
+  if (result == 0) announce(Release::kUnmapped, memory, kSmallestPage);
+  return result;
 }
 
 SOFTHCA_EXPORT void* mmap(void* memory, std::size_t length, int protection, int flags, int file,

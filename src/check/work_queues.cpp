@@ -138,11 +138,15 @@ void WorkQueues::on_send(const ibv_qp& qp, const ibv_send_wr& wr, const Stack* p
   pair.overrun.post = nullptr;
   // A failed QP flushes what it is given, without a look at the buffers.
   const auto buffers = pair.has_failed ? std::span<const ibv_sge>{} : registered_buffers_of(wr);
+  // A fence is how a program sends what an earlier read has yet to bring.
+  const bool may_change = brings_data_back(wr.opcode) ||
+                          ((wr.send_flags & IBV_SEND_FENCE) != 0 &&
+                           std::ranges::any_of(pair.sends, brings_data_back, &Send::opcode));
   for (const ibv_sge& buffer : buffers) {
     const std::optional<Extent> extent = regions_.admit(buffer, post);
-    pair.send_buffers.push_back(
-        {buffer, brings_data_back(wr.opcode) ? std::nullopt : checksum_of(extent)});
+    pair.send_buffers.push_back({buffer, may_change ? std::nullopt : checksum_of(extent)});
   }
+  ++pair.unanswered;
   pair.sends.push_back({.wr_id = wr.wr_id,
                         .opcode = wr.opcode,
                         .buffer_count = static_cast<std::uint32_t>(buffers.size()),
@@ -175,21 +179,39 @@ void WorkQueues::retire_send(Pair& pair, const ibv_wc* completion, bool was_deli
   if (completion != nullptr && !was_delivered) judge_failure(pair, send, *completion);
 
   for (std::uint32_t index = 0; index < send.buffer_count; ++index) {
-    const SendBuffer sent = pair.send_buffers.front();
+    if (was_delivered) compare_checksums(pair, send, pair.send_buffers.front());
     pair.send_buffers.pop_front();
-    if (!was_delivered || !sent.checksum || pair.has_failed) continue;
-    const auto checksum = checksum_of(regions_.locate(sent.buffer));
-    if (!checksum || checksum == sent.checksum) continue;
-    findings_.add(Check::kSendBufferChanged, {{"posted", send.post}, {"polled", stacks_.here()}},
-                  [&] {
-                    return fmt::format(
-                        "the {} bytes at {:#x} of {}{} with wr_id {:#x} on {} changed before {} "
-                        "completion was polled",
-                        sent.buffer.length, sent.buffer.addr,
-                        send.is_signaled ? "" : "the unsignaled ", opcode_name(send.opcode),
-                        send.wr_id, title_of(pair.qp), send.is_signaled ? "its" : "a later");
-                  });
   }
+}
+
+/// A message has come, and it may be the peer's answer, which proves as well as a completion that a
+/// buffer has been read. Programs that send unsignaled rely on that. So does UCX for all datagrams,
+/// which it signals only to free the queue's slots.
+void WorkQueues::accept_answer(Pair& pair) {
+  std::size_t left = std::exchange(pair.unanswered, 0);
+  auto sent = pair.send_buffers.rbegin();
+  for (auto send = pair.sends.rbegin(); left != 0 && send != pair.sends.rend(); ++send, --left) {
+    for (std::uint32_t index = 0; index < send->buffer_count; ++index, ++sent) {
+      if (send->is_signaled && pair.qp.qp_type != IBV_QPT_UD) continue;
+      compare_checksums(pair, *send, *sent);
+      sent->checksum.reset();
+    }
+  }
+}
+
+void WorkQueues::compare_checksums(const Pair& pair, const Send& send, const SendBuffer& sent) {
+  if (!sent.checksum || pair.has_failed) return;
+  const auto checksum = checksum_of(regions_.locate(sent.buffer));
+  if (!checksum || checksum == sent.checksum) return;
+  findings_.add(
+      Check::kSendBufferChanged, {{"posted", send.post}, {"polled", stacks_.here()}}, [&] {
+        return fmt::format(
+            "the {} bytes at {:#x} of {}{} with wr_id {:#x} on {} changed before {} completion was "
+            "polled",
+            sent.buffer.length, sent.buffer.addr, send.is_signaled ? "" : "the unsignaled ",
+            opcode_name(send.opcode), send.wr_id, title_of(pair.qp),
+            send.is_signaled ? "its" : "a later");
+      });
 }
 
 void WorkQueues::judge_failure(const Pair& pair, const Send& send, const ibv_wc& wc) {
@@ -288,8 +310,14 @@ void WorkQueues::on_receive_queue_full(const void* queue, const refusal::QueueFu
 
 void WorkQueues::retire_receive(Receives& receives, const ibv_wc& wc) {
   const auto retire = [&](Receive& receive) {
-    if (wc.status == IBV_WC_LOC_PROT_ERR) regions_.judge_lkey(receive.first_lkey, receive.post);
     release_claims(receive);
+    if (wc.status != IBV_WC_LOC_PROT_ERR) return;
+    if (regions_.judge_lkey(receive.first_lkey, receive.post)) return;
+    if (wc.vendor_err != cause::UnknownKey::kNumber) return;
+    findings_.add(Check::kUnknownKey, {{"posted", receive.post}}, [&] {
+      return fmt::format("the receive with wr_id {:#x} on {} has an lkey that no region has",
+                         wc.wr_id, receives.title);
+    });
   };
   if (!receives.in_order.empty()) {
     retire(receives.in_order.front());
@@ -310,6 +338,7 @@ void WorkQueues::on_polled(const ibv_wc& wc, std::uint32_t requests) {
   if ((wc.opcode & IBV_WC_RECV) != 0) {
     const auto receives = receives_.find(pair.receive_queue);
     if (receives != receives_.end()) retire_receive(receives->second, wc);
+    if (wc.status == IBV_WC_SUCCESS) accept_answer(pair);
   } else {
     for (; requests != 0 && !pair.sends.empty(); --requests) {
       retire_send(pair, requests == 1 ? &wc : nullptr, wc.status == IBV_WC_SUCCESS);

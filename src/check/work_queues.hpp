@@ -87,10 +87,14 @@ class WorkQueues {
     bool has_failed = false;
     std::deque<Send> sends;
     std::deque<SendBuffer> send_buffers;
+    /// How many of the newest `sends` were posted after the latest receive was polled.
+    std::size_t unanswered = 0;
     Overrun overrun;
   };
 
   void retire_send(Pair& pair, const ibv_wc* completion, bool was_delivered);
+  void accept_answer(Pair& pair);
+  void compare_checksums(const Pair& pair, const Send& send, const SendBuffer& sent);
   void retire_receive(Receives& receives, const ibv_wc& wc);
   void judge_failure(const Pair& pair, const Send& send, const ibv_wc& wc);
   void claim(Extent extent, std::uint64_t wr_id, const Receives& queue, Receive& receive);

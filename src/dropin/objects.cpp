@@ -44,7 +44,9 @@ Result<> Context::close() {
   const std::scoped_lock lock{mutex_};
   is_closed_ = true;
   for (const auto& [tie, free_it] : ties_) {
-    if (tie->is_live()) tie->device = nullptr;
+    if (!tie->is_live()) continue;
+    tie->device = nullptr;
+    tie->biography.has_lost_context = true;
   }
   async_events_->close();
   commands_ = {};

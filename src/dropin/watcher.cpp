@@ -180,14 +180,15 @@ void Watcher::on_dead_object(const Tie& tie) {
   const bool is_destroyed = tie.device == nullptr;
   record([&](Ledger& ledger) {
     // While a destroy waits for its events, their handler may still touch the object.
-    if (is_destroyed && life.destroyed == nullptr) return;
+    if (is_destroyed && life.destroyed == nullptr && !life.has_lost_context) return;
     ledger.findings.add(
         is_destroyed ? Check::kDestroyedObject : Check::kInheritedObject,
         {{"used", ledger.stacks.here()}, {"destroyed", life.destroyed}, {"created", life.created}},
         [&] {
           return fmt::format("the {} with handle {:#x} was used {}", life.kind, tie.issued_handle,
-                             is_destroyed ? "after it was destroyed"
-                                          : "in a child of the process that created it");
+                             life.has_lost_context ? "after its context was closed"
+                             : is_destroyed        ? "after it was destroyed"
+                                                   : "in a child of the process that created it");
         });
   });
 }

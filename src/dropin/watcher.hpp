@@ -39,6 +39,7 @@ struct Biography {
   const ibv_context* context = nullptr;
   const check::Stack* created = nullptr;
   const check::Stack* destroyed = nullptr;
+  bool has_lost_context = false;
 };
 
 /// What is kept about a completion queue, under its lane's lock.

@@ -1,6 +1,7 @@
 # Written against the stock headers, as tests/verbs is, but about what only softhca does.
 add_executable(fault_tests
   cause_test.cpp
+  checker_test.cpp
   firmware_test.cpp
   rule_test.cpp
   scene.cpp

@@ -23,10 +23,13 @@ NAMED = {
                                   ["MAP_FIXED", "ibv_mr* mr = ibv_reg_mr("]),
     "stale_key": (["stale-key"], ["ibv_dereg_mr(", "connect_with_defaults("]),
     "lkey_as_rkey": (["swapped-keys"], ["post_write(", "connect_with_defaults("]),
+    "unknown_key": (["unknown-key"], ["post_write("]),
     "never_signaled": (["never-signaled"], ["post_write(", "post_write("]),
     "cq_overrun": (["cq-overrun"], ["post_receive(", "connect_ends("]),
     "lost_wakeup": (["lost-wakeup"], ["ibv_req_notify_cq(cq", "connect_with_defaults("]),
     "unacknowledged_events": (["unacknowledged-events"], ["close_ends(", "ibv_get_cq_event("]),
+    "unacknowledged_cm_event": (["unacknowledged-events"],
+                                ["rdma_destroy_id(", "rdma_get_cm_event("]),
     "excess_acknowledgement": (["excess-acknowledgement"],
                                ["ibv_ack_cq_events(", "ibv_get_cq_event("]),
     "use_after_destroy": (["destroyed-object"],
@@ -36,13 +39,14 @@ NAMED = {
     "psn_mismatch": (["psn-mismatch"], ["connect_ends("]),
     "read_depth_mismatch": (["read-depth-mismatch"], ["connect_ends("]),
 }
-HANGS = {"lost_wakeup", "unacknowledged_events"}
+HANGS = {"lost_wakeup", "unacknowledged_events", "unacknowledged_cm_event"}
 
 # The one behaviour of --hostile that is enough to expose each, and the REQUIRE that then fails.
 EXPOSED = {
     "send_buffer_changed": ("late-read", "b.buffer[0] == 'A'"),
     "lkey_as_rkey": ("distinct-keys", "IBV_WC_SUCCESS"),
     "send_queue_overrun": ("exact-depth", "post_write("),
+    "single_poll": ("bursts", "received == 1"),
     "poll_then_arm": ("arm-race", "has_event("),
     "failed_completion_fields": ("scramble", "receives == 0"),
     "last_byte_polling": ("out-of-order", "message[0] == 'A'"),
@@ -122,7 +126,7 @@ class Bugs(BugTest):
 
     def test_a_behaviour_that_is_turned_off_exposes_nothing(self):
         for bug in "lkey_as_rkey", "send_queue_overrun", "failed_completion_fields", \
-                "last_byte_polling":
+                "last_byte_polling", "single_poll":
             with self.subTest(bug):
                 self.install(bug)
                 self.host.run(f"softhca sweep --seeds 4 --hostile-except {EXPOSED[bug][0]} ./{bug}")

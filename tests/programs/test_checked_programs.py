@@ -10,23 +10,23 @@ OPTIONS = "--check --check-json findings"
 
 
 class CheckedPrograms(BugTest):
-    def check_pair(self, server_command, client_command, port, findings=(), possible=(),
-                   options=OPTIONS, is_rdma_cm=False):
-        """Both must succeed, with all of `findings`, and no others but the `possible` ones."""
+    def check_pair(self, server_command, client_command, port, findings=(), options=OPTIONS,
+                   is_rdma_cm=False):
+        """Both must succeed, with exactly these `findings`."""
         (self.testbed.work / "findings").unlink(missing_ok=True)
         serve = self.host.serve_rdma_cm if is_rdma_cm else self.host.serve
         server = serve(f"softhca run {options} -- {server_command}", port)
         client = self.attempt(f"softhca run {options} -- {client_command}")
-        self.judge([client, self.end_of(server)], findings, possible)
+        self.judge([client, self.end_of(server)], findings)
 
-    def judge(self, processes, findings=(), possible=()):
+    def judge(self, processes, findings=()):
         for process in processes:
             if process.status == FINDINGS:
                 self.assertIn("the program exited with 0\n", process.stderr)
             else:
                 self.assertEqual(process.status, 0, process.describe())
         found = {finding["check"] for finding in self.findings_in("findings")}
-        self.assertEqual(found - set(possible), set(findings),
+        self.assertEqual(found, set(findings),
                          "".join(process.stderr for process in processes))
 
     def test_pingpongs(self):
@@ -46,8 +46,7 @@ class CheckedPrograms(BugTest):
         for transports in "rc_verbs,ud_verbs", "ud_verbs":
             with self.subTest(transports):
                 command = f"env UCX_TLS={transports} ucx_perftest -t tag_bw -s 30000 -n 300 -w 10"
-                self.check_pair(command, f"{command} 127.0.0.1", 13337,
-                                possible=["send-buffer-changed"])
+                self.check_pair(command, f"{command} 127.0.0.1", 13337)
 
     def test_libfabric(self):
         self.host = self.testbed.pair(mtu=1500)[0]
@@ -62,5 +61,5 @@ class CheckedPrograms(BugTest):
         job = self.attempt(f"softhca run {OPTIONS} -- mpirun -np 3 --oversubscribe --mca pml ucx "
                            "-x UCX_TLS=rc_verbs,ud_verbs,self ./collectives",
                            {"TMPDIR": str(self.testbed.work)})
-        self.judge([job], possible=["send-buffer-changed"])
+        self.judge([job])
         self.assertEqual(job.stdout.count("correct"), 3)
