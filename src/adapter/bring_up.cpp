@@ -44,11 +44,19 @@ Result<> BringUp::up() {
 
 Result<> BringUp::run_steps() {
   using Command = SystemCommand;
-  SOFTHCA_TRY(issue_({Command::kQueryFirmware}));
+  const auto revision = issue_({Command::kQueryFirmware});
+  SOFTHCA_TRY(revision);
+  if (*revision != SystemState::kInterfaceRevision) {
+    return unsupported("firmware with that revision of the command interface");
+  }
   const auto ports = issue_({Command::kQueryLimits});
   SOFTHCA_TRY(ports);
   SOFTHCA_TRY(issue_({Command::kQueryFunction}));
-  SOFTHCA_TRY(issue_({Command::kQueryCongestion}));
+  const auto algorithms = issue_({Command::kQueryCongestion});
+  SOFTHCA_TRY(algorithms);
+  if ((*algorithms & bit_of(algorithm_)) == 0) {
+    return unsupported("that congestion control algorithm with this firmware");
+  }
   SOFTHCA_TRY(step({Command::kInitialise}, {Command::kClose}));
   SOFTHCA_TRY(issue_({Command::kNop}));
   SOFTHCA_TRY(step({Command::kConfigureSpecialQp, kManagementQpn.value()},

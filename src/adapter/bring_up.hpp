@@ -57,7 +57,8 @@ class BringUp {
  public:
   using Issue = std::function<Result<std::uint32_t>(const SystemCommand&)>;
 
-  explicit BringUp(Issue issue) : issue_{std::move(issue)} {}
+  /// `algorithm` is the congestion control that QPs will get, which the firmware must offer.
+  BringUp(Algorithm algorithm, Issue issue) : algorithm_{algorithm}, issue_{std::move(issue)} {}
 
   /// On failure, undoes in reverse what had been done.
   Result<> up();
@@ -70,6 +71,7 @@ class BringUp {
   Result<> run_steps();
   Result<> step(const SystemCommand& command, const SystemCommand& undo);
 
+  Algorithm algorithm_;
   Issue issue_;
   std::vector<SystemCommand> undo_;
 };

@@ -163,9 +163,18 @@ Taken take_word(std::string_view word, FaultRule& rule, GivenWords& given) {
   });
   if (known == std::end(kRuleWords)) {
     std::vector<std::string_view> names;
-    for (const RuleWord& candidate : kRuleWords) names.push_back(candidate.name);
-    return bad_rule(fmt::format("{} is not an action or a matcher{}", quote_word(name),
-                                did_you_mean(name, names)));
+    std::vector<std::string_view> actions;
+    for (const RuleWord& candidate : kRuleWords) {
+      names.push_back(candidate.name);
+      if (candidate.action) actions.push_back(candidate.name);
+    }
+    const std::string hint = did_you_mean(name, names);
+    return bad_rule(fmt::format(
+        "{} is not an action or a matcher{}", quote_word(name),
+        !hint.empty() ? hint
+                      : fmt::format("; the actions are {}, and the other words are {}",
+                                    fmt::join(actions, ", "),
+                                    fmt::join(std::span{names}.subspan(actions.size()), ", "))));
   }
   if (!given.emplace(known->name, known).second) {
     return bad_rule(fmt::format("{} is given twice", known->name));

@@ -128,6 +128,9 @@ bool Connection::reject(RejectReason reason, Bytes private_data, Instant now) {
   if (reason == RejectReason::kTimeout) {
     store_be64(rej.information.data(), context_.guid);
     rej.information_length = sizeof context_.guid;
+  } else if (reason == RejectReason::kConsumer && small_port_mtu_) {
+    *std::ranges::copy(kSmallPortTag, rej.information.begin()).out = *small_port_mtu_;
+    rej.information_length = kSmallPortTag.size() + 1;
   }
   std::ranges::copy(private_data, rej.private_data.begin());
   send(rej);

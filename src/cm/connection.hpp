@@ -2,8 +2,10 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <variant>
 
+#include "base/verbs.hpp"
 #include "cm/history.hpp"
 #include "cm/packet.hpp"
 
@@ -53,6 +55,10 @@ struct Context {
   std::deque<Notice> notices;
 };
 
+/// Begins the additional information of a program's reject, which other peers ignore, when the code
+/// of the rejecting port's MTU follows.
+inline constexpr std::array<std::uint8_t, 3> kSmallPortTag{'M', 'T', 'U'};
+
 /// The active side connects and the passive side accepts. The requests of the user return false,
 /// and do nothing, in a state that does not allow them.
 class Connection {
@@ -76,6 +82,8 @@ class Connection {
   /// Data reached the passive side ahead of the RTU.
   bool establish(Instant now);
   bool reject(wire::RejectReason reason, Bytes private_data, Instant now);
+  /// The request's MTU exceeds `port_mtu`. A reject will tell the peer, if that is softhca.
+  void note_small_port(ibv_mtu port_mtu) { small_port_mtu_ = port_mtu; }
   bool disconnect(Instant now);
   /// Tells the peer, once, whatever the state calls for.
   void close(Instant now);
@@ -147,6 +155,7 @@ class Connection {
   Context& context_;
   CommId id_;
   CommId remote_id_{};
+  std::optional<ibv_mtu> small_port_mtu_;
   Gid local_;
   Gid remote_;
   State state_ = State::kIdle;

@@ -1,5 +1,7 @@
 #include "cm/explanation.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 namespace softhca::cm {
@@ -18,14 +20,30 @@ std::string no_listener(Evidence evidence, const Path& path) {
       path.remote.port);
 }
 
-std::string why_rejected(wire::RejectReason reason, Evidence evidence, const Path& path) {
+std::optional<std::uint32_t> small_port_mtu_in(const wire::Rej& rej) {
+  const std::uint8_t code = rej.information[kSmallPortTag.size()];
+  const bool is_tagged =
+      rej.information_length == kSmallPortTag.size() + 1 &&
+      std::equal(kSmallPortTag.begin(), kSmallPortTag.end(), rej.information.begin());
+  if (!is_tagged || code < IBV_MTU_256 || code > IBV_MTU_4096) return std::nullopt;
+  return mtu_bytes(static_cast<ibv_mtu>(code));
+}
+
+std::string why_rejected(const wire::Rej& rej, Evidence evidence, const Path& path) {
   using enum wire::RejectReason;
+  const wire::RejectReason reason = rej.reason;
   if (reason == kInvalidServiceId) return no_listener(evidence, path);
   if (evidence != Evidence::kMessage) return "the peer went away during the handshake";
   switch (reason) {
     case kConsumer:
-      return "the peer refused: it called rdma_reject or destroyed its id, or it listens on "
-             "another address or for another type of QP";
+      if (const auto mtu = small_port_mtu_in(rej)) {
+        return fmt::format(
+            "the peer could not accept, as the path MTU is {0} and its port's is "
+            "{1}; give this end --mtu {1}",
+            mtu_bytes(path.mtu), *mtu);
+      }
+      return "the peer refused: it called rdma_reject or destroyed its id, perhaps after its "
+             "accept failed, or it listens on another address or for another type of QP";
     case kStaleConnection:
       return "stale connection: this QP number is still part of an earlier connection between the "
              "two; disconnect that one first, or use a new QP";
@@ -41,7 +59,7 @@ std::optional<std::string> verdict_on(const Notice& notice, const Connection& co
                                       const Path& path) {
   if (const auto* rej = std::get_if<wire::Rej>(&notice.answer)) {
     return fmt::format("was rejected (reason {}): {}", static_cast<int>(rej->reason),
-                       why_rejected(rej->reason, notice.evidence, path));
+                       why_rejected(*rej, notice.evidence, path));
   }
   if (const auto* reply = std::get_if<wire::SidrRep>(&notice.answer)) {
     if (reply->status == wire::SidrStatus::kSuccess) return std::nullopt;
@@ -73,6 +91,14 @@ std::optional<std::string> explain(const Notice& notice, const Connection& conne
   if (!verdict) return std::nullopt;
   return fmt::format("the connection {} {} {}. History: {}", connection.is_active() ? "to" : "from",
                      path.remote.to_string(), *verdict, connection.history().to_string());
+}
+
+std::string explain_small_port(const Path& path, ibv_mtu port_mtu) {
+  return fmt::format(
+      "a connection from {0} asks for a path MTU of {1}, but this port's MTU is {2}, so "
+      "rdma_accept "
+      "will fail with EINVAL; give the client --mtu {2}",
+      path.remote.address.to_string(), mtu_bytes(path.mtu), mtu_bytes(port_mtu));
 }
 
 }  // namespace softhca::cm

@@ -13,4 +13,7 @@ namespace softhca::cm {
 std::optional<std::string> explain(const Notice& notice, const Connection& connection,
                                    const Path& path);
 
+/// For a request whose path has a larger MTU than the listener's port.
+std::string explain_small_port(const Path& path, ibv_mtu port_mtu);
+
 }  // namespace softhca::cm

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "cm/explanation.hpp"
+
 namespace softhca::cm {
 namespace {
 
@@ -188,7 +190,15 @@ void Manager::offer_to_listener(const Connection& connection, Instant now) {
 
   Id& listener = *ids_[*handle].id;
   if (!listener.has_room_for_request()) return context_.agent.discard(connection.id());
-  const Path path = path_of_request(connection, *service, *header, context_.environment.mtu());
+  const ibv_mtu port_mtu = context_.environment.mtu();
+  const Path path = path_of_request(connection, *service, *header, port_mtu);
+  if (path.mtu > port_mtu) {
+    context_.environment.explain(explain_small_port(path, port_mtu));
+    context_.agent.act(connection.id(), now, [&](Connection& doomed) {
+      doomed.note_small_port(port_mtu);
+      return true;
+    });
+  }
   add_id(listener.mailbox().channel(), 0, service->space, *type)
       .take_request(listener, connection.id(), path, now);
 }

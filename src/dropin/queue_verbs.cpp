@@ -3,6 +3,7 @@
 #include "dropin/event_verbs.hpp"
 #include "dropin/queue_creation.hpp"
 #include "dropin/xrc_verbs.hpp"
+#include "host/mtu_comparison.hpp"
 
 namespace softhca::dropin {
 
@@ -103,6 +104,9 @@ SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
                     ? modify_xrc_receiver(behind(qp), *attributes, mask)
                     : execute(qp, command::ModifyQp{handle_of(qp), state, *attributes, mask}));
     if ((mask & IBV_QP_STATE) != 0) state = attributes->qp_state;
+    if (host::Device* device = behind(qp).device) {
+      device->mtu_comparison().on_modified(Qpn{qp->qp_num}, *attributes, mask);
+    }
     if (watcher != nullptr) watcher->on_modified(behind(qp), *attributes, mask);
     return {};
   });

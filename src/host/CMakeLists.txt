@@ -28,6 +28,7 @@ softhca_layer(host USES adapter cm SOURCES
   management_port.cpp
   memberships.cpp
   memory_check.cpp
+  mtu_comparison.cpp
   network.cpp
   port.cpp
   port_holder.cpp

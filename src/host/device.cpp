@@ -8,6 +8,7 @@
 #include "host/connection_service.hpp"
 #include "host/memberships.hpp"
 #include "host/memory_check.hpp"
+#include "host/mtu_comparison.hpp"
 #include "host/xrc_receivers.hpp"
 
 namespace softhca::host {
@@ -21,6 +22,7 @@ Device::Device(Settings settings, adapter::Profile profile)
       firmware_{std::move(profile), *this, keys_} {
   connections_ = std::make_unique<ConnectionService>(surroundings_, loop_);
   memberships_ = std::make_unique<Memberships>(surroundings_, loop_, lanes_);
+  mtu_comparison_ = std::make_unique<MtuComparison>(surroundings_);
   switchboard_.on_message(Topic::kRing, [this](const auto& message) { accept_ring(message); });
   switchboard_.on_hang_up([this](const Peer& peer) {
     lanes_.for_each_used([&](Lane& lane) {

@@ -22,7 +22,8 @@ Driver::Driver(const adapter::Profile& profile, Log& log, Faults& faults)
     : timeout_{profile.command_timeout},
       log_{log},
       faults_{faults},
-      system_{profile.device().ports, profile.algorithms} {}
+      system_{profile.device().ports, profile.algorithms},
+      bring_up_{profile.default_algorithm, [this](const auto& command) { return run(command); }} {}
 
 // ---- Commands ----
 

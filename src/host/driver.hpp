@@ -55,7 +55,7 @@ class Driver {
   std::uint32_t attached_incarnation_ = 0;
   std::uint32_t users_ = 0;
   adapter::SystemState system_;
-  adapter::BringUp bring_up_{[this](const auto& command) { return run(command); }};
+  adapter::BringUp bring_up_;
 
   std::mutex slots_mutex_;
   adapter::CommandSlots slots_;

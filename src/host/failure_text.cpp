@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include "base/catalogue.hpp"
+#include "base/causes.hpp"
 #include "base/names.hpp"
+#include "base/words.hpp"
 
 namespace softhca::host {
 namespace {
@@ -40,7 +42,33 @@ std::string addresses_of(const transport::Failure::Request& request) {
   return text;
 }
 
+bool may_have_caused(const adapter::FaultRule& rule, const transport::Failure& failure) {
+  using enum adapter::FaultAction;
+  switch (failure.cause.number()) {
+    case cause::InjectedCompletion::kNumber:
+      return rule.action == kComplete && rule.completion_status == failure.status;
+    case cause::InjectedQpError::kNumber: return rule.action == kQpError;
+    case cause::DeviceFailed::kNumber:
+      return rule.action == kFatal || rule.action == kDeviceRemoval;
+    default:
+      return failure.status == IBV_WC_RETRY_EXC_ERR &&
+             (rule.acts_on_packets() || rule.action == kPortDown);
+  }
+}
+
 }  // namespace
+
+std::string rules_behind(const transport::Failure& failure,
+                         std::span<const adapter::FaultPlan::Entry> rules) {
+  std::string text;
+  for (const auto& entry : rules) {
+    if (entry.fired == 0 || !may_have_caused(entry.rule, failure)) continue;
+    text += fmt::format("{}fault rule {} has fired {}", text.empty() ? "" : "; ",
+                        quote_word(entry.rule.text),
+                        entry.fired == 1 ? "once" : fmt::format("{} times", entry.fired));
+  }
+  return text;
+}
 
 std::string explanation_of(const transport::Failure& failure, std::string_view known) {
   std::string text = headline_of(failure);

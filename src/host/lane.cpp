@@ -8,6 +8,7 @@
 #include "host/backward_placer.hpp"
 #include "host/capture.hpp"
 #include "host/clock.hpp"
+#include "host/failure_text.hpp"
 #include "host/faults.hpp"
 #include "host/port.hpp"
 #include "host/raw_call.hpp"
@@ -130,10 +131,11 @@ void Lane::report(const transport::Failure& failure) {
     const auto index = surroundings_.port.index_of(wanted);
     known = index ? fmt::format("GID index {} is {}", *index, wanted.to_string())
                   : fmt::format("this host does not have {}", wanted.to_string());
-  } else if (failure.status == IBV_WC_RETRY_EXC_ERR && surroundings_.faults.is_port_down()) {
-    known = "the port is down";
-  } else if (failure.status == IBV_WC_RETRY_EXC_ERR && surroundings_.faults.has_rules()) {
-    known = "this process has fault rules";
+  } else if (surroundings_.faults.has_rules()) {
+    known = rules_behind(failure, surroundings_.faults.entries());
+    if (failure.status == IBV_WC_RETRY_EXC_ERR && surroundings_.faults.is_port_down()) {
+      known.insert(0, "the port is down: ");
+    }
   }
   surroundings_.log.explain(failure, known);
 }

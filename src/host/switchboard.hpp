@@ -24,6 +24,7 @@ enum class Topic : std::uint8_t {
   kCallLine,     ///< A socket on which we will make calls.
   kLetter,       ///< A Letter, from one connection manager to another.
   kEnd,          ///< A check::End, from one checker to another.
+  kMtu,          ///< An MtuComparison::End.
 };
 
 /// A connection to or from another process, or to our own.

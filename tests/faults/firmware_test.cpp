@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <filesystem>
 #include <thread>
 
@@ -102,6 +104,90 @@ TEST(Profiles, LimitsAreReportedAndEnforced) {
     a.buffer.deregister();
     EXPECT_EQ(try_register(1, 3 * kPage), 0);
   });
+}
+
+/// The object is left for the context to free.
+int errno_of(const void* object) { return object != nullptr ? 0 : errno; }
+
+/// Each gives the errno of an attempt to use the feature, or 0.
+const std::map<std::string, int (*)(Endpoint&)> kFeatureTrials{
+    {"atomics",
+     [](Endpoint& a) { return a.try_post(FetchAdd{a.buffer.sge(0, 8), a.buffer.remote(), 1}); }},
+    {"atomic_write",
+     [](Endpoint& a) {
+       return a.try_post(
+           Work{IBV_WR_ATOMIC_WRITE, a.buffer.sge(0, 8), a.buffer.remote()}.inlined());
+     }},
+    {"flush",
+     [](Endpoint& a) {
+       constexpr int kFlushGlobal = 1 << 8;  // Debian 12's headers lack it.
+       return refusal(ibv_reg_mr(a.device.pd(), a.buffer.bytes().data(), 8, kFlushGlobal));
+     }},
+    {"work_request_builders",
+     [](Endpoint& a) {
+       ibv_qp_init_attr_ex wanted{
+           .send_cq = a.send_cq.get(),
+           .recv_cq = a.send_cq.get(),
+           .qp_type = IBV_QPT_RC,
+           .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+           .pd = a.device.pd(),
+           .send_ops_flags = IBV_QP_EX_WITH_SEND};
+       return refusal(ibv_create_qp_ex(a.device.context(), &wanted));
+     }},
+    {"extended_cqs",
+     [](Endpoint& a) {
+       ibv_cq_init_attr_ex wanted{.cqe = 1};
+       return refusal(ibv_cq_ex_to_cq(ibv_create_cq_ex(a.device.context(), &wanted)));
+     }},
+    {"timestamps",
+     [](Endpoint& a) {
+       ibv_cq_init_attr_ex wanted{.cqe = 1, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
+       return refusal(ibv_cq_ex_to_cq(ibv_create_cq_ex(a.device.context(), &wanted)));
+     }},
+    {"xrc",
+     [](Endpoint& a) {
+       ibv_xrcd_init_attr wanted{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+       return errno_of(ibv_open_xrcd(a.device.context(), &wanted));
+     }},
+    {"windows", [](Endpoint& a) { return refusal(ibv_alloc_mw(a.device.pd(), IBV_MW_TYPE_1)); }},
+    {"reregistration",
+     [](Endpoint& a) {
+       const auto region = own(ibv_reg_mr(a.device.pd(), a.buffer.bytes().data(), 8, 0));
+       return ibv_rereg_mr(region.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
+                           IBV_ACCESS_LOCAL_WRITE) == 0
+                  ? 0
+                  : errno;
+     }},
+    {"null_region", [](Endpoint& a) { return refusal(ibv_alloc_null_mr(a.device.pd())); }},
+    {"on_demand_paging",
+     [](Endpoint& a) {
+       return refusal(ibv_reg_mr(a.device.pd(), a.buffer.bytes().data(), 8, IBV_ACCESS_ON_DEMAND));
+     }},
+    {"device_memory",
+     [](Endpoint& a) {
+       ibv_alloc_dm_attr wanted{.length = 64};
+       return errno_of(ibv_alloc_dm(a.device.context(), &wanted));
+     }},
+    {"parent_domains",
+     [](Endpoint& a) {
+       ibv_parent_domain_init_attr wanted{.pd = a.device.pd()};
+       return refusal(ibv_alloc_parent_domain(a.device.context(), &wanted));
+     }},
+};
+
+TEST(Profiles, EachFeatureWorksUntilItIsTurnedOff) {
+  for (const auto& feature : kFeatureTrials) {
+    for (const bool is_on : {true, false}) {
+      const std::string line = feature.first + (is_on ? " = true" : " = false");
+      SCOPED_TRACE(line);
+      run_with_profile("[capabilities]\n" + line, [&] {
+        Endpoint a;
+        a.connect(a.address());
+        const int refused = feature.first.starts_with("atomic") ? EINVAL : EOPNOTSUPP;
+        EXPECT_EQ(feature.second(a), is_on ? 0 : refused);
+      });
+    }
+  }
 }
 
 TEST(Profiles, DevicesAndPortsAreAsNamedAndReachEachOther) {

@@ -19,8 +19,8 @@ struct Bench {
   int failing = 0;
   int count = 0;
   std::string trace;
-  SystemState system{2, 1};
-  BringUp driver{[this](const auto& command) { return issue(command); }};
+  SystemState system{2, bit_of(Algorithm::kDcqcn)};
+  BringUp driver{Algorithm::kDcqcn, [this](const auto& command) { return issue(command); }};
 };
 
 TEST(BringUp, GoesDownInReverse) {
@@ -42,6 +42,12 @@ TEST(BringUp, AFailureAtAnyStepLeavesTheAdapterAsItWas) {
     EXPECT_TRUE(bench.driver.up());
     EXPECT_EQ(bench.trace.find('!'), std::string::npos) << bench.trace;
   }
+}
+
+TEST(BringUp, StopsBeforeItChangesAnythingIfTheAlgorithmIsNotOnOffer) {
+  Bench bench{.system{2, bit_of(Algorithm::kSwift)}};
+  EXPECT_EQ(bench.driver.up().error().error, EOPNOTSUPP);
+  EXPECT_EQ(bench.trace, "QUERY_FW QUERY_DEV_LIM QUERY_FUNC QUERY_CC ");
 }
 
 TEST(BringUp, TheFirmwareRefusesCommandsOutOfOrder) {
