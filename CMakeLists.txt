@@ -9,6 +9,7 @@ include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
 add_subdirectory(src)
+add_subdirectory(packaging)
 
 if(BUILD_TESTING)
   enable_testing()

@@ -173,7 +173,8 @@ constexpr std::array kEntries{
                         c.attempts);
         },
         "The peer has exited, runs as another user or on another --fabric, or dest_qp_num is "
-        "wrong."),
+        "wrong. A peer in a container or network namespace of its own needs its own address, and "
+        "a --link other than local."),
     entry<OutOfSequence>(
         "out-of-sequence", "the peer expects another PSN",
         [](auto c) {

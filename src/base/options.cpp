@@ -128,6 +128,9 @@ Applied apply_flag(Settings& settings, std::string_view value) {
 template <std::string Settings::* kField>
 Applied apply_file(Settings& settings, std::string_view value) {
   if (value.empty()) return is_not(value, "the name of a file");
+  if (value == "-") {
+    return is_not(value, "the name of a file; every process of a run opens it, so give a path");
+  }
   settings.*kField = value;
   return {};
 }

@@ -8,6 +8,7 @@ add_executable(softhca_cli
   checkup_machine.cpp
   checkup_program.cpp
   child.cpp
+  complete.cpp
   demo.cpp
   doctor.cpp
   env.cpp
@@ -17,8 +18,10 @@ add_executable(softhca_cli
   findings_tally.cpp
   firmware.cpp
   glossary.cpp
+  glossary_names.cpp
   isolation.cpp
   main.cpp
+  manual.cpp
   preload.cpp
   processes.cpp
   ps.cpp
@@ -35,7 +38,7 @@ add_executable(softhca_cli
   trial.cpp
   usage.cpp
 )
-set_target_properties(softhca_cli PROPERTIES OUTPUT_NAME softhca)
+set_target_properties(softhca_cli PROPERTIES OUTPUT_NAME softhca EXPORT_NAME softhca)
 softhca_include_as(softhca_cli cli)
 target_link_libraries(softhca_cli PRIVATE softhca_base softhca_block softhca_sim_files CLI11::CLI11)
 # CLI11 is slow to optimise, and nothing here is hot.
@@ -55,4 +58,4 @@ target_compile_definitions(softhca_cli PRIVATE
 )
 
 add_dependencies(softhca_cli softhca_preload softhca_memory_hooks)
-install(TARGETS softhca_cli)
+install(TARGETS softhca_cli EXPORT softhca-targets)

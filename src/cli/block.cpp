@@ -27,11 +27,6 @@ void as_usage(const std::string& context, Check check) {
   }
 }
 
-std::string last_given(const CLI::App& parser, const std::string& option) {
-  const Words& values = parser.get_option(option)->results();
-  return values.empty() ? "" : values.back();
-}
-
 template <typename Settings>
 void add_keys(CLI::App& parser, std::span<const block::Key<Settings>> keys) {
   for (const block::Key<Settings>& key : keys) {
@@ -122,7 +117,7 @@ void clear_socket_path(const std::string& path) {
 }
 
 [[noreturn]] void map_disk(const CLI::App& parser) {
-  block::MapSettings settings{.disk = last_given(parser, "NAME")};
+  block::MapSettings settings{.disk = last_value(parser, "NAME").value_or("")};
   const Words keys = chosen_keys(parser, block::map_keys(), settings);
   if (settings.nbd_socket.empty()) {
     throw Failure{ExitStatus::kUsage, "nowhere to offer the disk; give a path with --nbd SOCKET"};
@@ -169,7 +164,7 @@ Words find_mappings(const std::string& word) {
 
 int show_block_status(const CLI::App& parser) {
   const bool as_json = parser.get_option("--json")->as<bool>();
-  const std::string only = last_given(parser, "MAPPING");
+  const std::string only = last_value(parser, "MAPPING").value_or("");
   std::string text;
   int status = 0;
   for (const std::string& name :
@@ -190,8 +185,9 @@ int show_block_status(const CLI::App& parser) {
 /// Hands one of the commands that change a mapping to its process.
 int steer_mapping(const CLI::App& parser) {
   const std::string& command = parser.get_name();
-  const std::string mapping = last_given(parser, "MAPPING");
-  const std::string argument = last_given(parser, command == "policy" ? "POLICY" : "PATH");
+  const std::string mapping = last_value(parser, "MAPPING").value_or("");
+  const std::string argument =
+      last_value(parser, command == "policy" ? "POLICY" : "PATH").value_or("");
   if (command == "policy") {
     as_usage("", [&] { block::parse_policy_word(argument); });
   } else {
@@ -238,10 +234,7 @@ Command add_block_command(CLI::App& softhca) {
     if (serve->parsed()) serve_directory(*serve);
     if (map->parsed()) map_disk(*map);
     if (status->parsed()) return show_block_status(*status);
-    if (!parser->get_subcommands().empty())
-      return steer_mapping(*parser->get_subcommands().front());
-    std::fputs(parser->help("softhca").c_str(), stderr);
-    return static_cast<int>(ExitStatus::kUsage);
+    return steer_mapping(*parser->get_subcommands().front());
   };
   return {.parser = parser, .execute = execute};
 }

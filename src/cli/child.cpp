@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <sstream>
 #include <system_error>
 
@@ -96,6 +97,14 @@ std::string Child::output() const {
     if (length <= 0) return text;
     text.append(block.data(), static_cast<std::size_t>(length));
   }
+}
+
+pid_t parent_of(pid_t process) {
+  std::string status;
+  std::getline(std::ifstream{fmt::format("/proc/{}/stat", process)}, status, '\0');
+  // The name is in brackets, and may contain anything. The state and the parent follow it.
+  const std::size_t name_end = status.rfind(") ");
+  return name_end != std::string::npos ? std::atoi(&status[name_end + 3]) : 0;
 }
 
 }  // namespace softhca::cli

@@ -41,4 +41,7 @@ class Child {
   std::optional<int> status_;
 };
 
+/// 0 if there is no such process.
+pid_t parent_of(pid_t process);
+
 }  // namespace softhca::cli

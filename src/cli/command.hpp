@@ -32,5 +32,7 @@ Command add_firmware_command(CLI::App& softhca);
 Command add_sweep_command(CLI::App& softhca);
 Command add_sim_command(CLI::App& softhca);
 Command add_block_command(CLI::App& softhca);
+Command add_complete_command(CLI::App& softhca);
+Command add_manual_command(CLI::App& softhca);
 
 }  // namespace softhca::cli

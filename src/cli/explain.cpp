@@ -28,8 +28,8 @@ void print_paragraph(const std::string& text, std::string_view indent) {
 
 void print_readings(const Readings& readings) {
   for (const Term* term : readings.terms) {
-    fmt::print("{}{} {}: {}\n", term == readings.terms.front() ? "" : "\n",
-               names_of(term->kind).title, number_text(*term), term->name);
+    fmt::print("{}{}{}{}: {}\n", term == readings.terms.front() ? "" : "\n",
+               names_of(term->kind).title, term->number ? " " : "", number_text(*term), term->name);
     print_paragraph(term->meaning, "  ");
     if (!term->advice.empty()) print_paragraph("try: " + term->advice, "  ");
   }
@@ -41,7 +41,7 @@ Json json_of_readings(const Readings& readings) {
   Json terms = Json::array();
   for (const Term* term : readings.terms) {
     terms.push_back({{"kind", names_of(term->kind).key},
-                     {"number", term->number},
+                     {"number", term->number ? Json(*term->number) : Json()},
                      {"name", term->name},
                      {"meaning", term->meaning},
                      {"advice", term->advice}});
@@ -76,6 +76,10 @@ void print_manual() {
                 "The `status` of a completion. In C the names begin with `IBV_WC_`.");
   print_section(CodeKind::kMlx5, "mlx5 vendor errors",
                 "What ConnectX adapters put in `vendor_err`.");
+  print_section(CodeKind::kEvent, "Asynchronous events",
+                "What `ibv_get_async_event` gives. In C the names begin with `IBV_EVENT_`.");
+  print_section(CodeKind::kCmEvent, "rdma_cm events",
+                "What `rdma_get_cm_event` gives. In C the names begin with `RDMA_CM_EVENT_`.");
   print_section(CodeKind::kRejection, "Reject reasons",
                 "The `status` of `RDMA_CM_EVENT_REJECTED`.");
   print_section(CodeKind::kFirmware, "Firmware statuses",
@@ -96,7 +100,8 @@ void print_manual() {
 
 Command add_explain_command(CLI::App& softhca) {
   CLI::App* const parser = softhca.add_subcommand(
-      "explain", "Explain a status, vendor_err, reject reason, errno or pasted line of a log");
+      "explain",
+      "Explain a status, vendor_err, reject reason, errno, event, command or line of a log");
   const CLI::Option* const as_json = parser->add_flag("--json")->description("Print JSON");
   const CLI::Option* const as_manual =
       parser->add_flag("--markdown")->description("Print every code, as a manual");

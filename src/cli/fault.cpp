@@ -3,6 +3,7 @@
 
 #include "adapter/fault_rule.hpp"
 #include "base/settings.hpp"
+#include "base/text.hpp"
 #include "base/words.hpp"
 #include "cli/failure.hpp"
 #include "cli/processes.hpp"
@@ -20,8 +21,14 @@ ProcessSelection within_own_fabric(ProcessSelection selection) {
   return selection;
 }
 
-int add_faults(const ProcessSelection& selection, const Words& rules) {
+int add_faults(const ProcessSelection& selection, const Words& arguments) {
   constexpr std::size_t kLongestRule = 1024;
+  Words rules;
+  for (const std::string& argument : arguments) {
+    const std::vector<std::string_view> parts = split(argument, kFaultSeparator);
+    rules.insert(rules.end(), parts.begin(), parts.end());
+    if (parts.empty()) rules.push_back(argument);  // The parser says what is wrong with it.
+  }
   for (const std::string& text : rules) {
     if (text.size() > kLongestRule) throw Failure{ExitStatus::kUsage, "the rule is too long"};
     if (const auto rule = adapter::parse_fault_rule(text); !rule) {

@@ -165,7 +165,7 @@ void add_errnos(std::vector<Term>& terms) {
     if (strerrorname_np(number) == nullptr) continue;
     Term term{CodeKind::kErrno, static_cast<std::uint32_t>(number), strerrorname_np(number)};
     term.meaning = term.phrase = strerrordesc_np(number);
-    const auto* gloss = std::ranges::find(kErrnoGlosses, term.number, &Gloss::number);
+    const auto* gloss = std::ranges::find(kErrnoGlosses, *term.number, &Gloss::number);
     if (gloss != std::end(kErrnoGlosses)) {
       term.meaning += std::string{": "} + gloss->meaning;
       term.advice = gloss->advice;
@@ -190,6 +190,7 @@ std::vector<Term> make_glossary() {
     terms.push_back({CodeKind::kFirmware, status.code, std::string{status.name}, meaning});
   }
   add_errnos(terms);
+  std::ranges::move(events_and_commands(), std::back_inserter(terms));
   return terms;
 }
 
@@ -207,18 +208,22 @@ const Term* find_term(CodeKind kind, std::uint64_t number) {
 }
 
 KindNames names_of(CodeKind kind) {
-  constexpr std::array<KindNames, 6> kNames{{{"cause", "softhca vendor_err", true},
+  constexpr std::array<KindNames, 9> kNames{{{"cause", "softhca vendor_err", true},
                                              {"completion_status", "completion status", false},
                                              {"mlx5_vendor_err", "mlx5 vendor_err", true},
                                              {"cm_reject_reason", "CM reject reason", false},
                                              {"firmware_status", "firmware status", true},
-                                             {"errno", "errno", false}}};
+                                             {"errno", "errno", false},
+                                             {"async_event", "asynchronous event", false},
+                                             {"cm_event", "rdma_cm event", false},
+                                             {"firmware_command", "firmware command", false}}};
   return kNames[static_cast<std::size_t>(kind)];
 }
 
 std::string number_text(const Term& term) {
-  return names_of(term.kind).is_hexadecimal ? fmt::format("{:#04x}", term.number)
-                                            : std::to_string(term.number);
+  if (!term.number) return {};
+  return names_of(term.kind).is_hexadecimal ? fmt::format("{:#04x}", *term.number)
+                                            : std::to_string(*term.number);
 }
 
 }  // namespace softhca::cli

@@ -1,16 +1,29 @@
 // Every code that `softhca explain` knows, and that docs/errors.md lists.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace softhca::cli {
 
-enum class CodeKind { kCause, kCompletion, kMlx5, kRejection, kFirmware, kErrno };
+enum class CodeKind {
+  kCause,
+  kCompletion,
+  kMlx5,
+  kRejection,
+  kFirmware,
+  kErrno,
+  kEvent,
+  kCmEvent,
+  kCommand
+};
 
 struct Term {
   CodeKind kind;
-  std::uint32_t number;
+  /// Absent for a command, which is known by its name.
+  std::optional<std::uint32_t> number;
   std::string name;
   std::string meaning;
   std::string advice;
@@ -21,6 +34,9 @@ struct Term {
 /// By kind, and then by number.
 const std::vector<Term>& glossary();
 const Term* find_term(CodeKind kind, std::uint64_t number);
+
+/// The terms that are looked up by name alone: events and firmware commands.
+std::vector<Term> events_and_commands();
 
 struct KindNames {
   /// In JSON.

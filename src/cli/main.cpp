@@ -17,11 +17,11 @@ int dispatch(const Words& words) {
   softhca.group("Commands");
 
   const std::vector<Command> commands{
-      add_run_command(softhca),      add_env_command(softhca),     add_demo_command(softhca),
-      add_doctor_command(softhca),   add_ps_command(softhca),      add_top_command(softhca),
-      add_stat_command(softhca),     add_explain_command(softhca), add_fault_command(softhca),
-      add_firmware_command(softhca), add_sweep_command(softhca),   add_sim_command(softhca),
-      add_block_command(softhca),
+      add_run_command(softhca),      add_env_command(softhca),      add_demo_command(softhca),
+      add_doctor_command(softhca),   add_ps_command(softhca),       add_top_command(softhca),
+      add_stat_command(softhca),     add_explain_command(softhca),  add_fault_command(softhca),
+      add_firmware_command(softhca), add_sweep_command(softhca),    add_sim_command(softhca),
+      add_block_command(softhca),    add_complete_command(softhca), add_manual_command(softhca),
   };
   softhca.footer("'softhca COMMAND --help' lists the options of a command.");
 

@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "cli/child.hpp"
 #include "cli/failure.hpp"
 #include "host/clock.hpp"
 #include "host/control_socket.hpp"
@@ -24,6 +25,17 @@ struct Call {
   int pid;
   std::string fabric;
 };
+
+/// Whether `pid` is `named`, or is below it and `named` is a `softhca run` that has stayed as the
+/// parent, whose pid is the one that the user's shell knows.
+bool goes_by(int pid, int named) {
+  if (pid == named) return true;
+  std::string name;
+  std::getline(std::ifstream{fmt::format("/proc/{}/comm", named)}, name);
+  if (name != "softhca") return false;
+  while (pid > 1 && pid != named) pid = parent_of(pid);
+  return pid == named;
+}
 
 /// Nothing if the process has gone.
 std::optional<Json> await_answer(const Call& call, Instant deadline) {
@@ -59,7 +71,9 @@ std::shared_ptr<ProcessSelection> add_selection_options(CLI::App& parser,
                                                         const std::string& fabric_help) {
   auto selection = std::make_shared<ProcessSelection>();
   parser.add_option("--fabric", selection->fabric, fabric_help)->type_name("NAME");
-  parser.add_option("--pid", selection->pids, "Only this process. Repeatable")
+  parser
+      .add_option("--pid", selection->pids,
+                  "Only this process, or those under this softhca run. Repeatable")
       ->type_name("N")
       ->allow_extra_args(false);
   return selection;
@@ -89,11 +103,13 @@ std::vector<Json> ask_processes(const ProcessSelection& selection, std::string_v
     host::Descriptor connection = host::connect_to(socket.name);
     if (!connection) continue;
     const int pid = host::peer_process(connection);
-    if (!selection.pids.empty() && std::ranges::count(selection.pids, pid) == 0) continue;
+    const auto is_its_name = [&](int named) { return goes_by(pid, named); };
+    if (!selection.pids.empty() && std::ranges::none_of(selection.pids, is_its_name)) continue;
     calls.push_back({std::move(connection), pid, socket.fabric});
   }
   for (const int pid : selection.pids) {
-    if (std::ranges::count(calls, pid, &Call::pid) != 0) continue;
+    if (std::ranges::any_of(calls, [&](const Call& call) { return goes_by(call.pid, pid); }))
+      continue;
     throw Failure{ExitStatus::kFailed,
                   fmt::format("process {} is not one of yours with a softhca device open; "
                               "'softhca ps' lists them",

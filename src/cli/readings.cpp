@@ -34,6 +34,9 @@ class LineReader {
       read_number(index);
     }
     read_phrases();
+    // What went wrong comes before where.
+    std::ranges::stable_partition(readings_.terms,
+                                  [](const Term* term) { return term->kind < kEvent; });
     return readings_;
   }
 
@@ -49,12 +52,16 @@ class LineReader {
   }
 
   void read_name(std::string_view word) {
-    for (const char* prefix : {"-", "IBV_WC_", "IB_WC_", "IB_CM_REJ_"}) {
+    remove_prefix_ignoring_case(word, "-");
+    // In a sentence, "timeout" and "ok" are just words.
+    const bool is_symbol = word.find_first_of("_-") != word.npos;
+    for (const char* prefix :
+         {"IBV_WC_", "IB_WC_", "IB_CM_REJ_", "IBV_EVENT_", "IB_EVENT_", "RDMA_CM_EVENT_"}) {
       remove_prefix_ignoring_case(word, prefix);
     }
     for (const Term& term : glossary()) {
-      // In a sentence, "timeout" and "ok" are just words.
-      const bool is_distinct = term.kind == kErrno || word.find_first_of("_-") != word.npos;
+      const bool is_distinct = is_symbol || term.kind == kErrno ||
+                               (term.kind == kCommand && word.find('2') != word.npos);
       if (term.kind != kMlx5 && (is_alone() || is_distinct) && upper_case(term.name) == word) {
         add(&term);
       }

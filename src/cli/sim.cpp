@@ -46,11 +46,6 @@ constexpr Shorthand kShorthands[] = {
   throw Failure{ExitStatus::kUsage, message};
 }
 
-std::optional<std::string> last_value(const CLI::App& parser, const std::string& option) {
-  const Words& values = parser.get_option(option)->results();
-  return values.empty() ? std::nullopt : std::optional{values.back()};
-}
-
 std::uint32_t chosen_count(const CLI::App& parser, const std::string& option,
                            std::uint32_t fallback, std::uint32_t greatest) {
   const std::optional<std::string> text = last_value(parser, option);

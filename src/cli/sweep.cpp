@@ -197,16 +197,18 @@ class Sweep {
 
   std::vector<Trial> failing_commands(std::uint64_t per_command) const {
     std::vector<Trial> trials;
+    Words cut_short;
     for (const auto& [name, uses] : count_commands()) {
-      if (uses > per_command) {
-        fmt::print(stderr, "softhca: {} is used {} times; --per-command fails only the first {}\n",
-                   name, uses, per_command);
-      }
+      if (uses > per_command) cut_short.push_back(fmt::format("{} ({} uses)", name, uses));
       for (std::uint64_t nth = 1; nth <= std::min(uses, per_command); ++nth) {
         trials.push_back(trial_with(
             fmt::format("{} #{}", name, nth),
             {"--fault", fmt::format("command={},status=INTERNAL_ERR,nth={}", name, nth)}));
       }
+    }
+    if (!cut_short.empty()) {
+      fmt::print(stderr, "softhca: --per-command fails only the first {} of {}\n", per_command,
+                 fmt::join(cut_short, ", "));
     }
     return trials;
   }

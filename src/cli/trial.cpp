@@ -10,7 +10,6 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <list>
 #include <system_error>
 
@@ -32,13 +31,8 @@ std::vector<pid_t> own_children() {
   std::vector<pid_t> children;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator{"/proc", ignored}) {
-    std::string status;
-    std::getline(std::ifstream{entry.path() / "stat"}, status, '\0');
-    // The name is in brackets, and may contain anything. The state and the parent follow it.
-    const std::size_t name_end = status.rfind(") ");
-    if (name_end != std::string::npos && std::atoi(&status[name_end + 3]) == getpid()) {
-      children.push_back(std::atoi(status.c_str()));
-    }
+    const pid_t pid = std::atoi(entry.path().filename().c_str());
+    if (pid != 0 && parent_of(pid) == getpid()) children.push_back(pid);
   }
   return children;
 }

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "base/options.hpp"
+#include "base/text.hpp"
 #include "base/words.hpp"
 #include "cli/failure.hpp"
 
@@ -63,20 +64,11 @@ class HelpFormatter : public CLI::Formatter {
                                                 did_you_mean(word, candidates))};
 }
 
-Words option_names(const CLI::App& parser) {
-  Words names;
-  for (const CLI::Option* option : parser.get_options()) {
-    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
-  }
-  return names;
-}
-
 const CLI::App& subcommand_named(const CLI::App& parser, const std::string& word) {
-  Words names;
   for (const CLI::App* subcommand : parser.get_subcommands({})) {
     if (subcommand->get_name() == word) return *subcommand;
-    names.push_back(subcommand->get_name());
   }
+  Words names = subcommand_names(parser);
   // "softhca help" and "softhca version" lack only their dashes.
   std::ranges::copy(option_names(parser), std::back_inserter(names));
   refuse_word("command", word, names);
@@ -85,6 +77,10 @@ const CLI::App& subcommand_named(const CLI::App& parser, const std::string& word
 /// How many of `words` belong to the option that is the first of them.
 int option_length(const CLI::App& parser, std::span<const std::string> words) {
   const std::string& word = words.front();
+  // A letter's value may follow it directly, as in -j4.
+  const CLI::Option* const letter = parser.get_option_no_throw(word.substr(0, 2));
+  if (word.size() > 2 && letter != nullptr && letter->get_items_expected_max() != 0) return 1;
+
   const std::string name = word.substr(0, word.find('='));
   const CLI::Option* const option = parser.get_option_no_throw(name);
   if (option == nullptr) refuse_word("option", name, option_names(parser));
@@ -115,6 +111,33 @@ void show_operands(CLI::App& parser, const std::string& operands) {
   parser.formatter(std::make_shared<HelpFormatter>(operands));
 }
 
+Words option_names(const CLI::App& parser) {
+  Words names;
+  for (const CLI::Option* option : parser.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  return names;
+}
+
+Words subcommand_names(const CLI::App& parser) {
+  Words names;
+  for (const CLI::App* each : parser.get_subcommands({})) {
+    if (!each->get_group().empty()) names.push_back(each->get_name());
+  }
+  return names;
+}
+
+std::string usage_of(const CLI::App& parser, const std::string& words) {
+  const auto& formatter = dynamic_cast<const HelpFormatter&>(*parser.get_formatter());
+  const std::string line = formatter.make_usage(&parser, words);
+  return std::string{trim(std::string_view{line}.substr(line.find(words)))};
+}
+
+bool runs_a_program(const CLI::App& parser) {
+  const std::string usage = usage_of(parser, "softhca");
+  return usage.ends_with("[ARG...]") || usage.ends_with("PROGRAM]");
+}
+
 void add_run_options(CLI::App& parser) {
   for (const Option& option : run_options()) {
     const std::string help = fmt::format("{} [{}]", option.help, option.variable);
@@ -140,6 +163,11 @@ Choices chosen_run_options(const CLI::App& parser) {
   return choices;
 }
 
+std::optional<std::string> last_value(const CLI::App& parser, const std::string& option) {
+  const Words& values = parser.get_option(option)->results();
+  return values.empty() ? std::nullopt : std::optional{values.back()};
+}
+
 CommandLine split_command_line(const CLI::App& softhca, std::span<const Command> commands,
                                const Words& words) {
   const CLI::App* parser = &softhca;
@@ -161,6 +189,14 @@ CommandLine split_command_line(const CLI::App& softhca, std::span<const Command>
       break;
     }
     ++word;
+  }
+  const bool wants_help =
+      std::ranges::count(words, "--help") + std::ranges::count(words, "-h") != 0;
+  if (parser != &softhca && !parser->get_subcommands({}).empty() && !wants_help) {
+    const Words names = subcommand_names(*parser);
+    const std::vector<std::string_view> choices{names.begin(), names.end()};
+    throw Failure{ExitStatus::kUsage, fmt::format("{} needs a command: {}", parser->get_name(),
+                                                  list_alternatives(choices))};
   }
   return {.ours = words};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "cli/command.hpp"
@@ -15,11 +16,24 @@ std::shared_ptr<CLI::FormatterBase> make_help_formatter();
 /// Puts `operands` at the end of the usage line in the help of `parser`.
 void show_operands(CLI::App& parser, const std::string& operands);
 
+/// The long ones, with their dashes.
+Words option_names(const CLI::App& parser);
+/// Without those that the help hides.
+Words subcommand_names(const CLI::App& parser);
+
+/// The usage line of the help, beginning with `words`.
+std::string usage_of(const CLI::App& parser, const std::string& words);
+/// Whether that line ends with another program's.
+bool runs_a_program(const CLI::App& parser);
+
 /// Gives `parser` every option of run_options().
 void add_run_options(CLI::App& parser);
 
 /// Those of the options that add_run_options() added which were on the command line.
 Choices chosen_run_options(const CLI::App& parser);
+
+/// What the command line gave last for an option or an operand.
+std::optional<std::string> last_value(const CLI::App& parser, const std::string& option);
 
 struct CommandLine {
   Words ours;

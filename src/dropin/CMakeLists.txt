@@ -74,7 +74,6 @@ set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(softhca_preload PROPERTIES OUTPUT_NAME softhca LINK_DEPENDS "${exports}")
 target_link_options(softhca_preload PRIVATE "LINKER:--version-script=${exports}")
 
-install(FILES "${PROJECT_SOURCE_DIR}/include/softhcadv.h" TYPE INCLUDE)
 install(TARGETS softhca_preload LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 
 set_target_properties(softhca_hooks softhca_preload PROPERTIES

@@ -28,12 +28,6 @@ target_link_libraries(softhca_rtrs
   PRIVATE rdmacm ibverbs Threads::Threads
 )
 
-include(CMakePackageConfigHelpers)
-set(package_directory "${CMAKE_INSTALL_LIBDIR}/cmake/softhca")
-write_basic_package_version_file(softhca-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(TARGETS softhca_rtrs EXPORT softhca-targets
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(DIRECTORY include/ TYPE INCLUDE)
-install(EXPORT softhca-targets NAMESPACE softhca:: DESTINATION "${package_directory}")
-install(FILES softhca-config.cmake "${CMAKE_CURRENT_BINARY_DIR}/softhca-config-version.cmake"
-        DESTINATION "${package_directory}")

@@ -41,6 +41,29 @@ class Explain(LauncherTest):
             self.assertEqual(self.readings(word), [("completion_status", "RETRY_EXC_ERR")])
         self.assertEqual(self.readings("-EBUSY"), [("errno", "EBUSY")])
 
+    def test_events_are_known_by_name_and_have_the_numbers_of_the_headers(self):
+        for word, number in {"IBV_EVENT_CQ_ERR": 0, "port_err": 10, "IBV_EVENT_WQ_FATAL": 19,
+                             "RDMA_CM_EVENT_UNREACHABLE": 7, "TIMEWAIT_EXIT": 15}.items():
+            reading, = json.loads(self.output_of(LAUNCHER, "explain", "--json", word))["readings"]
+            self.assertTrue(word.upper().endswith(reading["name"]))
+            self.assertEqual(reading["number"], number)
+
+    def test_every_command_that_a_rule_can_fail_is_known(self):
+        refusal = subprocess.run([LAUNCHER, "run", "--fault", "command=?,timeout", "true"],
+                                 capture_output=True, text=True).stderr
+        for name in refusal.split("they are ")[1].strip().split(", "):
+            self.assertIn(("firmware_command", name), self.readings(name))
+
+    def test_common_slips_get_an_answer(self):
+        for line, answer in {"firmware": "needs a command: list or show",
+                             "fault": "needs a command: add, list or clear",
+                             "run --pcap - true": "--pcap: '-' is not the name of a file",
+                             "run --fault loss=1% true": "the actions are drop, reorder",
+                             "sweep -j0 true": "--jobs: '0' is not a number"}.items():
+            run = subprocess.run([LAUNCHER, *line.split()], capture_output=True, text=True)
+            self.assertEqual(run.returncode, 2)
+            self.assertIn(answer, run.stderr)
+
     def test_in_a_line_the_words_choose_the_reading(self):
         lines = {
             "NET/IB : Got completion with error 12, opcode 0, len 32547, vendor err 129":
@@ -48,9 +71,11 @@ class Explain(LauncherTest):
             "Failed status RNR retry counter exceeded (13) for wr_id 2":
                 [("completion_status", "RNR_RETRY_EXC_ERR")],
             "cma event RDMA_CM_EVENT_REJECTED, error 8":
-                [("cm_reject_reason", "INVALID_SERVICE_ID")],
-            "ib_mthca 0000:04:00.0: CONF_SPECIAL_QP returned -16": [("errno", "EBUSY")],
-            "RTR2RTS failed with status 0x10": [("firmware_status", "BAD_QPEE_STATE")],
+                [("cm_reject_reason", "INVALID_SERVICE_ID"), ("cm_event", "REJECTED")],
+            "ib_mthca 0000:04:00.0: CONF_SPECIAL_QP returned -16":
+                [("errno", "EBUSY"), ("firmware_command", "CONF_SPECIAL_QP")],
+            "RTR2RTS failed with status 0x10":
+                [("firmware_status", "BAD_QPEE_STATE"), ("firmware_command", "RTR2RTS")],
             "wc.status=10 vendor_err=0x1104":
                 [("completion_status", "REM_ACCESS_ERR"), ("cause", "missing-right")],
         }

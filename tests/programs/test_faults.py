@@ -70,6 +70,62 @@ class BadNetwork(PingTest):
             client.wait_until(lambda: "REJECTED, error 28" in client.stderr, "the rejection")
 
 
+class Explanations(PingTest):
+    def test_an_accept_that_fails_over_the_mtu_is_explained_at_both_ends(self):
+        for hosts in [self.testbed.host()], self.testbed.pair(mtu=9000):
+            server, client = self.start_ping(hosts, "--mtu 1024")
+            client.wait_until(lambda: "REJECTED, error 28" in client.stderr, "the rejection")
+            self.assertIn("path MTU of 4096, but this port's MTU is 1024", server.stderr)
+            self.assertIn("path MTU is 4096 and its port's is 1024", client.stderr)
+
+    def start_pingpong(self, server_arguments, client_arguments, options=""):
+        host = self.testbed.host()
+        command = f"softhca run {options} -- ibv_rc_pingpong"
+        return (host.serve(f"{command} {server_arguments}", 18515),
+                host.start(f"{command} {client_arguments} 127.0.0.1"))
+
+    def test_different_mtus_are_named_though_every_message_fits(self):
+        # The server reaches RTR first, so it is the one that is told.
+        for options in "", "--link udp":
+            server, client = self.start_pingpong("-g 1 -s 64 -m 512 -n 100000000",
+                                                 "-g 1 -s 64 -m 2048 -n 100000000", options)
+            server.wait_until(lambda: "try:" in server.stderr, "the notice")
+            self.assertRegex(server.stderr, r"path MTU of 512, but its peer, QP \w+, has 2048")
+            client.stop()
+            server.stop()
+
+    def test_a_refused_transition_is_explained_if_the_program_gives_up(self):
+        server, _ = self.start_pingpong("", "")
+        server.wait_until(lambda: server.status is not None, "its end")
+        self.assertIn("exited with 1, ibv_modify_qp failed with EINVAL: is_global", server.stderr)
+
+    def test_a_failure_names_the_rule_behind_it(self):
+        for rule in "complete=REM_ACCESS_ERR,nth=2", "qp-error,nth=2", "fatal,nth=2", \
+                "drop,opcode=SEND":
+            options = f"--timeout-scale 0.1 --fault {rule} --fault command=NOP,delay=1ms"
+            _, client = self.start_pingpong("-g 1", "-g 1", options)
+            client.wait_until(lambda: f"note: fault rule '{rule}' has fired" in client.stderr, rule)
+            self.assertNotIn("NOP", client.stderr)
+
+    def test_the_pid_of_a_supervising_run_stands_for_its_processes(self):
+        host = self.testbed.host()
+        server, client = self.start_ping([host], "--link udp", "--link udp --fault ecn=50%",
+                                         "-S 2000")
+
+        # The client marks what it sends, so it is the server's QP that counts marks.
+        def marks():
+            view = host.run(f"softhca top --count 1 --interval 10ms --pid {server.pid}").stdout
+            header, *rows = view.split("\n\n")[2].splitlines()
+            return rows and rows[0][header.index("MARKS"):].split()[0] not in ("0", "-")
+
+        server.wait_until(marks, "marks")
+        listing = json.loads(host.run(f"softhca ps --json --pid {client.pid}").stdout)["processes"]
+        self.assertEqual([entry["command"] for entry in listing], ["rping"])
+        self.assertNotIn(listing[0]["pid"], (server.pid, client.pid))
+        added = host.run(f"softhca fault add --pid {client.pid} 'delay=1us;duplicate=1%'").stdout
+        self.assertEqual(added.count(f"to process {listing[0]['pid']} "), 2)
+
+
 class MpiOnBadNetwork(MpiTest):
     def test_collectives(self):
         host = self.testbed.host()

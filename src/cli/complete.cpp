@@ -1,0 +1,78 @@
+// softhca complete: what the shells' completion asks. The answers come from the parser itself.
+//
+// The arguments are the words after "softhca", the last being the one to complete. The first line
+// of the answer is "words", and they follow; or "files"; or "program N", when the Nth argument
+// begins another program's command line.
+#include <fmt/format.h>
+
+#include "adapter/profile_file.hpp"
+#include "base/options.hpp"
+#include "base/text.hpp"
+#include "cli/usage.hpp"
+
+namespace softhca::cli {
+namespace {
+
+void offer(const Words& candidates, const std::string& beginning) {
+  fmt::print("words\n");
+  for (const std::string& word : candidates) {
+    if (word.starts_with(beginning)) fmt::print("{}\n", word);
+  }
+}
+
+void complete_value(const CLI::Option& option, const std::string& beginning) {
+  const std::string placeholder = option.get_type_name();
+  Words choices;
+  for (const std::string_view choice : split(placeholder, '|')) {
+    // A word in capitals stands for the value, and is not one.
+    if (upper_case(choice) != choice && choice.find(',') == choice.npos)
+      choices.emplace_back(choice);
+  }
+  if (option.get_name() == "--firmware") {
+    for (const auto& profile : adapter::built_in_profiles()) choices.emplace_back(profile.name);
+  }
+  const bool is_choice = std::ranges::any_of(
+      choices, [&](const std::string& choice) { return choice.starts_with(beginning); });
+  const bool may_be_path = placeholder.find("FILE") != placeholder.npos || placeholder == "DIR" ||
+                           placeholder == "SOCKET";
+  may_be_path && !is_choice ? fmt::print("files\n") : offer(choices, beginning);
+}
+
+void complete(const CLI::App& softhca, const Words& words) {
+  const CLI::App* parser = &softhca;
+  const std::string& last = words.back();
+  for (std::size_t index = 0; index < words.size(); ++index) {
+    const std::string& word = words[index];
+    const bool is_last = index + 1 == words.size();
+    const bool is_separator = word == "--" && !is_last;
+    if (runs_a_program(*parser) && (is_separator || !word.starts_with('-'))) {
+      return fmt::print("program {}\n", index + (is_separator ? 2 : 1));
+    }
+    if (is_last) break;
+    if (const Words commands = subcommand_names(*parser); std::ranges::count(commands, word) != 0) {
+      parser = parser->get_subcommand(word);
+    } else if (const CLI::Option* option = parser->get_option_no_throw(word);
+               option != nullptr && option->get_items_expected_max() != 0) {
+      if (++index + 1 == words.size()) return complete_value(*option, last);
+    }
+  }
+  if (last.starts_with('-')) return offer(option_names(*parser), last);
+  const Words commands = subcommand_names(*parser);
+  commands.empty() ? fmt::print("files\n") : offer(commands, last);
+}
+
+}  // namespace
+
+Command add_complete_command(CLI::App& softhca) {
+  CLI::App* const parser =
+      softhca.add_subcommand("complete", "Complete a command line, for shells");
+  parser->group("");
+  show_operands(*parser, "-- WORD...");
+  const auto execute = [&softhca](const Words& words) {
+    complete(softhca, words.empty() ? Words{""} : words);
+    return 0;
+  };
+  return {.parser = parser, .takes_program = true, .execute = execute};
+}
+
+}  // namespace softhca::cli
