@@ -6,7 +6,6 @@ find_package(softhca REQUIRED)
 enable_testing()
 
 add_executable(send_test send_test.c ../bugs/loopback.c)
-target_include_directories(send_test PRIVATE ../bugs)
 target_compile_options(send_test PRIVATE -g)
 target_link_libraries(send_test PRIVATE ibverbs)
 

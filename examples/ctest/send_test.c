@@ -1,5 +1,5 @@
 // An ordinary verbs test, which knows nothing of softhca: a hundred messages arrive intact.
-#include "loopback.h"
+#include "../bugs/loopback.h"
 
 int main(void) {
   struct end a, b;
