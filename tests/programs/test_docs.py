@@ -81,6 +81,7 @@ class Docs(ProgramTest):
                             self.start_in_background(host, command)
                         else:
                             self.check_step(host, command, sample)
+            self.assertFalse("```\n$ " in page.read_text(), f"{page.name}: use ```console")
 
     def test_blocks_that_stand_alone_succeed(self):
         for page in (page for page in PAGES if page.name in RUNNABLE):
