@@ -97,7 +97,7 @@ int supervise(const Options& options, const char* program) {
 }  // namespace
 }  // namespace softhca::torture
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   using namespace softhca::torture;
   std::optional<Options> options = parse_options(argc, argv);
   if (!options) {
@@ -111,4 +111,7 @@ int main(int argc, char** argv) {
   // A replay stays in this process, where a debugger is.
   if (options->traces) return run_seeds(*options, options->first);
   return supervise(*options, argv[0]);
+} catch (const std::exception& error) {
+  std::printf("an exception: %s\n", error.what());
+  return EXIT_FAILURE;
 }
