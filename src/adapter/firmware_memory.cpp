@@ -1,6 +1,7 @@
 // The commands for memory regions, memory windows and device memory.
 #include "adapter/firmware.hpp"
 #include "adapter/verb_checks.hpp"
+#include "base/causes.hpp"
 
 namespace softhca::adapter {
 namespace {
@@ -19,6 +20,14 @@ Result<> check_features(std::uint32_t access, const Profile& profile) {
   return check_region_access(access);
 }
 
+/// As ibv_advise_mr(3) lists them.
+int error_of_advice(const Cause& why) {
+  const auto missing = why.as<cause::MissingRight>();
+  const bool is_read_only = missing && (missing->granted & IBV_ACCESS_ON_DEMAND) != 0;
+  if (is_read_only || why.as<cause::OtherDomain>()) return EPERM;
+  return why.as<cause::WindowAsLocalKey>() || why.as<cause::WindowNotBound>() ? EINVAL : EFAULT;
+}
+
 }  // namespace
 
 // ---- Regions ----
@@ -32,6 +41,10 @@ Result<transport::Grant> Firmware::grant_for(transport::Grant wanted) {
   }
 
   if ((wanted.access & IBV_ACCESS_ON_DEMAND) != 0) {
+    const bool is_implicit = wanted.memory == 0 && wanted.length == SIZE_MAX;
+    if (is_implicit && (wanted.access & IBV_ACCESS_HUGETLB) != 0) {
+      return bad_value("access", wanted.access, "an implicit region cannot be HUGETLB");
+    }
     // To the transport, address 0 means the null region. Nothing is mapped there anyway.
     if (wanted.memory == 0 && wanted.length != 0) ++wanted.memory, ++wanted.start, --wanted.length;
     return wanted;
@@ -104,6 +117,8 @@ Result<> Firmware::run(Session session, const command::ReregisterRegion& command
 
   transport::Grant wanted = region.grant;
   wanted.domain = (*domain)->id;
+  // It starts at 0 again only if the new flags say so too.
+  if ((wanted.access & IBV_ACCESS_ZERO_BASED) != 0) wanted.start = wanted.memory;
   wanted.access = command.access.value_or(wanted.access);
   if (command.memory) {
     wanted.start = wanted.memory = reinterpret_cast<std::uintptr_t>(command.memory->data());
@@ -133,9 +148,10 @@ Result<MutableBytes> Firmware::run(Session session, const command::LocatePages& 
   const auto memory =
       keys_.translate(Key{range.lkey}, range.addr, range.length, rights, {(*domain)->id, {}});
   if (memory) return MutableBytes{*memory, range.length};
-  return refuse(EFAULT, refusal::BadValue{"lkey", range.lkey,
-                                          "it must be an on-demand region of this domain that "
-                                          "covers the range, and allows writing if that is asked"});
+  return refuse(error_of_advice(memory.error()),
+                refusal::BadValue{"lkey", range.lkey,
+                                  "it must be an on-demand region of this domain that "
+                                  "covers the range, and allows writing if that is asked"});
 }
 
 Result<> Firmware::run(Session session, const command::DeregisterRegion& command) {

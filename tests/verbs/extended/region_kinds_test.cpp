@@ -44,6 +44,17 @@ TEST_F(RegionKinds, ARefusedReregistrationLeavesTheRegionAsItWas) {
   a.run(Write{a.buffer.sge(0, 8), a.peer.buffer}, IBV_WC_REM_ACCESS_ERR);
 }
 
+TEST_F(RegionKinds, ARegionIsZeroBasedOnlyWhileItsFlagsSaySo) {
+  const Region region{b.device, kPage, kFullAccess | IBV_ACCESS_ZERO_BASED};
+  const std::uint32_t key = region.mr()->rkey;
+  must(ibv_rereg_mr(region.mr(), IBV_REREG_MR_CHANGE_PD, b.device.pd(), nullptr, 0, 0));
+  a.run(Write{a.buffer.sge(0, 8), {0, key}});
+  must(ibv_rereg_mr(region.mr(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, kFullAccess));
+  a.run(Write{a.buffer.sge(0, kPage), {address_of(region.bytes()), key}});
+  EXPECT_TRUE(same(region.bytes(), pattern(kPage, 1)));
+  a.run(Write{a.buffer.sge(0, 8), {0, key}}, IBV_WC_REM_ACCESS_ERR);
+}
+
 TEST_F(RegionKinds, TheNullRegionReadsAsZeroesAndKeepsNothing) {
   const auto source = own(ibv_alloc_null_mr(a.device.pd()));
   fill(b.buffer.bytes(), 2);
@@ -70,6 +81,27 @@ TEST_F(RegionKinds, AnImplicitRegionCoversAllThatIsMappedAndNoMore) {
   a.run(Write{a.buffer.sge(0, on_stack.size()), {address_of(on_stack), region->rkey}});
   EXPECT_TRUE(same(on_stack, pattern(on_stack.size(), 1)));
   a.run(Write{a.buffer.sge(0, 8), {0, region->rkey}}, IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_F(RegionKinds, AnImplicitRegionCannotPromiseHugePages) {
+  const unsigned access = kFullAccess | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB;
+  EXPECT_EQ(refusal(ibv_reg_mr(b.device.pd(), nullptr, SIZE_MAX, access)), EINVAL);
+}
+
+TEST_F(RegionKinds, ARefusedPrefetchGivesTheErrorOfItsManualPage) {
+  const Mapping pages{kPage};
+  const auto read_only = on_demand(pages.bytes().data(), kPage, 0);
+  const auto other_domain = own(ibv_alloc_pd(b.device.context()));
+  const auto window = own(ibv_alloc_mw(b.device.pd(), IBV_MW_TYPE_1));
+  const auto prefetch = [&](ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t key) {
+    ibv_sge range{address_of(pages.bytes()), kPage, key};
+    return ibv_advise_mr(pd, advice, IBV_ADVISE_MR_FLAG_FLUSH, &range, 1);
+  };
+  constexpr auto kRead = IBV_ADVISE_MR_ADVICE_PREFETCH;
+  EXPECT_EQ(prefetch(b.device.pd(), kRead, read_only->lkey), 0);
+  EXPECT_EQ(prefetch(b.device.pd(), IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, read_only->lkey), EPERM);
+  EXPECT_EQ(prefetch(other_domain.get(), kRead, read_only->lkey), EPERM);
+  EXPECT_EQ(prefetch(b.device.pd(), kRead, window->rkey), EINVAL);
 }
 
 TEST_F(RegionKinds, APrefetchBringsInThePagesOfAnOnDemandRegion) {
