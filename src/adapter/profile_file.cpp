@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "adapter/dotted_keys.hpp"
 #include "adapter/profile_keys.hpp"
 #include "adapter/toml.hpp"
 #include "base/text.hpp"
@@ -295,6 +296,9 @@ std::vector<std::string_view> offered_algorithms(const Profile& profile) {
 }
 
 Parsed<Profile> parse_profile(std::string_view text, std::string_view source) {
+  if (const auto line = find_too_many_dots(text)) {
+    return tl::unexpected{fmt::format("{}:{}: {}", source, *line, kTooManyDots)};
+  }
   const toml::parse_result document = toml::parse(with_lower_case_booleans(text));
   if (document) return ProfileReader{source}.read(document.table());
 

@@ -59,3 +59,11 @@ target_compile_definitions(softhca_cli PRIVATE
 
 add_dependencies(softhca_cli softhca_preload softhca_memory_hooks)
 install(TARGETS softhca_cli EXPORT softhca-targets)
+
+# A library that is itself instrumented has nothing to hide from its sanitizer.
+if(NOT SOFTHCA_SANITIZE)
+  foreach(rules tsan.supp valgrind.supp)
+    configure_file(${rules} "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/softhca/${rules}" COPYONLY)
+    install(FILES ${rules} DESTINATION "${CMAKE_INSTALL_LIBDIR}/softhca")
+  endforeach()
+endif()

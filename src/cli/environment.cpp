@@ -131,10 +131,32 @@ void check_suppressions(const std::string& file) {
   if (!read) throw Failure{ExitStatus::kUsage, "--suppressions: " + read.error()};
 }
 
-/// A program built with GCC's AddressSanitizer refuses to start if another library is loaded first.
-std::string sanitizer_options(const std::string& existing) {
-  if (existing.find("verify_asan_link_order=") != std::string::npos) return existing;
-  return existing.empty() ? "verify_asan_link_order=0" : "verify_asan_link_order=0:" + existing;
+/// Puts `name`, which ends in "=", in front of a tool's options, unless the user has set it.
+void offer_option(std::string& options, std::string_view name, std::string_view value) {
+  if (options.find(name) != std::string::npos) return;
+  options = fmt::format("{}{}{}{}", name, value, options.empty() ? "" : ":", options);
+}
+
+/// Keeps sanitizers and Valgrind from blaming the program for what the library does.
+void prepare_tools(Environment& environment) {
+  // A program built with GCC's AddressSanitizer refuses to start if another library is loaded
+  // first.
+  offer_option(environment["ASAN_OPTIONS"] = inherited("ASAN_OPTIONS"),
+               "verify_asan_link_order=", "0");
+
+  // The adapter's thread makes each fork one of a process with threads.
+  std::string& threads = environment["TSAN_OPTIONS"] = inherited("TSAN_OPTIONS");
+  offer_option(threads, "die_after_fork=", "0");
+  if (const auto file = suppressions_file("tsan.supp")) {
+    offer_option(threads, "suppressions=", fmt::format("\"{}\"", *file));
+  }
+
+  if (const auto file = suppressions_file("valgrind.supp")) {
+    std::string& options = environment["VALGRIND_OPTS"] = inherited("VALGRIND_OPTS");
+    if (options.find(*file) == std::string::npos) {
+      options += fmt::format("{}--suppressions={}", options.empty() ? "" : " ", *file);
+    }
+  }
 }
 
 }  // namespace
@@ -173,7 +195,7 @@ Environment device_environment(const Choices& choices) {
     environment[setting.option->variable] = setting.value;
   }
   environment["LD_PRELOAD"] = preload_list(inherited("LD_PRELOAD"), settings.checks);
-  environment["ASAN_OPTIONS"] = sanitizer_options(inherited("ASAN_OPTIONS"));
+  prepare_tools(environment);
   return environment;
 }
 

@@ -30,7 +30,10 @@ int add_faults(const ProcessSelection& selection, const Words& arguments) {
     if (parts.empty()) rules.push_back(argument);  // The parser says what is wrong with it.
   }
   for (const std::string& text : rules) {
-    if (text.size() > kLongestRule) throw Failure{ExitStatus::kUsage, "the rule is too long"};
+    if (text.size() > kLongestRule) {
+      throw Failure{ExitStatus::kUsage,
+                    fmt::format("the rule is too long: the limit is {} bytes", kLongestRule)};
+    }
     if (const auto rule = adapter::parse_fault_rule(text); !rule) {
       throw Failure{ExitStatus::kUsage, fmt::format("{}: {}", quote_word(text), rule.error())};
     }

@@ -94,6 +94,12 @@ std::string installed_file(std::string_view name) {
   return file;
 }
 
+std::optional<std::string> suppressions_file(std::string_view name) try {
+  return preloadable(fmt::format("softhca/{}", name));
+} catch (const Failure&) {
+  return std::nullopt;
+}
+
 std::string preload_list(std::string_view existing, bool checks) {
   std::vector<std::string> entries = split_preload_list(existing);
   std::erase_if(entries, [](const std::string& entry) { return entry.ends_with(kHooksName); });

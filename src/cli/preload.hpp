@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,9 @@ std::string preload_list(std::string_view existing, bool checks);
 
 /// `existing` without any copy of that library.
 std::string preload_list_without_device(std::string_view existing);
+
+/// A path with no space or colon to a file of rules for another tool, if it has been installed.
+std::optional<std::string> suppressions_file(std::string_view name);
 
 /// The path of a file that was installed with this launcher. `name` starts at the directory of
 /// libraries. Throws a Failure if the file is missing.

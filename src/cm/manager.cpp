@@ -189,7 +189,10 @@ void Manager::offer_to_listener(const Connection& connection, Instant now) {
   }
 
   Id& listener = *ids_[*handle].id;
-  if (!listener.has_room_for_request()) return context_.agent.discard(connection.id());
+  if (!listener.has_room_for_request()) {
+    context_.environment.count_dropped_request();
+    return context_.agent.discard(connection.id());
+  }
   const ibv_mtu port_mtu = context_.environment.mtu();
   const Path path = path_of_request(connection, *service, *header, port_mtu);
   if (path.mtu > port_mtu) {

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "host/clock.hpp"
+#include "host/threads.hpp"
 
 namespace softhca::dropin {
 
@@ -17,7 +18,8 @@ Adversary::Adversary(const Settings& settings)
       races_{settings.hostile_seed(), Hostility::kArmRace},
       noise_{settings.hostile_seed(), Hostility::kScramble} {
   // With no thread to bound the delay, a request might never leave.
-  if (reads_late_ && !start_quiet_thread("softhca-hostile", [this] { release_when_due(); })) {
+  if (reads_late_ &&
+      host::start_own_thread("softhca-hostile", [this] { release_when_due(); }) != 0) {
     reads_late_ = false;
     host::Log{settings}.notice("--hostile cannot start its thread, so late-read is off");
   }

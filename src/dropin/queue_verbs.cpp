@@ -22,7 +22,7 @@ SOFTHCA_VERB ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* cq_
 SOFTHCA_VERB int ibv_resize_cq(ibv_cq* cq, int capacity) {
   return error_number(__func__, [&] {
     return execute(cq, command::ResizeCq{handle_of(cq), capacity}).map([&](std::uint32_t granted) {
-      cq->cqe = static_cast<int>(granted);
+      std::atomic_ref{cq->cqe} = static_cast<int>(granted);
     });
   });
 }

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include <csignal>
 #include <cstdio>
 #include <thread>
 
@@ -15,6 +14,7 @@
 #include "dropin/adversary.hpp"
 #include "dropin/objects.hpp"
 #include "host/clock.hpp"
+#include "host/threads.hpp"
 
 namespace softhca::dropin {
 namespace {
@@ -68,23 +68,6 @@ void exit_with_findings(int /*status*/, void* /*unused*/) {
 
 }  // namespace
 
-bool start_quiet_thread(const char* name, std::function<void()> body) {
-  sigset_t all;
-  sigset_t original;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &original);
-  bool has_started = true;
-  try {
-    std::thread thread{std::move(body)};
-    pthread_setname_np(thread.native_handle(), name);
-    thread.detach();
-  } catch (const std::system_error&) {
-    has_started = false;
-  }
-  pthread_sigmask(SIG_SETMASK, &original, nullptr);
-  return has_started;
-}
-
 // ---- One for each process ----
 
 Watcher* Watcher::start(const Settings& settings) {
@@ -120,7 +103,7 @@ Watcher::Watcher(Settings settings, Watcher* inherited)
   if (void* slot = dlsym(RTLD_DEFAULT, check::kReleaseObserverSymbol)) {
     *static_cast<check::ReleaseObserverSlot*>(slot) = observe_release;
   }
-  if (!start_quiet_thread("softhca-check", [this] { keep_watch(); })) {
+  if (host::start_own_thread("softhca-check", [this] { keep_watch(); }) != 0) {
     host::Log{settings_}.notice("--check cannot start its thread, so it will not notice hangs");
   }
 }

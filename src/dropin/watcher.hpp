@@ -147,7 +147,4 @@ class Watcher {
   std::map<CompletionQueue*, Neglect> notifying_cqs_;
 };
 
-/// Starts a thread that no signal of the program's is delivered to. Returns false if it cannot.
-bool start_quiet_thread(const char* name, std::function<void()> body);
-
 }  // namespace softhca::dropin

@@ -100,7 +100,13 @@ class OpenDescriptors {
 
   static void close_listed(Entry& entry) {
     mark_descriptor(entry.number, false);
+#ifdef __SANITIZE_THREAD__
+    // Unless it sees the close, it takes the number's next use for a race.
+    const NoCancel guard;
+    ::close(entry.number.exchange(-1));
+#else
     raw_call(SYS_close, entry.number.exchange(-1));
+#endif
   }
 
   void before_fork() {

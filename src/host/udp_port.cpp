@@ -69,7 +69,8 @@ Result<Descriptor> UdpPort::find_group(Descriptor& turn) const {
     if (!turn) turn = hold_name(name);
     if (turn) {
       if (auto made = create_group(); is_settled(made)) return made;
-      if (++tries != 1 && tries != kTriesToBind) continue;
+      ++tries;
+      if (tries != 1 && tries != kTriesToBind) continue;
     } else if (errno != EADDRINUSE) {
       return system_error("take a turn at the UDP port");
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "adapter/dotted_keys.hpp"
 #include "base/options.hpp"
 #include "sim/frame.hpp"
 #include "sim/plan.hpp"
@@ -309,6 +310,9 @@ void apply_override(const Override& change, toml::table& root) {
 
 Parsed<Scenario> parse_scenario(std::string_view text, const std::string& file_name,
                                 std::span<const Override> overrides) {
+  if (const auto line = adapter::find_too_many_dots(text)) {
+    return tl::unexpected{fmt::format("{}:{}: {}", file_name, *line, adapter::kTooManyDots)};
+  }
   toml::parse_result parsed = toml::parse(text);
   if (!parsed) {
     const toml::parse_error& error = parsed.error();

@@ -21,7 +21,7 @@ SOAK_MINUTES = int(os.environ.get("CROWD_SOAK_MINUTES", 0))
 class Crowded(ProgramTest):
     def test_kills_and_stops_harm_nobody_else_and_leave_nothing(self):
         chance = random.Random(SEED)
-        crowd = Crowd(self.testbed, milliseconds_per_round=5)
+        crowd = Crowd(self.testbed, milliseconds_per_round=20)
         crowd.expect_progress()
         files = set(crowd.temporary.rglob("*"))
 
@@ -63,7 +63,7 @@ class Crowded(ProgramTest):
 
     @unittest.skipUnless(SOAK_MINUTES, "set CROWD_SOAK_MINUTES")
     def test_memory_stays_flat(self):
-        crowd = Crowd(self.testbed, milliseconds_per_round=250)
+        crowd = Crowd(self.testbed, milliseconds_per_round=300)
         readings = []
         for minute in range(1, SOAK_MINUTES + 1):
             time.sleep(60)

@@ -1,4 +1,8 @@
-# Programs that the tests in tests/programs run.
+# Tests of shortages and of the program's descriptors, and programs for those of tests/programs.
+if(SOFTHCA_SANITIZE MATCHES address)
+  return()
+endif()
+
 find_library(RDMACM_LIBRARY rdmacm REQUIRED)
 
 add_executable(crowd_member crowd_member.cpp)
@@ -9,3 +13,21 @@ target_link_libraries(trust_tests PRIVATE verbs_fixture ${CMAKE_DL_LIBS})
 set_target_properties(trust_tests PROPERTIES UNITY_BUILD ON)
 softhca_verbs_test(trust.rings trust_tests)
 softhca_verbs_test(trust.udp trust_tests --link udp)
+
+add_executable(older_kernel older_kernel.c)
+add_test(NAME trust.older_kernel
+         COMMAND older_kernel offloads,ipv6,buffers,procmap,populate,pwait2
+                 "${CMAKE_CURRENT_SOURCE_DIR}/../verbs/launch" "$<TARGET_FILE:softhca_cli>"
+                 --link udp -- "$<TARGET_FILE:verbs_tests>" --gtest_brief=1
+                 "--gtest_filter=Reg*:LostMemory*:Segmentation*:Reading*:Writing*:Notification*")
+set_tests_properties(trust.older_kernel PROPERTIES LABELS verbs TIMEOUT 600)
+
+add_executable(two_threads two_threads.c)
+target_link_libraries(two_threads PRIVATE "${VERBS_LIBRARY}" Threads::Threads)
+if(NOT SOFTHCA_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  foreach(sanitizer address thread)
+    add_executable(two_threads_${sanitizer} two_threads.c)
+    target_compile_options(two_threads_${sanitizer} PRIVATE -fsanitize=${sanitizer})
+    target_link_libraries(two_threads_${sanitizer} PRIVATE -fsanitize=${sanitizer} "${VERBS_LIBRARY}")
+  endforeach()
+endif()

@@ -74,14 +74,14 @@ struct Connection {
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection() {
-    if (cq != nullptr) {
-      rdma_destroy_qp(id);
-      require(ibv_dereg_mr(region) == 0 && ibv_destroy_cq(cq) == 0, "free a connection");
-    }
+    if (id->qp != nullptr) rdma_destroy_qp(id);
+    require(region == nullptr || ibv_dereg_mr(region) == 0, "deregister memory");
+    require(cq == nullptr || ibv_destroy_cq(cq) == 0, "destroy a CQ");
     require(rdma_destroy_id(id) == 0, "destroy an id");
   }
 
-  void make_queues(ibv_comp_channel* channel) {
+  /// As on Linux, the QP is refused if the request has been withdrawn.
+  bool make_queues(ibv_comp_channel* channel) {
     cq = made(ibv_create_cq(id->verbs, 16, this, channel, 0), "create a CQ");
     require(ibv_req_notify_cq(cq, 0) == 0, "arm a CQ");
     ibv_qp_init_attr wanted{.send_cq = cq,
@@ -89,11 +89,12 @@ struct Connection {
                             .cap = {kRequestsPerRound, 1, 1, 1},
                             .qp_type = IBV_QPT_RC,
                             .sq_sig_all = 1};
-    require(rdma_create_qp(id, nullptr, &wanted) == 0, "create a QP");
+    if (rdma_create_qp(id, nullptr, &wanted) != 0) return false;
     region = made(ibv_reg_mr(id->pd, &memory, sizeof memory,
                              IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
                                  IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC),
                   "register memory");
+    return true;
   }
 
   ibv_sge span(const void* start, std::uint32_t length) const {
@@ -216,7 +217,7 @@ class Member {
   }
 
   void greet(Connection& connection, int (*call)(rdma_cm_id*, rdma_conn_param*)) {
-    connection.make_queues(completions_);
+    if (!connection.make_queues(completions_)) return lose(connection, "create a QP");
     if (!connection.is_ours) connection.post_receive();
     const Greeting greeting{self_, life_, reinterpret_cast<std::uintptr_t>(&connection.memory),
                             connection.region->rkey};

@@ -46,10 +46,10 @@ int try_to_reach_rtr(const Endpoint& endpoint) {
                              IBV_QP_STATE | required_attributes(IBV_QPT_RC, IBV_QPS_RTR));
 }
 
-/// The sanitizers need descriptors and memory of their own to check anything.
+/// A sanitizer needs descriptors and memory of its own.
 class Shortage : public testing::Test {
   void SetUp() override {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef __SANITIZE_THREAD__
     GTEST_SKIP();
 #endif
   }
@@ -144,20 +144,24 @@ class MemoryHoard {
     must(getrlimit(RLIMIT_DATA, &original_));
     const rlimit none{1, original_.rlim_max};
     must(setrlimit(RLIMIT_DATA, &none));
-    for (std::size_t size = 4 * kKiB; size >= sizeof last_; size -= sizeof last_) {
-      while (void* block = std::malloc(size)) last_ = new (block) void* {last_};
+    for (std::size_t size = 4 * kKiB; size >= sizeof(Block); size -= sizeof(Block)) {
+      while (void* block = std::malloc(size)) last_ = new (block) Block{last_};
     }
   }
   MemoryHoard(const MemoryHoard&) = delete;
   MemoryHoard& operator=(const MemoryHoard&) = delete;
   ~MemoryHoard() {
     setrlimit(RLIMIT_DATA, &original_);
-    while (last_ != nullptr) std::free(std::exchange(last_, static_cast<void**>(*last_)));
+    while (last_ != nullptr) std::free(std::exchange(last_, last_->earlier));
   }
 
  private:
+  struct Block {
+    Block* earlier;
+  };
+
   rlimit original_{};
-  void** last_ = nullptr;
+  Block* last_ = nullptr;
 };
 
 TEST_F(Shortage, OfMemoryGivesEnomemWhileTrafficAndItsErrorsGoOn) {

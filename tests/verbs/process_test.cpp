@@ -49,6 +49,9 @@ TEST_F(Process, AfterAForkDataLandsInTheParentAlone) {
 }
 
 TEST_F(Process, SystemLeavesTheParentWorking) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer cannot be preloaded into a shell";
+#endif
   a.post(Read{a.buffer.sge(), a.peer.buffer}.id(1));
   EXPECT_EQ(WEXITSTATUS(std::system("exit 7")), 7);
   a.send_cq.expect(1);

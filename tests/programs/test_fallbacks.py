@@ -1,0 +1,59 @@
+"""Hosts that lack a feature of the kernel or a free UDP port, and files beyond the limits."""
+
+import shutil
+
+from crowd import install
+from harness import Place, ProgramTest
+from test_rdmacm_utils import PING_PORT, RPING_CHATTER, run_pair
+from testbed.process import ProgramFailed
+
+EVERYTHING = "offloads,ipv6,buffers,procmap,populate,pwait2"
+
+
+class OlderPlace(Place):
+    def __init__(self, testbed, hosts, features):
+        super().__init__(*hosts, "--link udp")
+        self._launcher = f"{install(testbed, 'older_kernel')} {features} {self._launcher}"
+
+
+class Fallbacks(ProgramTest):
+    def test_rping_between_hosts(self):
+        hosts = self.testbed.pair(mtu=1500)
+        for features in ("offloads", "ipv6", "buffers", EVERYTHING):
+            with self.subTest(features):
+                options = "-V -v -C 5 -S 60000"
+                _, client = run_pair(OlderPlace(self.testbed, hosts, features),
+                                     f"rping -s {options}", f"rping -c -a {{server}} {options}",
+                                     PING_PORT, RPING_CHATTER)
+                self.assertIn("ping data: rdma-ping-4: ", client.stdout)
+
+    def test_without_offloads_no_send_asks_for_them(self):
+        """Such a kernel would ignore the request, where the filter cannot."""
+        for features, is_asked in (("offloads", False), ("ipv6", True)):
+            host = self.testbed.host()
+            place = OlderPlace(self.testbed, (host, host), features)
+            trace = host.run([shutil.which("strace"), "-f", "--seccomp-bpf", "-e", "sendmsg",
+                              *place.on_device(install(self.testbed, "two_threads"))]).stderr
+            self.assertEqual("cmsg_level=SOL_UDP" in trace, is_asked)
+
+    def test_rping_fails_when_the_udp_port_is_taken(self):
+        host = self.testbed.host()
+        holder = host.start(["/usr/bin/python3", "-uc", "import signal, socket; "
+                             "s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('', 4791)); "
+                             "print('bound'); signal.pause()"])
+        holder.wait_until(lambda: "bound" in holder.stdout, "the port to be taken")
+        server = host.serve_rdma_cm("softhca run --link udp -- rping -s -C 1", PING_PORT)
+        client = host.start("softhca run --link udp -- rping -c -C 1 -a 127.0.0.1")
+        for process in (server, client):
+            process.wait_until(lambda: process.status is not None, "it to give up")
+            self.assertNotEqual(process.status, 0)
+        self.assertIn("UDP port 4791 is held by a program of user", server.stderr)
+        self.assertIn("rdma_accept: Address already in use", server.stderr)
+
+    def test_deeply_dotted_keys_are_refused(self):
+        host = self.testbed.host()
+        for key in ("a" + ".a" * 300_000, "a" + '."=,"' * 100_000, "1" + " . 1" * 65):
+            (self.testbed.work / "deep.toml").write_text(f"version = 1\n[{key}]")
+            for command in ("sim ./deep.toml", "run --firmware ./deep.toml -- true"):
+                with self.assertRaisesRegex(ProgramFailed, r"status 2\)\n.*:2: .* at most 64 dots"):
+                    host.run(f"softhca {command}")

@@ -1,0 +1,45 @@
+"""Programs under sanitizers, Valgrind and gdb get reports of their own bugs, and no others."""
+
+from crowd import install
+from harness import ProgramTest, assert_silent
+from testbed.process import ProgramFailed
+
+VALGRIND = "valgrind -q --fair-sched=yes --leak-check=full --error-exitcode=9"
+
+
+class Tools(ProgramTest):
+    def launch(self, program, arguments="", tool="", options="--link udp"):
+        command = f"{tool} {install(self.testbed, program)} {arguments}"
+        return self.testbed.host().run(f"softhca run {options} -- {command}")
+
+    def assert_clean(self, program, tool=""):
+        for link in ("auto", "udp"):
+            process = self.launch(program, tool=tool, options=f"--link {link}")
+            self.assertIn("finished", process.stdout)
+            # A slow thread keeps its peer waiting for a receive.
+            assert_silent(process, noise="softhca.* is waiting|  (request|cause|try)")
+
+    def test_address_sanitizer(self):
+        self.assert_clean("two_threads_address")
+        with self.assertRaisesRegex(ProgramFailed, "Heap left redzone"):
+            self.launch("two_threads_address", "overflow")
+
+    def test_thread_sanitizer(self):
+        self.assert_clean("two_threads_thread")
+        with self.assertRaisesRegex(ProgramFailed, "global 'raced_for'"):
+            self.launch("two_threads_thread", "race")
+
+    def test_valgrind(self):
+        self.assert_clean("two_threads", VALGRIND)
+        with self.assertRaisesRegex(ProgramFailed, "Invalid write of size 1"):
+            self.launch("two_threads", "overflow", VALGRIND)
+
+    def test_gdb(self):
+        process = self.launch("two_threads", tool="gdb -q -batch -readnever -ex run --args")
+        self.assertRegex(process.stdout, r"(?s)finished.*exited normally")
+        self.assertNotIn("received signal", process.stdout)
+
+    def test_the_process_ends_with_its_last_thread_when_main_has_left(self):
+        for options in ("", "--check --hostile"):
+            process = self.launch("two_threads", "main-leaves", options=options)
+            self.assertEqual(process.stdout, "finished\n")
