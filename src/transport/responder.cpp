@@ -181,8 +181,9 @@ void Responder::receive_datagram(const Arrival& request) {
 void Responder::receive_extended(const Arrival& request) {
   // The sending half of an XRC connection takes no requests.
   if (!xrc_ || fatal_) return;
-  if (xrc_->is_waiting()) return xrc_->postpone(request);
   const wire::Header& header = request.header;
+  // Duplicates do not wait, or each copy of a read would be answered in full, ahead of new work.
+  if (xrc_->is_waiting() && !header.psn.is_before(expected_)) return xrc_->postpone(request);
   if (header.psn != expected_) return receive_out_of_sequence(request);
 
   const wire::Kind kind = header.opcode.kind();

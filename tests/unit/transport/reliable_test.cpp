@@ -169,6 +169,50 @@ TEST(Reliable, AFatalNakGetsOntoALinkThatTakesOnePacketAtATime) {
   EXPECT_EQ(net.b.tap.count(Kind::kExplanation), 1U);
 }
 
+TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
+  struct Neighbour : XrcCourier, Listener {
+    bool carry(const XrcErrand& errand, Bytes /*payload*/) override { return asked = errand, true; }
+    void on_async_event(ibv_event_type /*type*/) override {}
+    std::optional<XrcErrand> asked;
+  } neighbour;
+  Testbed net{{.host{.limits{}}}};
+  Shard& shard = net.b.host.shard();
+  CompletionQueue cq{1, false, neighbour};
+  QueuePair qp{shard,
+               {.number = net.b.host.new_qp_number(),
+                .type = IBV_QPT_XRC_RECV,
+                .send_completions = &cq,
+                .receive_completions = &cq,
+                .xrc_courier = &neighbour},
+               neighbour};
+  QueuePair::Change change{{.qp_state = IBV_QPS_INIT,
+                            .path_mtu = IBV_MTU_256,
+                            .qp_access_flags = IBV_ACCESS_REMOTE_READ,
+                            .max_dest_rd_atomic = 1},
+                           IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+                           net.b.peer_address.path};
+  ASSERT_TRUE(qp.modify(change));
+  change.attributes.qp_state = IBV_QPS_RTR;
+  change.mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  ASSERT_TRUE(qp.modify(change));
+
+  const auto answer_errand = [&] {
+    const XrcErrand errand = *std::exchange(neighbour.asked, std::nullopt);
+    qp.on_xrc_outcome(errand.ticket, 0, std::vector<std::uint8_t>(errand.piece));
+  };
+  Arrival read{.path = &net.a.peer_address.path};
+  read.header = {.opcode = {wire::Service::kXrc, wire::Operation::kReadRequest},
+                 .dest_qp = qp.number(),
+                 .length = 4 * 256};
+  shard.deliver(read);
+  ASSERT_TRUE(neighbour.asked);
+  answer_errand();
+  for (int copy = 0; copy < 5; ++copy) shard.deliver(read);
+  while (neighbour.asked) answer_errand();
+  EXPECT_EQ(net.b.tap.count(Kind::kReadResponse), 4U);
+}
+
 TEST(Reliable, ASilentQueuePairDoesNotKeepTheLinkFromOthers) {
   Testbed net{{.endpoint{.timeout = 0}}};
   Endpoint unanswered{net.a.host, net.config.endpoint};
