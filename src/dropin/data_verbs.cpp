@@ -20,8 +20,8 @@ namespace {
     return refuse_dead_object("ibv_post_send", pair);
   }
   host::DataPath& path = pair.device->data_path();
+  pair.object->prefetch();
   host::Lane& lane = path.lock(pair.object->number());
-  lane.shard().turn_to(*pair.object);
 
   int error = 0;
   const ibv_send_wr* last = nullptr;

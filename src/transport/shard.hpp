@@ -67,10 +67,6 @@ class Shard {
   void remove(QueuePair& qp);
   void acknowledge_later(QueuePair& qp) { owing_.push_back(qp.acknowledgement_hook_); }
   void wait_for_link(QueuePair& qp);
-  /// Call before working on `qp`.
-  void turn_to(const QueuePair& qp) {
-    if (std::exchange(latest_, &qp) != &qp) qp.prefetch();
-  }
   void count_silent_write() { ++silent_writes_; }
 
   /// Sends the packet or run that was begun on the connection's link.
@@ -91,7 +87,7 @@ class Shard {
   QueuePair* find(Qpn number) {
     QueuePair* guess = shortcut_for(number);
     if (guess == nullptr) return look_up(number);
-    turn_to(*guess);
+    if (std::exchange(latest_, guess) != guess) guess->prefetch();
     return guess->number() == number ? guess : look_up(number);
   }
   /// Numbers are issued in runs. This keeps a run together, and scatters the runs.
