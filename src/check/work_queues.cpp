@@ -18,7 +18,14 @@ std::optional<std::uint32_t> checksum_of(std::optional<Extent> extent) {
   for (std::uintptr_t at = extent->memory; at < end; at = (at | (kSmallestPage - 1)) + 1) {
     if (char byte = 0; !guarded_copy(&byte, reinterpret_cast<void*>(at), 1)) return std::nullopt;
   }
-  return crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(extent->memory), extent->length);
+  // Processors have an instruction for this polynomial, which halves the time. It takes an int.
+  constexpr std::uintptr_t kLargestPiece = 1 << 30;
+  std::uint32_t checksum = ~0U;
+  for (std::uintptr_t at = extent->memory; at < end; at += kLargestPiece) {
+    checksum = crc32_iscsi(reinterpret_cast<unsigned char*>(at),
+                           static_cast<int>(std::min(end - at, kLargestPiece)), checksum);
+  }
+  return checksum;
 }
 
 bool brings_data_back(std::uint32_t opcode) {
