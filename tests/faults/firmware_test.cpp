@@ -161,7 +161,8 @@ const std::map<std::string, int (*)(Endpoint&)> kFeatureTrials{
     {"null_region", [](Endpoint& a) { return refusal(ibv_alloc_null_mr(a.device.pd())); }},
     {"on_demand_paging",
      [](Endpoint& a) {
-       return refusal(ibv_reg_mr(a.device.pd(), a.buffer.bytes().data(), 8, IBV_ACCESS_ON_DEMAND));
+       return refusal(
+           ibv_reg_mr(a.device.pd(), a.buffer.bytes().data(), 8, int{IBV_ACCESS_ON_DEMAND}));
      }},
     {"device_memory",
      [](Endpoint& a) {
