@@ -108,8 +108,11 @@ int start_own_thread(const char* name, std::function<void()> body) {
   pthread_attr_init(&attributes);
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   pthread_t thread{};
-  int error = pthread_attr_setsigmask_np(&attributes, &all);
-  if (error == 0) error = pthread_create(&thread, &attributes, run_own_thread, own.get());
+  // The mask is inherited, because clang's AddressSanitizer overrides one that is an attribute.
+  sigset_t usual;
+  raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &usual, _NSIG / 8);
+  const int error = pthread_create(&thread, &attributes, run_own_thread, own.get());
+  raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &usual, nullptr, _NSIG / 8);
   pthread_attr_destroy(&attributes);
   if (error == 0) std::ignore = own.release();
   return error;
