@@ -4,9 +4,11 @@
 #include "cm_network.hpp"
 #include "dropin/rdma_cm_abi.hpp"
 #include "dropin/rdma_cm_waits.hpp"
+#include "dropin/spare_memory.hpp"
 
-/// The real one serves the hooks on librdmacm, which take no part here.
+// The real ones belong to the preloaded library, which takes no part here.
 void softhca::dropin::note_id_being_destroyed(const cm::Epitaph& /*epitaph*/) {}
+bool softhca::dropin::is_out_of_memory() { return false; }
 
 namespace softhca::fuzz {
 namespace {
@@ -47,7 +49,7 @@ bool point_at(Buffer& memory, MutableBytes command) {
   } else {
     memory = Buffer(header.out);
   }
-  store_unaligned(&body[*offset], memory.data());
+  store_unaligned(&body[*offset], reinterpret_cast<std::uint64_t>(memory.data()));
   return true;
 }
 

@@ -11,6 +11,8 @@ target_link_libraries(crowd_member PRIVATE "${RDMACM_LIBRARY}" "${VERBS_LIBRARY}
 add_executable(trust_tests descriptor_test.cpp shortage_test.cpp)
 target_link_libraries(trust_tests PRIVATE verbs_fixture ${CMAKE_DL_LIBS})
 set_target_properties(trust_tests PROPERTIES UNITY_BUILD ON)
+# It calls a function whose parameter types no installed header declares.
+target_compile_options(trust_tests PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 softhca_verbs_test(trust.rings trust_tests)
 softhca_verbs_test(trust.udp trust_tests --link udp)
 
