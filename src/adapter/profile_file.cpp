@@ -309,7 +309,7 @@ Parsed<Profile> parse_profile(std::string_view text, std::string_view source) {
   constexpr std::size_t kLongestExcerpt = 80;
   const std::string_view excerpt = trim(text.substr(0, std::min(text.find('\n'), kLongestExcerpt)));
   return tl::unexpected{fmt::format("{}:{}: {} is not TOML: {}", source, line, quote_word(excerpt),
-                                    document.error().description())};
+                                    describe_syntax_error(document.error()))};
 }
 
 std::string format_profile(const Profile& profile) {

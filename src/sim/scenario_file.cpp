@@ -316,8 +316,8 @@ Parsed<Scenario> parse_scenario(std::string_view text, const std::string& file_n
   toml::parse_result parsed = toml::parse(text);
   if (!parsed) {
     const toml::parse_error& error = parsed.error();
-    return tl::unexpected{
-        fmt::format("{}:{}: {}", file_name, error.source().begin.line, error.description())};
+    return tl::unexpected{fmt::format("{}:{}: {}", file_name, error.source().begin.line,
+                                      adapter::describe_syntax_error(error))};
   }
   try {
     toml::table& root = parsed.table();
