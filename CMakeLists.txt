@@ -13,7 +13,11 @@ add_subdirectory(packaging)
 
 if(BUILD_TESTING)
   enable_testing()
-  add_subdirectory(examples/bugs)
+  # No sanitized test uses the examples or the benchmarks.
+  if(SOFTHCA_FUZZ)
+    set(only_on_request EXCLUDE_FROM_ALL)
+  endif()
+  add_subdirectory(examples/bugs ${only_on_request})
   add_subdirectory(tests)
-  add_subdirectory(bench)
+  add_subdirectory(bench ${only_on_request})
 endif()
