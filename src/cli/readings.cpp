@@ -35,8 +35,7 @@ class LineReader {
     }
     read_phrases();
     // What went wrong comes before where.
-    std::ranges::stable_partition(readings_.terms,
-                                  [](const Term* term) { return term->kind < kEvent; });
+    for (const Term* place : events_and_commands_) add(place);
     return readings_;
   }
 
@@ -63,7 +62,11 @@ class LineReader {
       const bool is_distinct = is_symbol || term.kind == kErrno ||
                                (term.kind == kCommand && word.find('2') != word.npos);
       if (term.kind != kMlx5 && (is_alone() || is_distinct) && upper_case(term.name) == word) {
-        add(&term);
+        if (term.kind < kEvent) {
+          add(&term);
+        } else {
+          events_and_commands_.push_back(&term);
+        }
       }
     }
   }
@@ -151,6 +154,7 @@ class LineReader {
   std::string line_;
   std::vector<std::string> words_;
   Readings readings_;
+  std::vector<const Term*> events_and_commands_;
 };
 
 }  // namespace
