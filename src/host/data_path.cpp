@@ -51,9 +51,12 @@ Lane& DataPath::do_chores(Lane& lane, adapter::CqObject& cq) {
 
   lane.unlock();
   help_other_lanes(lane);
+  if (!gives_way) return lock(cq);
   // The thread that we wait for may need this core, or this lock.
-  if (gives_way) give_way();
-  return lock(cq);
+  give_way();
+  // Milliseconds may have passed. A program that now found the queue empty would hear of a
+  // disconnection before the completions that preceded it.
+  return serve(lock(cq), cq);
 }
 
 /// One thread often runs both ends of a connection, and polls only the one that it waits for.

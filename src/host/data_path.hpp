@@ -50,9 +50,10 @@ class DataPath {
     Lane* lane = &lock(cq);
     if (cq.queue.empty()) {
       lane = &serve(*lane, cq);
-      if (cq.queue.empty()) {
-        return ++lane->idleness().empty_polls % kPollsPerChore == 0 ? do_chores(*lane, cq) : *lane;
+      if (cq.queue.empty() && ++lane->idleness().empty_polls % kPollsPerChore == 0) {
+        lane = &do_chores(*lane, cq);
       }
+      if (cq.queue.empty()) return *lane;
     }
     lane->idleness().empty_polls = 0;
     if (lane->rhythm().awaits_answer(lane->shard().silent_writes())) return linger(*lane, cq);
