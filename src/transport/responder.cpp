@@ -151,6 +151,7 @@ void Responder::receive_out_of_sequence(const Arrival& request) {
     acknowledge_soon();
   } else {
     replies_.repeat(header, reply_packets(header));
+    is_asked_again_ = true;
     transmit();
   }
 }
@@ -332,8 +333,12 @@ void Responder::send_nak(wire::Syndrome syndrome) {
 }
 
 [[gnu::noinline]] void Responder::transmit() {
+  // Our own losses may have slowed us to less than a packet in the peer's timeout. One packet for
+  // each repeated request keeps it from giving up.
+  bool is_paced = connection_.governor != nullptr && !std::exchange(is_asked_again_, false);
   while (Reply* reply = replies_.next_due()) {
-    if (connection_.governor != nullptr && !connection_.governor->may_send()) return;
+    if (is_paced && !connection_.governor->may_send()) return;
+    is_paced = connection_.governor != nullptr;
     if (send_reply(*reply)) continue;
     if (!xrc_ || !xrc_->is_waiting()) shard_.wait_for_link(qp_);
     return;

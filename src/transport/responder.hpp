@@ -89,6 +89,7 @@ class Responder {
   wire::Kind in_progress_ = wire::Kind::kInvalid;
   /// One NAK is sent for a gap, and then nothing until it is filled.
   bool has_sent_nak_ = false;
+  bool is_asked_again_ = false;
   bool owns_receives_;
   /// For the next acknowledgement.
   std::uint8_t signals_ = 0;

@@ -20,7 +20,7 @@ Data random_data(std::size_t size, Dice& dice);
 /// The memory of one process.
 class Arena {
  public:
-  static constexpr std::size_t kSize = 8 << 20;
+  static constexpr std::size_t kSize = 32 << 20;
 
   std::uint64_t address() const { return reinterpret_cast<std::uint64_t>(bytes_.get()); }
   /// Blank memory with a margin on both sides, `skew` bytes past a multiple of 8.

@@ -75,6 +75,23 @@ TEST(Governor, ANoticePacesEveryKindOfSender) {
   }
 }
 
+TEST(Governor, AResponderThatIsPacedBeyondThePeersTimeoutStillAnswers) {
+  // A packet a second, where the requester gives up after half a second of silence.
+  Testbed::Config config = with_steady_rate(IBV_QPT_RC);
+  config.host.congestion.dcqcn_line_rate = 16e3;
+  config.host.congestion.dcqcn_min_rate = 8e3;
+  Testbed net{config};
+  net.b.wire.faults().mark = 1;
+  net.a.post(IBV_WR_RDMA_READ, 8);
+  net.settle();
+  net.b.wire.faults().mark = 0;
+  ASSERT_EQ(net.b.endpoint.qp().congestion_status().rate, 8e3);
+
+  net.a.post(IBV_WR_RDMA_READ, 4 << 10);
+  net.settle();
+  EXPECT_EQ(statuses(net.a.sends()), successes(2));
+}
+
 TEST(Governor, EachEchoedMarkShrinksTheWindowOfLdcp) {
   Testbed net{{.faults{.mark = 1}, .endpoint{.algorithm = Algorithm::kLdcp}}};
   const double before = net.a.endpoint.qp().congestion_status().window;
