@@ -11,11 +11,6 @@ from testbed.process import finish
 
 PORT = 13337
 
-# These touch no device, so the stock library keeps them.
-LEFT_TO_LIBIBVERBS = {"ibv_copy_ah_attr_from_kern", "ibv_copy_path_rec_from_kern",
-                      "ibv_copy_path_rec_to_kern", "ibv_copy_qp_attr_from_kern",
-                      "ibv_get_sysfs_path", "ibv_read_sysfs_file"}
-
 
 def public_verbs(library):
     symbols = subprocess.check_output(["nm", "--dynamic", "--defined-only", library], text=True)
@@ -70,7 +65,8 @@ class CondaForgeUcx(MpiTest):
     def test_every_public_verb_is_exported_with_its_version(self):
         newest = public_verbs(self.prefix / "lib/libibverbs.so.1")
         missing = newest - public_verbs(next(BUILD.glob("lib*/libsofthca.so")))
-        self.assertEqual({name for name, _ in missing}, LEFT_TO_LIBIBVERBS)
+        self.assertGreater(len(newest), 50)
+        self.assertEqual(missing, set())
 
     def test_devinfo(self):
         report = self.testbed.host().run(f"softhca run -- {self.prefix}/bin/ibv_devinfo -v").stdout
