@@ -90,9 +90,13 @@ class Endpoint {
     check(context_, "ibv_open_device");
     check(ibv_query_gid(context_, 1, kGidIndex, &gid_) == 0, "ibv_query_gid");
     domain_ = ibv_alloc_pd(context_);
-    region_ = register_memory(buffer_.data(), buffer_.size());
-    cq_ = ibv_create_cq(context_, completions, nullptr, nullptr, 0);
-    check(cq_, "ibv_create_cq");
+    equip(completions);
+  }
+
+  /// Has a buffer and a completion queue of its own, in the context and domain of `other`.
+  Endpoint(const Endpoint& other, int completions)
+      : context_{other.context_}, gid_{other.gid_}, domain_{other.domain_} {
+    equip(completions);
   }
 
   ibv_mr* register_memory(void* memory, std::size_t size) const {
@@ -145,6 +149,12 @@ class Endpoint {
 
  private:
   static constexpr int kGidIndex = 1;
+
+  void equip(int completions) {
+    region_ = register_memory(buffer_.data(), buffer_.size());
+    cq_ = ibv_create_cq(context_, completions, nullptr, nullptr, 0);
+    check(cq_, "ibv_create_cq");
+  }
 
   ibv_sge first_word() const {
     return {reinterpret_cast<std::uintptr_t>(buffer_.data()), 8, region_->lkey};

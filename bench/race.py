@@ -89,13 +89,13 @@ class Contender(Protocol):
 
 
 def run_pair(place: Place, server_command: str, client_command: str, port: int,
-             environment: dict[str, str]) -> tuple[Process, float]:
-    """Returns the finished client, and the number of cores that the pair kept busy."""
+             environment: dict[str, str], asleep: float = 0) -> tuple[Process, float]:
+    """Returns the finished client, and the cores that the pair kept busy while it was awake."""
     server = place.server.serve(server_command, port, environment)
     start = time.monotonic()
     client = place.client.start(client_command, environment)
     finish(server, client)
-    elapsed = time.monotonic() - start
+    elapsed = time.monotonic() - start - asleep
     return client, (server.processor_seconds + client.processor_seconds) / elapsed
 
 
@@ -109,11 +109,12 @@ class Softhca:
         # -H lists every sample. -N leaves out the search for the peak, which takes quadratic time.
         command = f"softhca run -- {row.perftest} -F -n {iterations}"
         server_option, client_option = ("", "-H") if row.is_latency else ("-N", "-N")
+        # ib_write_bw sleeps for a second.
         for _attempt in range(3):
             client, cores = run_pair(
                 place, f"{self._pins[0]} {command} {server_option}",
                 f"{self._pins[1]} {command} {client_option} {place.server.address}",
-                perftest.PORT, {})
+                perftest.PORT, {}, asleep=1 if row.perftest.startswith("ib_write_bw") else 0)
             if not perftest.lost_its_clock(client.stderr):
                 return self._read(row, client, cores)
         raise ProgramFailed("perftest cannot calibrate its clock on so busy a machine.", client)
@@ -197,24 +198,31 @@ class Race:
         return samples
 
 
+def parse_with_build_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
+    parser.add_argument("--build", type=Path, default=ROOT / "build/release",
+                        help="the build tree to measure (default: build/release)")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not (arguments.build / "bin/softhca").exists():
+        parser.error(f"{arguments.build} has no bin/softhca; build it first")
+    return arguments
+
+
 def parse_with_race_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument("--places", nargs="+", choices=list(PLACE_TITLES),
                         default=list(PLACE_TITLES), help="default: both")
-    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
     parser.add_argument("--seconds", type=float, default=1,
                         help="the intended length of one measurement (default: 1)")
     parser.add_argument("--ucx", type=Path, action="append", default=[], metavar="PREFIX",
                         help="also try the UCX that is installed under PREFIX; repeatable")
     parser.add_argument("--pin", action="store_true",
                         help="confine each softhca process to one core, as UCX's always are")
-    parser.add_argument("--build", type=Path, default=ROOT / "build/release",
-                        help="the build tree to measure (default: build/release)")
-    arguments = parser.parse_args()
+    arguments = parse_with_build_options(parser)
 
-    if arguments.rounds < 1 or not 0 < arguments.seconds <= 60:
-        parser.error("--rounds must be at least 1, and --seconds above 0 and at most 60")
-    if not (arguments.build / "bin/softhca").exists():
-        parser.error(f"{arguments.build} has no bin/softhca; build it first")
+    if not 0 < arguments.seconds <= 60:
+        parser.error("--seconds must be above 0 and at most 60")
     arguments.ucx = [prefix.resolve() / "bin/ucx_perftest" for prefix in arguments.ucx]
     for program in arguments.ucx:
         if not program.exists():

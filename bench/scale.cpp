@@ -4,6 +4,7 @@
 // Usage: scale JOB SIZE
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <ctime>
 #include <fstream>
 #include <latch>
@@ -70,7 +71,7 @@ Cost active_qps(long count) {
   const Line target = fork_target(count);
   const Endpoint endpoint;
   const Connections connections = connect(endpoint, target, count);
-  const long window = std::min(128L, count * Endpoint::kDepth / 2);
+  const long window = std::min(80L, count * Endpoint::kDepth / 2);
   stream(endpoint, connections, count * Endpoint::kDepth, window);
   const Cost cost = cost_of([&] { stream(endpoint, connections, kMessages, window); });
   target.finish();
@@ -161,21 +162,24 @@ Cost peers(long count) {
   return cost;
 }
 
-/// Each of `count` threads writes a million times, on a queue pair and completion queue of its own.
+/// Each of `count` threads writes a million times, on a queue pair and completion queue of its own
+/// in one protection domain. The seconds are those of the slowest.
 Cost threads(long count) {
-  std::latch start{count + 1};
+  const Endpoint shared;
+  std::latch start{count};
+  std::vector<double> seconds(count);
   std::vector<std::jthread> workers;
   workers.reserve(count);
   for (long i = 0; i < count; ++i) {
-    workers.emplace_back([&] {
-      const Endpoint endpoint;
+    workers.emplace_back([&, i] {
+      const Endpoint endpoint{shared, 1024};
       const Connections connections{endpoint.connect_to_itself()};
       start.arrive_and_wait();
-      stream(endpoint, connections, kMessages, Endpoint::kDepth);
+      seconds[i] = seconds_for([&] { stream(endpoint, connections, kMessages, Endpoint::kDepth); });
     });
   }
-  start.arrive_and_wait();
-  return cost_of([&] { workers.clear(); });
+  workers.clear();
+  return {std::ranges::max(seconds)};
 }
 
 }  // namespace

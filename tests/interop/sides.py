@@ -58,6 +58,7 @@ class Linux:
 class Softhca:
     name = "softhca"
     addresses = {4: os.environ["PEER_HOST_IP"], 6: os.environ["PEER_HOST_IP6"]}
+    options = []
 
     @classmethod
     def gid_index(cls, version):
@@ -68,7 +69,7 @@ class Softhca:
         self.command = command
         self._output = tempfile.TemporaryFile("a+")
         self._process = subprocess.Popen(
-            ["timeout", "60", "softhca", "run", "--", *shlex.split(command)],
+            ["timeout", "60", "softhca", "run", *self.options, "--", *shlex.split(command)],
             stdout=self._output, stderr=self._output)
         if port:
             wait_until(lambda: self._listens_on(port) or self.status() is not None,
@@ -89,3 +90,9 @@ class Softhca:
     def _listens_on(port):
         tcp = Path("/proc/net/tcp").read_text() + Path("/proc/net/tcp6").read_text()
         return re.search(rf":{port:04X} 0+:0000 0A", tcp) or rdma_cm.listens_on(port)
+
+
+class LossySofthca(Softhca):
+    """It says so on standard error if it has dropped nothing."""
+
+    options = ["--seed", "1", "--fault", "drop=1%"]

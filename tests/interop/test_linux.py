@@ -3,7 +3,7 @@
 import itertools
 import unittest
 
-from sides import Linux, Softhca, wait_until
+from sides import Linux, LossySofthca, Softhca, wait_until
 from testbed import perftest
 
 # A port for each run, so that one failure does not spoil the tests after it.
@@ -15,7 +15,7 @@ def describe(*programs):
                    f"{program.output()[-2000:]}" for program in programs)
 
 
-class Programs:
+class Pair:
     """Mixed into one test class for each pair of roles and each IP version."""
 
     def run_pair(self, server_command, client_command):
@@ -40,6 +40,22 @@ class Programs:
     def setUp(self):
         self.port = next(PORTS)
 
+    # These programs meet over TCP and IPv4. The GID index chooses the IP version of RoCE.
+
+    def check_pingpong(self, program, size):
+        command = f"{program} -e -c -s {size} -n 20 -g {{gid}} -p {{port}}"
+        for output in self.run_pair(command, command + " {server4}"):
+            self.assertIn(f"\n{2 * size * 20} bytes in ", output)
+            self.assertIn(self.server.addresses[self.version], output)
+            self.assertNotIn("invalid data", output)
+
+    def check_perftest(self, program):
+        command = program + " -F -n 50 -x {gid} -p {port}"
+        _, output = self.run_pair(command, command + " {server4}")
+        self.assertEqual([row.iterations for row in perftest.bandwidths(output)], [50], output)
+
+
+class Programs(Pair):
     def test_rping(self):
         rping = "rping -V -C 5 -S 20000 -p {port} -a {server}"
         self.run_pair(rping + " -s", rping + " -c")
@@ -70,20 +86,6 @@ class Programs:
     def test_atomic_bw(self):
         self.check_perftest("ib_atomic_bw")
 
-    # These programs meet over TCP and IPv4. The GID index chooses the IP version of RoCE.
-
-    def check_pingpong(self, program, size):
-        command = f"{program} -e -c -s {size} -n 20 -g {{gid}} -p {{port}}"
-        for output in self.run_pair(command, command + " {server4}"):
-            self.assertIn(f"\n{2 * size * 20} bytes in ", output)
-            self.assertIn(self.server.addresses[self.version], output)
-            self.assertNotIn("invalid data", output)
-
-    def check_perftest(self, program):
-        command = program + " -F -n 50 -x {gid} -p {port}"
-        _, output = self.run_pair(command, command + " {server4}")
-        self.assertEqual([row.iterations for row in perftest.bandwidths(output)], [50], output)
-
 
 class LinuxServesIpv4(Programs, unittest.TestCase):
     server, client, version = Linux, Softhca, 4
@@ -99,6 +101,20 @@ class SofthcaServesIpv4(Programs, unittest.TestCase):
 
 class SofthcaServesIpv6(Programs, unittest.TestCase):
     server, client, version = Softhca, Linux, 6
+
+
+class LinuxAsksForLostRequests(Pair, unittest.TestCase):
+    server, client, version = Linux, LossySofthca, 4
+
+    def test_write_bw(self):
+        self.check_perftest("ib_write_bw -s 65536 -t 4")
+
+
+class LinuxAsksForLostReplies(Pair, unittest.TestCase):
+    server, client, version = LossySofthca, Linux, 4
+
+    def test_read_bw(self):
+        self.check_perftest("ib_read_bw -s 65536 -t 4")
 
 
 class Rejects(unittest.TestCase):
