@@ -12,11 +12,15 @@
 #include "dropin/verb.hpp"
 #include "host/connection_service.hpp"
 #include "host/raw_call.hpp"
+#include "host/threads.hpp"
 
 namespace softhca::dropin {
 namespace {
 
 using host::raw_call;
+
+/// An errno that no command gives.
+constexpr int kAbandoned = EOWNERDEAD;
 
 /// The inode of each channel by its descriptor, else 0. Only the pages that are used take memory.
 /// dup2() and close_range() leave entries behind, so the inode has the last word.
@@ -69,6 +73,10 @@ struct ProcessChannels {
   std::map<int, cm::Channel> open;
   /// Those of our ancestors, which stay as the fork found them.
   ProcessChannels* inherited = nullptr;
+  /// The thread that last asked each channel for an event.
+  std::map<int, pid_t> askers;
+  /// The last blocking channel to be closed.
+  int abandoned = -1;
 
   cm::Channel* find(int descriptor) {
     const auto found = open.find(descriptor);
@@ -78,6 +86,7 @@ struct ProcessChannels {
   void close(cm::Manager& manager, int descriptor, Instant now) {
     if (cm::Channel* channel = find(descriptor)) manager.close(*channel, now);
     open.erase(descriptor);
+    askers.erase(descriptor);
   }
 };
 
@@ -114,7 +123,14 @@ cm::Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes com
   cm::Result<> result = cm::refuse(EACCES, "the channel is the parent's");
   channels.device.connections().run([&](cm::Manager& manager, Instant now) {
     cm::Channel* channel = channels.find(descriptor);
-    if (channel == nullptr) return;
+    const bool asks_for_event = caller_of(command) == "rdma_get_cm_event";
+    if (channel == nullptr) {
+      if (asks_for_event && descriptor == channels.abandoned) {
+        result = cm::refuse(kAbandoned, "another thread has closed the channel");
+      }
+      return;
+    }
+    if (asks_for_event) channels.askers[descriptor] = gettid();
     const std::size_t waiting = channel->events.size();
     result = run_command({manager, *channel, now, channels.device.port().guid(),
                           [](int other) { return newest_channels.load()->find(other); }},
@@ -168,16 +184,22 @@ bool is_inode_of_channel(int descriptor, mode_t mode, ino_t inode) {
 }
 
 ssize_t write_to_channel(int descriptor, Bytes command) {
-  for (;;) {
+  for (bool was_closed = false;;) {
     const int error = try_command(descriptor, command);
     if (error == 0) return static_cast<ssize_t>(command.size());
+    // On Linux a call that is under way keeps the channel alive, and sleeps on.
+    if (error == kAbandoned) return pause();
     if (error != EAGAIN) {
       errno = error;
       return -1;
     }
     // This waits as the kernel's own device would: it heeds O_NONBLOCK, signals and SA_RESTART.
     char token = 0;
-    if (recv(descriptor, &token, 1, MSG_PEEK) < 0) return -1;
+    if (recv(descriptor, &token, 1, MSG_PEEK) < 0 && errno != EBADF) return -1;
+    if (!is_channel(descriptor) && std::exchange(was_closed, true)) {
+      errno = EBADF;
+      return -1;
+    }
   }
 }
 
@@ -185,7 +207,18 @@ void release_channel(int descriptor) {
   ProcessChannels* channels = own_channels();
   if (channels == nullptr) return;
   (void)attempt([&]() -> Result<> {
+    // Programs such as rping close a channel under their event thread, and count on its being
+    // asleep by then. On Linux, destroying an id takes long enough for that.
+    const bool is_blocking = (raw_call(SYS_fcntl, descriptor, F_GETFL) & O_NONBLOCK) == 0;
+    pid_t asker = 0;
+    channels->device.connections().run(
+        [&](cm::Manager&, Instant) { asker = channels->askers[descriptor]; });
+    if (is_blocking && asker != 0 && asker != gettid()) {
+      const host::NoCancel guard;
+      host::let_thread_move_on(asker);
+    }
     channels->device.connections().run([&](cm::Manager& manager, Instant now) {
+      channels->abandoned = is_blocking ? descriptor : -1;
       channels->close(manager, descriptor, now);
       inode_entry(descriptor) = 0;
     });

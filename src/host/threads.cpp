@@ -130,22 +130,25 @@ void watch_main_thread() {
   if (key && gettid() == getpid()) pthread_setspecific(*key, &key);
 }
 
-void let_other_threads_move_on() {
+void let_thread_move_on(int thread) {
   // The kernel rounds to ticks, so one may stand for no time at all.
   constexpr unsigned long kTicksOfAWhile = 2;
-  const std::unique_ptr<DIR, int (*)(DIR*)> threads{opendir("/proc/self/task"), closedir};
-  const std::string self = std::to_string(gettid());
   const Instant deadline = now() + 10s;
-  while (const dirent* thread = threads ? readdir(threads.get()) : nullptr) {
-    if (thread->d_name[0] == '.' || thread->d_name == self) continue;
-    const std::string task = fmt::format("self/task/{}", thread->d_name);
-    const auto first = status_of_task(task);
-    for (auto status = first;
-         first && status && (status->state == 'R' || status->state == 'D') &&
-         status->ticks_run < first->ticks_run + kTicksOfAWhile && now() < deadline;
-         status = status_of_task(task)) {
-      std::this_thread::sleep_for(200us);
-    }
+  const std::string task = fmt::format("self/task/{}", thread);
+  const auto first = status_of_task(task);
+  for (auto status = first;
+       first && status && (status->state == 'R' || status->state == 'D') &&
+       status->ticks_run < first->ticks_run + kTicksOfAWhile && now() < deadline;
+       status = status_of_task(task)) {
+    std::this_thread::sleep_for(200us);
+  }
+}
+
+void let_other_threads_move_on() {
+  const std::unique_ptr<DIR, int (*)(DIR*)> threads{opendir("/proc/self/task"), closedir};
+  while (const dirent* entry = threads ? readdir(threads.get()) : nullptr) {
+    const auto thread = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));
+    if (thread != 0 && thread != gettid()) let_thread_move_on(thread);
   }
 }
 

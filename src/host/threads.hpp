@@ -12,7 +12,8 @@ int start_own_thread(const char* name, std::function<void()> body);
 /// Call on the main thread, which may leave by pthread_exit(). On another it does nothing.
 void watch_main_thread();
 
-/// Returns once each other thread has been seen asleep, or has run for a while.
+/// Returns once `thread` has been seen asleep, or has run for a while.
+void let_thread_move_on(int thread);
 void let_other_threads_move_on();
 
 /// By a signal or a debugger.

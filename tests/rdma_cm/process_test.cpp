@@ -1,9 +1,11 @@
 // Several processes on one host.
 #include <malloc.h>
 
+#include <atomic>
 #include <deque>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "ids.hpp"
 
@@ -38,6 +40,30 @@ void serve(const Mailbox& parent) {
   }
   parent.meet();
   parent.wait_for_hangup();
+}
+
+TEST(EventThread, SleepsOnWhenItsChannelIsClosedRightAfterAnEvent) {
+  // In a process of its own, since the threads never end.
+  const Peer peer{[](const Mailbox& parent) {
+    static std::atomic<int> failures = 0;
+    for (int round = 0; round < 100; ++round) {
+      const EventChannel channel;
+      const CmId id{channel};
+      static std::atomic<int> events_taken = 0;
+      std::thread{[events = *channel.get()]() mutable {
+        for (rdma_cm_event* event = nullptr; rdma_get_cm_event(&events, &event) == 0;) {
+          ++events_taken;
+          rdma_ack_cm_event(event);
+        }
+        ++failures;
+      }}.detach();
+      must(error_of(
+          rdma_resolve_addr(id.get(), nullptr, SocketAddress{"127.0.0.1", 9}.get(), 2000)));
+      while (events_taken <= round) std::this_thread::yield();
+    }
+    parent.send(failures.load());
+  }};
+  EXPECT_EQ(peer.receive<int>(), 0);
 }
 
 std::uint16_t free_port() {
