@@ -35,8 +35,9 @@ class Rnbd(unittest.TestCase):
         file.write_text(f"trap 'dmesg | tail' ERR\n{script}")
         job = Linux(f"bash -eu {file}")
         wait_until(lambda: job.status() is not None, script)
-        self.assertEqual(job.status(), 0,
-                         "\n".join([job.output(), *(each.describe() for each in self.processes)]))
+        if job.status() != 0:
+            self.fail("\n".join([f"status {job.status()}", job.output(),
+                                 *(each.describe() for each in self.processes)]))
         return job.output()
 
     def start_here(self, arguments, ready):
@@ -118,8 +119,10 @@ class LinuxMaps(Rnbd):
             cmp /run/data /run/disk/after
             umount /run/disk
             cat {self.SESSION}/paths/*{HOST[0]}/stats/rdma
-            cp /run/data {SHARE}/data
-            echo normal >/sys/block/rnbd0/rnbd/unmap_device""")
+            cp /run/data {SHARE}/data""")
+        # Linux takes over a minute to take leave of a path that is silent.
+        subprocess.run("nft flush table ip cut".split(), check=True)
+        self.in_guest("echo normal >/sys/block/rnbd0/rnbd/unmap_device")
         # Linux counts them on the path that took them over.
         self.assertGreater(int(statistics.split()[-1]), 0, "requests that failed over")
 
