@@ -4,7 +4,6 @@
 
 #include <fmt/format.h>
 
-#include "adapter/dotted_keys.hpp"
 #include "adapter/profile_keys.hpp"
 #include "adapter/toml.hpp"
 #include "base/text.hpp"
@@ -96,20 +95,6 @@ max_mcast_qp_attach = 240
 algorithms = ["none", "dcqcn"]
 )"},
 };
-
-/// TOML wants its booleans in lower case. Here, letter case in a value never matters.
-std::string with_lower_case_booleans(std::string_view text) {
-  std::string result{text};
-  for (std::size_t at = 0; (at = text.find('=', at)) != std::string_view::npos;) {
-    at = std::min(text.find_first_not_of(" \t", at + 1), text.size());
-    for (const std::string_view word : {"true", "false"}) {
-      if (equal_ignoring_case(text.substr(at, word.size()), word)) {
-        result.replace(at, word.size(), word);
-      }
-    }
-  }
-  return result;
-}
 
 /// Each key parses its own text, so 64 and "64" mean the same.
 std::string text_of(const toml::node& node) {
@@ -296,20 +281,9 @@ std::vector<std::string_view> offered_algorithms(const Profile& profile) {
 }
 
 Parsed<Profile> parse_profile(std::string_view text, std::string_view source) {
-  if (const auto line = find_too_many_dots(text)) {
-    return tl::unexpected{fmt::format("{}:{}: {}", source, *line, kTooManyDots)};
-  }
-  const toml::parse_result document = toml::parse(with_lower_case_booleans(text));
-  if (document) return ProfileReader{source}.read(document.table());
-
-  const std::uint32_t line = document.error().source().begin.line;
-  for (std::uint32_t skipped = 1; skipped < line; ++skipped) {
-    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
-  }
-  constexpr std::size_t kLongestExcerpt = 80;
-  const std::string_view excerpt = trim(text.substr(0, std::min(text.find('\n'), kLongestExcerpt)));
-  return tl::unexpected{fmt::format("{}:{}: {} is not TOML: {}", source, line, quote_word(excerpt),
-                                    describe_syntax_error(document.error()))};
+  return parse_toml(text, source).and_then([&](const toml::table& document) {
+    return ProfileReader{source}.read(document);
+  });
 }
 
 std::string format_profile(const Profile& profile) {

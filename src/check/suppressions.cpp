@@ -65,13 +65,15 @@ Parsed<Suppressions> Suppressions::read(const std::string& path) {
   constexpr std::size_t kLargest = 1 << 20;
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file{std::fopen(path.c_str(), "re"),
                                                              std::fclose};
-  std::string text(kLargest, '\0');
+  std::string text(kLargest + 1, '\0');
   if (file) text.resize(std::fread(text.data(), 1, text.size(), file.get()));
   if (!file || std::ferror(file.get()) != 0) {
     const char* const reason = std::strerror(errno);
     return tl::unexpected{fmt::format("cannot read {}: {}", quote_word(path), reason)};
   }
-  if (text.size() == kLargest) return tl::unexpected{quote_word(path) + " is too large"};
+  if (text.size() > kLargest) {
+    return tl::unexpected{quote_word(path) + " is too large: the limit is 1 MiB"};
+  }
   return parse(text).map_error(
       [&](const std::string& error) { return fmt::format("{}, {}", quote_word(path), error); });
 }

@@ -47,7 +47,10 @@ std::string Log::recall_region(const transport::Failure& failure) const {
 void Log::notice(const std::string& text) {
   if (verbosity_ == Verbosity::kQuiet) return;
   const std::scoped_lock lock{mutex_};
-  if (notices_.size() < kMostNotices && notices_.insert(text).second) say(text);
+  if (notices_.size() > kMostNotices || !notices_.insert(text).second) return;
+  say(notices_.size() <= kMostNotices
+          ? text
+          : fmt::format("further notices are not printed: the limit is {}", kMostNotices));
 }
 
 void Log::tell(const std::string& text) const {

@@ -24,7 +24,7 @@ tl::expected<std::string, long> read_profile_text(const std::string& path) {
   std::array<char, 4096> block{};
   long size = 0;
   while ((size = raw_call(SYS_read, file, block.data(), block.size())) > 0 &&
-         text.size() < kLongestProfile) {
+         text.size() + size <= kLongestProfile) {
     text.append(block.data(), size);
   }
   raw_call(SYS_close, file);
@@ -53,6 +53,9 @@ Parsed<adapter::Profile> load_profile(const std::string& name_or_path) {
   const auto text = read_profile_text(name_or_path);
   const std::string quoted = quote_word(name_or_path);
   if (text) return adapter::parse_profile(*text, quoted.substr(1, quoted.size() - 2));
+  if (text.error() == EFBIG) {
+    return tl::unexpected{quoted + " is too large for a profile: the limit is 1 MiB"};
+  }
 
   std::vector<std::string_view> names;
   for (const auto& profile : adapter::built_in_profiles()) names.push_back(profile.name);

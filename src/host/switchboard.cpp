@@ -71,7 +71,9 @@ Result<adapter::Block> Switchboard::claim_block() {
     loop_.accept(kept, [this](Descriptor connection) { read_from(*adopt(std::move(connection))); });
     return block;
   }
-  return refuse(ENOMEM, refusal::TooMany{"block of QP numbers", adapter::kBlockCount});
+  constexpr std::uint32_t kUsableBlocks = adapter::kBlockCount - kBlocksPerSlot - 1;
+  return refuse(
+      ENOMEM, refusal::TooMany{"block of QP numbers (a process takes one or more)", kUsableBlocks});
 }
 
 std::uint32_t Switchboard::claim_slot(std::uint32_t random) {

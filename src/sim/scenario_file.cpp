@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "adapter/dotted_keys.hpp"
 #include "base/options.hpp"
 #include "sim/frame.hpp"
 #include "sim/plan.hpp"
@@ -310,25 +309,18 @@ void apply_override(const Override& change, toml::table& root) {
 
 Parsed<Scenario> parse_scenario(std::string_view text, const std::string& file_name,
                                 std::span<const Override> overrides) {
-  if (const auto line = adapter::find_too_many_dots(text)) {
-    return tl::unexpected{fmt::format("{}:{}: {}", file_name, *line, adapter::kTooManyDots)};
-  }
-  toml::parse_result parsed = toml::parse(text);
-  if (!parsed) {
-    const toml::parse_error& error = parsed.error();
-    return tl::unexpected{fmt::format("{}:{}: {}", file_name, error.source().begin.line,
-                                      adapter::describe_syntax_error(error))};
-  }
+  const std::string quoted = quote_word(file_name);
+  TableReader::Source source{quoted.substr(1, quoted.size() - 2)};
+  Parsed<toml::table> root = adapter::parse_toml(text, source.file_name);
+  if (!root) return tl::unexpected{root.error()};
   try {
-    toml::table& root = parsed.table();
-    TableReader::Source source{file_name};
     for (const Override& change : overrides) {
-      apply_override(change, root);
+      apply_override(change, *root);
       source.origins[change.key] = change.origin;
     }
-    Scenario scenario = read_scenario(root, source);
+    Scenario scenario = read_scenario(*root, source);
     if (const auto feasible = check_feasible(scenario); !feasible) {
-      return tl::unexpected{fmt::format("{}: {}", file_name, feasible.error())};
+      return tl::unexpected{fmt::format("{}: {}", source.file_name, feasible.error())};
     }
     return scenario;
   } catch (const BadScenario& error) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <charconv>
 #include <map>
 #include <optional>
 #include <stdexcept>
@@ -10,6 +9,7 @@
 
 #include "adapter/toml.hpp"
 #include "base/quantities.hpp"
+#include "base/text.hpp"
 #include "base/words.hpp"
 
 namespace softhca::sim {
@@ -80,13 +80,8 @@ class TableReader {
 /// A parser of whole numbers in a range.
 inline auto whole_number(std::uint64_t least, std::uint64_t greatest) {
   return [=](std::string_view text) -> Parsed<std::uint64_t> {
-    std::uint64_t number = 0;
-    const char* const begin = text.data();
-    const auto [stop, error] = std::from_chars(begin, begin + text.size(), number);
-    if (error == std::errc{} && stop == begin + text.size() && number >= least &&
-        number <= greatest) {
-      return number;
-    }
+    const auto number = parse_integer(text);
+    if (number && *number >= least && *number <= greatest) return *number;
     return tl::unexpected{
         fmt::format("{} is not a whole number from {} to {}", quote_word(text), least, greatest)};
   };

@@ -115,7 +115,7 @@ class Firmware(LauncherTest):
         for options, message in {
             "--firmware bad.toml": "bad.toml:3: limits.max_sge: '99' is not a number from 1 to 32",
             "--firmware minimla": "did you mean 'minimal'",
-            "--firmware /dev/zero": "File too large",
+            "--firmware /dev/zero": "the limit is 1 MiB",
             "--firmware minimal --cc swift": "does not offer swift; choose none or dcqcn",
             "--fault dorp=1%": "did you mean 'drop'",
             "--fault drop,device=mlx5_0": "'mlx5_0' is not softhca0",

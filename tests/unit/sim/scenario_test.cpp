@@ -71,6 +71,26 @@ TEST(ScenarioFile, AByteOrderMarkCrlfAndLetterCaseChangeNothing) {
   EXPECT_EQ(scenario->topology.rate, 10e9);
 }
 
+TEST(ScenarioFile, BooleansHaveNoLetterCaseAndTextKeepsItsOwn) {
+  const auto flag = parse_scenario(kHead + kFlow + "[switch]\npfc = False\n", "a.toml");
+  ASSERT_TRUE(flag) << flag.error();
+  EXPECT_FALSE(flag->switches.pfc);
+  EXPECT_EQ(parse_scenario("name = 'pfc=True'\n" + kHead + kFlow, "a.toml")->name, "pfc=True");
+}
+
+TEST(ScenarioFile, OnlyTheDotsOfKeysAreLimited) {
+  std::string chain = "a";
+  for (int dots = 0; dots < 65; ++dots) chain += ".a";
+  for (const std::string& line : {"# it's " + chain, "name = '" + chain + "'",
+                                  R"(name = "\")" + chain + '"', "name = '''\n" + chain + "''''"}) {
+    EXPECT_EQ(complaint(line + "\n" + kHead + kFlow), "accepted") << line;
+  }
+  for (const char* value : {R"("\\")", R"('\')", R"('"')", "'#'", "''", "'''a''''", "'''\n'''"}) {
+    const std::string text = std::string{"t = {s = "} + value + ", " + chain + " = 1}";
+    EXPECT_NE(complaint(text).find("at most 64 dots"), std::string::npos) << text;
+  }
+}
+
 TEST(Plan, SizesHaveTheirMeanAndALoadSetsThePaceOfStarts) {
   for (const char* size : {"{distribution = 'exponential', mean = '50KB'}",
                            "{distribution = 'pareto', mean = '50KB', shape = 3}",
