@@ -17,10 +17,11 @@ set_target_properties(softhca_block PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_
 # JSON is slow to optimise, and not hot.
 set_source_files_properties(status.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_executable(softhca_block_server server_main.cpp)
+add_executable(softhca_block_server device_watch.cpp server_main.cpp)
 target_link_libraries(softhca_block_server PRIVATE softhca_block softhca_rtrs)
 
-add_library(softhca_nbdkit_plugin MODULE ending.cpp mapping.cpp plugin.cpp remote_disk.cpp)
+add_library(softhca_nbdkit_plugin MODULE
+  device_watch.cpp ending.cpp mapping.cpp plugin.cpp remote_disk.cpp)
 target_link_libraries(softhca_nbdkit_plugin PRIVATE softhca_block softhca_rtrs)
 target_include_directories(softhca_nbdkit_plugin SYSTEM PRIVATE "${NBDKIT_INCLUDE_DIR}")
 target_compile_definitions(softhca_nbdkit_plugin PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/words.hpp"
+#include "block/device_watch.hpp"
 #include "block/ending.hpp"
 #include "block/mapping.hpp"
 #include "block/report.hpp"
@@ -17,6 +18,7 @@ struct PluginState {
   MapSettings settings;
   std::optional<Mapping> mapping;
   std::optional<Ending> ending;
+  std::optional<DeviceWatch> devices;
 
   /// Only the launcher names the socket. It also keeps nbdkit from forking.
   bool has_launcher() const { return !settings.nbd_socket.empty(); }
@@ -30,6 +32,14 @@ PluginState& state() {
 
 Mapping& mapping() { return *state().mapping; }
 
+void complain(const std::string& line) {
+  if (state().has_launcher()) {
+    report(line);
+  } else {
+    nbdkit_error("%s", line.c_str());
+  }
+}
+
 /// Runs a step of the start-up.
 template <typename Step>
 int starting(Step step) {
@@ -37,11 +47,7 @@ int starting(Step step) {
     step();
     return 0;
   } catch (const std::exception& error) {
-    if (state().has_launcher()) {
-      report(error.what());
-    } else {
-      nbdkit_error("%s", error.what());
-    }
+    complain(error.what());
     return -1;
   }
 }
@@ -86,12 +92,17 @@ void end_mapping() {
   if (state().has_launcher()) unlink(state().settings.nbd_socket.c_str());
 }
 
+/// An nbdkit of the user's own is not ours to end. There, every request fails from now on.
+void give_up() {
+  end_mapping();
+  if (state().has_launcher()) _exit(1);
+}
+
 int after_fork() {
   return starting([] {
-    if (!state().has_launcher()) {
-      state().mapping.emplace(state().settings);
-      return;
-    }
+    if (!state().has_launcher()) state().mapping.emplace(state().settings);
+    state().devices.emplace(complain, give_up);
+    if (!state().has_launcher()) return;
     state().ending.emplace(end_mapping);
     report_news(quote_word(state().settings.disk) + " (" + std::to_string(mapping().disk().size()) +
                 " bytes, " + std::string{name_of(state().settings.mode)} + ") is ready at " +
@@ -100,6 +111,7 @@ int after_fork() {
 }
 
 void cleanup() {
+  state().devices.reset();
   state().ending.reset();
   if (state().mapping) end_mapping();
   state().mapping.reset();

@@ -2,10 +2,9 @@
 
 #include <sys/un.h>
 
-#include <charconv>
-
 #include "base/options.hpp"
 #include "base/quantities.hpp"
+#include "base/text.hpp"
 #include "base/words.hpp"
 #include "rtrs/checks.hpp"
 
@@ -19,13 +18,12 @@ namespace {
 }
 
 std::uint32_t parse_count(std::string_view text, std::uint32_t least, std::uint32_t most) {
-  std::uint32_t value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc{} || end != text.end() || value < least || value > most) {
+  const auto value = parse_integer(text);
+  if (!value || *value < least || *value > most) {
     refuse(quote_word(text) + " is not a whole number from " + std::to_string(least) + " to " +
            std::to_string(most));
   }
-  return value;
+  return *value;
 }
 
 template <typename T>
@@ -170,6 +168,9 @@ rtrs::Route parse_path(std::string_view text) { return rtrs::Route::parse(text, 
 
 rtrs::Policy parse_policy_word(std::string_view word) {
   constexpr std::string_view kNames[] = {"round-robin", "min-inflight", "min-latency"};
+  for (const std::string_view name : kNames) {
+    if (equal_ignoring_case(name, word)) word = name;
+  }
   const auto policy = rtrs::parse_policy(word);
   if (!policy) refuse_choice(word, kNames);
   return *policy;

@@ -41,6 +41,8 @@ Error explain_event(const CmEvent& event) {
     case RDMA_CM_EVENT_DEVICE_REMOVAL: return {ENODEV, "the device was removed"};
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
+      // The kernel gives a negative errno, and librdmacm -1 for any failure of its own.
+      if (event.status == -1) return {ENODEV, "librdmacm cannot use the device; has it failed?"};
       return failure_to("find a route", event.status < 0 ? -event.status : EHOSTUNREACH);
     default: return {ECONNABORTED, rdma_event_str(event.type)};
   }

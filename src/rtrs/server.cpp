@@ -123,7 +123,7 @@ class ServerThreads {
     try {
       job.error = handler.handle(
           {job.header.direction, message, chunk.first(job.data_size), about_to_block});
-    } catch (const std::exception&) {
+    } catch (...) {
       job.error = EIO;
     }
 

@@ -152,5 +152,32 @@ class Restarts(BlockTest):
         finish(mapping)
 
 
+class LostDevices(BlockTest):
+    def lose_device(self, process, rule):
+        self.host.run(f"softhca fault add --pid {process.pid} {rule}")
+        process.wait_until(lambda: process.status is not None, "it to end")
+        self.assertEqual(process.status, 1, process.describe())
+        self.assertIn("the RDMA device softhca0 has failed or been removed", process.stderr)
+
+    def test_a_server_ends_and_its_successor_serves_the_same_mapping(self):
+        server = self.serve()
+        self.map()
+        client = self.connect()
+        client.write(0, b"x" * 512)
+        self.lose_device(server, "fatal")
+        self.serve()
+        self.assertEqual(client.read(0, 512), b"x" * 512)
+
+    def test_a_server_with_no_client_ends_too(self):
+        self.lose_device(self.serve(), "device-removal")
+
+    def test_a_mapping_ends_and_removes_its_socket(self):
+        self.serve()
+        mapping = self.map()
+        self.connect()
+        self.lose_device(mapping, "fatal")
+        self.assertFalse((self.testbed.work / "nbd").exists())
+
+
 class RestartsOverUdp(Restarts):
     link = "udp"

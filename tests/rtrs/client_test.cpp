@@ -169,6 +169,11 @@ TEST_F(Rtrs, WithEveryPathDownARequestFailsAfterTheTimeout) {
   EXPECT_EQ(call(request, kWrite, kStore), 0);
 }
 
+TEST_F(Rtrs, WhateverAHandlerThrowsCountsAsEio) {
+  Request request = connect(1).acquire();
+  EXPECT_EQ(call(request, Direction::kWrite, kThrow), EIO);
+}
+
 TEST_F(Rtrs, CancelEndsAWait) {
   Request request = connect(1).acquire();
   auto waiter = std::async(std::launch::async, [&] { return call(request, kWrite, kStall); });

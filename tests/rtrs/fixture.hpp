@@ -21,6 +21,7 @@ enum Order : std::uint8_t {
   kStore,  ///< A write replaces the stored bytes, and a read fetches them.
   kFill,   ///< A read gets the argument in every byte; a write must have it there.
   kFail,   ///< The argument is the errno.
+  kThrow,  ///< The argument is thrown.
   kStall,  ///< As kStore, once the test lets it go on.
 };
 
@@ -95,6 +96,7 @@ class Rtrs : public ::testing::Test {
       const auto [order, argument] = std::pair{request.message[0], request.message[1]};
       const bool is_read = request.direction == Direction::kRead;
       if (order == kFail) return argument;
+      if (order == kThrow) throw int{argument};
       if (order == kFill) {
         if (is_read) std::ranges::fill(request.data, argument);
         return std::ranges::count(request.data, argument) == std::ssize(request.data) ? 0 : EILSEQ;

@@ -107,6 +107,8 @@ TEST(BlockSettings, SizesHaveUnitsAndChoicesHaveNoLetterCase) {
   EXPECT_EQ(server.transport.chunk_size, 65536U);
   EXPECT_THROW(apply(server, "chunk-size", "8GiB"), rtrs::Error);
   MapSettings client;
+  apply(client, "policy", "Round-Robin");
+  EXPECT_EQ(client.transport.policy, rtrs::Policy::kRoundRobin);
   apply(client, "access-mode", "RO");
   EXPECT_EQ(client.mode, AccessMode::kReadOnly);
 }

@@ -94,6 +94,15 @@ TEST_F(Exported, NamesThatStayInsideWork) {
   EXPECT_EQ(open_error(session, "/disk"), 0);
 }
 
+TEST_F(Exported, ASessionMayOpenSoManyDisks) {
+  for (int number = 1; number <= 257; ++number) {
+    const std::string name = std::to_string(number);
+    fs::create_hard_link(disks / "disk", disks / name);
+    ASSERT_EQ(open_error(session, name), number <= 256 ? 0 : EMFILE);
+  }
+  EXPECT_EQ(open_error(second, "257"), 0);
+}
+
 TEST_F(Exported, OnlyFilesAndBlockDevicesAreDisks) {
   ASSERT_EQ(mkfifo((disks / "pipe").c_str(), 0600), 0);
   EXPECT_EQ(open_error(session, "pipe"), ENOTBLK);
