@@ -124,7 +124,7 @@ void clear_socket_path(const std::string& path) {
   }
   const std::string socket = std::filesystem::absolute(settings.nbd_socket);
   as_usage("--nbd: ", [&] { block::apply(settings, "nbd", socket); });
-  if (!is_installed("nbdkit")) {
+  if (!find_program("nbdkit")) {
     throw Failure{ExitStatus::kProgramNotFound, "block map needs nbdkit, which is not in PATH"};
   }
   clear_socket_path(socket);

@@ -10,26 +10,12 @@
 
 #include <fmt/format.h>
 
-#include "base/text.hpp"
 #include "base/words.hpp"
 #include "cli/checkup.hpp"
+#include "cli/child.hpp"
 
 namespace softhca::cli {
 namespace {
-
-std::optional<std::string> locate_program(const std::string& name) {
-  const auto is_runnable = [](const std::string& path) {
-    struct stat status{};
-    return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-           access(path.c_str(), X_OK) == 0;
-  };
-  if (name.find('/') != name.npos) return is_runnable(name) ? std::optional{name} : std::nullopt;
-  const char* const directories = std::getenv("PATH");
-  for (const auto directory : split(directories != nullptr ? directories : "/bin:/usr/bin", ':')) {
-    if (std::string path = fmt::format("{}/{}", directory, name); is_runnable(path)) return path;
-  }
-  return std::nullopt;
-}
 
 /// Reading beyond its end gives zeroes, so a damaged file is merely one with nothing in it.
 class ElfFile {
@@ -97,7 +83,7 @@ bool gains_privileges(const std::string& path) {
 
 Finding check_program(const std::string& name) {
   using enum Finding::Level;
-  const std::optional<std::string> path = locate_program(name);
+  const auto path = find_program(name);
   const auto finding = [&](Finding::Level level, std::string_view what, std::string advice = {}) {
     return Finding{level, "program", fmt::format("{} {}", quote_word(path.value_or(name)), what),
                    std::move(advice)};

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <system_error>
@@ -26,6 +27,20 @@ namespace {
   throw std::system_error{errno, std::generic_category(), what};
 }
 
+Failure cannot_run(const std::string& name, int error) {
+  const bool searched = error == ENOENT && name.find('/') == std::string::npos;
+  return {error == ENOENT ? ExitStatus::kProgramNotFound : ExitStatus::kProgramNotRunnable,
+          fmt::format("cannot run {}: {}", quote_word(name),
+                      searched ? "not found in PATH" : std::strerror(error))};
+}
+
+/// 0 or an errno.
+int obstacle_to_running(const std::string& file) {
+  if (access(file.c_str(), X_OK) != 0) return errno;
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(file, ignored) ? 0 : EACCES;
+}
+
 }  // namespace
 
 void become_program(const std::vector<std::string>& program, const Environment& environment) {
@@ -39,21 +54,21 @@ void become_program(const std::vector<std::string>& program, const Environment& 
 
   execvp(arguments.front(), arguments.data());
 
-  const int error = errno;
-  const bool searched = error == ENOENT && program.front().find('/') == std::string::npos;
-  throw Failure{error == ENOENT ? ExitStatus::kProgramNotFound : ExitStatus::kProgramNotRunnable,
-                fmt::format("cannot run {}: {}", quote_word(program.front()),
-                            searched ? "not found in PATH" : std::strerror(error))};
+  throw cannot_run(program.front(), errno);
 }
 
-bool is_installed(const std::string& name) {
+tl::expected<std::string, Failure> find_program(const std::string& name) {
+  if (name.find('/') != std::string::npos) {
+    if (const int error = obstacle_to_running(name)) return tl::unexpected{cannot_run(name, error)};
+    return name;
+  }
   const char* const path = std::getenv("PATH");
   std::istringstream directories{path == nullptr ? "/bin:/usr/bin" : path};
   for (std::string directory; std::getline(directories, directory, ':');) {
-    const std::string file = fmt::format("{}/{}", directory.empty() ? "." : directory, name);
-    if (access(file.c_str(), X_OK) == 0) return true;
+    std::string file = fmt::format("{}/{}", directory.empty() ? "." : directory, name);
+    if (obstacle_to_running(file) == 0) return file;
   }
-  return false;
+  return tl::unexpected{cannot_run(name, ENOENT)};
 }
 
 Child::Child(const std::vector<std::string>& program, const Environment& environment)

@@ -9,7 +9,10 @@
 #include <string>
 #include <vector>
 
+#include <tl/expected.hpp>
+
 #include "cli/environment.hpp"
+#include "cli/failure.hpp"
 
 namespace softhca::cli {
 
@@ -18,8 +21,8 @@ namespace softhca::cli {
 [[noreturn]] void become_program(const std::vector<std::string>& program,
                                  const Environment& environment);
 
-/// Whether a directory of PATH has a program called `name`.
-bool is_installed(const std::string& name);
+/// The file that become_program() would run, or else the Failure that it would throw.
+tl::expected<std::string, Failure> find_program(const std::string& name);
 
 /// A program whose output is collected. It does not outlive this object, or this process.
 class Child {

@@ -148,7 +148,7 @@ void print_row(std::string_view title, std::string_view command, std::string_vie
 
 int show_demo(const Words& /*program*/) {
   for (const Measurement& measurement : kMeasurements) {
-    if (is_installed(measurement.program)) continue;
+    if (find_program(measurement.program)) continue;
     throw Failure{ExitStatus::kProgramNotFound,
                   fmt::format("the demo needs {}, from the package perftest. On Debian or Ubuntu: "
                               "sudo apt-get install perftest",

@@ -3,25 +3,10 @@
 
 #include "cli/command.hpp"
 #include "cli/environment.hpp"
+#include "cli/shell.hpp"
 #include "cli/usage.hpp"
 
 namespace softhca::cli {
-namespace {
-
-/// Within single quotes, only a single quote means anything to the shell.
-std::string quote_for_shell(std::string_view value) {
-  std::string text = "'";
-  for (const char letter : value) {
-    if (letter == '\'') {
-      text += R"('\'')";
-    } else {
-      text += letter;
-    }
-  }
-  return text + "'";
-}
-
-}  // namespace
 
 Command add_env_command(CLI::App& softhca) {
   CLI::App* const parser = softhca.add_subcommand(

@@ -81,6 +81,15 @@ void check_interface(const Setting& setting) {
   setting.refuse(reason + did_you_mean(setting.value, names));
 }
 
+/// Linux refuses to start a program with a longer variable, and does not say which it is.
+void check_length(const Setting& setting) {
+  constexpr std::size_t kLongestVariable = 128 << 10;
+  const std::size_t room = kLongestVariable - std::strlen(setting.option->variable) - sizeof "=";
+  if (setting.value.size() <= room) return;
+  setting.refuse(fmt::format("{} bytes in all are too many: the limit is {}, to fit in a variable",
+                             setting.value.size(), room));
+}
+
 /// Creates the file if it is absent. One that exists is not opened: closing it again would look
 /// like the end of the data to the reader of a named pipe.
 void check_output_file(const Setting& setting) {
@@ -164,6 +173,7 @@ void prepare_tools(Environment& environment) {
 Settings checked_settings(const Choices& choices) {
   Settings checked;
   for (const Setting& setting : settings_in_force(choices)) {
+    check_length(setting);
     const auto applied = setting.option->apply(checked, setting.value);
     if (!applied) setting.refuse(applied.error());
     if (setting.option->kind == OptionKind::kInterface) check_interface(setting);

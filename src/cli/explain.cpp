@@ -1,6 +1,4 @@
 // softhca explain: what an error code, or a line of a log, means.
-#include <iostream>
-#include <sstream>
 
 #include <fmt/format.h>
 
@@ -87,6 +85,15 @@ void print_manual() {
                 "which is EBUSY and not status 0x10.");
 }
 
+std::string read_standard_input() {
+  constexpr std::size_t kLongestInput = 1 << 20;
+  std::string text(kLongestInput + 1, '\0');
+  text.resize(std::fread(text.data(), 1, text.size(), stdin));
+  if (text.size() <= kLongestInput) return text;
+  throw Failure{ExitStatus::kUsage,
+                "too much to explain: the limit is 1 MiB; pick the lines with grep or tail"};
+}
+
 [[noreturn]] void give_up_on(const std::string& text) {
   std::vector<std::string_view> names;
   for (const Term& term : glossary()) names.push_back(term.name);
@@ -111,9 +118,7 @@ Command add_explain_command(CLI::App& softhca) {
     if (as_manual->as<bool>()) return print_manual(), 0;
     const bool wants_json = std::erase(words, "--json") != 0 || as_json->as<bool>();
     std::string text = fmt::format("{}", fmt::join(words, " "));
-    if (words.empty() && isatty(STDIN_FILENO) == 0) {
-      text = (std::ostringstream{} << std::cin.rdbuf()).str();
-    }
+    if (words.empty() && isatty(STDIN_FILENO) == 0) text = read_standard_input();
     if (trim(text).empty()) {
       throw Failure{ExitStatus::kUsage, "nothing to explain; for example: softhca explain 12"};
     }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
+#include <set>
 #include <span>
 
 #include <fmt/format.h>
@@ -21,6 +23,15 @@ std::vector<std::string> words_of_line(std::string_view line) {
       spaced, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_' && c != '-'; }, ' ');
   const auto words = split(spaced, ' ');
   return {words.begin(), words.end()};
+}
+
+/// Terms by their names in upper case. Those of mlx5 only repeat the names of statuses.
+std::multimap<std::string, const Term*, std::less<>> index_names() {
+  std::multimap<std::string, const Term*, std::less<>> index;
+  for (const Term& term : glossary()) {
+    if (term.kind != kMlx5) index.emplace(upper_case(term.name), &term);
+  }
+  return index;
 }
 
 class LineReader {
@@ -43,6 +54,12 @@ class LineReader {
   bool is_alone() const { return words_.size() == 1; }
   bool mentions(std::string_view part) const { return line_.find(part) != std::string::npos; }
 
+  bool mentions_a_command() const {
+    const auto& commands = adapter::command_names();
+    const std::set<std::string_view> known{commands.begin(), commands.end()};
+    return std::ranges::any_of(words_, [&](std::string_view word) { return known.contains(word); });
+  }
+
   bool add(const Term* term) {
     if (term != nullptr && std::ranges::count(readings_.terms, term) == 0) {
       readings_.terms.push_back(term);
@@ -58,15 +75,15 @@ class LineReader {
          {"IBV_WC_", "IB_WC_", "IB_CM_REJ_", "IBV_EVENT_", "IB_EVENT_", "RDMA_CM_EVENT_"}) {
       remove_prefix_ignoring_case(word, prefix);
     }
-    for (const Term& term : glossary()) {
-      const bool is_distinct = is_symbol || term.kind == kErrno ||
-                               (term.kind == kCommand && word.find('2') != word.npos);
-      if (term.kind != kMlx5 && (is_alone() || is_distinct) && upper_case(term.name) == word) {
-        if (term.kind < kEvent) {
-          add(&term);
-        } else {
-          events_and_commands_.push_back(&term);
-        }
+    for (auto [named, end] = names_.equal_range(word); named != end; ++named) {
+      const Term* term = named->second;
+      const bool is_distinct = is_symbol || term->kind == kErrno ||
+                               (term->kind == kCommand && word.find('2') != word.npos);
+      if (!is_alone() && !is_distinct) continue;
+      if (term->kind < kEvent) {
+        add(term);
+      } else {
+        events_and_commands_.push_back(term);
       }
     }
   }
@@ -101,7 +118,7 @@ class LineReader {
       return;
     } else if (label == "ERRNO") {
       add(find_term(kErrno, *number));
-    } else if (label == "REASON" || (is_status && mentions("REJECT"))) {
+    } else if (label == "REASON" || (is_status && is_about_rejection_)) {
       add(find_term(kRejection, *number));
     } else if (is_status) {
       read_status(*number);
@@ -116,10 +133,7 @@ class LineReader {
   }
 
   void read_status(std::uint64_t number) {
-    const auto is_command = [](const std::string& word) {
-      return std::ranges::count(adapter::command_names(), word) != 0;
-    };
-    if (mentions("FIRMWARE") || std::ranges::any_of(words_, is_command)) {
+    if (is_about_firmware_) {
       add(find_term(kFirmware, number));
     } else if (number != 0 && !add(find_term(kCompletion, number))) {
       read_every_way(number);
@@ -134,8 +148,7 @@ class LineReader {
 
   void read_negative(std::uint64_t magnitude) {
     const Term* error = find_term(kErrno, magnitude);
-    const bool is_new = std::ranges::count(readings_.terms, error) == 0;
-    if (!add(error) || (!is_new && !readings_.notes.empty())) return;
+    if (!add(error) || !explained_negatives_.insert(magnitude).second) return;
     if (const Term* twin = find_term(kFirmware, magnitude)) {
       readings_.notes.push_back(
           fmt::format("-{} is {}. It is not firmware status {}, {}: the two only look alike.",
@@ -153,7 +166,11 @@ class LineReader {
 
   std::string line_;
   std::vector<std::string> words_;
+  std::multimap<std::string, const Term*, std::less<>> names_ = index_names();
+  bool is_about_firmware_ = mentions("FIRMWARE") || mentions_a_command();
+  bool is_about_rejection_ = mentions("REJECT");
   Readings readings_;
+  std::set<std::uint64_t> explained_negatives_;
   std::vector<const Term*> events_and_commands_;
 };
 

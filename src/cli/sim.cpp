@@ -2,13 +2,13 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "base/words.hpp"
 #include "cli/command.hpp"
 #include "cli/failure.hpp"
@@ -50,10 +50,8 @@ std::uint32_t chosen_count(const CLI::App& parser, const std::string& option,
                            std::uint32_t fallback, std::uint32_t greatest) {
   const std::optional<std::string> text = last_value(parser, option);
   if (!text) return fallback;
-  std::uint32_t count = 0;
-  const char* const end = text->data() + text->size();
-  const auto [stop, error] = std::from_chars(text->data(), end, count);
-  if (error == std::errc{} && stop == end && count >= 1 && count <= greatest) return count;
+  const std::uint64_t count = parse_integer(*text).value_or(0);
+  if (count >= 1 && count <= greatest) return count;
   refuse_usage(
       fmt::format("{}: {} is not a number from 1 to {}", option, quote_word(*text), greatest));
 }

@@ -1,6 +1,5 @@
 #include "cli/supervisor.hpp"
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -19,6 +18,7 @@
 #include "check/tally.hpp"
 #include "cli/child.hpp"
 #include "cli/findings_tally.hpp"
+#include "cli/memory_file.hpp"
 #include "host/faults.hpp"
 #include "host/switchboard.hpp"
 
@@ -46,15 +46,17 @@ void report_on_faults(const Settings& settings, const std::string& tally, bool h
   std::ifstream entries{tally};
   for (std::string text; std::getline(entries, text, kFaultSeparator);) fired.insert(text);
 
-  host::Log log{settings};
+  const host::Log log{settings};
+  std::set<std::string> seen;
   bool was_random = settings.is_hostile;
   for (const std::string& text : settings.faults) {
-    if (!fired.contains(text))
-      log.notice(fmt::format("fault rule {} never fired", quote_word(text)));
+    if (!fired.contains(text) && seen.insert(text).second) {
+      log.tell(fmt::format("fault rule {} never fired", quote_word(text)));
+    }
     was_random |= fired.contains(text) && adapter::parse_fault_rule(text)->probability < 1;
   }
   if (has_failed && was_random) {
-    log.notice(fmt::format("--seed {} makes the fault rules' choices again", *settings.seed));
+    log.tell(fmt::format("--seed {} makes the fault rules' choices again", *settings.seed));
   }
 }
 
@@ -96,11 +98,9 @@ int supervise(const std::vector<std::string>& program, Environment environment, 
     return found != environment.end() ? found->second.c_str() : nullptr;
   });
   // A path reaches even the descendants of a program that closes descriptors it does not know.
-  const int file = memfd_create(host::kFaultTallyName, MFD_CLOEXEC);
-  if (file < 0)
-    throw std::system_error{errno, std::generic_category(), "cannot make a memory file"};
+  const MemoryFile file{host::kFaultTallyName};
   const pid_t self = getpid();
-  const std::string tally = fmt::format("/proc/{}/fd/{}", self, file);
+  const std::string tally = fmt::format("/proc/{}/fd/{}", self, file.get());
   if (duties.faults) environment[host::kFaultTallyVariable] = tally;
   const FindingsTally findings;
   if (duties.findings) findings.announce_in(environment);

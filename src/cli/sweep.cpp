@@ -62,8 +62,8 @@ class Sweep {
           trials, limits_, [&](const Trial& trial) { progress.advance(rules.condemns(trial)); });
     }
     fmt::print("{}", summarise_sweep(trials, rules));
-    if (junit_.is_open() && !(junit_ << junit_of_sweep(trials, rules, program_.front())).flush()) {
-      throw Failure{ExitStatus::kFailed, "cannot write to " + quote_word(words_.junit)};
+    if (!words_.junit.empty()) {
+      write_junit(junit_of_sweep(trials, rules, program_.front()), ExitStatus::kFailed);
     }
     if (interruption != 0) return 128 + interruption;
     return std::ranges::any_of(trials, [&](const Trial& trial) { return rules.condemns(trial); });
@@ -86,14 +86,8 @@ class Sweep {
     const std::uint64_t per_command = parse_count("--per-command", words_.per_command);
     const auto [first_seed, last_seed] = seed_range();
     const Environment environment = device_environment(choices_);
-    check_program();
-    if (!words_.junit.empty()) junit_.open(words_.junit);
-    if (!junit_) {
-      const char* const reason = std::strerror(errno);
-      refuse_option("--junit",
-                    fmt::format("cannot write to {}: {}", quote_word(words_.junit), reason));
-    }
-
+    if (const auto found = find_program(program_.front()); !found) throw Failure{found.error()};
+    if (!words_.junit.empty()) write_junit("", ExitStatus::kUsage);
     choose_isolation();
     if (words_.fails_commands) return failing_commands(per_command);
     // With neither, every seed would give the same run.
@@ -106,6 +100,14 @@ class Sweep {
       trials.push_back(trial_with("seed " + seed, {"--seed", seed}));
     }
     return trials;
+  }
+
+  /// The file is not kept open, or every run would inherit it.
+  void write_junit(const std::string& xml, ExitStatus status_on_failure) const {
+    if ((std::ofstream{words_.junit} << xml).flush()) return;
+    const char* const reason = std::strerror(errno);
+    throw Failure{status_on_failure,
+                  fmt::format("--junit: cannot write to {}: {}", quote_word(words_.junit), reason)};
   }
 
   static unsigned usable_processors() {
@@ -124,16 +126,6 @@ class Sweep {
                                          quote_word(text), kMostRuns));
   }
 
-  void check_program() const {
-    const std::string& name = program_.front();
-    const bool has_path = name.find('/') != std::string::npos;
-    if (has_path ? access(name.c_str(), X_OK) == 0 : is_installed(name)) return;
-    const int error = has_path ? errno : ENOENT;
-    throw Failure{error == ENOENT ? ExitStatus::kProgramNotFound : ExitStatus::kProgramNotRunnable,
-                  fmt::format("cannot run {}: {}", quote_word(name),
-                              has_path ? std::strerror(error) : "not found in PATH")};
-  }
-
   void choose_isolation() {
     std::signal(SIGCHLD, SIG_DFL);  // If it came to us ignored, exit statuses would be lost.
     if (words_.shares_network) {
@@ -148,7 +140,7 @@ class Sweep {
   }
 
   Trial trial_with(std::string name, const Words& more_options) const {
-    Words command{std::filesystem::read_symlink("/proc/self/exe"), "run"};
+    Words command{launcher_, "run"};
     for (const auto& [option, value] : choices_) {
       if (find_option(option)->kind != OptionKind::kFlag) {
         command.insert(command.end(), {option, value});
@@ -216,8 +208,8 @@ class Sweep {
   const SweepWords& words_;
   Choices choices_;
   Words program_;
+  std::string launcher_ = std::filesystem::read_symlink("/proc/self/exe");
   TrialLimits limits_;
-  std::ofstream junit_;
 };
 
 }  // namespace

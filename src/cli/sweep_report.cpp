@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "cli/shell.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -49,10 +50,7 @@ std::string as_shell_word(const std::string& word) {
     return std::isalnum(letter) != 0 ||
            (letter != 0 && std::strchr("%+,-./:=@_", letter) != nullptr);
   };
-  if (!word.empty() && std::ranges::all_of(word, is_harmless)) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
+  return !word.empty() && std::ranges::all_of(word, is_harmless) ? word : quote_for_shell(word);
 }
 
 /// The first finding, or else the last thing that the program itself said.

@@ -124,7 +124,6 @@ class RunningTrial {
     }
     trial_.has_run = true;
     trial_.time = elapsed;
-    trial_.output = last_output();
     trial_.findings = tally_.entries();
     if (has_ended) {
       judge(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
@@ -132,6 +131,7 @@ class RunningTrial {
       trial_.verdict = Verdict::kHung;
       trial_.ending = "no end within " + format_duration(limit_);
     }
+    if (trial_.verdict != Verdict::kPassed) trial_.output = last_output();
     return true;
   }
 
@@ -186,7 +186,13 @@ int run_trials(std::span<Trial> trials, const TrialLimits& limits,
   sigset_t awaited;
   sigset_t original;
   sigemptyset(&awaited);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) sigaddset(&awaited, signal);
+  for (const int signal : {SIGCHLD, SIGTERM}) sigaddset(&awaited, signal);
+  // A signal that is blocked arrives even if it is ignored, as under nohup.
+  for (const int signal : {SIGINT, SIGHUP}) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) sigaddset(&awaited, signal);
+  }
   sigprocmask(SIG_BLOCK, &awaited, &original);
 
   int interruption = 0;

@@ -20,7 +20,7 @@ struct Trial {
   Verdict verdict = Verdict::kPassed;
   /// Such as "exit status 1".
   std::string ending;
-  /// The last part of standard output and standard error together.
+  /// The last part of standard output and standard error together, unless it passed.
   std::string output;
   /// What the checker found, as check/tally.hpp has it.
   std::vector<std::string> findings;

@@ -1,6 +1,8 @@
 """softhca sweep."""
 
+import os
 import re
+import signal
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -39,6 +41,18 @@ class Sweep(BugTest):
         command = re.search("repeat: (.*)", sweep.stdout)[1]
         self.assertRegex(command, "^softhca run --hostile --seed [789] -- ")
         self.assertIn("not true: receives == 0", self.attempt(command).stderr)
+
+    def test_under_nohup_a_hang_up_does_not_end_it(self):
+        sweep = self.host.start(["nohup", "softhca", "sweep", "--seeds", "2", "-j", "1", "sh", "-c",
+                                 "touch begun; until [ -e go ]; do sleep 0.01; done"])
+        sweep.wait_until((self.testbed.work / "begun").exists, "the first run")
+        os.kill(sweep.pid, signal.SIGHUP)
+        (self.testbed.work / "go").touch()
+        self.assertIn("2 runs: 2 passed", self.end_of(sweep).stdout)
+
+    def test_a_directory_is_no_program(self):
+        sweep = self.attempt("softhca sweep -- /usr")
+        self.assertEqual((sweep.status, sweep.stdout), (126, ""))
 
     def test_findings_are_grouped_by_check_and_line(self):
         self.install("freed_while_registered")
