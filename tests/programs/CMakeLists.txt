@@ -34,3 +34,8 @@ softhca_program_test(fallbacks test_fallbacks)
 softhca_program_test(tools test_tools)
 softhca_program_test(sweep test_sweep)
 softhca_program_test(checked_programs test_checked_programs)
+
+add_executable(to_the_limit to_the_limit.c)
+target_compile_definitions(to_the_limit PRIVATE _GNU_SOURCE)
+target_link_libraries(to_the_limit PRIVATE rdmacm ibverbs)
+softhca_program_test(limits test_limits)
