@@ -39,6 +39,13 @@ Finding check_address(const host::Port& port) {
   const host::GidEntry entry = *port.entry(1);
   const std::string detail =
       fmt::format("{}; GID 1 is {}", port.interface(), entry.gid.to_string());
+  if (port.entry(host::Port::kGidTableSize - 1)) {
+    return {Level::kWarning, "interface",
+            fmt::format("{}; the port is at its limit of {} addresses, and any others count as "
+                        "another host's",
+                        detail, host::Port::kGidTableSize),
+            "Choose the interface with --netdev, or use a network namespace."};
+  }
   if (entry.is_assigned) return {Level::kOk, "interface", detail};
   return {Level::kWarning, "interface", detail + ", which no interface that is up has",
           "Processes of this host can still talk. For UDP: ip link set lo up"};

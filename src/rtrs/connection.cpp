@@ -11,7 +11,8 @@ void Connection::create_queue_pair(ibv_pd* domain, ibv_cq* completions,
                                       .max_send_sge = 1,
                                       .max_recv_sge = 1},
                               .qp_type = IBV_QPT_RC};
-  must(rdma_create_qp(id_.get(), domain, &attributes), "create a queue pair");
+  const std::string what = "create a queue pair for " + std::to_string(receive_depth) + " receives";
+  must(rdma_create_qp(id_.get(), domain, &attributes), what.c_str());
 }
 
 void Connection::post_receive(std::uint32_t number, ibv_sge buffer) {

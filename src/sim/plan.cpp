@@ -102,7 +102,7 @@ Parsed<void> check_feasible(const Scenario& scenario) {
   const double packets = most_packets_sent(scenario, flows);
   if (packets > kMostPackets) {
     return tl::unexpected{fmt::format(
-        "too large: it would send about {:.2g} packets, and the limit is {:.2g}; shorten the "
+        "too large: it would send about {:.0f} packets, and the limit is {:.0f}; shorten the "
         "duration, or use fewer or smaller flows",
         packets, kMostPackets)};
   }
@@ -113,8 +113,8 @@ Parsed<void> check_feasible(const Scenario& scenario) {
   if (const double at_once = std::min(packets, bytes_at_once / scenario.mtu);
       at_once > kMostPacketsAtOnce) {
     return tl::unexpected{fmt::format(
-        "too large: its buffers and cables could hold {:.2g} packets at once, and the limit is "
-        "{:.2g}; use smaller buffers, or fewer hosts or flows",
+        "too large: its buffers and cables could hold {:.0f} packets at once, and the limit is "
+        "{:.0f}; use smaller buffers, or fewer hosts or flows",
         at_once, kMostPacketsAtOnce)};
   }
   return {};

@@ -97,6 +97,7 @@ class Device(LimitTest):
         self.host.configure(f"ip -batch {self.testbed.work / self.file(batch)}")
         table = self.host.run("softhca run -- ibv_devinfo -v").stdout
         self.assertEqual(re.findall(r"GID\[ *(\d+)\]", table)[-1], "127")
+        self.assertIn("limit of 128 addresses", self.attempt("softhca doctor").stdout)
 
     def test_the_backlog_of_a_listener(self):
         # Without the scale, the request that was dropped would be repeated and dropped again.

@@ -27,6 +27,7 @@ softhca_unit_tests(wire
 softhca_unit_tests(host
   copy_chooser_test.cpp
   fault_guard_test.cpp
+  limit_test.cpp
   memory_check_test.cpp
 )
 
