@@ -40,6 +40,9 @@ class Controller {
   /// Whether its packets should ask switches for marks (ECN) in place of drops.
   virtual bool uses_marks() const { return false; }
   virtual bool wants_every_acknowledgement() const { return false; }
+  /// Whether pacing holds back the answers to reads too. A window does not: the reader's own
+  /// covers them, and this one changes only as its own requests are acknowledged.
+  virtual bool paces_replies() const { return false; }
   /// In bits per second; 0 if no rate is imposed.
   virtual double rate() const { return 0; }
 

@@ -64,6 +64,7 @@ class Dcqcn final : public Controller {
   Dcqcn(const Parameters& parameters, WindowRange range, std::shared_ptr<SharedRate> shared);
 
   bool uses_marks() const override { return true; }
+  bool paces_replies() const override { return true; }
   double rate() const override;
 
   Instant on_sent(Instant now, std::uint32_t bytes) override;

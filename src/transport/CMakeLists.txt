@@ -17,6 +17,7 @@ softhca_layer(transport USES wire congestion SOURCES
   requester_recovery.cpp
   requester_responses.cpp
   responder.cpp
+  responder_answers.cpp
   scoreboard.cpp
   send_queue.cpp
   send_window.cpp

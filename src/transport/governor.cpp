@@ -29,19 +29,21 @@ CongestionStatus Governor::status() const {
 
 Instant Governor::now() const { return shard_.environment().timestamp(); }
 
-bool Governor::is_time_to_send() {
-  if (pacing_timer_.is_running()) return false;
-  const Duration wait = next_send_time_ - now();
+bool Governor::has_come(Instant time) {
+  if (pacing_timer_.is_running() && resume_time_ <= time) return false;
+  const Duration wait = time - now();
   if (wait <= 0ns) return true;
+  resume_time_ = time;
   // Waking a little late lets several packets leave together, which is far cheaper.
   pacing_timer_.start(wait + parameters_.pacing_slack / 4);
   return false;
 }
 
-void Governor::pay_for(std::uint32_t payload_size) {
+Instant Governor::pay_for(std::uint32_t payload_size) {
   const Instant sent = now();
   next_send_time_ = controller_->on_sent(sent, payload_size + kWireOverhead);
   is_sparse_ = (next_send_time_ - sent) * kAckInterval > parameters_.probe_delay;
+  return sent;
 }
 
 void Governor::offer_for_timing(Psn psn) {

@@ -44,9 +44,16 @@ class Governor {
 
   // Sending.
 
-  bool may_send() { return !controller_->is_paced() || is_time_to_send(); }
+  bool may_send() { return !controller_->is_paced() || has_come(next_send_time_); }
   void on_sent(std::uint32_t payload_size) {
     if (controller_->is_paced()) pay_for(payload_size);
+  }
+  /// However low the rate, the packets of replies are at most `longest_gap` apart.
+  bool may_reply(Duration longest_gap) {
+    return !paces_replies() || has_come(std::min(next_send_time_, last_reply_time_ + longest_gap));
+  }
+  void on_replied(std::uint32_t payload_size) {
+    if (paces_replies()) last_reply_time_ = pay_for(payload_size);
   }
   /// Whether every packet should ask for an acknowledgement.
   bool wants_every_acknowledgement() const {
@@ -82,8 +89,11 @@ class Governor {
   };
 
   Instant now() const;
-  bool is_time_to_send();
-  void pay_for(std::uint32_t payload_size);
+  bool paces_replies() const { return controller_->is_paced() && controller_->paces_replies(); }
+  /// If `time` has not come, the queue pair is resumed by then.
+  bool has_come(Instant time);
+  /// Returns the time.
+  Instant pay_for(std::uint32_t payload_size);
   void send_notice();
 
   Shard& shard_;
@@ -102,6 +112,9 @@ class Governor {
   Psn last_timed_;
 
   Instant next_send_time_{};
+  Instant last_reply_time_{};
+  /// What `pacing_timer_` is running for.
+  Instant resume_time_{};
   Timer pacing_timer_;
 
   wire::Path notice_path_;

@@ -70,6 +70,12 @@ CongestionStatus QueuePair::congestion_status() const {
   return status;
 }
 
+Duration QueuePair::ack_timeout() const {
+  // The peer is a process that has to be scheduled. Hardware has a floor too, and a higher one.
+  constexpr Duration kShortest = 16ms;
+  return shard_.scale(std::max(decode_timeout(attributes_.timeout), kShortest));
+}
+
 // ---- The state machine ----
 
 Result<> QueuePair::modify(const Change& change) {

@@ -103,6 +103,8 @@ class QueuePair {
   Shard& shard() const { return shard_; }
   Connection& connection() { return connection_; }
 
+  /// The `timeout` attribute as a time. For 0, which means none, it is the shortest.
+  Duration ack_timeout() const;
   void address_to(const wire::Path& path, Qpn peer_qp);
   void relink();
   void make_governor();

@@ -7,8 +7,6 @@
 namespace softhca::transport {
 namespace {
 
-/// The peer is a process that has to be scheduled. Hardware has a floor too, and a higher one.
-constexpr Duration kShortestAckTimeout = 16ms;
 constexpr Duration kPatienceWithReceiver = 2s;
 constexpr std::uint8_t kRnrRetryForEver = 7;
 
@@ -165,8 +163,8 @@ void Requester::pause(Pause reason, Duration duration) {
 [[gnu::noinline]] void Requester::start_ack_timer() {
   pause_ = Pause::kNone;
   progressed_ = false;
-  if (const std::uint8_t code = qp_.attributes().timeout; code != 0) {
-    timer_.start(shard_.scale(std::max(decode_timeout(code), kShortestAckTimeout)));
+  if (qp_.attributes().timeout != 0) {
+    timer_.start(qp_.ack_timeout());
   } else {
     timer_.stop();
   }

@@ -69,6 +69,7 @@ class Responder {
   void drop_or_fail(const Rejection& rejection);
   void fail(const Rejection& rejection);
 
+  bool may_reply();
   // Those that return bool say whether the link had room.
   bool send_reply(Reply& reply);
   bool send_acknowledgement();

@@ -80,7 +80,18 @@ void Shard::wait_for_link(QueuePair& qp) {
   blocked_.push_back(link.blocked_hook_);
 }
 
+/// On a lossy link requesters also wait for its window, which an answer does not need and may be
+/// the very thing to free. So there it does not queue behind them.
+void Shard::wait_to_answer(QueuePair& qp) {
+  if (!qp.connection_.link->is_lossy()) return wait_for_link(qp);
+  unable_to_answer_.push_back(qp.acknowledgement_hook_);
+}
+
 void Shard::resume_blocked() {
+  IntrusiveList<QueuePair> answering;
+  unable_to_answer_.move_to(answering);
+  while (QueuePair* qp = answering.pop_front()) qp->responder_.transmit();
+
   IntrusiveList<Link> links;
   blocked_.move_to(links);
   while (Link* link = links.pop_front()) {

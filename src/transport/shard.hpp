@@ -30,7 +30,7 @@ class Shard {
   bool owes_acknowledgements() const { return !owing_.empty(); }
 
   void resume_blocked();
-  bool is_blocked() const { return !blocked_.empty(); }
+  bool is_blocked() const { return !blocked_.empty() || !unable_to_answer_.empty(); }
 
   void advance(Instant now);
   Instant deadline() const { return overrun_.empty() ? timers_.deadline() : timers_.now(); }
@@ -67,6 +67,7 @@ class Shard {
   void remove(QueuePair& qp);
   void acknowledge_later(QueuePair& qp) { owing_.push_back(qp.acknowledgement_hook_); }
   void wait_for_link(QueuePair& qp);
+  void wait_to_answer(QueuePair& qp);
   void count_silent_write() { ++silent_writes_; }
 
   /// Sends the packet or run that was begun on the connection's link.
@@ -111,6 +112,8 @@ class Shard {
   Placer* placer_ = nullptr;
   IntrusiveList<QueuePair> owing_;
   IntrusiveList<Link> blocked_;
+  /// Responders that found a lossy link full. They use the same hook as in `owing_`.
+  IntrusiveList<QueuePair> unable_to_answer_;
   std::uint32_t silent_writes_ = 0;
   Counters counters_;
   /// Queue pairs whose completion queue has overrun. They fail at the next advance(), because an

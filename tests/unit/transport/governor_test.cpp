@@ -76,8 +76,9 @@ TEST(Governor, ANoticePacesEveryKindOfSender) {
 }
 
 TEST(Governor, AResponderThatIsPacedBeyondThePeersTimeoutStillAnswers) {
-  // A packet a second, where the requester gives up after half a second of silence.
+  // A packet a second, where the requester gives up at the first timeout.
   Testbed::Config config = with_steady_rate(IBV_QPT_RC);
+  config.endpoint.retry_count = 0;
   config.host.congestion.dcqcn_line_rate = 16e3;
   config.host.congestion.dcqcn_min_rate = 8e3;
   Testbed net{config};
@@ -90,6 +91,20 @@ TEST(Governor, AResponderThatIsPacedBeyondThePeersTimeoutStillAnswers) {
   net.a.post(IBV_WR_RDMA_READ, 4 << 10);
   net.settle();
   EXPECT_EQ(statuses(net.a.sends()), successes(2));
+}
+
+TEST(Governor, AWindowBelowOnePacketDoesNotSlowReplies) {
+  Testbed net{{.faults{.delay = 1ms}, .endpoint{.algorithm = Algorithm::kLdcp}}};
+  net.b.wire.faults().mark = 1;
+  net.b.post(IBV_WR_RDMA_WRITE, 512 << 10);
+  net.settle();
+  net.b.wire.faults().mark = 0;
+  ASSERT_LT(net.b.endpoint.qp().congestion_status().window, 1);
+
+  net.b.tap.sent.clear();
+  net.a.post(IBV_WR_RDMA_READ, 16 << 10);
+  net.scheduler.run_for(1ms + 1us);
+  EXPECT_EQ(net.b.tap.count(wire::Kind::kReadResponse), 16U);
 }
 
 TEST(Governor, EachEchoedMarkShrinksTheWindowOfLdcp) {

@@ -169,6 +169,22 @@ TEST(Reliable, AFatalNakGetsOntoALinkThatTakesOnePacketAtATime) {
   EXPECT_EQ(net.b.tap.count(Kind::kExplanation), 1U);
 }
 
+TEST(Reliable, AnAnswerDoesNotQueueBehindRequestsThatWaitForTheWindow) {
+  Testbed net{{.host{.limits{.window_bytes = 8 << 10}}}};
+  const Endpoint deaf{net.a.host, {}};
+  std::deque<Endpoint> crowd;
+  ibv_sge entry = net.b.memory.entry(0, 16 << 10);
+  for (int i = 0; i < 8; ++i) {
+    ASSERT_TRUE(crowd.emplace_back(net.b.host, Endpoint::Config{}).connect(deaf));
+    ASSERT_TRUE(crowd.back().post(ibv_send_wr{.sg_list = &entry, .num_sge = 1}));
+  }
+
+  net.b.tap.is_full = [&] { return net.elapsed() < 6us; };
+  net.a.post(IBV_WR_RDMA_WRITE, 8);
+  net.scheduler.run_for(1ms);
+  EXPECT_EQ(statuses(net.a.sends()), successes(1));
+}
+
 TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
   struct Neighbour : XrcCourier, Listener {
     bool carry(const XrcErrand& errand, Bytes /*payload*/) override { return asked = errand, true; }
