@@ -9,11 +9,7 @@ Firmware::Firmware(Profile profile, Platform& platform, transport::KeyTable& key
     : profile_{std::move(profile)}, platform_{platform}, keys_{keys} {}
 
 Firmware::~Firmware() {
-  for (std::uint32_t opened = 1; opened <= sessions_opened_; ++opened) {
-    for (const Handle h : domains_.handles_of(Session{opened})) {
-      (*domains_.find(Session{opened}, h))->protection = {};
-    }
-  }
+  for (const auto& [handle, domain] : domains_.all()) domain->protection = {};
 }
 
 Result<Session> Firmware::run(Session, const command::OpenSession&) {

@@ -1,26 +1,8 @@
 #include "sim/endpoint.hpp"
 
+#include "transport/qp_transitions.hpp"
+
 namespace softhca::sim {
-namespace {
-
-/// The attributes that each step from RESET to RTS requires.
-struct Masks {
-  int init;
-  int ready_to_receive;
-  int ready_to_send;
-};
-
-Masks masks_for(ibv_qp_type type) {
-  constexpr int kPort = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-  constexpr int kPeer = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-  if (type == IBV_QPT_UD) return {kPort | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN};
-  if (type == IBV_QPT_UC) return {kPort | IBV_QP_ACCESS_FLAGS, kPeer, IBV_QP_SQ_PSN};
-  return {kPort | IBV_QP_ACCESS_FLAGS, kPeer | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-          IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-              IBV_QP_MAX_QP_RD_ATOMIC};
-}
-
-}  // namespace
 
 Endpoint::Endpoint(Host& host, const Config& config)
     : host_{host},
@@ -60,17 +42,16 @@ Result<> Endpoint::connect(const Endpoint& peer) {
                      .rnr_retry = config_.rnr_retry},
       .path = path_to(peer),
       .port_mtu = mtu_bytes(config_.mtu)};
-  const auto step = [&](ibv_qp_state state, int mask) {
+  const auto step = [&](ibv_qp_state state) {
     change.attributes.qp_state = state;
-    change.mask = IBV_QP_STATE | mask;
+    change.mask = transport::mask_to_reach(state, config_.type);
     Result<> result;
     host_.act([&] { result = qp_.modify(change); });
     return result;
   };
-  const Masks masks = masks_for(config_.type);
-  SOFTHCA_TRY(step(IBV_QPS_INIT, masks.init));
-  SOFTHCA_TRY(step(IBV_QPS_RTR, masks.ready_to_receive));
-  return step(IBV_QPS_RTS, masks.ready_to_send);
+  SOFTHCA_TRY(step(IBV_QPS_INIT));
+  SOFTHCA_TRY(step(IBV_QPS_RTR));
+  return step(IBV_QPS_RTS);
 }
 
 Result<> Endpoint::move_to(ibv_qp_state state) {

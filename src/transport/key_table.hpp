@@ -69,22 +69,16 @@ class KeyTable {
   /// local read.
   Checked<std::uint8_t*> translate(Key key, std::uint64_t address, std::uint64_t length,
                                    std::uint32_t rights, const Accessor& who) const {
-    const Entry& entry = entry_for(key);
-    if (entry.published.load(std::memory_order_acquire) == published_form(key) &&
-        allows(entry.grant, address, length, rights, who.domain)) [[likely]] {
-      return locate(entry.grant, address);
-    }
+    if (const Grant* grant = region_allowing(key, address, length, rights, who.domain)) [[likely]]
+      return locate(*grant, address);
     return translate_slowly(key, address, length, rights, who);
   }
 
   /// The same for an ordinary region alone. Null for anything else, and for any fault.
   std::uint8_t* find_in_region(Key key, std::uint64_t address, std::uint64_t length,
                                std::uint32_t rights, Domain domain) const {
-    const Entry& entry = entry_for(key);
-    const bool is_allowed =
-        entry.published.load(std::memory_order_acquire) == published_form(key) &&
-        allows(entry.grant, address, length, rights, domain);
-    return is_allowed ? locate(entry.grant, address) : nullptr;
+    const Grant* grant = region_allowing(key, address, length, rights, domain);
+    return grant != nullptr ? locate(*grant, address) : nullptr;
   }
 
   /// All the memory behind `key`.
@@ -125,6 +119,17 @@ class KeyTable {
   // An index is a slot number scrambled with a secret, so that one key does not give away others.
   std::uint32_t slot_of(Key key) const { return (key.index() ^ mask_) * unscramble_ % kCapacity; }
   Entry& entry_for(Key key) const { return entries_[slot_of(key)]; }
+
+  /// The check that takes no lock. Null unless `key` is that of a live region which allows all
+  /// this.
+  const Grant* region_allowing(Key key, std::uint64_t address, std::uint64_t length,
+                               std::uint32_t rights, Domain domain) const {
+    const Entry& entry = entry_for(key);
+    const bool is_allowed =
+        entry.published.load(std::memory_order_acquire) == published_form(key) &&
+        allows(entry.grant, address, length, rights, domain);
+    return is_allowed ? &entry.grant : nullptr;
+  }
 
   Result<Entry*> allocate(Use use);
   void unbind(Entry& window);

@@ -38,9 +38,7 @@ int ignored_by(ibv_qp_type type) {
 std::optional<TransitionRule> rule_for(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
   constexpr int kKeys = IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY;
   constexpr int kInit = kKeys | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-  constexpr int kRetries =
-      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-  constexpr int kAnswering = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  constexpr int kRetries = IBV_QP_TIMEOUT | kRequester;
   constexpr int kPaths = IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE;
   constexpr int kRunning =
       kKeys | kPaths | IBV_QP_CUR_STATE | IBV_QP_MIN_RNR_TIMER | IBV_QP_RATE_LIMIT;
@@ -50,7 +48,7 @@ std::optional<TransitionRule> rule_for(ibv_qp_type type, ibv_qp_state from, ibv_
   if (is(IBV_QPS_RESET, IBV_QPS_INIT)) return {{kInit, 0}};
   if (is(IBV_QPS_INIT, IBV_QPS_INIT)) return {{0, kInit}};
   if (is(IBV_QPS_INIT, IBV_QPS_RTR)) {
-    return {{IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | kAnswering,
+    return {{IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | kResponder,
              kKeys | IBV_QP_PKEY_INDEX | IBV_QP_ALT_PATH}};
   }
   if (is(IBV_QPS_RTR, IBV_QPS_RTS)) return {{IBV_QP_SQ_PSN | kRetries, kRunning}};
@@ -58,7 +56,7 @@ std::optional<TransitionRule> rule_for(ibv_qp_type type, ibv_qp_state from, ibv_
   if (is(IBV_QPS_RTS, IBV_QPS_SQD)) return {{0, IBV_QP_EN_SQD_ASYNC_NOTIFY}};
   if (is(IBV_QPS_SQD, IBV_QPS_SQD)) {
     const int port = type == IBV_QPT_UD || type == IBV_QPT_UC ? 0 : IBV_QP_PORT;
-    return {{0, kKeys | kPaths | kRetries | kAnswering | IBV_QP_PKEY_INDEX | IBV_QP_AV | port}};
+    return {{0, kKeys | kPaths | kRetries | kResponder | IBV_QP_PKEY_INDEX | IBV_QP_AV | port}};
   }
   if (is(IBV_QPS_SQE, IBV_QPS_RTS)) return {{0, kKeys | IBV_QP_CUR_STATE}};
   return std::nullopt;
@@ -76,6 +74,11 @@ Result<> check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, 
   const auto extra = static_cast<std::uint32_t>(mask & ~allowed & ~ignored_by(type));
   if (missing == 0 && extra == 0) return {};
   return refuse(EINVAL, refusal::WrongAttributes{from, to, missing, extra});
+}
+
+int mask_to_reach(ibv_qp_state state, ibv_qp_type type) {
+  const auto before = static_cast<ibv_qp_state>(state - 1);
+  return IBV_QP_STATE | (rule_for(type, before, state)->required & attributes_of(type));
 }
 
 void merge_attributes(const ibv_qp_attr& from, int mask, ibv_qp_attr& into) {

@@ -6,8 +6,8 @@ namespace softhca::transport {
 namespace {
 
 std::uint8_t service_bit_of(ibv_qp_type type) {
-  if (type == IBV_QPT_UD) return 4;
-  return type == IBV_QPT_UC ? 2 : 1;
+  if (type == IBV_QPT_UD) return Verb::kUd;
+  return type == IBV_QPT_UC ? Verb::kUc : Verb::kReliable;
 }
 
 std::uint32_t opcodes_of(ibv_qp_type type) {

@@ -13,7 +13,14 @@ namespace softhca::transport {
 
 /// What a work request's opcode means.
 struct Verb {
-  enum Services : std::uint8_t { kReliable = 1, kConnected = 3, kAll = 7 };
+  /// The types of queue pair that may post it. kReliable stands for RC and XRC.
+  enum Services : std::uint8_t {
+    kReliable = 1,
+    kUc = 2,
+    kUd = 4,
+    kConnected = kReliable | kUc,
+    kAll = kConnected | kUd,
+  };
 
   /// kInvalid for a request that sends nothing.
   wire::Kind kind = wire::Kind::kInvalid;
@@ -21,7 +28,6 @@ struct Verb {
   wire::Operation last{};
   wire::Operation only{};
   ibv_wc_opcode completion{};
-  /// Bit 0: RC and XRC. Bit 1: UC. Bit 2: UD.
   std::uint8_t services = 0;
 
   bool is_local() const { return kind == wire::Kind::kInvalid; }

@@ -5,4 +5,3 @@ softhca_layer(wire USES base SOURCES
   mad.cpp
 )
 target_link_libraries(softhca_wire PRIVATE "${ISAL_LIBRARY}")
-set_target_properties(softhca_wire PROPERTIES UNITY_BUILD OFF)

@@ -2,6 +2,7 @@
 
 #include "fenced_memory.hpp"
 #include "host/failure_text.hpp"
+#include "transport/qp_transitions.hpp"
 
 namespace softhca::fuzz {
 namespace {
@@ -88,17 +89,6 @@ Gid address_of_side(const Conversation::Setup& setup, std::size_t side) {
   return *Gid::parse(side == 0 ? "2001:db8::1" : "2001:db8::2");
 }
 
-/// The attributes that the steps to INIT, RTR and RTS need.
-std::array<int, 3> attributes_to_connect(ibv_qp_type type) {
-  constexpr int kPort = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-  constexpr int kPeer = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-  if (type == IBV_QPT_UD) return {kPort | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN};
-  if (type == IBV_QPT_UC) return {kPort | IBV_QP_ACCESS_FLAGS, kPeer, IBV_QP_SQ_PSN};
-  return {kPort | IBV_QP_ACCESS_FLAGS, kPeer | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-          IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-              IBV_QP_MAX_QP_RD_ATOMIC};
-}
-
 }  // namespace
 
 Conversation::Conversation(const Setup& setup, std::shared_ptr<transport::Link> link)
@@ -158,9 +148,9 @@ void Conversation::connect(std::size_t index, const Setup& setup) {
                      .rnr_retry = retries},
       .path = side.to_peer.path,
       .port_mtu = mtu_bytes(mtu)};
-  for (const int mask : attributes_to_connect(side.qp->type())) {
-    change.attributes.qp_state = static_cast<ibv_qp_state>(side.qp->state() + 1);
-    change.mask = IBV_QP_STATE | mask;
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    change.attributes.qp_state = state;
+    change.mask = transport::mask_to_reach(state, side.qp->type());
     FUZZ_CHECK(side.qp->modify(change).has_value());
   }
 }
