@@ -1,15 +1,17 @@
-// The other text that users write: options, firmware profiles and suppressions.
+// The other text that users write: options, firmware profiles, suppressions and scenarios.
 #include <sstream>
 
 #include "adapter/profile_file.hpp"
 #include "base/options.hpp"
 #include "check/suppressions.hpp"
+#include "sim/built_in.hpp"
+#include "sim/scenario_file.hpp"
 #include "target.hpp"
 
 namespace softhca::fuzz {
 namespace {
 
-enum class TextKind : std::uint8_t { kOption, kProfile, kSuppressions, kCount };
+enum class TextKind : std::uint8_t { kOption, kProfile, kSuppressions, kScenario, kCount };
 
 void read_option(Input& input) {
   const std::span<const Option> options = run_options();
@@ -36,10 +38,16 @@ void read_suppressions(std::string_view text) {
   (void)suppressions->covers("stale-key", frames);
 }
 
+void read_scenario(std::string_view text) {
+  const auto scenario = sim::parse_scenario(text, "file");
+  if (!scenario) check_error_message(scenario.error());
+}
+
 void run_settings_files(Input& input) {
   switch (input.choose<TextKind>()) {
     case TextKind::kOption: return read_option(input);
     case TextKind::kProfile: return read_profile(input.text());
+    case TextKind::kScenario: return read_scenario(input.text());
     default: return read_suppressions(input.text());
   }
 }
@@ -64,6 +72,9 @@ Seeds settings_seeds() {
   seeds.emplace_back()
       .bytes(TextKind::kSuppressions)
       .text("# Why.\nstale-key:*a*b\nstale-key:*.c\n");
+  for (const auto write : {sim::incast_scenario, sim::dumbbell_scenario, sim::fat_tree_scenario}) {
+    seeds.emplace_back().bytes(TextKind::kScenario).text(write(16, 16));
+  }
   return seeds;
 }
 
