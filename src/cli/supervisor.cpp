@@ -20,7 +20,7 @@
 #include "cli/findings_tally.hpp"
 #include "cli/memory_file.hpp"
 #include "host/faults.hpp"
-#include "host/switchboard.hpp"
+#include "host/random.hpp"
 
 namespace softhca::cli {
 namespace {

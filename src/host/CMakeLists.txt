@@ -18,6 +18,7 @@ softhca_layer(host USES adapter cm SOURCES
   failure_text.cpp
   fault_guard.cpp
   faults.cpp
+  files.cpp
   group_link.cpp
   interfaces.cpp
   lane.cpp
@@ -39,6 +40,7 @@ softhca_layer(host USES adapter cm SOURCES
   ring_link.cpp
   ring_reader.cpp
   routing_table.cpp
+  shared_socket.cpp
   spin_lock.cpp
   switchboard.cpp
   tap.cpp

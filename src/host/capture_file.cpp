@@ -85,6 +85,16 @@ std::vector<std::uint8_t> empty_capture() {
   return bytes;
 }
 
+/// Locks the second byte, if the kernel has such locks. flock() comes second because NFS and SMB
+/// make it a lock on every byte, which the other writers' marks of presence would keep out.
+void set_writing_lock(const Descriptor& file, bool is_wanted) {
+  const struct flock turn{
+      .l_type = static_cast<short>(is_wanted ? F_WRLCK : F_UNLCK), .l_start = 1, .l_len = 1};
+  if (raw_call_through_signals(SYS_fcntl, file.get(), F_OFD_SETLKW, &turn) == -EINVAL) {
+    raw_call_through_signals(SYS_flock, file.get(), is_wanted ? LOCK_EX : LOCK_UN);
+  }
+}
+
 bool write_at(const Descriptor& file, Bytes bytes, std::uint64_t offset) {
   return raw_call(SYS_pwrite64, file.get(), bytes.data(), bytes.size(), offset) ==
          static_cast<long>(bytes.size());
@@ -111,8 +121,7 @@ bool may_replace(const std::string& path, const Descriptor& file) {
   if (path.ends_with(".pcap") || path.ends_with(".pcapng")) return true;
   std::array<std::uint8_t, 4> magic{};
   if (raw_call(SYS_pread64, file.get(), magic.data(), magic.size(), 0) <= 0) return true;
-  constexpr std::uint32_t kPcapngMagic = 0x0a0d0d0a;
-  return load_be32(magic.data()) == kPcapngMagic;
+  return load_be32(magic.data()) == kSectionBlock;
 }
 
 }  // namespace
@@ -145,6 +154,7 @@ Result<> CaptureFile::prepare(Opening opening) {
   const std::vector<std::uint8_t> wanted = empty_capture();
   std::array<std::uint8_t, kSendersStart> found{};
   if (raw_call(SYS_pread64, file_.get(), found.data(), found.size(), 0) == 0) {
+    if (wanted.size() > largest_size_) return refuse(EFBIG, refusal::SystemError{"write to it"});
     if (!write_at(file_, wanted, 0)) return refuse(ENOSPC, refusal::SystemError{"write to it"});
   } else if (!std::equal(found.begin(), found.end(), wanted.begin())) {
     return unsupported("adding packets to a file that holds something else");
@@ -152,12 +162,9 @@ Result<> CaptureFile::prepare(Opening opening) {
   return {};
 }
 
-void CaptureFile::lock() const {
-  while (raw_call(SYS_flock, file_.get(), LOCK_EX) == -EINTR) {
-  }
-}
+void CaptureFile::lock() const { set_writing_lock(file_, true); }
 
-void CaptureFile::unlock() const { raw_call(SYS_flock, file_.get(), LOCK_UN); }
+void CaptureFile::unlock() const { set_writing_lock(file_, false); }
 
 bool CaptureFile::append(Bytes frame, std::string_view comment) {
   constexpr std::uint16_t kCommentOption = 1;
@@ -181,6 +188,7 @@ bool CaptureFile::append(Bytes frame, std::string_view comment) {
     const BlockWriter filler{blocks_, kFillerBlock};
   }
 
+  if (start + blocks_.size() > largest_size_) return false;
   const bool is_in_one_page = start % kCutInterval + blocks_.size() <= kCutInterval;
   if (is_in_one_page ? write_at(file_, blocks_, start) : write_across_pages(start)) return true;
   raw_call(SYS_ftruncate, file_.get(), start);

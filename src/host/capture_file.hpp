@@ -8,6 +8,7 @@
 #include "base/bytes.hpp"
 #include "base/refusal.hpp"
 #include "host/descriptor.hpp"
+#include "host/files.hpp"
 
 namespace softhca::host {
 
@@ -39,6 +40,7 @@ class CaptureFile {
   bool write_across_pages(std::uint64_t start);
 
   Descriptor file_;
+  std::uint64_t largest_size_ = largest_file_size();
   std::vector<std::uint8_t> blocks_;
 };
 

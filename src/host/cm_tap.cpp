@@ -6,17 +6,10 @@
 
 #include "base/words.hpp"
 #include "host/faults.hpp"
+#include "host/management_port.hpp"
 
 namespace softhca::host {
 namespace {
-
-wire::Header management_header(Psn psn) {
-  return {.opcode = {wire::Service::kUd, wire::Operation::kSendOnly},
-          .dest_qp = kManagementQpn,
-          .psn = psn,
-          .queue_key = wire::kManagementQkey,
-          .source_qp = kManagementQpn};
-}
 
 /// What a listener that calls rdma_reject() would send.
 cm::Packet rejection_of(const cm::Packet& request) {

@@ -2,8 +2,10 @@
 
 #include <thread>
 
+#include "host/exit_lock.hpp"
 #include "host/network.hpp"
 #include "host/port.hpp"
+#include "host/random.hpp"
 
 namespace softhca::host {
 namespace {
@@ -64,22 +66,22 @@ Result<> ConnectionService::start() {
 }
 
 void ConnectionService::prepare_for_exit() {
+  end_connections();
+  management_port_.prepare_for_exit();
+}
+
+void ConnectionService::end_connections() {
+  constexpr Duration kPatience = 200ms;
   const NoCancel guard;
-  const Instant deadline = now() + 200ms;
-  const auto rest = [&] {
-    std::this_thread::sleep_for(kShortestBacklogRest);
-    return now() < deadline;
-  };
-  // The exit may come from a signal handler that has interrupted the lock's holder.
-  while (!mutex_.try_lock()) {
-    if (!rest()) return;
-  }
-  const std::scoped_lock lock{std::adopt_lock, mutex_};
-  if (!running_) return;
+  const auto lock = lock_for_exit(mutex_, kPatience);
+  if (!lock || !running_) return;
   running_->manager.end_connections(now());
   settle(now());
   while (const std::optional<cm::Packet> delayed = tap_.take_due(kNever)) route(*delayed, now());
-  while (exchange_.has_backlog() && rest()) exchange_.send_backlog();
+  for (const Instant deadline = now() + kPatience; exchange_.has_backlog() && now() < deadline;) {
+    std::this_thread::sleep_for(kShortestBacklogRest);
+    exchange_.send_backlog();
+  }
 }
 
 void ConnectionService::for_each_id(const std::function<void(const cm::Id&)>& action) {

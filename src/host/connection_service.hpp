@@ -52,6 +52,7 @@ class ConnectionService {
 
   template <typename Action>
   void serve(Action action);
+  void end_connections();
   void take_letter(const Switchboard::Message& message);
   void take_hang_up(const Peer& peer);
   void take_bounce(const cm::Packet& packet);

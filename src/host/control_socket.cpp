@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <sys/mman.h>
 
+#include "host/files.hpp"
 #include "host/local_socket.hpp"
-#include "host/raw_call.hpp"
 #include "host/threads.hpp"
 
 namespace softhca::host {
@@ -34,7 +34,7 @@ void ControlSocket::serve(const Descriptor& connection) const try {
   const std::string answer =
       answerer_({reinterpret_cast<const char*>(request.data()), static_cast<std::size_t>(size)});
   const Descriptor file{memfd_create("softhca-answer", MFD_CLOEXEC)};
-  if (!file || raw_call(SYS_write, file.get(), answer.data(), answer.size()) < 0) return;
+  if (!file || !write_all(file.get(), answer)) return;
   const std::uint8_t nothing = 0;
   send_message(connection, std::array{bytes_of(nothing)}, {&file, 1});
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the caller sees a hang-up

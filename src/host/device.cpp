@@ -1,11 +1,10 @@
 #include "host/device.hpp"
 
-#include <sched.h>
-
 #include <fmt/format.h>
 
 #include "host/clock.hpp"
 #include "host/connection_service.hpp"
+#include "host/exit_lock.hpp"
 #include "host/memberships.hpp"
 #include "host/memory_check.hpp"
 #include "host/mtu_comparison.hpp"
@@ -93,16 +92,52 @@ transport::Counters Device::counters() {
 
 void Device::prepare_for_exit() {
   lanes_.for_each_used([](Lane& lane) {
-    // The exit may come from a signal handler that has interrupted the lock's holder.
-    for (const Instant deadline = now() + 20ms; !lane.try_lock(); sched_yield()) {
-      if (now() > deadline) return;
-    }
+    const auto lock = lock_for_exit(lane);
+    if (!lock) return;
     lane.flush();
     lane.release_held_packets();
-    lane.unlock();
   });
   connections_->prepare_for_exit();
   log_.summarise();
+}
+
+// ---- Contexts ----
+
+Result<adapter::Session> Device::open(EventHandler on_event) {
+  const NoCancel guard;
+  if (faults_.has_news()) {
+    carry_out_faults();
+  } else {
+    // The progress thread may have taken the news of a failure, and still be carrying it out.
+    const std::scoped_lock wait_for_it{commands_};
+  }
+  if (faults_.is_removed()) return refuse(ENODEV, refusal::DeviceGone{true});
+  faults_.begin();
+  const auto incarnation = driver_.attach();
+  SOFTHCA_TRY(incarnation);
+  const auto session = execute({}, adapter::command::OpenSession{});
+  if (!session) {
+    driver_.detach(*incarnation);
+    return session;
+  }
+
+  std::unique_lock lock{commands_};
+  contexts_[*session] = {std::move(on_event), *incarnation};
+  // With no thread the device can still be queried. What needs one will report the failure.
+  (void)start();
+  lock.unlock();
+  carry_out_faults();
+  return session;
+}
+
+Result<> Device::close(adapter::Session session) {
+  const NoCancel guard;
+  SOFTHCA_TRY(execute(session, adapter::command::CloseSession{}));
+  std::unique_lock lock{commands_};
+  const auto context = contexts_.extract(session);
+  lock.unlock();
+  if (context) driver_.detach(context.mapped().incarnation);
+  return {};
 }
 
 // ---- The firmware's platform ----

@@ -8,6 +8,7 @@
 #include "host/driver.hpp"
 #include "host/no_cancel.hpp"
 #include "host/port.hpp"
+#include "host/random.hpp"
 
 namespace softhca::host {
 

@@ -1,4 +1,4 @@
-// A device's contexts, and what fault rules do to the device as a whole.
+// What fault rules do to a device as a whole.
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -11,45 +11,6 @@ namespace softhca::host {
 
 using adapter::FaultAction;
 using adapter::FaultRule;
-
-// ---- Contexts ----
-
-Result<adapter::Session> Device::open(EventHandler on_event) {
-  const NoCancel guard;
-  if (faults_.has_news()) {
-    carry_out_faults();
-  } else {
-    // The progress thread may have taken the news of a failure, and still be carrying it out.
-    const std::scoped_lock wait_for_it{commands_};
-  }
-  if (faults_.is_removed()) return refuse(ENODEV, refusal::DeviceGone{true});
-  faults_.begin();
-  const auto incarnation = driver_.attach();
-  SOFTHCA_TRY(incarnation);
-  const auto session = execute({}, adapter::command::OpenSession{});
-  if (!session) {
-    driver_.detach(*incarnation);
-    return session;
-  }
-
-  std::unique_lock lock{commands_};
-  contexts_[*session] = {std::move(on_event), *incarnation};
-  // With no thread the device can still be queried. What needs one will report the failure.
-  (void)start();
-  lock.unlock();
-  carry_out_faults();
-  return session;
-}
-
-Result<> Device::close(adapter::Session session) {
-  const NoCancel guard;
-  SOFTHCA_TRY(execute(session, adapter::command::CloseSession{}));
-  std::unique_lock lock{commands_};
-  const auto context = contexts_.extract(session);
-  lock.unlock();
-  if (context) driver_.detach(context.mapped().incarnation);
-  return {};
-}
 
 Result<> Device::check_alive(adapter::Session session, const Driver::Ticket& ticket) {
   if (driver_.incarnation() == 0 || adapter::outlives_device(ticket.code.name)) return {};
@@ -65,8 +26,6 @@ void Device::announce(const ibv_async_event& event) {
     if (context.incarnation == driver_.incarnation()) context.on_event(event);
   }
 }
-
-// ---- Faults ----
 
 bool Device::add_fault(FaultRule rule) {
   std::unique_lock lock{commands_};

@@ -24,13 +24,14 @@ bool is_under_valgrind() {
 }
 
 long wait_for_events(int epoll, std::span<epoll_event> events, Duration timeout) {
-  // Linux before 5.11, and some sandboxes, have only the call that counts in milliseconds.
+  // Linux before 5.11 has only the call that counts in milliseconds. So have some sandboxes, which
+  // refuse the other with an errno of their own choice.
   static std::atomic<bool> has_fine_timeouts = !is_under_valgrind();
   if (has_fine_timeouts) {
     const timespec time{.tv_sec = timeout / 1s, .tv_nsec = (timeout % 1s).count()};
     const long count =
         raw_call(SYS_epoll_pwait2, epoll, events.data(), events.size(), &time, nullptr, 0);
-    if (count != -ENOSYS && count != -EPERM) return count;
+    if (count >= 0 || count == -EINTR) return count;
     has_fine_timeouts = false;
   }
   const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(timeout).count();

@@ -10,8 +10,9 @@
 
 #include "base/words.hpp"
 #include "host/clock.hpp"
+#include "host/exit_lock.hpp"
+#include "host/random.hpp"
 #include "host/raw_call.hpp"
-#include "host/switchboard.hpp"
 
 namespace softhca::host {
 namespace {
@@ -152,9 +153,8 @@ void Faults::note_first_firing(const FaultRule& rule) const {
 void Faults::report_unfired(std::span<Faults* const> devices) {
   std::map<std::string, bool> has_fired;
   for (Faults* faults : devices) {
-    // The exit may come from a signal handler that has interrupted the lock's holder.
     if (!faults->has_rules()) continue;
-    const std::unique_lock lock{faults->mutex_, std::try_to_lock};
+    const auto lock = lock_for_exit(faults->mutex_);
     if (!lock) return;
     for (const auto& entry : faults->plan_.entries())
       has_fired[entry.rule.text] |= entry.fired != 0;

@@ -96,6 +96,12 @@ int send_message(const Descriptor& connection, std::span<const Bytes> parts,
   return sent < 0 ? static_cast<int>(-sent) : 0;
 }
 
+void widen(const Descriptor& connection) {
+  // The kernel grants as much of this as its limit allows.
+  constexpr int kWanted = 1 << 20;
+  raw_call(SYS_setsockopt, connection.get(), SOL_SOCKET, SO_SNDBUF, &kWanted, sizeof kWanted);
+}
+
 bool has_unread_messages(const Descriptor& connection) {
   int bytes = 0;
   raw_call(SYS_ioctl, connection.get(), SIOCOUTQ, &bytes);
@@ -120,7 +126,7 @@ long receive_message(const Descriptor& connection, MutableBytes into,
       enclosures.emplace_back(load_unaligned<int>(&control.bytes[at]));
     }
   }
-  return size;
+  return (message.msg_flags & MSG_TRUNC) != 0 ? -EMSGSIZE : size;
 }
 
 }  // namespace softhca::host

@@ -26,10 +26,14 @@ int peer_process(const Descriptor& connection);
 int send_message(const Descriptor& connection, std::span<const Bytes> parts,
                  std::span<const Descriptor> enclosures = {});
 
+/// Lets more of what we send wait for the other end.
+void widen(const Descriptor& connection);
+
 /// Whether the other end has yet to read something that we sent.
 bool has_unread_messages(const Descriptor& connection);
 
-/// Returns the size of the message, 0 at a hang-up, or a negated errno.
+/// Returns the size of the message, 0 at a hang-up, or a negated errno. One that is too long is
+/// lost, with EMSGSIZE. Enclosures for which there is no descriptor are lost without an error.
 long receive_message(const Descriptor& connection, MutableBytes into,
                      std::vector<Descriptor>& enclosures, int flags = 0);
 

@@ -10,7 +10,9 @@
 #include "base/causes.hpp"
 #include "base/names.hpp"
 #include "host/clock.hpp"
+#include "host/exit_lock.hpp"
 #include "host/failure_text.hpp"
+#include "host/files.hpp"
 #include "host/raw_call.hpp"
 
 namespace softhca::host {
@@ -62,7 +64,8 @@ void Log::trace(const std::string& text) const {
 }
 
 void Log::summarise() {
-  const std::scoped_lock lock{mutex_};
+  const auto lock = lock_for_exit(mutex_);
+  if (!lock) return;
   for (const auto& [kind, count] : std::exchange(failures_, {})) {
     const auto& [number, status, event] = kind;
     if (count == 1) continue;
@@ -78,7 +81,7 @@ void Log::say(const std::string& text) const {
   const long file = file_.empty() ? -1
                                   : raw_call(SYS_openat, AT_FDCWD, file_.c_str(),
                                              O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  raw_call(SYS_write, file >= 0 ? file : STDERR_FILENO, line.data(), line.size());
+  write_all(file >= 0 ? static_cast<int>(file) : STDERR_FILENO, line);
   if (file >= 0) raw_call(SYS_close, file);
 }
 

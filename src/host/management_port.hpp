@@ -1,18 +1,15 @@
 #pragma once
 
 #include "cm/packet.hpp"
-#include "host/surroundings.hpp"
-#include "host/udp_port.hpp"
-#include "host/udp_reader.hpp"
+#include "host/shared_socket.hpp"
 #include "host/udp_socket.hpp"
 
 namespace softhca::host {
 
+/// That of every packet from one connection manager to another.
+wire::Header management_header(Psn psn);
+
 /// QP 1 on the network: connection manager (CM) messages to and from other hosts.
-///
-/// All the processes of a fabric share the socket that QP 1's packets come to. Only the one that
-/// holds the reader's name reads it, since two readers could swap an RTU and the DREQ after it.
-/// The others stand by, for when that one dies or is stopped.
 class ManagementPort {
  public:
   /// Both run on the progress thread.
@@ -25,7 +22,8 @@ class ManagementPort {
   ManagementPort(const Surroundings& surroundings, EventLoop& loop, Handlers handlers);
 
   /// Starts to receive. Takes none of the caller's locks.
-  Result<> listen(const UdpPort& port);
+  Result<> listen(const UdpPort& port) { return socket_.listen(port); }
+  void prepare_for_exit() const { socket_.prepare_for_exit(); }
 
   /// Call from one thread at a time. A packet that cannot be sent is lost.
   void send(const cm::Packet& packet);
@@ -34,10 +32,7 @@ class ManagementPort {
   static constexpr std::size_t kDatagramSize = 280;
   using Datagram = std::array<std::uint8_t, kDatagramSize>;
 
-  void on_readable();
-  void check_on_reader();
-  Datagram peek() const;
-  void receive();
+  void receive(const Datagrams& datagrams) const;
   const SendingSocket* socket_for(const Gid& destination);
   void collect_errors(const Descriptor& socket) const;
 
@@ -45,12 +40,7 @@ class ManagementPort {
   EventLoop& loop_;
   Handlers handlers_;
 
-  Descriptor socket_;
-  Descriptor reader_name_;
-  std::unique_ptr<UdpReader> reader_;
-  EventLoop::Alarm& standby_;
-  Datagram last_seen_{};
-
+  SharedSocket socket_;
   SendingSocket ipv4_;
   SendingSocket ipv6_;
   Psn next_psn_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "host/clock.hpp"
+#include "host/log.hpp"
 #include "host/no_cancel.hpp"
 #include "host/port_holder.hpp"
 
@@ -15,6 +16,11 @@ Network::Network(const Surroundings& surroundings, EventLoop& loop, Lanes& lanes
       port_{surroundings.switchboard, loop, surroundings.settings.port} {
   surroundings.switchboard.on_message(Topic::kStray,
                                       [this](const auto& message) { receive_stray(message.body); });
+  surroundings.switchboard.on_hang_up([this](const Peer& peer) {
+    const std::scoped_lock lock{passing_on_};
+    std::erase_if(stray_connections_,
+                  [&](const auto& entry) { return entry.second.get() == &peer; });
+  });
   if (surroundings.settings.link == LinkMode::kLocal) return;
   surroundings.switchboard.on_message(Topic::kOpenNetwork, [this](const auto&) { (void)open(); });
 }
@@ -42,6 +48,18 @@ std::string Network::explain(const Refusal& refusal) const {
 Result<> Network::join_port() {
   SOFTHCA_TRY(port_.join());
   if (on_open_) SOFTHCA_TRY(on_open_(port_));
+  if (port_.is_steered()) {
+    SOFTHCA_TRY(take_own_socket());
+  } else {
+    // About what a connection between processes holds, through which packets may have to pass.
+    window_bytes_ = 64 * 1024;
+    surroundings_.log.trace("the kernel cannot steer UDP, so one process reads the port for all");
+  }
+  is_open_.store(true, std::memory_order_release);
+  return {};
+}
+
+Result<> Network::take_own_socket() {
   auto socket = port_.socket_for(surroundings_.switchboard.first_block() % Switchboard::kSlotCount);
   SOFTHCA_TRY(socket);
   socket_ = std::move(*socket);
@@ -51,7 +69,6 @@ Result<> Network::join_port() {
   window_bytes_ = std::min(receive_buffer_size(socket_) / 2, kLargestWindow);
   reader_ = std::make_unique<UdpReader>(surroundings_.settings.port);
   loop_.watch_once(socket_, [this] { has_doorbell_ = false; });
-  is_open_.store(true, std::memory_order_release);
   return {};
 }
 
@@ -63,11 +80,15 @@ void Network::request_doorbell() {
 }
 
 bool Network::receive(Caller caller) {
-  if (!is_open() || !reading_.try_lock()) return false;
+  if (!is_open() || !reader_ || !reading_.try_lock()) return false;
   const std::scoped_lock lock{std::adopt_lock, reading_};
   const std::span<const Datagrams> reads = reader_->read(socket_);
   if (reads.empty()) return false;
+  deliver(reads, caller);
+  return true;
+}
 
+void Network::deliver(std::span<const Datagrams> reads, Caller caller) {
   // The lane stays locked from one packet to the next, so that one acknowledgement serves many.
   Lane* lane = nullptr;
   const auto change_to = [&](Lane* next) {
@@ -90,15 +111,26 @@ bool Network::receive(Caller caller) {
                  surroundings_.switchboard.owns(adapter::block_of(qp))) [[likely]] {
         change_to(&lanes_[adapter::shard_of(qp)]);
         lane->shard().deliver(arrival);
-      } else if (const auto owner = surroundings_.switchboard.reach(adapter::block_of(qp))) {
-        owner->send(Topic::kStray, bytes_of(*arrival.path), packet);
-      } else {
+      } else if (!pass_on(adapter::block_of(qp), *arrival.path, packet)) {
         count_discard(true);
       }
     });
   }
   change_to(nullptr);
-  return true;
+}
+
+/// Over a connection of their own, since a burst of packets would leave no room for a new ring.
+bool Network::pass_on(adapter::Block block, const wire::Path& path, Bytes packet) {
+  const NoCancel guard;
+  const std::scoped_lock lock{passing_on_};
+  auto owner = stray_connections_.find(block);
+  if (owner == stray_connections_.end()) {
+    std::shared_ptr<Peer> peer = surroundings_.switchboard.dial(block);
+    if (!peer) return false;
+    peer->widen();
+    owner = stray_connections_.emplace(block, std::move(peer)).first;
+  }
+  return owner->second->send(Topic::kStray, bytes_of(path), packet);
 }
 
 transport::Counters Network::discards() const {

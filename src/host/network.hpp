@@ -11,7 +11,7 @@ class Network {
  public:
   Network(const Surroundings& surroundings, EventLoop& loop, Lanes& lanes);
 
-  /// Tells the user if it fails, and tries again on a later call.
+  /// If it fails, a later call tries again.
   Result<> open();
   bool is_open() const { return is_open_.load(std::memory_order_acquire); }
 
@@ -26,6 +26,8 @@ class Network {
   /// Delivers what is waiting, unless another thread is doing so. Call with no lane locked.
   /// Returns whether there was anything.
   bool receive(Caller caller);
+  /// Takes packets to their lanes, or to their processes. Call with no lane locked.
+  void deliver(std::span<const Datagrams> reads, Caller caller);
 
   /// For a packet that is thrown away before it reaches a lane.
   void count_discard(bool is_intact) { ++(is_intact ? dropped_ : damaged_); }
@@ -36,6 +38,8 @@ class Network {
 
  private:
   Result<> join_port();
+  Result<> take_own_socket();
+  bool pass_on(adapter::Block block, const wire::Path& path, Bytes packet);
   void receive_stray(Bytes message);
 
   const Surroundings& surroundings_;
@@ -56,7 +60,11 @@ class Network {
   std::atomic<std::uint64_t> damaged_ = 0;
 
   SpinLock reading_;
+  /// Null if the port is not steered: then the shared socket gets every packet.
   std::unique_ptr<UdpReader> reader_;
+
+  std::mutex passing_on_;
+  std::map<adapter::Block, std::shared_ptr<Peer>> stray_connections_;
 };
 
 }  // namespace softhca::host

@@ -1,15 +1,11 @@
 #include "host/port_holder.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include <fmt/format.h>
 
-#include "host/descriptor.hpp"
-#include "host/raw_call.hpp"
+#include "host/files.hpp"
 
 namespace softhca::host {
 namespace {
@@ -26,16 +22,7 @@ Fields fields_of(std::string_view text, char separator) {
   return fields;
 }
 
-Fields lines_of_table(const char* path) {
-  const Descriptor file(
-      static_cast<int>(raw_call(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC)));
-  std::string text;
-  std::array<char, 4096> chunk{};
-  for (long size = 0; (size = raw_call(SYS_read, file.get(), chunk.data(), chunk.size())) > 0;) {
-    text.append(chunk.data(), size);
-  }
-  return fields_of(text, '\n');
-}
+Fields lines_of_table(const char* path) { return fields_of(read_file(path).value_or(""), '\n'); }
 
 /// Anyone can choose a socket's name, and ours goes to a terminal.
 std::string printable(std::string text) {

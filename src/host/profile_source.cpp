@@ -1,7 +1,5 @@
 #include "host/profile_source.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cstring>
 
@@ -10,27 +8,12 @@
 #include "adapter/fault_rule.hpp"
 #include "adapter/profile_file.hpp"
 #include "base/words.hpp"
-#include "host/raw_call.hpp"
+#include "host/files.hpp"
 
 namespace softhca::host {
 namespace {
 
-/// The error is an errno.
-tl::expected<std::string, long> read_profile_text(const std::string& path) {
-  constexpr std::size_t kLongestProfile = 1 << 20;
-  const long file = raw_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return tl::unexpected{-file};
-  std::string text;
-  std::array<char, 4096> block{};
-  long size = 0;
-  while ((size = raw_call(SYS_read, file, block.data(), block.size())) > 0 &&
-         text.size() + size <= kLongestProfile) {
-    text.append(block.data(), size);
-  }
-  raw_call(SYS_close, file);
-  if (size != 0) return tl::unexpected{size < 0 ? -size : long{EFBIG}};
-  return text;
-}
+constexpr std::size_t kLongestProfile = 1 << 20;
 
 Parsed<void> check_rule(const std::string& text, const adapter::Profile& profile) {
   return adapter::parse_fault_rule(text).and_then([&](const auto& rule) -> Parsed<void> {
@@ -50,7 +33,7 @@ Parsed<adapter::Profile> load_profile(const std::string& name_or_path) {
   if (const auto* built_in = adapter::find_built_in_profile(name_or_path)) {
     return adapter::parse_profile(built_in->text, built_in->name);
   }
-  const auto text = read_profile_text(name_or_path);
+  const auto text = read_file(name_or_path.c_str(), kLongestProfile);
   const std::string quoted = quote_word(name_or_path);
   if (text) return adapter::parse_profile(*text, quoted.substr(1, quoted.size() - 2));
   if (text.error() == EFBIG) {
@@ -59,9 +42,9 @@ Parsed<adapter::Profile> load_profile(const std::string& name_or_path) {
 
   std::vector<std::string_view> names;
   for (const auto& profile : adapter::built_in_profiles()) names.push_back(profile.name);
-  return tl::unexpected{fmt::format(
-      "{} is not {}, and cannot be read as a file: {}{}", quoted, list_alternatives(names),
-      strerrordesc_np(static_cast<int>(text.error())), did_you_mean(name_or_path, names))};
+  return tl::unexpected{fmt::format("{} is not {}, and cannot be read as a file: {}{}", quoted,
+                                    list_alternatives(names), strerrordesc_np(text.error()),
+                                    did_you_mean(name_or_path, names))};
 }
 
 Parsed<adapter::Profile> profile_for(const Settings& settings) {

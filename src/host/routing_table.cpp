@@ -7,6 +7,8 @@
 
 #include <vector>
 
+#include "host/socket_address.hpp"
+
 namespace softhca::host {
 namespace {
 
@@ -56,11 +58,8 @@ std::optional<Gid> address_in(Bytes attribute) {
 void send_empty_datagram(const cm::Route& route, std::uint16_t port) {
   const Gid& to = *route.next_hop;
   const Descriptor udp{socket(family_of(to), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
-  const sockaddr_in ipv4{AF_INET, htobe16(port), {htobe32(to.ipv4())}};
-  const sockaddr_in6 ipv6{AF_INET6, htobe16(port), 0, load_unaligned<in6_addr>(&to),
-                          route.interface};
-  const Bytes address = to.is_ipv4() ? bytes_of(ipv4) : bytes_of(ipv6);
-  sendto(udp.get(), "", 0, 0, reinterpret_cast<const sockaddr*>(address.data()), address.size());
+  const SocketAddress address{to, port, route.interface};
+  sendto(udp.get(), "", 0, 0, address.get(), address.size());
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include "host/clock.hpp"
 #include "host/no_cancel.hpp"
-#include "host/raw_call.hpp"
+#include "host/random.hpp"
 #include "host/threads.hpp"
 
 namespace softhca::host {
@@ -16,12 +16,6 @@ constexpr int kLocalProtocolVersion = 1;
 constexpr std::size_t kLongestMessage = 8192;
 
 }  // namespace
-
-std::uint64_t random_number() {
-  std::uint64_t number = now().time_since_epoch().count();
-  raw_call(SYS_getrandom, &number, sizeof number, 0);
-  return number;
-}
 
 int Peer::try_send(Topic topic, Bytes first, Bytes second,
                    std::span<const Descriptor> enclosures) const {
@@ -128,6 +122,8 @@ void Switchboard::read_from(Peer& peer) {
     if (size == -EAGAIN) return;
     // A reset says only that the peer died with messages unread. Its own may still be waiting.
     if (size == -ECONNRESET) continue;
+    // Anyone on the network can make a stray packet too long.
+    if (size == -EMSGSIZE) continue;
     if (size <= 0) return hang_up(peer);
 
     const Topic topic{buffer[0]};

@@ -42,6 +42,8 @@ class Peer {
   int try_send(Topic topic, Bytes first, Bytes second,
                std::span<const Descriptor> enclosures) const;
 
+  void widen() const { host::widen(connection_); }
+
   int process() const { return process_; }
   bool is_gone() const { return is_gone_.load(std::memory_order_relaxed); }
   /// Whether a signal or a debugger has stopped it.
@@ -114,8 +116,5 @@ class Switchboard {
   std::map<Topic, std::function<void(const Message&)>> message_handlers_;
   std::vector<std::function<void(const Peer&)>> hang_up_handlers_;
 };
-
-/// From the kernel's generator.
-std::uint64_t random_number();
 
 }  // namespace softhca::host

@@ -1,6 +1,7 @@
 #include "host/udp_port.hpp"
 
 #include <linux/filter.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -10,6 +11,7 @@
 #include <fmt/format.h>
 
 #include "host/clock.hpp"
+#include "host/raw_call.hpp"
 #include "host/threads.hpp"
 #include "host/udp_socket.hpp"
 
@@ -18,22 +20,47 @@ namespace {
 
 /// How long we wait for another process, which may be starved or stopped.
 constexpr Duration kPatienceWithMembers = 5s;
-constexpr std::array<std::uint8_t, 1> kFiller{};
+/// The byte that goes with the parked sockets.
+enum class Layout : std::uint8_t { kSteered, kOneSocket };
+
+/// The QP number is the low 24 bits of this word of the UDP payload, which is what a filter sees.
+constexpr std::uint32_t kQpWordOffset = 4;
 
 bool steer_by_destination_qp(const Descriptor& member) {
-  // The filter sees the UDP payload. The QP number is the low 24 bits of its second word.
   std::array<sock_filter, 4> code{{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 4),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, kQpWordOffset),
       BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, adapter::kBlockShift),
       BPF_STMT(BPF_ALU | BPF_AND | BPF_K, Switchboard::kSlotCount - 1),
       BPF_STMT(BPF_RET | BPF_A, 0),
   }};
-  const sock_fprog program{code.size(), code.data()};
-  return setsockopt(member.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program) ==
-         0;
+  const auto attach = [&](const sock_fprog& filter) {
+    return setsockopt(member.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &filter, sizeof filter) ==
+           0;
+  };
+  // gVisor agrees to options that it ignores. A kernel that reads the filter refuses an empty one.
+  return !attach({}) && attach({code.size(), code.data()});
+}
+
+/// Linux gives them on an IPv6 socket with IPV6_PKTINFO, and would give them twice. gVisor does
+/// not.
+void ask_for_ipv4_destinations(const Descriptor& socket) {
+  constexpr int kOn = 1;
+  setsockopt(socket.get(), IPPROTO_IP, IP_PKTINFO, &kOn, sizeof kOn);
+}
+
+/// A member's answer is a byte with 0 and the share, or with the errno that kept it back.
+void give_share(const Descriptor& newcomer, const Descriptor& parking) {
+  std::uint8_t error = 0;
+  error = send_message(newcomer, std::array{bytes_of(error)}, {&parking, 1});
+  if (error != 0) send_message(newcomer, std::array{bytes_of(error)});
 }
 
 }  // namespace
+
+std::uint32_t UdpPort::slot_of(Bytes datagram) {
+  if (datagram.size() < kQpWordOffset + 4) return kSharedSlot;
+  return (load_be32(&datagram[kQpWordOffset]) >> adapter::kBlockShift) % Switchboard::kSlotCount;
+}
 
 Result<> UdpPort::join() {
   if (listener_) return {};
@@ -44,9 +71,7 @@ Result<> UdpPort::join() {
   listener_ = listen_at(member_name(switchboard_.first_block()));
   if (!listener_) return system_error("listen for other users of the UDP port");
   parking_ = std::move(*parking);
-  loop_.accept(listener_, [this](const Descriptor& newcomer) {
-    send_message(newcomer, std::array{Bytes{kFiller}}, {&parking_, 1});
-  });
+  loop_.accept(listener_, [this](const Descriptor& newcomer) { give_share(newcomer, parking_); });
   return {};
 }
 
@@ -84,19 +109,24 @@ Result<Descriptor> UdpPort::create_group() const {
   SOFTHCA_TRY(open_receiving_socket(number_, Sharing::kNone));
 
   std::vector<Descriptor> group;
-  while (group.size() < Switchboard::kSlotCount) {
+  Layout layout = Layout::kSteered;
+  while (layout == Layout::kSteered && group.size() < Switchboard::kSlotCount) {
     auto member = open_receiving_socket(number_, Sharing::kGroup);
     SOFTHCA_TRY(member);
+    // Later members inherit the filter.
+    if (group.empty() && !steer_by_destination_qp(*member)) {
+      layout = Layout::kOneSocket;
+      ask_for_ipv4_destinations(*member);
+    }
     group.push_back(std::move(*member));
   }
-  if (!steer_by_destination_qp(group.front())) return system_error("steer the UDP port's packets");
 
   std::array<int, 2> ends{-1, -1};
   socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
   const Descriptor entrance{ends[0]};
   Descriptor parking{ends[1]};
   if (!parking) return system_error("park the UDP port's sockets");
-  if (const int error = send_message(entrance, std::array{Bytes{kFiller}}, group)) {
+  if (const int error = send_message(entrance, std::array{bytes_of(layout)}, group)) {
     return refuse(error, refusal::SystemError{"park the UDP port's sockets"});
   }
   return parking;
@@ -112,7 +142,7 @@ Result<Descriptor> UdpPort::ask_members() const {
     if (Descriptor member = connect_to(member_name(block))) {
       answers.push_back({.fd = member.get(), .events = POLLIN});
       members.push_back(std::move(member));
-    } else if (errno == EMFILE) {
+    } else if (errno == EMFILE || errno == ENFILE) {
       return system_error("ask for a share of the UDP port");
     }
   }
@@ -132,12 +162,15 @@ Result<Descriptor> UdpPort::ask_members() const {
     stopped_looks = std::ranges::all_of(members, is_stopped) ? stopped_looks + 1 : 0;
     for (std::size_t i = 0; i < members.size(); ++i) {
       if (std::exchange(answers[i].revents, 0) == 0) continue;
-      std::array<std::uint8_t, 1> filler{};
+      std::array<std::uint8_t, 1> error{};
       std::vector<Descriptor> enclosures;
-      const long size = receive_message(members[i], filler, enclosures);
+      const long size = receive_message(members[i], error, enclosures);
       if (!enclosures.empty()) return std::move(enclosures.front());
       // The kernel drops an enclosure for which we have no descriptor.
-      if (size > 0) return refuse(EMFILE, refusal::SystemError{"take a share of the UDP port"});
+      if (size > 0) {
+        return refuse(error[0] != 0 ? error[0] : EMFILE,
+                      refusal::SystemError{"take a share of the UDP port"});
+      }
       answers[i].fd = -1;
       --silent;
     }
@@ -145,10 +178,18 @@ Result<Descriptor> UdpPort::ask_members() const {
   return refuse(EADDRINUSE, refusal::SystemError{"bind the UDP port"});
 }
 
+bool UdpPort::is_steered() const {
+  // With no room for enclosures, a peek takes none.
+  Layout layout = Layout::kSteered;
+  raw_call(SYS_recvfrom, parking_.get(), &layout, sizeof layout, MSG_PEEK | MSG_DONTWAIT, nullptr,
+           nullptr);
+  return layout == Layout::kSteered;
+}
+
 Result<Descriptor> UdpPort::socket_for(std::uint32_t slot) const {
-  std::array<std::uint8_t, 1> filler{};
+  std::array<std::uint8_t, sizeof(Layout)> layout{};
   std::vector<Descriptor> group;
-  receive_message(parking_, filler, group, MSG_PEEK);
+  receive_message(parking_, layout, group, MSG_PEEK);
   if (slot >= group.size()) return refuse(EMFILE, refusal::SystemError{"take a UDP socket"});
   return std::move(group[slot]);
 }

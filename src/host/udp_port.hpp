@@ -5,6 +5,8 @@
 // closes, so none may: all are parked in a message that is never read. Every member holds the
 // socket where that message waits, peeks at it to get the sockets that it needs, and hands it to
 // newcomers. The port is free again when the last member has gone.
+//
+// Where the kernel takes no such filter, the group is one socket, that of the shared slot.
 #pragma once
 
 #include "host/switchboard.hpp"
@@ -13,11 +15,20 @@ namespace softhca::host {
 
 class UdpPort {
  public:
+  /// That of the management QP. No process has blocks in it.
+  static constexpr std::uint32_t kSharedSlot = 0;
+
+  /// Where the filter puts a datagram.
+  static std::uint32_t slot_of(Bytes datagram);
+
   UdpPort(Switchboard& switchboard, EventLoop& loop, std::uint16_t number)
       : switchboard_{switchboard}, loop_{loop}, number_{number} {}
 
   /// Binds the port, or gets a share of it from a member. Needs a claimed block.
   Result<> join();
+
+  /// Whether each slot has its socket. Needs join().
+  bool is_steered() const;
 
   /// The socket for the blocks of `slot`. It does not block, and reports each packet's addresses.
   Result<Descriptor> socket_for(std::uint32_t slot) const;

@@ -52,7 +52,7 @@ class UdpSender {
   std::uint32_t scope_;
   SendingSocket ipv4_;
   SendingSocket ipv6_;
-  /// Lowered to 1 if the kernel or the interface cannot cut up a batch.
+  /// Lowered if the kernel or the interface cannot cut up a batch.
   std::uint32_t most_packets_ = kMostPackets;
 
   wire::Envelope envelope_;
@@ -60,6 +60,8 @@ class UdpSender {
   std::uint32_t count_ = 0;
   std::uint32_t segment_size_ = 0;
   std::uint32_t used_ = 0;
+  /// The bytes of a refused batch that have left.
+  std::uint32_t sent_singly_ = 0;
   std::uint32_t pending_size_ = 0;
   alignas(64) std::array<std::uint8_t, kMostBytes> batch_;
 };

@@ -2,6 +2,7 @@
 
 #include <netinet/udp.h>
 
+#include "host/raw_call.hpp"
 #include "host/socket_address.hpp"
 
 namespace softhca::host {
@@ -40,13 +41,51 @@ void set_receiving_options(const Descriptor& made, int family, Sharing sharing) 
   if (sharing == Sharing::kGroup) set_option(made, SOL_SOCKET, SO_REUSEPORT);
 }
 
+/// The ancillary data of one sendmsg().
+class SendOptions {
+ public:
+  template <typename T>
+  void add(int level, int type, const T& value) {
+    const cmsghdr header{
+        .cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
+    std::memcpy(&bytes_[size_], &header, sizeof header);
+    store_unaligned(&bytes_[size_ + CMSG_LEN(0)], value);
+    size_ += CMSG_SPACE(sizeof value);
+  }
+
+  void add(const wire::Path& path, std::uint32_t scope) {
+    const int hop_limit = std::max<int>(path.hop_limit, 1);
+    if (path.destination.is_ipv4()) {
+      add(IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = {htobe32(path.source.ipv4())}});
+      add(IPPROTO_IP, IP_TTL, hop_limit);
+      if (path.traffic_class != 0) add(IPPROTO_IP, IP_TOS, int{path.traffic_class});
+    } else {
+      // IPv4 sends to a group from the source's interface. IPv6 would take any.
+      const bool needs_interface = path.source.is_link_local() || path.destination.is_multicast();
+      add(IPPROTO_IPV6, IPV6_PKTINFO,
+          in6_pktinfo{load_unaligned<in6_addr>(&path.source), needs_interface ? scope : 0});
+      add(IPPROTO_IPV6, IPV6_HOPLIMIT, hop_limit);
+      if (path.traffic_class != 0) add(IPPROTO_IPV6, IPV6_TCLASS, int{path.traffic_class});
+    }
+  }
+
+  void* data() { return bytes_.data(); }
+  std::size_t size() const { return size_; }
+
+ private:
+  alignas(cmsghdr) std::array<std::uint8_t, 128> bytes_{};
+  std::size_t size_ = 0;
+};
+
 }  // namespace
 
 Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
   int family = AF_INET6;
   Descriptor made{socket(family, kUdpFlags, 0)};
   // The sockets of a group must be of one family, so a passing shortage must not change it.
-  if (!made && errno != EMFILE) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
+  const bool is_shortage =
+      errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM;
+  if (!made && !is_shortage) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
   if (!made) return system_error("make a UDP socket");
   set_receiving_options(made, family, sharing);
   if (!bind_everywhere(made, family, port)) return system_error("bind the UDP port");
@@ -89,8 +128,27 @@ Result<SendingSocket> open_sending_socket(int family) {
     return system_error("bind a UDP socket");
   }
   // Linux before 4.18 ignores the option on a send, and would make one datagram of a batch.
-  const bool cuts_batches = set_option(made, IPPROTO_UDP, UDP_SEGMENT, 0);
+  // So does gVisor, which agrees to any value here.
+  const bool cuts_batches = !set_option(made, IPPROTO_UDP, UDP_SEGMENT, -1) &&
+                            set_option(made, IPPROTO_UDP, UDP_SEGMENT, 0);
   return SendingSocket{std::move(made), address.port(), cuts_batches};
+}
+
+long send_along(const SendingSocket& socket, const wire::Envelope& envelope, std::uint32_t scope,
+                Bytes datagrams, std::uint16_t segment_size) {
+  SocketAddress destination{envelope.path.destination, envelope.destination_port, scope};
+  SendOptions options;
+  options.add(envelope.path, scope);
+  if (segment_size != 0) options.add(IPPROTO_UDP, UDP_SEGMENT, segment_size);
+
+  iovec vector{const_cast<std::uint8_t*>(datagrams.data()), datagrams.size()};
+  const msghdr message{.msg_name = destination.get(),
+                       .msg_namelen = destination.size(),
+                       .msg_iov = &vector,
+                       .msg_iovlen = 1,
+                       .msg_control = options.data(),
+                       .msg_controllen = options.size()};
+  return raw_call(SYS_sendmsg, socket.descriptor.get(), &message, 0);
 }
 
 std::uint32_t receive_buffer_size(const Descriptor& socket) {

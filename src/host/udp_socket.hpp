@@ -4,6 +4,7 @@
 #include "base/gid.hpp"
 #include "base/refusal.hpp"
 #include "host/descriptor.hpp"
+#include "wire/icrc.hpp"
 
 namespace softhca::host {
 
@@ -24,6 +25,12 @@ struct SendingSocket {
 /// Never connected, and never fragmenting: only then is the IPv4 identification, which the
 /// checksum covers, known in advance.
 Result<SendingSocket> open_sending_socket(int family);
+
+/// Sends from the envelope's source, so that a reply leaves from the address that was dialled.
+/// `scope` is the interface for link-local addresses and groups. With a `segment_size`, the kernel
+/// cuts up the bytes. Returns a negated errno if it fails.
+long send_along(const SendingSocket& socket, const wire::Envelope& envelope, std::uint32_t scope,
+                Bytes datagrams, std::uint16_t segment_size = 0);
 
 /// What the kernel lets wait on a socket, counting its own overhead.
 std::uint32_t receive_buffer_size(const Descriptor& socket);

@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "host/clock.hpp"
+#include "host/random.hpp"
 #include "host/raw_call.hpp"
 
 namespace softhca::host {

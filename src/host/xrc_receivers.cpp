@@ -2,6 +2,8 @@
 
 #include <future>
 
+#include "host/random.hpp"
+
 namespace softhca::host {
 namespace {
 

@@ -27,7 +27,8 @@ def resident_kib(process):
 class Crowd:
     """Half of the members send through rings, and half through UDP."""
 
-    def __init__(self, testbed, milliseconds_per_round):
+    def __init__(self, testbed, milliseconds_per_round, wrapper=""):
+        self._wrapper = wrapper
         self.host = testbed.host()
         self.members = {}
         self._program = install(testbed, "crowd_member")
@@ -46,8 +47,8 @@ class Crowd:
     def start(self, index):
         link = "udp" if index % 2 else "auto"
         self.members[index] = self.host.start(
-            f"softhca run --link {link} -- {self._program} {self._board_file} {index} "
-            f"{self._period}", {"TMPDIR": str(self.temporary)})
+            f"{self._wrapper} softhca run --link {link} -- {self._program} {self._board_file} "
+            f"{index} {self._period}", {"TMPDIR": str(self.temporary)})
 
     def kill(self, index):
         self.check()

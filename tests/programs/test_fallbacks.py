@@ -1,13 +1,24 @@
 """Hosts that lack a feature of the kernel or a free UDP port, and files beyond the limits."""
 
+import contextlib
+import os
+import re
 import shutil
+import signal
+from pathlib import Path
 
-from crowd import install
+from crowd import MEMBERS, Crowd, install
 from harness import Place, ProgramTest
 from test_rdmacm_utils import PING_PORT, RPING_CHATTER, run_pair
 from testbed.process import ProgramFailed
 
-EVERYTHING = "offloads,ipv6,buffers,procmap,populate,pwait2"
+EVERYTHING = "offloads,steering,ipv6,buffers,procmap,populate,pwait2"
+
+
+def open_files(process):
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            yield os.readlink(descriptor)
 
 
 class OlderPlace(Place):
@@ -19,7 +30,7 @@ class OlderPlace(Place):
 class Fallbacks(ProgramTest):
     def test_rping_between_hosts(self):
         hosts = self.testbed.pair(mtu=1500)
-        for features in ("offloads", "ipv6", "buffers", EVERYTHING):
+        for features in ("offloads", "ipv6", "buffers", "steering", "sandbox", EVERYTHING):
             with self.subTest(features):
                 options = "-V -v -C 5 -S 60000"
                 _, client = run_pair(OlderPlace(self.testbed, hosts, features),
@@ -27,9 +38,32 @@ class Fallbacks(ProgramTest):
                                      PING_PORT, RPING_CHATTER)
                 self.assertIn("ping data: rdma-ping-4: ", client.stdout)
 
+    def test_without_steering_traffic_outlives_the_process_that_reads_the_port(self):
+        crowd = Crowd(self.testbed, 20, f"{install(self.testbed, 'older_kernel')} steering")
+        crowd.expect_progress()
+        sockets = crowd.sockets()
+        self.assertEqual(sum(row.split()[1].endswith(f":{4791:04X}") for row in sockets), 1)
+        name = next(f"socket:[{row.split()[6]}]" for row in sockets if "/cm-reader/" in row)
+        reader = next(index for index in MEMBERS if name in open_files(crowd.members[index]))
+        others = [index for index in MEMBERS if index != reader]
+
+        os.kill(crowd.members[reader].pid, signal.SIGSTOP)
+        crowd.expect_progress(others)
+        crowd.kill(reader)
+        crowd.expect_progress(others)
+
+    def test_a_limit_on_the_size_of_files_kills_nobody(self):
+        host = self.testbed.host()
+        program = install(self.testbed, "two_threads")
+        with self.assertRaisesRegex(ProgramFailed, re.compile(r"status 1\).*ulimit -f", re.S)):
+            host.run(f"prlimit --fsize=50000 softhca run -- {program}")
+        captured = host.run(
+            f"prlimit --fsize=50000 softhca run --link udp --pcap a.pcap -- {program}")
+        self.assertIn("the capture ends here", captured.stderr)
+
     def test_without_offloads_no_send_asks_for_them(self):
         """Such a kernel would ignore the request, where the filter cannot."""
-        for features, is_asked in (("offloads", False), ("ipv6", True)):
+        for features, is_asked in (("offloads", False), ("sandbox", False), ("ipv6", True)):
             host = self.testbed.host()
             place = OlderPlace(self.testbed, (host, host), features)
             trace = host.run([shutil.which("strace"), "-f", "--seccomp-bpf", "-e", "sendmsg",

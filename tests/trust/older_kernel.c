@@ -29,6 +29,7 @@ struct Lack {
 static const struct Lack kLacks[] = {
     {"offloads", SYS_setsockopt, {{1, IPPROTO_UDP}, {2, UDP_SEGMENT}}, ENOPROTOOPT},
     {"offloads", SYS_setsockopt, {{1, IPPROTO_UDP}, {2, UDP_GRO}}, ENOPROTOOPT},
+    {"steering", SYS_setsockopt, {{1, SOL_SOCKET}, {2, SO_ATTACH_REUSEPORT_CBPF}}, ENOPROTOOPT},
     {"ipv6", SYS_socket, {{0, AF_INET6}, {0, AF_INET6}}, EAFNOSUPPORT},
     {"buffers", SYS_setsockopt, {{1, SOL_SOCKET}, {2, SO_RCVBUF}}, 0},
     {"buffers", SYS_setsockopt, {{1, SOL_SOCKET}, {2, SO_SNDBUF}}, 0},
@@ -36,6 +37,9 @@ static const struct Lack kLacks[] = {
     {"populate", SYS_madvise, {{2, MADV_POPULATE_READ}, {2, MADV_POPULATE_READ}}, EINVAL},
     {"populate", SYS_madvise, {{2, MADV_POPULATE_WRITE}, {2, MADV_POPULATE_WRITE}}, EINVAL},
     {"pwait2", SYS_epoll_pwait2, {{4, 0}, {4, 0}}, ENOSYS},
+    {"sandbox", SYS_epoll_pwait2, {{4, 0}, {4, 0}}, EACCES},
+    {"sandbox", SYS_setsockopt, {{1, IPPROTO_UDP}, {2, UDP_SEGMENT}}, 0},
+    {"sandbox", SYS_setsockopt, {{1, SOL_SOCKET}, {2, SO_ATTACH_REUSEPORT_CBPF}}, 0},
 };
 
 static int take_away(const struct Lack* lack) {

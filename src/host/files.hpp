@@ -1,0 +1,21 @@
+// Reading and writing whole texts, with no cancellation point and no change to errno.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <tl/expected.hpp>
+
+namespace softhca::host {
+
+/// The error is an errno, which is EFBIG for a file of more than `longest` bytes.
+tl::expected<std::string, int> read_file(const char* path, std::size_t longest = SIZE_MAX);
+
+/// Goes on after a signal or a short write.
+bool write_all(int descriptor, std::string_view text);
+
+/// `ulimit -f`. It binds memory files too, and a thread that goes beyond it gets SIGXFSZ.
+std::uint64_t largest_file_size();
+
+}  // namespace softhca::host

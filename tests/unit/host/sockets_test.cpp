@@ -1,0 +1,71 @@
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <gmock/gmock.h>
+
+#include "host/local_socket.hpp"
+#include "host/udp_reader.hpp"
+#include "host/udp_sender.hpp"
+
+namespace softhca::host {
+namespace {
+
+TEST(LocalSocket, AMessageThatIsTooLongIsNotPassedOffAsAShorterOne) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()), 0);
+  const Descriptor from{ends[0]};
+  const Descriptor to{ends[1]};
+  const std::array<std::uint8_t, 5> five{};
+  ASSERT_EQ(send_message(from, std::array{Bytes{five}}), 0);
+  ASSERT_EQ(send_message(from, std::array{Bytes{five}.first(4)}), 0);
+
+  std::array<std::uint8_t, 4> room{};
+  std::vector<Descriptor> enclosures;
+  EXPECT_EQ(receive_message(to, room, enclosures), -EMSGSIZE);
+  EXPECT_EQ(receive_message(to, room, enclosures), 4);
+}
+
+TEST(UdpSender, BatchesThatTheKernelRefusesArriveAsSoundPacketsInOrder) {
+  constexpr std::uint32_t kPackets = 140;
+  const Gid loopback = Gid::from_ipv4(INADDR_LOOPBACK);
+  const Descriptor receiver = open_receiving_socket(0, Sharing::kNone).value();
+  SocketAddress address;
+  socklen_t size = sizeof address;
+  ASSERT_EQ(getsockname(receiver.get(), address.get(), &size), 0);
+
+  Log log{Settings{}};
+  const auto sender = std::make_unique<UdpSender>(log, address.port(), 0);
+  // Its socket takes the lowest free number. Linux cuts no batch for one that makes no checksums.
+  const int number = Descriptor{dup(receiver.get())}.get();
+  ASSERT_TRUE(sender->prepare_for(loopback));
+  constexpr int kOn = 1;
+  ASSERT_EQ(setsockopt(number, SOL_SOCKET, SO_NO_CHECK, &kOn, sizeof kOn), 0);
+
+  std::vector<Psn> sent;
+  for (Psn psn; sent.size() < kPackets; psn += 1) {
+    const wire::Header header{.opcode = {wire::Service::kUc, wire::Operation::kSendOnly},
+                              .psn = psn};
+    ASSERT_NE(sender->begin({loopback, loopback}, header, 0), nullptr);
+    sender->commit();
+    sent.push_back(psn);
+  }
+  ASSERT_TRUE(sender->flush());
+
+  std::vector<Psn> received;
+  const auto reader = std::make_unique<UdpReader>(address.port());
+  pollfd readable{.fd = receiver.get(), .events = POLLIN};
+  while (received.size() < kPackets && poll(&readable, 1, 60'000) == 1) {
+    for (const Datagrams& datagrams : reader->read(receiver)) {
+      EXPECT_EQ(datagrams.segment_size, datagrams.bytes.size());
+      datagrams.for_each_packet([&](Bytes bytes, bool is_intact) {
+        wire::Packet packet;
+        EXPECT_TRUE(is_intact && wire::parse(bytes, packet));
+        received.push_back(packet.header.psn);
+      });
+    }
+  }
+  EXPECT_EQ(received, sent);
+}
+
+}  // namespace
+}  // namespace softhca::host
