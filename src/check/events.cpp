@@ -28,7 +28,12 @@ void Events::begin_destroy(const void* object, std::string_view kind, Instant no
 
 void Events::end_destroy(const void* object, bool is_gone) {
   destroys_.erase(object);
-  if (is_gone) held_.erase(object);
+  const auto held = held_.find(object);
+  if (!is_gone || held == held_.end()) return;
+  // A destroy waits for its events. Any that are held now are those of a new rdma_cm id, which
+  // another thread has made at the same address.
+  std::erase_if(held->second, [](const auto& type) { return type.second.count == 0; });
+  if (held->second.empty()) held_.erase(held);
 }
 
 void Events::review(Instant now) {

@@ -47,9 +47,19 @@ void announce(Release how, const void* memory, std::size_t length) {
   if (const ReleaseObserver observe = observer()) observe(how, memory, length);
 }
 
+std::size_t whole_pages(std::size_t length) {
+  return (length + kSmallestPage - 1) & ~(kSmallestPage - 1);
+}
+
+/// A block or a mapping has shrunk or grown where it is.
+void announce_tail(Release how, const void* memory, std::size_t before, std::size_t after) {
+  if (after < before) announce(how, static_cast<const char*>(memory) + after, before - after);
+}
+
 /// The kernel refuses an address that is not at the start of a page, so nothing is released.
 void announce_pages(Release how, const void* memory, std::size_t length) {
-  if (reinterpret_cast<std::uintptr_t>(memory) % kSmallestPage == 0) announce(how, memory, length);
+  if (reinterpret_cast<std::uintptr_t>(memory) % kSmallestPage != 0) return;
+  announce(how, memory, whole_pages(length));
 }
 
 /// A later look-up would discard the text of the program's dlerror(), or free it twice.
@@ -71,8 +81,8 @@ SOFTHCA_EXPORT void* realloc(void* block, std::size_t size) noexcept {
   const std::size_t old_size =
       block != nullptr && observer() != nullptr ? malloc_usable_size(block) : 0;
   void* const result = next_definition(next_realloc, "realloc")(block, size);
-  const bool has_moved = result != block && (result != nullptr || size == 0);
-  if (has_moved && old_size != 0) announce(Release::kFreed, block, old_size);
+  if (old_size == 0 || (result == nullptr && size != 0)) return result;
+  announce_tail(Release::kFreed, block, old_size, result == block ? malloc_usable_size(result) : 0);
   return result;
 }
 
@@ -109,8 +119,9 @@ SOFTHCA_EXPORT void* mremap(void* memory, std::size_t old_length, std::size_t ne
   void* const result =
       next_definition(next_mremap, "mremap")(memory, old_length, new_length, flags, target);
   if (result == MAP_FAILED) return result;
-  if (result != memory) announce(Release::kRemapped, memory, old_length);
-  if ((flags & MREMAP_FIXED) != 0) announce(Release::kRemapped, result, new_length);
+  announce_tail(Release::kRemapped, memory, whole_pages(old_length),
+                result == memory ? whole_pages(new_length) : 0);
+  if ((flags & MREMAP_FIXED) != 0) announce_pages(Release::kRemapped, result, new_length);
   return result;
 }
 

@@ -1,0 +1,56 @@
+// Ways to give up part of a block or a mapping, which --check must notice at once.
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "fixture/fixture.hpp"
+
+namespace softhca::test {
+namespace {
+
+/// Takes memory of four pages, and registers 8 bytes in the middle of the third.
+void expect_finding(std::uint8_t* memory, const char* participle,
+                    const std::function<void()>& release) {
+  // The launcher would fail the whole run if it heard of the finding.
+  unsetenv("SOFTHCA_CHECK_TALLY");
+  const Device device;
+  const Region region{device, Bytes{memory + 2 * kPage + 100, 8}};
+  const CapturedStderr captured;
+  release();
+  EXPECT_NE(captured.text().find(participle), std::string::npos) << captured.text();
+  _exit(testing::Test::HasFailure() ? 1 : 0);
+}
+
+struct ReleasedMemory : testing::Test {
+  void SetUp() override {
+    if (std::getenv("SOFTHCA_CHECK") == nullptr) GTEST_SKIP() << "this needs --check";
+  }
+};
+
+TEST_F(ReleasedMemory, MunmapTakesTheRestOfThePage) {
+  const Peer peer{[](const Mailbox& /*parent*/) {
+    const Mapping pages{4 * kPage};
+    std::uint8_t* start = pages.bytes().data();
+    expect_finding(start, "was unmapped", [&] { munmap(start + 2 * kPage, 1); });
+  }};
+}
+
+TEST_F(ReleasedMemory, MremapTakesTheTailOfAMappingThatShrinks) {
+  const Peer peer{[](const Mailbox& /*parent*/) {
+    const Mapping pages{4 * kPage};
+    std::uint8_t* start = pages.bytes().data();
+    expect_finding(start, "was remapped", [&] { mremap(start, 4 * kPage, kPage, 0); });
+  }};
+}
+
+TEST_F(ReleasedMemory, ReallocTakesTheTailOfABlockThatShrinks) {
+  const Peer peer{[](const Mailbox& /*parent*/) {
+    static void* block = std::malloc(4 * kPage);
+    expect_finding(static_cast<std::uint8_t*>(block), "was freed",
+                   [] { block = std::realloc(block, 100); });
+  }};
+}
+
+}  // namespace
+}  // namespace softhca::test
