@@ -34,10 +34,6 @@ Result<> Addressing::bind(const Endpoint& local) {
     if (!port) return tl::unexpected{port.error()};
     use_ = Binding::Use::kEphemeral;
     path_.local = {local.address, *port, local.scope};
-    // On Linux a loopback address never has a device. libfabric binds one, with port 0, and if it
-    // finds a device, tells other hosts to connect there. GID 1 is the port's own address.
-    is_placeholder_ =
-        local.address.is_loopback() && environment_.gid_index(*Gid::parse("127.0.0.1")) != 1;
     // Cannot fail: the id already holds more than this.
     if (reuse_address_) claim(path_.local, Binding::Use::kShared);
   }
@@ -47,6 +43,11 @@ Result<> Addressing::bind(const Endpoint& local) {
 
 Result<> Addressing::bind_for_program(const Endpoint& local) {
   return bind(local).map([&] { environment_.expect_requests(local.address); });
+}
+
+void Addressing::hide_device() {
+  constexpr std::uint8_t kOwnAddress = 1;
+  is_placeholder_ = environment_.gid_index(*Gid::parse("127.0.0.1")) != kOwnAddress;
 }
 
 Result<> Addressing::listen() {

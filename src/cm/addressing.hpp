@@ -28,6 +28,8 @@ class Addressing {
   /// The same, and gets the host ready for requests. Some servers announce their port before they
   /// listen, and count on listening to take less time than connecting.
   Result<> bind_for_program(const Endpoint& local);
+  /// A bound id has no device until it listens or resolves, unless the port is on the loopback.
+  void hide_device();
   Result<> listen();
   /// Binds if need be, and finds the route. Then call poll_address() until it has an answer.
   Result<> resolve_address(const std::optional<Endpoint>& source, Endpoint destination,

@@ -13,13 +13,14 @@ Mailbox::~Mailbox() {
 
 void Mailbox::post(Event event) {
   event.owner = id_;
+  if (event.type == EventType::kConnectRequest) ++waiting_requests_;
   waiting_.push_back(channel_->events.insert(channel_->events.end(), std::move(event)));
   if (channel_->events.size() == 1) channel_->set_readable(true);
 }
 
 Event Mailbox::collect() {
   const auto oldest = waiting_.front();
-  waiting_.erase(waiting_.begin());
+  waiting_.pop_front();
   ++collected_;
   return take(oldest);
 }
@@ -44,6 +45,7 @@ void Mailbox::move_to(Channel& channel) {
 
 Event Mailbox::take(std::list<Event>::iterator event) {
   Event taken = std::move(*event);
+  if (taken.type == EventType::kConnectRequest) --waiting_requests_;
   channel_->events.erase(event);
   if (channel_->events.empty()) channel_->set_readable(false);
   return taken;

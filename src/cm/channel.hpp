@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <optional>
 #include <set>
-#include <string_view>
 #include <vector>
 
 #include "wire/cm_messages.hpp"
@@ -32,6 +32,9 @@ enum class EventType : std::uint8_t {
   kDeviceRemoval = 11,
   kMulticastJoin = 12,
   kTimeWaitExit = 15,
+  kUser = 18,
+  /// librdmacm writes this to itself when a name has been resolved.
+  kInternal = 19,
 };
 
 /// What one side tells the other when it connects or accepts.
@@ -57,6 +60,8 @@ struct Event {
   /// For datagrams: how to reach the peer or the group.
   ibv_ah_attr address{};
   bool is_datagram = false;
+  /// In place of all those, in an event that the program wrote.
+  std::optional<std::uint64_t> argument;
 
   /// The id that the event is about.
   Handle id = kNoHandle;
@@ -92,6 +97,7 @@ class Mailbox {
 
   Channel& channel() const { return *channel_; }
   const auto& waiting() const { return waiting_; }
+  std::uint32_t waiting_requests() const { return waiting_requests_; }
   /// How many events the program has been given, and therefore has to acknowledge.
   std::uint32_t collected() const { return collected_; }
 
@@ -100,7 +106,8 @@ class Mailbox {
 
   Handle id_;
   Channel* channel_;
-  std::vector<std::list<Event>::iterator> waiting_;
+  std::list<std::list<Event>::iterator> waiting_;
+  std::uint32_t waiting_requests_ = 0;
   std::uint32_t collected_ = 0;
 };
 

@@ -96,8 +96,7 @@ std::optional<std::string> explain(const Notice& notice, const Connection& conne
 std::string explain_small_port(const Path& path, ibv_mtu port_mtu) {
   return fmt::format(
       "a connection from {0} asks for a path MTU of {1}, but this port's MTU is {2}, so "
-      "rdma_accept "
-      "will fail with EINVAL; give the client --mtu {2}",
+      "rdma_accept will fail with EINVAL; give the client --mtu {2}",
       path.remote.address.to_string(), mtu_bytes(path.mtu), mtu_bytes(port_mtu));
 }
 

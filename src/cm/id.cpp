@@ -159,6 +159,12 @@ Result<QpAttributes> Id::qp_attributes(ibv_qp_state state) const {
       });
 }
 
+Result<> Id::write_event(EventType type, int status, std::uint64_t argument) {
+  if (cookie_ == 0) return refuse(EINVAL, "a request gets no events until it has been accepted");
+  post({.type = type, .status = status, .argument = argument});
+  return {};
+}
+
 void Id::take_request(Id& listener, CommId connection_id, const Path& path, Instant now) {
   attach(connection_id);
   addressing_.adopt(path);

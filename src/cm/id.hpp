@@ -41,6 +41,8 @@ class Id {
   Result<> disconnect(Instant now);
   Result<> set_ack_timeout(std::uint8_t timeout);
   Result<QpAttributes> qp_attributes(ibv_qp_state state) const;
+  /// Queues an event of the program's own: rdma_write_cm_event().
+  Result<> write_event(EventType type, int status, std::uint64_t argument);
 
   /// Makes this the id of a request that `listener` has room for, and tells the listener.
   void take_request(Id& listener, CommId connection, const Path& path, Instant now);
@@ -53,7 +55,7 @@ class Id {
 
   Handle handle() const { return handle_; }
   ibv_qp_type type() const { return type_; }
-  bool has_room_for_request() const { return mailbox_.waiting().size() < backlog_; }
+  bool has_room_for_request() const { return mailbox_.waiting_requests() < backlog_; }
   /// The state of the connection, or before there is one, of the addressing.
   std::string_view state_name() const;
   /// For example "id 3 (192.0.2.1:40000 to 192.0.2.2:7174)".

@@ -197,10 +197,8 @@ void Manager::offer_to_listener(const Connection& connection, Instant now) {
   const Path path = path_of_request(connection, *service, *header, port_mtu);
   if (path.mtu > port_mtu) {
     context_.environment.explain(explain_small_port(path, port_mtu));
-    context_.agent.act(connection.id(), now, [&](Connection& doomed) {
-      doomed.note_small_port(port_mtu);
-      return true;
-    });
+    context_.agent.act(connection.id(), now,
+                       [&](Connection& doomed) { doomed.note_small_port(port_mtu); });
   }
   add_id(listener.mailbox().channel(), 0, service->space, *type)
       .take_request(listener, connection.id(), path, now);

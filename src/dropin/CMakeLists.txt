@@ -42,6 +42,7 @@ add_library(softhca_preload SHARED
   event_verbs.cpp
   extended_polling.cpp
   helper_verbs.cpp
+  loaded_libraries.cpp
   memory_verbs.cpp
   name_verbs.cpp
   objects.cpp

@@ -1,20 +1,15 @@
 // Address handles and multicast groups.
-#include <dlfcn.h>
-
+#include "adapter/verb_checks.hpp"
+#include "dropin/loaded_libraries.hpp"
 #include "dropin/objects.hpp"
 
 namespace softhca::dropin {
 namespace {
 
-bool is_in_librdmacm(const void* code) {
-  Dl_info library{};
-  return dladdr(code, &library) != 0 && std::strstr(library.dli_fname, "librdmacm") != nullptr;
-}
-
 /// A datagram rsocket addresses its own QP as on InfiniBand, with no global route, and gives up if
 /// that is refused. For anyone else it is the mistake that real RoCE adapters report.
 ibv_ah_attr excuse_rsockets(ibv_context* context, ibv_ah_attr attributes, const void* caller) {
-  if (attributes.is_global != 0 || !is_in_librdmacm(caller)) return attributes;
+  if (attributes.is_global != 0 || !is_in_library(caller, kLibrdmacm)) return attributes;
   constexpr int kIpv4Index = 1;
   attributes.is_global = 1;
   attributes.grh = {.sgid_index = kIpv4Index};
@@ -56,6 +51,7 @@ SOFTHCA_VERB int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port, ib
     SOFTHCA_TRY(require(grh, "the routing header"));
     const auto bound = Context::of(context).bind();
     SOFTHCA_TRY(bound);
+    SOFTHCA_TRY(adapter::check_port(port, bound->device->profile()));
     const auto path = wire::parse_routing_header(load_unaligned<wire::RoutingHeader>(grh));
     if (!path) return bad_value("the routing header", 0, "it is neither IPv4 nor IPv6");
     const auto index = bound->device->port().index_of(path->destination);

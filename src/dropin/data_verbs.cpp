@@ -6,10 +6,11 @@ namespace softhca::dropin {
 namespace {
 
 [[gnu::cold, gnu::noinline]] int refuse_dead_object(const char* verb, const Tie& tie) {
-  return refused(verb, {EINVAL, refusal::BadValue{"the object", tie.issued_handle,
-                                                  tie.device == nullptr
-                                                      ? "it has been destroyed"
-                                                      : "it belongs to the parent process"}});
+  const char* reason = "it belongs to the parent process";
+  if (tie.device == nullptr) {
+    reason = tie.issued_handle != 0 ? "it has been destroyed" : "an XRC receive QP has no queues";
+  }
+  return refused(verb, {EINVAL, refusal::BadValue{"the object", tie.issued_handle, reason}});
 }
 
 [[gnu::hot, gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* wr,

@@ -16,11 +16,27 @@ namespace {
 /// `duplicate` is the real call that makes `to` a copy of `from`.
 template <typename Call>
 int replace_descriptor(int from, int to, Call duplicate) {
-  if (from == to || !host::is_adapters_descriptor(to)) return duplicate();
+  if (from == to) return duplicate();
+  if (is_channel(to)) {
+    const int result = duplicate();
+    release_closed_channels();
+    return result;
+  }
+  if (!host::is_adapters_descriptor(to)) return duplicate();
   if (!host::vacate_descriptor(to)) return -1;
   const int result = duplicate();
   if (result < 0) host::raw_call(SYS_close, to);
   return result;
+}
+
+int close_programs_range(unsigned first, unsigned last, int flags) {
+  for (int ours = 0; (ours = host::next_adapters_descriptor(first)) >= 0; first = ours + 1) {
+    const auto skipped = static_cast<unsigned>(ours);
+    if (skipped > last) break;
+    if (skipped > first && syscall(SYS_close_range, first, skipped - 1, flags) != 0) return -1;
+    if (skipped == last) return 0;
+  }
+  return static_cast<int>(syscall(SYS_close_range, first, last, flags));
 }
 
 }  // namespace
@@ -37,13 +53,9 @@ SOFTHCA_HOOK int close(int descriptor) {
 }
 
 SOFTHCA_HOOK int close_range(unsigned first, unsigned last, int flags) noexcept {
-  for (int ours = 0; (ours = next_adapters_descriptor(first)) >= 0; first = ours + 1) {
-    const auto skipped = static_cast<unsigned>(ours);
-    if (skipped > last) break;
-    if (skipped > first && syscall(SYS_close_range, first, skipped - 1, flags) != 0) return -1;
-    if (skipped == last) return 0;
-  }
-  return static_cast<int>(syscall(SYS_close_range, first, last, flags));
+  const int result = close_programs_range(first, last, flags);
+  release_closed_channels();
+  return result;
 }
 
 SOFTHCA_HOOK void closefrom(int first) noexcept {
@@ -52,6 +64,7 @@ SOFTHCA_HOOK void closefrom(int first) noexcept {
     if (!is_adapters_descriptor(first)) softhca::host::raw_call(SYS_close, first);
   }
   SOFTHCA_NEXT(closefrom)(first);
+  release_closed_channels();
 }
 
 SOFTHCA_HOOK int dup2(int from, int to) noexcept {

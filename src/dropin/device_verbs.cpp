@@ -89,7 +89,9 @@ SOFTHCA_VERB ibv_device** ibv_get_device_list(int* num_devices) {
 
 SOFTHCA_VERB void ibv_free_device_list(ibv_device** list) { delete[] list; }
 
-SOFTHCA_VERB const char* ibv_get_device_name(ibv_device* device) { return device->name; }
+SOFTHCA_VERB const char* ibv_get_device_name(ibv_device* device) {
+  return device != nullptr ? device->name : nullptr;
+}
 
 SOFTHCA_VERB __be64 ibv_get_device_guid(ibv_device* listed) {
   host::Device* device = listed != nullptr ? process_device(listed->name) : nullptr;

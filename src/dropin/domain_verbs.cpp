@@ -52,10 +52,12 @@ void install_domain_verbs(verbs_context& context) {
 }
 
 SOFTHCA_VERB ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  const void* caller = __builtin_return_address(0);
   return object_or_null(__func__, [&]() -> Result<ibv_pd*> {
     SOFTHCA_TRY(require(context, "the context"));
     auto domain = std::make_unique<ProtectionDomain>();
     domain->context = context;
+    domain->allocator = caller;
     const auto handle = Context::of(context).execute(command::AllocateDomain{});
     SOFTHCA_TRY(handle);
     return hand_over(domain, *handle);

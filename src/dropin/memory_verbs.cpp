@@ -230,6 +230,7 @@ SOFTHCA_VERB int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, 
                               int access) {
   const int error = error_number(__func__, [&]() -> Result<> {
     SOFTHCA_TRY(check_mask("flags", static_cast<unsigned>(flags), IBV_REREG_MR_FLAGS_SUPPORTED));
+    if (flags == 0) return bad_value("flags", 0, "name something to change");
     command::ReregisterRegion change{handle_of(mr)};
     if ((flags & IBV_REREG_MR_CHANGE_PD) != 0) change.domain = handle_of(pd);
     if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {

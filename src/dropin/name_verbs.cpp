@@ -83,7 +83,8 @@ SOFTHCA_VERB const char* ibv_event_type_str(ibv_event_type type) {
                                      "last WQE reached",
                                      "client reregistration",
                                      "GID table change",
-                                     "WQ fatal"};
+                                     "WQ fatal",
+                                     "Device link speed change"};
   return text_at(kTexts, type);
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "dropin/loaded_libraries.hpp"
 #include "dropin/process_device.hpp"
 #include "host/raw_call.hpp"
 #include "host/xrc_receivers.hpp"
@@ -10,6 +11,10 @@ namespace softhca::dropin {
 
 Result<Context::Binding> Context::bind() {
   const std::scoped_lock lock{mutex_};
+  return bind_locked();
+}
+
+Result<Context::Binding> Context::bind_locked() {
   if (is_closed_) {
     if (Watcher* watcher = Watcher::get()) watcher->on_dead_use("a context, or an object of it,");
     return bad_value("the context", 0, "it has been closed");
@@ -51,6 +56,20 @@ Result<> Context::close() {
   async_events_->close();
   commands_ = {};
   return {};
+}
+
+void Context::renew_if_default(ProtectionDomain& domain) {
+  const std::scoped_lock lock{mutex_};
+  const bool is_inherited =
+      is_intact<ibv_pd>(&domain) && domain.device != nullptr && domain.device->is_inherited();
+  if (!is_inherited || !is_in_library(domain.allocator, kLibrdmacm)) return;
+  const auto bound = bind_locked();
+  if (!bound) return;
+  const auto handle = bound->device->execute(bound->session, adapter::command::AllocateDomain{});
+  if (!handle) return;
+  domain.handle = domain.issued_handle = *handle;
+  domain.device = bound->device;
+  if (Watcher* watcher = Watcher::get()) watcher->on_created(domain, kind_of(domain), &context);
 }
 
 void Context::track(Tie& tie, void (*free_it)(Tie*)) {

@@ -11,6 +11,7 @@
 
 namespace softhca::dropin {
 
+struct ProtectionDomain;
 struct Tie;
 
 class Context : public verbs_context {
@@ -33,6 +34,9 @@ class Context : public verbs_context {
   /// contexts for good. The objects that it had stay behind.
   Result<Binding> bind();
   Result<> close();
+  /// librdmacm also keeps a default protection domain, and gives it to a forked child's new ids.
+  /// If `domain` is that one and is inherited, it becomes a new domain of the child's device.
+  void renew_if_default(ProtectionDomain& domain);
 
   template <typename Command>
   auto execute(const Command& command) {
@@ -47,6 +51,8 @@ class Context : public verbs_context {
   void forget(Tie& tie);
 
  private:
+  Result<Binding> bind_locked();
+
   std::mutex mutex_;
   Binding binding_;
   bool is_closed_ = false;
@@ -80,6 +86,8 @@ struct Extensible : Plain {
 struct ProtectionDomain : ibv_pd, Tie {
   /// The program has promised that one thread at a time uses its queues.
   bool is_single_threaded = false;
+  /// The code that called ibv_alloc_pd().
+  const void* allocator = nullptr;
 };
 struct ThreadDomain : ibv_td, Tie {};
 struct XrcDomain : ibv_xrcd, Tie {
@@ -173,18 +181,31 @@ constexpr const char* kind_of(const ibv_qp& /*object*/) { return "QP"; }
 /// Tells the checker, if there is one, that the program has named a destroyed or inherited object.
 [[gnu::cold]] void note_dead_object(const Tie& tie);
 
+/// False if the program has changed the handle, or has made up the structure. Then there may be no
+/// tie behind it.
+template <typename Public>
+bool is_intact(Public* object) {
+  if constexpr (requires { object->handle; }) {
+    return object->handle == behind(object).issued_handle;
+  } else {
+    return true;
+  }
+}
+
 /// The handle to give the firmware: 0, which it never issues, for an object that is missing,
 /// destroyed, inherited or damaged.
 template <typename Public>
 adapter::Handle handle_of(Public* object) {
-  if (object == nullptr) return 0;
+  if (object == nullptr || !is_intact(object)) return 0;
   const Tie& tie = behind(object);
-  if constexpr (requires { object->handle; }) {
-    if (object->handle != tie.issued_handle) return 0;
-  }
   if (tie.is_live()) return tie.issued_handle;
   note_dead_object(tie);
   return 0;
+}
+
+inline adapter::Handle handle_of(ibv_pd* pd) {
+  if (pd != nullptr) Context::of(pd->context).renew_if_default(behind(pd));
+  return handle_of<ibv_pd>(pd);
 }
 
 template <typename Public>
@@ -231,8 +252,9 @@ void retire(Wrapper& wrapper) {
 template <typename Command, typename Public, typename Action>
 Result<> destroy(Public* object, Action before_retiring) {
   SOFTHCA_TRY(require(object, "the object"));
-  auto& wrapper = behind(object);
   const Command command{handle_of(object)};
+  if (!is_intact(object)) return execute(object, command);
+  auto& wrapper = behind(object);
   if (wrapper.device != nullptr && wrapper.device->is_inherited()) return {};
 
   Watcher* watcher = wrapper.is_live() ? Watcher::get() : nullptr;

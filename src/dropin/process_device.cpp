@@ -6,6 +6,7 @@
 
 #include "base/options.hpp"
 #include "host/profile_source.hpp"
+#include "host/spin_lock.hpp"
 #include "host/threads.hpp"
 
 namespace softhca::dropin {
@@ -20,7 +21,7 @@ struct DeviceRecord {
 };
 
 constinit std::atomic<DeviceRecord*> newest_record = nullptr;
-constinit std::atomic_flag is_being_made;
+constinit host::SpinLock making_devices;
 
 Devices devices_if_made() {
   const DeviceRecord* record = newest_record.load(std::memory_order_acquire);
@@ -30,7 +31,7 @@ Devices devices_if_made() {
 
 void disown_in_child() {
   for (const auto& device : devices_if_made()) device->mark_inherited();
-  is_being_made.clear();
+  making_devices.unlock();
 }
 
 /// The device may be opened by another thread, even after the main one has left.
@@ -70,9 +71,8 @@ void make_devices() {
 Devices process_devices() {
   if (const Devices devices = devices_if_made(); !devices.empty()) return devices;
   const host::NoCancel guard;
-  while (is_being_made.test_and_set()) sched_yield();
+  const std::scoped_lock lock{making_devices};
   if (devices_if_made().empty()) make_devices();
-  is_being_made.clear();
   return devices_if_made();
 }
 

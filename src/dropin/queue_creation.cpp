@@ -79,6 +79,16 @@ Result<> check_extensions(ibv_context* context, const ibv_qp_init_attr_ex& wante
   });
 }
 
+/// The word of an atomic write is kept as inline data, for which the program need not have asked.
+ibv_qp_cap capacities_for(const ibv_qp_init_attr_ex& wanted) {
+  ibv_qp_cap capacities = wanted.cap;
+  if ((wanted.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 &&
+      (wanted.send_ops_flags & IBV_QP_EX_WITH_ATOMIC_WRITE) != 0) {
+    capacities.max_inline_data = std::max(capacities.max_inline_data, kAtomicWriteSize);
+  }
+  return capacities;
+}
+
 }  // namespace
 
 void install_queue_verbs(verbs_context& context) {
@@ -160,7 +170,7 @@ Result<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted,
                                     .send_cq = handle_of(qp->send_cq),
                                     .receive_cq = handle_of(receives ? qp->recv_cq : qp->send_cq),
                                     .srq = handle_if_given(qp->srq),
-                                    .capacities = wanted.cap,
+                                    .capacities = capacities_for(wanted),
                                     .signals_all = qp->signals_all,
                                     .listener = qp.get(),
                                     .algorithm = algorithm});

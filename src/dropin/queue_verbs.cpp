@@ -29,9 +29,10 @@ SOFTHCA_VERB int ibv_resize_cq(ibv_cq* cq, int capacity) {
 
 SOFTHCA_VERB int ibv_destroy_cq(ibv_cq* cq) {
   return error_number(__func__, [&] {
+    ibv_comp_channel* channel = cq != nullptr ? cq->channel : nullptr;
     return destroy<command::DestroyCq>(cq, [](CompletionQueue& gone) { settle_events(gone); })
         .map([&] {
-          if (cq->channel != nullptr) --std::atomic_ref{cq->channel->refcnt};
+          if (channel != nullptr) --std::atomic_ref{channel->refcnt};
         });
   });
 }
@@ -100,6 +101,11 @@ SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
     const std::atomic_ref state{qp->state};
     Watcher* watcher = Watcher::get();
     if (watcher != nullptr) watcher->adversary().release_sends();
+    // A peer's disconnection can overtake its last acknowledgement, whose request must not flush.
+    if ((mask & IBV_QP_STATE) != 0 && attributes->qp_state == IBV_QPS_ERR && is_intact(qp) &&
+        behind(qp).is_live()) {
+      behind(qp).device->data_path().take_arrivals(behind(qp).object->number());
+    }
     SOFTHCA_TRY(is_xrc_receiver(qp)
                     ? modify_xrc_receiver(behind(qp), *attributes, mask)
                     : execute(qp, command::ModifyQp{handle_of(qp), state, *attributes, mask}));

@@ -127,7 +127,9 @@ rdma_ucm_event_resp to_abi(const cm::Event& event) {
                           .event = static_cast<std::uint32_t>(event.type),
                           .status = static_cast<std::uint32_t>(event.status),
                           .ece = {peer.ece.vendor, peer.ece.options}};
-  if (event.is_datagram) {
+  if (event.argument) {
+    store_unaligned(&abi.param, *event.argument);
+  } else if (event.is_datagram) {
     abi.param.ud = {
         .qp_num = peer.qpn.value(), .qkey = peer.qkey, .ah_attr = to_abi_address(event.address)};
     store_private_data(abi.param.ud, peer);

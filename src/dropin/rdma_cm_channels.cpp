@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "dropin/loaded_libraries.hpp"
 #include "dropin/process_device.hpp"
 #include "dropin/rdma_cm_commands.hpp"
 #include "dropin/verb.hpp"
@@ -22,18 +23,21 @@ using host::raw_call;
 /// An errno that no command gives.
 constexpr int kAbandoned = EOWNERDEAD;
 
-/// The inode of each channel by its descriptor, else 0. Only the pages that are used take memory.
-/// dup2() and close_range() leave entries behind, so the inode has the last word.
-constinit std::array<std::uint32_t, 1 << 20> channel_inodes{};
+/// What is known of a descriptor without a lock.
+struct ChannelMarks {
+  /// 0 unless it is a channel. A raw system call may close one unseen, so this has the last word.
+  std::atomic<std::uint32_t> inode;
+  /// The thread that last asked for an event.
+  std::atomic<pid_t> asker;
+};
 
-std::atomic_ref<std::uint32_t> inode_entry(int descriptor) {
-  return std::atomic_ref{channel_inodes[descriptor]};
-}
+/// By descriptor. Only the pages that are used take memory.
+constinit std::array<ChannelMarks, 1 << 20> channel_marks{};
 
 std::uint32_t recorded_inode(int descriptor) {
   const auto index = static_cast<std::size_t>(descriptor);
-  return index < channel_inodes.size() ? inode_entry(descriptor).load(std::memory_order_relaxed)
-                                       : 0;
+  return index < channel_marks.size() ? channel_marks[index].inode.load(std::memory_order_relaxed)
+                                      : 0;
 }
 
 std::uint32_t inode_of_socket(int descriptor) {
@@ -54,7 +58,7 @@ Result<int> open_looped_socket(int flags) {
   long result = raw_call(SYS_bind, made, &name, sizeof name.sun_family);
   if (result == 0) result = raw_call(SYS_getsockname, made, &name, &size);
   if (result == 0) result = raw_call(SYS_connect, made, &name, size);
-  if (std::cmp_greater_equal(made, channel_inodes.size())) result = -EMFILE;
+  if (std::cmp_greater_equal(made, channel_marks.size())) result = -EMFILE;
   if (result == 0) return made;
   raw_call(SYS_close, made);
   return refuse(static_cast<int>(-result), refusal::SystemError{"make an event channel"});
@@ -73,8 +77,6 @@ struct ProcessChannels {
   std::map<int, cm::Channel> open;
   /// Those of our ancestors, which stay as the fork found them.
   ProcessChannels* inherited = nullptr;
-  /// The thread that last asked each channel for an event.
-  std::map<int, pid_t> askers;
   /// The last blocking channel to be closed.
   int abandoned = -1;
 
@@ -86,7 +88,8 @@ struct ProcessChannels {
   void close(cm::Manager& manager, int descriptor, Instant now) {
     if (cm::Channel* channel = find(descriptor)) manager.close(*channel, now);
     open.erase(descriptor);
-    askers.erase(descriptor);
+    channel_marks[descriptor].inode = 0;
+    channel_marks[descriptor].asker = 0;
   }
 };
 
@@ -113,7 +116,7 @@ Result<int> make_channel(int flags) {
       channels.open[descriptor].set_readable = [descriptor, inode](bool readable) {
         set_socket_readable(descriptor, inode, readable);
       };
-      inode_entry(descriptor) = inode;
+      channel_marks[descriptor].inode = inode;
     });
     return descriptor;
   });
@@ -123,17 +126,17 @@ cm::Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes com
   cm::Result<> result = cm::refuse(EACCES, "the channel is the parent's");
   channels.device.connections().run([&](cm::Manager& manager, Instant now) {
     cm::Channel* channel = channels.find(descriptor);
-    const bool asks_for_event = caller_of(command) == "rdma_get_cm_event";
     if (channel == nullptr) {
-      if (asks_for_event && descriptor == channels.abandoned) {
+      if (asks_for_event(command) && descriptor == channels.abandoned) {
         result = cm::refuse(kAbandoned, "another thread has closed the channel");
       }
       return;
     }
-    if (asks_for_event) channels.askers[descriptor] = gettid();
+    if (asks_for_event(command)) channel_marks[descriptor].asker = gettid();
     const std::size_t waiting = channel->events.size();
     result = run_command({manager, *channel, now, channels.device.port().guid(),
-                          [](int other) { return newest_channels.load()->find(other); }},
+                          [](int other) { return newest_channels.load()->find(other); },
+                          [] { return path_of_library(kLibfabric) != nullptr; }},
                          command);
     // The byte wakes one thread, and another may be waiting for the next event.
     if (!channel->events.empty() && channel->events.size() < waiting) {
@@ -210,9 +213,7 @@ void release_channel(int descriptor) {
     // Programs such as rping close a channel under their event thread, and count on its being
     // asleep by then. On Linux, destroying an id takes long enough for that.
     const bool is_blocking = (raw_call(SYS_fcntl, descriptor, F_GETFL) & O_NONBLOCK) == 0;
-    pid_t asker = 0;
-    channels->device.connections().run(
-        [&](cm::Manager&, Instant) { asker = channels->askers[descriptor]; });
+    const pid_t asker = channel_marks[descriptor].asker;
     if (is_blocking && asker != 0 && asker != gettid()) {
       const host::NoCancel guard;
       host::let_thread_move_on(asker);
@@ -220,7 +221,20 @@ void release_channel(int descriptor) {
     channels->device.connections().run([&](cm::Manager& manager, Instant now) {
       channels->abandoned = is_blocking ? descriptor : -1;
       channels->close(manager, descriptor, now);
-      inode_entry(descriptor) = 0;
+    });
+    return {};
+  });
+}
+
+void release_closed_channels() {
+  ProcessChannels* channels = own_channels();
+  if (channels == nullptr) return;
+  (void)attempt([&]() -> Result<> {
+    channels->device.connections().run([&](cm::Manager& manager, Instant now) {
+      for (auto next = channels->open.begin(); next != channels->open.end();) {
+        const int descriptor = (next++)->first;
+        if (!is_channel(descriptor)) channels->close(manager, descriptor, now);
+      }
     });
     return {};
   });

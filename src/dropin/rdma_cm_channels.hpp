@@ -24,5 +24,7 @@ ssize_t write_to_channel(int descriptor, Bytes command);
 
 /// Destroys the channel's ids. The caller then closes the descriptor.
 void release_channel(int descriptor);
+/// The same, after a call that may have closed or replaced any descriptors. Keeps errno.
+void release_closed_channels();
 
 }  // namespace softhca::dropin

@@ -55,7 +55,13 @@ Outcome bind_id(const Command& c, const In& in) {
       return id.addressing().bind({.port = *port});
     }
     return endpoint_from(bytes_of(in.addr)).and_then([&](const cm::Endpoint& local) {
-      return id.addressing().bind_for_program(local);
+      Outcome bound = id.addressing().bind_for_program(local);
+      // On Linux a loopback address never has a device. libfabric binds one, with port 0, and if
+      // it finds a device, tells other hosts to connect there.
+      if (bound && local.port == 0 && local.address.is_loopback() && c.has_libfabric()) {
+        id.addressing().hide_device();
+      }
+      return bound;
     });
   });
 }
@@ -221,6 +227,35 @@ Outcome migrate_id(const Command& c, const rdma_ucm_migrate_id& in) {
   });
 }
 
+// The last two commands are newer than the oldest headers that we build with.
+
+struct ServiceLookUp {
+  std::uint32_t id;
+};
+
+Outcome look_up_service(const Command& c, const ServiceLookUp& in) {
+  return c.with_id(in.id, [](Id&) -> Outcome {
+    return cm::refuse(EOPNOTSUPP, "RoCE has no subnet administrator to ask for a service");
+  });
+}
+
+struct WrittenEvent {
+  std::uint32_t id, reserved, event;
+  std::int32_t status;
+  std::uint64_t argument;
+};
+
+Outcome write_event(const Command& c, const WrittenEvent& in) {
+  if (in.event != static_cast<std::uint32_t>(cm::EventType::kUser) &&
+      in.event != static_cast<std::uint32_t>(cm::EventType::kInternal)) {
+    return cm::refuse(EINVAL, "a program can write only RDMA_CM_EVENT_USER");
+  }
+  if (is_out_of_memory()) return cm::refuse(ENOMEM, "there is no memory");
+  return c.with_id(in.id, [&](Id& id) {
+    return id.write_event(static_cast<cm::EventType>(in.event), in.status, in.argument);
+  });
+}
+
 template <typename In>
 Outcome decode_and_run(Outcome (*handler)(const Command&, const In&), const Command& c,
                        Bytes body) {
@@ -268,8 +303,10 @@ constexpr std::array kCommandTypes{
     command_of<bind_id<rdma_ucm_bind>>("rdma_bind_addr"),
     command_of<resolve_address<rdma_ucm_resolve_addr>>("rdma_resolve_addr"),
     command_of<join_group<rdma_ucm_join_mcast>>("rdma_join_multicast"),
+    command_of<look_up_service>("rdma_resolve_addrinfo"),
+    command_of<write_event>("rdma_write_cm_event"),
 };
-static_assert(kCommandTypes.size() == RDMA_USER_CM_CMD_JOIN_MCAST + 1);
+static_assert(kCommandTypes.size() == RDMA_USER_CM_CMD_JOIN_MCAST + 3);
 
 const CommandType* type_of(Bytes command) {
   if (command.size() < sizeof(rdma_ucm_cmd_hdr)) return nullptr;
@@ -288,6 +325,10 @@ cm::Result<> run_command(const CommandContext& context, Bytes command) {
   const Bytes body = command.subspan(sizeof header);
   if (header.in > body.size()) return cm::refuse(EINVAL, "the command is cut short");
   return type->run(Command{context, header.out}, body.first(header.in));
+}
+
+bool asks_for_event(Bytes command) {
+  return type_of(command) == &kCommandTypes[RDMA_USER_CM_CMD_GET_EVENT];
 }
 
 std::string_view caller_of(Bytes command) {

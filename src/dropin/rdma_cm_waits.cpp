@@ -1,12 +1,12 @@
 #include "dropin/rdma_cm_waits.hpp"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <rdma/rdma_cma.h>
 
 #include <fmt/format.h>
 
 #include "dropin/dlopen_hook.hpp"
+#include "dropin/loaded_libraries.hpp"
 #include "dropin/next_symbol.hpp"
 #include "dropin/process_device.hpp"
 #include "dropin/stuck_destroy.hpp"
@@ -16,20 +16,12 @@
 namespace softhca::dropin {
 namespace {
 
-/// A plugin may have loaded librdmacm where RTLD_NEXT does not look, and a Python wheel renames it.
+/// A plugin may have loaded librdmacm where RTLD_NEXT does not look.
 void* find_in_librdmacm(const char* function) {
   const host::NoCancel guard;
   if (void* found = dlsym(RTLD_NEXT, function)) return found;
-  const char* library = "librdmacm.so.1";
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, std::size_t, void* result) {
-        const std::string_view path = object->dlpi_name;
-        if (!path.substr(path.rfind('/') + 1).starts_with("librdmacm")) return 0;
-        *static_cast<const char**>(result) = object->dlpi_name;
-        return 1;
-      },
-      static_cast<void*>(&library));
-  void* handle = real_dlopen(library, RTLD_LAZY);
+  const char* loaded = path_of_library(kLibrdmacm);
+  void* handle = real_dlopen(loaded != nullptr ? loaded : "librdmacm.so.1", RTLD_LAZY);
   return handle != nullptr ? dlsym(handle, function) : nullptr;
 }
 
@@ -58,9 +50,11 @@ class EventLedger {
       : device_{device}, inherited_{inherited} {}
 
   void note_taken(const rdma_cm_event& event) {
-    const bool is_request = event.event == RDMA_CM_EVENT_CONNECT_REQUEST;
+    // A newer library has types that our header's enumeration cannot hold.
+    const auto type = load_unaligned<std::uint32_t>(&event.event);
+    const bool is_request = type == RDMA_CM_EVENT_CONNECT_REQUEST;
     const std::scoped_lock lock{mutex_};
-    const Held& held = held_[&event] = {is_request ? event.listen_id : event.id, event.event};
+    const Held& held = held_[&event] = {is_request ? event.listen_id : event.id, type};
     if (Watcher* watcher = Watcher::start(device_.settings())) {
       watcher->on_event_taken(held.id, short_name_of(held.type));
     }
@@ -123,11 +117,25 @@ class EventLedger {
   static constexpr std::string_view kUnknown = "unknown";
 
   static std::string_view short_name_of(std::uint32_t type) {
-    static constexpr std::array kNames{
-        "ADDR_RESOLVED",   "ADDR_ERROR",       "ROUTE_RESOLVED", "ROUTE_ERROR",
-        "CONNECT_REQUEST", "CONNECT_RESPONSE", "CONNECT_ERROR",  "UNREACHABLE",
-        "REJECTED",        "ESTABLISHED",      "DISCONNECTED",   "DEVICE_REMOVAL",
-        "MULTICAST_JOIN",  "MULTICAST_ERROR",  "ADDR_CHANGE",    "TIMEWAIT_EXIT"};
+    static constexpr std::array kNames{"ADDR_RESOLVED",
+                                       "ADDR_ERROR",
+                                       "ROUTE_RESOLVED",
+                                       "ROUTE_ERROR",
+                                       "CONNECT_REQUEST",
+                                       "CONNECT_RESPONSE",
+                                       "CONNECT_ERROR",
+                                       "UNREACHABLE",
+                                       "REJECTED",
+                                       "ESTABLISHED",
+                                       "DISCONNECTED",
+                                       "DEVICE_REMOVAL",
+                                       "MULTICAST_JOIN",
+                                       "MULTICAST_ERROR",
+                                       "ADDR_CHANGE",
+                                       "TIMEWAIT_EXIT",
+                                       "ADDRINFO_RESOLVED",
+                                       "ADDRINFO_ERROR",
+                                       "USER"};
     return type < kNames.size() ? kNames[type] : kUnknown;
   }
 

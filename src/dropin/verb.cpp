@@ -61,9 +61,7 @@ class LastWords {
 
 constinit LastWords last_words;
 
-}  // namespace
-
-[[gnu::noinline]] int refused(const char* verb, const Refusal& refusal) noexcept {
+void tell_of(const char* verb, const Refusal& refusal) {
   if (host::Device* device = process_device()) {
     if (device->log().is_verbose()) {
       device->log().trace(explanation_of(verb, refusal));
@@ -72,6 +70,16 @@ constinit LastWords last_words;
     }
   }
   if (Watcher* watcher = Watcher::get()) watcher->on_refused(verb, refusal);
+}
+
+}  // namespace
+
+[[gnu::noinline]] int refused(const char* verb, const Refusal& refusal) noexcept {
+  // The refusal may be for want of memory, and then it goes unexplained.
+  (void)attempt([&]() -> Result<> {
+    tell_of(verb, refusal);
+    return {};
+  });
   return errno = refusal.error;
 }
 

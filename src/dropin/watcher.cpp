@@ -14,6 +14,7 @@
 #include "dropin/adversary.hpp"
 #include "dropin/objects.hpp"
 #include "host/clock.hpp"
+#include "host/spin_lock.hpp"
 #include "host/threads.hpp"
 
 namespace softhca::dropin {
@@ -22,7 +23,7 @@ namespace {
 using check::Check;
 using check::Ledger;
 
-constinit std::atomic_flag watcher_is_being_made;
+constinit host::SpinLock making_watcher;
 
 /// A forked child has none until it uses a verb. What it frees before then is only its own copy.
 constinit std::atomic<check::Checker*> observing_checker = nullptr;
@@ -74,17 +75,16 @@ Watcher* Watcher::start(const Settings& settings) {
   if (!settings.checks && !settings.is_hostile) return nullptr;
   if (Watcher* known = newest; known != nullptr && !known->is_inherited_) return known;
   const host::NoCancel guard;
-  while (watcher_is_being_made.test_and_set()) sched_yield();
+  const std::scoped_lock lock{making_watcher};
   Watcher* last = newest;
   if (last == nullptr) {
     pthread_atfork(nullptr, nullptr, [] {
       if (Watcher* parents = newest) parents->is_inherited_ = true;
       observing_checker = nullptr;
-      watcher_is_being_made.clear();
+      making_watcher.unlock();
     });
   }
   if (last == nullptr || last->is_inherited_) newest = new Watcher{settings, last};
-  watcher_is_being_made.clear();
   return newest;
 }
 

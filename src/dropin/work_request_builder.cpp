@@ -52,7 +52,7 @@ void install_operations(ibv_qp_ex& table) {
   table.wr_atomic_write = [](ibv_qp_ex* qp, std::uint32_t key, std::uint64_t address,
                              const void* word) {
     add_rdma<IBV_WR_ATOMIC_WRITE, IBV_QP_EX_WITH_ATOMIC_WRITE>(qp, key, address);
-    const ibv_data_buf data{const_cast<void*>(word), sizeof(std::uint64_t)};
+    const ibv_data_buf data{const_cast<void*>(word), kAtomicWriteSize};
     builder_of(qp).set_inline_data({&data, 1});
   };
   table.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* window, std::uint32_t key,
@@ -107,7 +107,9 @@ Result<> check_send_operations(std::uint64_t operations, ibv_qp_type type,
       offered |= IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
     }
     if (profile.has_windows) offered |= IBV_QP_EX_WITH_SEND_WITH_INV;
-    if (profile.has_atomic_write) offered |= IBV_QP_EX_WITH_ATOMIC_WRITE;
+    if (profile.has_atomic_write && profile.max_inline >= kAtomicWriteSize) {
+      offered |= IBV_QP_EX_WITH_ATOMIC_WRITE;
+    }
     if (profile.has_flush) offered |= kWithFlush;
   }
   if ((operations & ~offered) == 0) return {};

@@ -10,6 +10,8 @@
 
 namespace softhca::dropin {
 
+inline constexpr std::uint32_t kAtomicWriteSize = 8;
+
 /// Refuses `send_ops_flags` that a QP of this type, on this device, cannot honour.
 Result<> check_send_operations(std::uint64_t operations, ibv_qp_type type,
                                const adapter::Profile& profile);

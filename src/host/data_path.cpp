@@ -136,6 +136,19 @@ void DataPath::keep(Vigil& vigil, const std::atomic<bool>& has_event) {
   if (!has_paid) for_each_lane(lanes_, vigil.lanes, [&](Lane& lane) { leave(lane); });
 }
 
+void DataPath::take_arrivals(Qpn qp) {
+  // Other QPs of the lane may have traffic without end.
+  constexpr int kMostBatches = 32;
+  for (int batch = 0; batch < kMostBatches; ++batch) {
+    Lane& lane = lock(qp);
+    bool has_moved = lane.serve();
+    lane.unlock();
+    if (lane.uses_network()) has_moved |= network_.receive(Caller::kProgressThread);
+    if (!has_moved) return;
+    progress_.unpark();
+  }
+}
+
 bool DataPath::serve_until(unsigned lanes, const std::atomic<bool>& has_event) {
   const Instant start = now();
   for (Instant time = start; !has_event && time - start < kLongestVigil; time = now()) {

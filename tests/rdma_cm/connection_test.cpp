@@ -1,6 +1,7 @@
 #include <rdma/rdma_verbs.h>
 
 #include <array>
+#include <cstring>
 #include <thread>
 
 #include "ids.hpp"
@@ -158,6 +159,44 @@ TEST(Channel, ItIsReadableExactlyWhileEventsWaitAndObeysNonBlocking) {
   EXPECT_EQ(error_of(rdma_get_cm_event(channel.get(), &event)), EAGAIN);
   other.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
   EXPECT_FALSE(readable(other.get()->fd, 0ms));
+}
+
+/// rdma_write_cm_event(), which is newer than the library that the tests are built with.
+int try_writing_event(int channel, std::uint32_t handle, std::uint32_t type) {
+  constexpr std::uint32_t kWriteEvent = 24;
+  const struct {
+    std::uint32_t number;
+    std::uint16_t size, room;
+    std::uint32_t id, reserved, event;
+    std::int32_t status;
+    std::uint64_t argument;
+  } command{kWriteEvent, 24, 0, handle, 0, type, -5, 0x0102'0304'0506'0708};
+  return write(channel, &command, sizeof command) < 0 ? errno : 0;
+}
+
+TEST(Channel, AProgramsOwnEventComesBackAndTakesNoRoomInTheBacklog) {
+  constexpr std::uint32_t kUserEvent = 18;
+  const EventChannel server;
+  const EventChannel client;
+  const CmId listener{server};
+  const std::uint16_t port = listener.listen("127.0.0.1", 1);
+  // The library hides the handle, and the channel has only one.
+  std::uint32_t handle = 0;
+  const int descriptor = server.get()->fd;
+  while (handle < 65536 && try_writing_event(descriptor, handle, kUserEvent) != 0) ++handle;
+  EXPECT_EQ(try_writing_event(descriptor, handle, RDMA_CM_EVENT_ESTABLISHED), EINVAL);
+
+  const CmId active{client};
+  active.dial(client, port);
+  rdma_cm_event* event = server.take();
+  EXPECT_EQ(event->id, listener.get());
+  EXPECT_EQ(event->status, -5);
+  std::uint32_t type = 0;
+  std::memcpy(&type, &event->event, sizeof type);
+  EXPECT_EQ(type, kUserEvent);
+  rdma_ack_cm_event(event);
+  EXPECT_TRUE(readable(descriptor, 0ms));
+  accept_next(server);
 }
 
 TEST(Channel, AThreadThatWaitsForAnEventCanBeCancelled) {

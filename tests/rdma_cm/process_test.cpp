@@ -1,5 +1,6 @@
 // Several processes on one host.
 #include <malloc.h>
+#include <rdma/rdma_verbs.h>
 
 #include <atomic>
 #include <deque>
@@ -139,6 +140,91 @@ TEST(Ports, AForkedChildNeitherHoldsNorFreesItsParentsPort) {
   loopback.connect();
   loopback.listener.destroy();
   EXPECT_EQ(CmId{loopback.server}.try_bind("127.0.0.1", loopback.port), 0);
+}
+
+TEST(Ports, AChannelFreesItsPortsHoweverItsDescriptorIsClosed) {
+  const Peer peer{[](const Mailbox& /*parent*/) {
+    const EventChannel witness;
+    // The library never learns of this, so its structures stay.
+    static std::array<rdma_cm_id*, 3> ids{};
+    std::array<std::uint16_t, 3> ports{};
+    for (std::size_t index = 0; index < ids.size(); ++index) {
+      must(rdma_create_id(rdma_create_event_channel(), &ids[index], nullptr, RDMA_PS_TCP));
+      must(rdma_listen(ids[index], 0));
+      ports[index] = ntohs(rdma_get_src_port(ids[index]));
+    }
+    const auto try_port = [&](int index) {
+      return CmId{witness}.try_bind("0.0.0.0", ports[index]);
+    };
+    const auto descriptor = [](int index) { return ids[index]->channel->fd; };
+
+    EXPECT_EQ(dup2(-1, descriptor(0)), -1);
+    EXPECT_EQ(errno, EBADF);
+    EXPECT_EQ(try_port(0), EADDRINUSE);
+    EXPECT_EQ(dup2(STDERR_FILENO, descriptor(0)), descriptor(0));
+    EXPECT_EQ(try_port(0), 0);
+
+    if (close_range(descriptor(1), descriptor(1), CLOSE_RANGE_CLOEXEC) == 0) {
+      EXPECT_EQ(try_port(1), EADDRINUSE);
+      must(close_range(descriptor(1), descriptor(1), 0));
+      EXPECT_EQ(try_port(1), 0);
+    }
+    closefrom(descriptor(2));
+    EXPECT_EQ(try_port(2), 0);
+  }};
+}
+
+TEST(Disconnection, DoesNotFlushASendThatThePeerHadReceived) {
+  constexpr int kRounds = 30;
+  const Peer server{[](const Mailbox& parent) {
+    const EventChannel channel;
+    const CmId listener{channel};
+    parent.send(listener.listen());
+    for (int round = 0; round < kRounds; ++round) {
+      const CmId passive = accept_next(channel);
+      must(rdma_post_recvv(passive.get(), nullptr, nullptr, 0));
+      channel.expect(RDMA_CM_EVENT_ESTABLISHED);
+      parent.meet();
+      ibv_wc completion{};
+      EXPECT_EQ(rdma_get_recv_comp(passive.get(), &completion), 1);
+      must(rdma_disconnect(passive.get()));
+      channel.expect(RDMA_CM_EVENT_DISCONNECTED);
+    }
+  }};
+  const auto port = server.receive<std::uint16_t>();
+  const EventChannel channel;
+  for (int round = 0; round < kRounds; ++round) {
+    const CmId active{channel};
+    active.dial(channel, port);
+    channel.expect(RDMA_CM_EVENT_ESTABLISHED);
+    server.meet();
+    // The adapter leaves the links of a program that polls to that program.
+    ibv_wc completion{};
+    for (const auto end = std::chrono::steady_clock::now() + 2ms;
+         std::chrono::steady_clock::now() < end;) {
+      ibv_poll_cq(active->send_cq, 1, &completion);
+    }
+    must(rdma_post_sendv(active.get(), nullptr, nullptr, 0, 0));
+    channel.expect(RDMA_CM_EVENT_DISCONNECTED);
+    must(rdma_disconnect(active.get()));
+    ASSERT_EQ(rdma_get_send_comp(active.get(), &completion), 1);
+    EXPECT_EQ(completion.status, IBV_WC_SUCCESS);
+  }
+}
+
+TEST(Fork, AChildOfAListenerConnectsWithTheLibrarysDefaultDomain) {
+  const Loopback loopback;
+  const Peer child = Peer::forked([&](const Mailbox& parent) {
+    const EventChannel channel;
+    const CmId id{channel};
+    id.dial(channel, loopback.port);
+    EXPECT_EQ(id->pd, loopback.listener->pd);
+    channel.expect(RDMA_CM_EVENT_ESTABLISHED);
+    parent.meet();
+  });
+  const CmId passive = accept_next(loopback.server);
+  loopback.server.expect(RDMA_CM_EVENT_ESTABLISHED);
+  child.meet();
 }
 
 TEST(Death, EveryConnectionOfAKilledProcessIsDisconnected) {

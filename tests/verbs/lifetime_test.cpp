@@ -192,6 +192,17 @@ TEST(StaleHandles, AreRefusedByVerbsThatUseTheObject) {
                                 [](ibv_pd* pd) { return refusal(ibv_reg_mr(pd, pd, 1, 0)); });
 }
 
+TEST(StaleHandles, AStructureThatTheProgramMadeUpIsRefused) {
+  const Device device;
+  struct {
+    ibv_pd pd;
+    std::array<std::uint8_t, 256> neighbours;
+  } forged{{device.context(), ~0U}, {}};
+  forged.neighbours.fill(0xa8);
+  EXPECT_EQ(refusal(ibv_reg_mr(&forged.pd, &forged, 1, 0)), EINVAL);
+  EXPECT_EQ(ibv_dealloc_pd(&forged.pd), EINVAL);
+}
+
 TEST(CloseDevice, ReleasesTheObjectsThatWereLeftInIt) {
   Endpoint a{{.timeout = 10, .retry_count = 2}};
   const Device opened;

@@ -12,6 +12,7 @@ TEST(DeviceList, HoldsOneChannelAdapterNamedSofthca0) {
   EXPECT_EQ(list[0]->node_type, IBV_NODE_CA);
   EXPECT_EQ(list[0]->transport_type, IBV_TRANSPORT_IB);
   EXPECT_EQ(list[1], nullptr);
+  EXPECT_EQ(ibv_get_device_name(list[1]), nullptr);
   ibv_free_device_list(list);
 }
 

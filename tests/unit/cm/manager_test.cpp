@@ -332,9 +332,11 @@ TEST_F(TwoHosts, BindingsConflictWhereTheirAddressesOverlap) {
   EXPECT_EQ(server.claims, 0);
 }
 
-TEST_F(TwoHosts, ALoopbackAddressWithAnyPortHasNoDeviceUntilItListens) {
+TEST_F(TwoHosts, ALoopbackAddressHasTheDeviceUnlessThatIsHiddenUntilItListens) {
   Id& id = server.create(PortSpace::kTcp);
   ASSERT_TRUE(id.addressing().bind({*Gid::parse("127.0.0.1"), 0}));
+  EXPECT_TRUE(id.addressing().has_device());
+  id.addressing().hide_device();
   EXPECT_FALSE(id.addressing().has_device());
   ASSERT_TRUE(id.listen(0));
   EXPECT_TRUE(id.addressing().has_device());

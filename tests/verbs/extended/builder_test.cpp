@@ -153,6 +153,25 @@ TEST_F(Builder, AnAtomicWriteStoresOneAlignedWord) {
   EXPECT_EQ(b.buffer.word(24), 0U);
 }
 
+TEST(ExactSizes, AnAtomicWriteNeedsNoRoomForInlineData) {
+  const Peer peer{[](const Mailbox& /*parent*/) {
+    setenv("SOFTHCA_HOSTILE", "1", 1);
+    Endpoint a;
+    Endpoint b;
+    a.granted.max_inline_data = 0;
+    a.qp = own(try_builder_qp(a, a.device.pd(), IBV_QP_EX_WITH_ATOMIC_WRITE));
+    connect(a, b);
+    ibv_qp_ex* qp = ibv_qp_to_qp_ex(a.qp.get());
+    const std::uint64_t word = 42;
+    qp->wr_flags = IBV_SEND_SIGNALED;
+    ibv_wr_start(qp);
+    ibv_wr_atomic_write(qp, a.peer.buffer.key, a.peer.buffer.address, &word);
+    must(ibv_wr_complete(qp));
+    a.send_cq.next();
+    EXPECT_EQ(b.buffer.word(), word);
+  }};
+}
+
 TEST_F(Builder, AFlushNeedsTheRightForItsPlacement) {
   const Region both{b.device, kPage, kFullAccess | kAccessFlushGlobal | kAccessFlushPersistent};
   const Region global{b.device, kPage, kFullAccess | kAccessFlushGlobal};
