@@ -1,5 +1,6 @@
 softhca_layer(adapter USES transport SOURCES
   bring_up.cpp
+  built_in_profiles.cpp
   command_catalogue.cpp
   commands.cpp
   fault_plan.cpp

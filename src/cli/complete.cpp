@@ -5,7 +5,7 @@
 // begins another program's command line.
 #include <fmt/format.h>
 
-#include "adapter/profile_file.hpp"
+#include "adapter/built_in_profiles.hpp"
 #include "base/options.hpp"
 #include "base/text.hpp"
 #include "cli/usage.hpp"

@@ -14,7 +14,7 @@
 
 #include <fmt/format.h>
 
-#include "adapter/profile_file.hpp"
+#include "adapter/built_in_profiles.hpp"
 #include "base/options.hpp"
 #include "base/words.hpp"
 #include "check/suppressions.hpp"

@@ -1,6 +1,7 @@
 // softhca firmware: lists the built-in profiles, and shows any profile in full.
 #include <fmt/format.h>
 
+#include "adapter/built_in_profiles.hpp"
 #include "adapter/profile_file.hpp"
 #include "adapter/profile_keys.hpp"
 #include "cli/failure.hpp"

@@ -43,6 +43,7 @@ add_library(softhca_preload SHARED
   extended_polling.cpp
   helper_verbs.cpp
   loaded_libraries.cpp
+  lost_wakeups.cpp
   memory_verbs.cpp
   name_verbs.cpp
   objects.cpp

@@ -9,7 +9,6 @@
 #include <fmt/format.h>
 
 #include "check/checker.hpp"
-#include "check/sleepers.hpp"
 #include "check/tally.hpp"
 #include "dropin/adversary.hpp"
 #include "dropin/objects.hpp"
@@ -177,10 +176,7 @@ void Watcher::on_dead_object(const Tie& tie) {
 }
 
 void Watcher::on_closed(const ibv_context* context) {
-  {
-    const std::scoped_lock lock{mutex_};
-    std::erase_if(notifying_cqs_, [&](const auto& cq) { return cq.first->context == context; });
-  }
+  lost_wakeups_.forget_queues_of(context);
   adversary_->release_sends();
   record([&](Ledger& ledger) {
     ledger.regions.on_closed(context);
@@ -231,14 +227,10 @@ void Watcher::on_destroyed(MemoryRegion& region) {
 
 void Watcher::on_created(CompletionQueue& cq) {
   cq.is_watched = true;
-  const std::scoped_lock lock{mutex_};
-  if (checker_ && cq.channel != nullptr) notifying_cqs_[&cq] = {};
+  if (checker_) lost_wakeups_.watch(cq);
 }
 
-void Watcher::on_doomed(CompletionQueue& cq) {
-  const std::scoped_lock lock{mutex_};
-  notifying_cqs_.erase(&cq);
-}
+void Watcher::on_doomed(CompletionQueue& cq) { lost_wakeups_.forget(cq); }
 
 void Watcher::on_overrun(const CompletionQueue& cq) {
   if (!checker_) return;
@@ -275,7 +267,7 @@ void Watcher::on_destroyed(QueuePair& qp) {
 // ---- Connections ----
 
 void Watcher::attach(host::Device& device) {
-  const std::scoped_lock lock{mutex_};
+  const std::scoped_lock lock{attaching_};
   if (!attached_.insert(&device).second) return;
   device.log().observe_failures(observe_failure);
   device.switchboard().on_message(host::Topic::kEnd, [this](const auto& message) {
@@ -346,56 +338,10 @@ void Watcher::keep_watch() {
     std::this_thread::sleep_for(200ms);
     const Instant time = host::now();
     (void)attempt([&]() -> Result<> {
-      look_for_lost_wakeups(time);
+      lost_wakeups_.look(*checker_, time);
       return {};
     });
     record([&](Ledger& ledger) { ledger.events.review(time); });
-  }
-}
-
-void Watcher::look_for_lost_wakeups(Instant now) {
-  constexpr Duration kPatience = 3s;
-  struct Suspect {
-    CompletionQueue* cq;
-    std::uint32_t entries;
-    bool is_armed;
-    const check::Stack* armed;
-  };
-  std::vector<Suspect> suspects;
-  std::set<const ibv_comp_channel*> channels_with_hope;
-
-  const std::scoped_lock lock{mutex_};
-  for (auto& [cq, neglect] : notifying_cqs_) {
-    const std::scoped_lock lane{std::adopt_lock, cq->device->data_path().lock(*cq->object)};
-    const transport::CompletionQueue& queue = cq->object->queue;
-    const PollingHistory& history = cq->history;
-    if (queue.is_armed()) channels_with_hope.insert(cq->channel);
-    // A program that asks only for solicited events means to leave the others lying.
-    const bool is_attended = queue.empty() || history.polls != neglect.polls ||
-                             (queue.is_armed() && history.wants_only_solicited) ||
-                             behind(cq->channel).events.has_events();
-    neglect = {history.polls, is_attended ? kNever : std::min(neglect.since, now)};
-    if (!is_attended && now - neglect.since >= kPatience) {
-      suspects.push_back({cq, queue.size(), queue.is_armed(), history.armed});
-    }
-  }
-
-  for (const Suspect& suspect : suspects) {
-    const CompletionQueue& cq = *suspect.cq;
-    // It may be waiting for another queue, and mean to poll this one afterwards.
-    if (!suspect.is_armed && channels_with_hope.contains(cq.channel)) continue;
-    if (!check::may_be_awaited(cq.channel->fd)) continue;
-    checker_->record([&](Ledger& ledger) {
-      ledger.findings.add(
-          Check::kLostWakeup,
-          {{"last armed", suspect.armed}, {"the CQ was created", cq.biography.created}}, [&] {
-            return fmt::format(
-                "the program sleeps on a completion channel, while CQ {:#x} has held {} "
-                "completion{} for {} s that no event will announce: {}",
-                cq.handle, suspect.entries, suspect.entries == 1 ? "" : "s", kPatience / 1s,
-                suspect.is_armed ? "it was not drained after it was armed" : "it is not armed");
-          });
-    });
   }
 }
 

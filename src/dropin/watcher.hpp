@@ -12,6 +12,7 @@
 #include "base/refusal.hpp"
 #include "base/settings.hpp"
 #include "base/time.hpp"
+#include "dropin/lost_wakeups.hpp"
 
 namespace softhca::check {
 class Checker;
@@ -116,19 +117,12 @@ class Watcher {
   void on_exit();
 
  private:
-  /// A queue that has held completions since `since`, with no poll.
-  struct Neglect {
-    std::uint64_t polls = 0;
-    Instant since = kNever;
-  };
-
   static Watcher* own();
   template <typename Action>
   void record(Action action);
   void attach(host::Device& device);
   void tell_peer(host::Device& device, const check::End& end);
   void keep_watch();
-  void look_for_lost_wakeups(Instant now);
 
   static inline constinit std::atomic<Watcher*> newest = nullptr;
 
@@ -141,10 +135,10 @@ class Watcher {
   /// The checker's lock guards this.
   std::map<const ibv_context*, std::map<std::string_view, std::size_t>> living_;
 
-  /// Taken before any lane's lock. It guards the rest.
-  std::mutex mutex_;
+  LostWakeups lost_wakeups_;
+
+  std::mutex attaching_;
   std::set<host::Device*> attached_;
-  std::map<CompletionQueue*, Neglect> notifying_cqs_;
 };
 
 }  // namespace softhca::dropin

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "adapter/built_in_profiles.hpp"
 #include "adapter/fault_rule.hpp"
 #include "adapter/profile_file.hpp"
 #include "base/words.hpp"
@@ -40,8 +41,7 @@ Parsed<adapter::Profile> load_profile(const std::string& name_or_path) {
     return tl::unexpected{quoted + " is too large for a profile: the limit is 1 MiB"};
   }
 
-  std::vector<std::string_view> names;
-  for (const auto& profile : adapter::built_in_profiles()) names.push_back(profile.name);
+  const std::vector<std::string_view> names = adapter::built_in_profile_names();
   return tl::unexpected{fmt::format("{} is not {}, and cannot be read as a file: {}{}", quoted,
                                     list_alternatives(names), strerrordesc_np(text.error()),
                                     did_you_mean(name_or_path, names))};

@@ -1,6 +1,7 @@
 // The other text that users write: options, firmware profiles, suppressions and scenarios.
 #include <sstream>
 
+#include "adapter/built_in_profiles.hpp"
 #include "adapter/profile_file.hpp"
 #include "base/options.hpp"
 #include "check/suppressions.hpp"

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "adapter/built_in_profiles.hpp"
 #include "adapter/profile_file.hpp"
 
 namespace softhca::adapter {
