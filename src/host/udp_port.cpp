@@ -33,12 +33,16 @@ bool steer_by_destination_qp(const Descriptor& member) {
       BPF_STMT(BPF_ALU | BPF_AND | BPF_K, Switchboard::kSlotCount - 1),
       BPF_STMT(BPF_RET | BPF_A, 0),
   }};
-  const auto attach = [&](const sock_fprog& filter) {
+  const auto attach = [&](std::span<sock_filter> program) {
+    sock_fprog filter;
+    std::memset(&filter, 0, sizeof filter);  // Valgrind looks at the padding too.
+    filter.len = program.size();
+    filter.filter = program.data();
     return setsockopt(member.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &filter, sizeof filter) ==
            0;
   };
   // gVisor agrees to options that it ignores. A kernel that reads the filter refuses an empty one.
-  return !attach({}) && attach({code.size(), code.data()});
+  return !attach({}) && attach(code);
 }
 
 /// Linux gives them on an IPv6 socket with IPV6_PKTINFO, and would give them twice. gVisor does
