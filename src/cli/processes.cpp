@@ -37,12 +37,31 @@ bool goes_by(int pid, int named) {
   return pid == named;
 }
 
-/// Nothing if the process has gone.
-std::optional<Json> await_answer(const Call& call, Instant deadline) {
-  pollfd readable{.fd = call.connection.get(), .events = POLLIN};
+bool is_readable_by(const host::Descriptor& connection, Instant deadline) {
+  pollfd readable{.fd = connection.get(), .events = POLLIN};
   const auto patience = std::max<std::int64_t>((deadline - host::now()) / 1ms, 0);
+  return poll(&readable, 1, static_cast<int>(patience)) == 1;
+}
+
+/// Nothing at a hang-up.
+std::optional<std::pair<host::ControlReply, Json>> read_reply(const host::Descriptor& connection) {
+  std::array<std::uint8_t, 1> reply{};
+  std::vector<host::Descriptor> files;
+  struct stat status{};
+  host::receive_message(connection, reply, files);
+  if (files.empty() || fstat(files.front().get(), &status) != 0) return std::nullopt;
+  std::string text(status.st_size, '\0');
+  if (pread(files.front().get(), text.data(), text.size(), 0) != status.st_size)
+    return std::nullopt;
+  Json answer = Json::parse(text, nullptr, false);
+  if (!answer.is_object()) return std::nullopt;
+  return std::pair{host::ControlReply{reply[0]}, std::move(answer)};
+}
+
+/// Nothing if the process has gone without one.
+std::optional<Json> await_answer(const Call& call, Instant deadline) {
   Json process{{"pid", call.pid}, {"fabric", call.fabric}};
-  if (poll(&readable, 1, static_cast<int>(patience)) != 1) {
+  if (!is_readable_by(call.connection, deadline)) {
     process["state"] = "unresponsive";
     process["counters"] = Json::object();
     for (const char* list : {"faults", "qps", "cqs", "regions", "cm_ids"}) {
@@ -51,17 +70,13 @@ std::optional<Json> await_answer(const Call& call, Instant deadline) {
     return process;
   }
 
-  std::array<std::uint8_t, 1> reply{};
-  std::vector<host::Descriptor> files;
-  struct stat status{};
-  host::receive_message(call.connection, reply, files);
-  if (files.empty() || fstat(files.front().get(), &status) != 0) return std::nullopt;
-  std::string text(status.st_size, '\0');
-  if (pread(files.front().get(), text.data(), text.size(), 0) != status.st_size)
-    return std::nullopt;
-  const Json answer = Json::parse(text, nullptr, false);
-  if (!answer.is_object()) return std::nullopt;
-  process.update(answer);
+  auto reply = read_reply(call.connection);
+  if (!reply) return std::nullopt;
+  if (reply->first == host::ControlReply::kProvisional &&
+      is_readable_by(call.connection, deadline)) {
+    if (auto last = read_reply(call.connection)) reply = std::move(last);
+  }
+  process.update(reply->second);
   return process;
 }
 

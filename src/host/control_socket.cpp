@@ -8,6 +8,15 @@
 #include "host/threads.hpp"
 
 namespace softhca::host {
+namespace {
+
+void send_answer(const Descriptor& connection, ControlReply reply, const std::string& answer) {
+  const Descriptor file{memfd_create("softhca-answer", MFD_CLOEXEC)};
+  if (!file || !write_all(file.get(), answer)) return;
+  send_message(connection, std::array{bytes_of(reply)}, {&file, 1});
+}
+
+}  // namespace
 
 Result<> ControlSocket::listen(const std::string& name) {
   listener_ = listen_at(name);
@@ -32,11 +41,9 @@ void ControlSocket::serve(const Descriptor& connection) const try {
   if (size <= 0 || (readable.revents & POLLHUP) != 0) return;
 
   const std::string answer =
-      answerer_({reinterpret_cast<const char*>(request.data()), static_cast<std::size_t>(size)});
-  const Descriptor file{memfd_create("softhca-answer", MFD_CLOEXEC)};
-  if (!file || !write_all(file.get(), answer)) return;
-  const std::uint8_t nothing = 0;
-  send_message(connection, std::array{bytes_of(nothing)}, {&file, 1});
+      answerer_({reinterpret_cast<const char*>(request.data()), static_cast<std::size_t>(size)},
+                std::bind_front(send_answer, std::cref(connection), ControlReply::kProvisional));
+  send_answer(connection, ControlReply::kFinal, answer);
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the caller sees a hang-up
 }
 

@@ -1,7 +1,8 @@
 // How `softhca ps`, `top`, `stat` and `fault` reach a running process. A request is one line of
-// text. Its answer is a JSON object, in a memory file that comes with the reply.
+// text. Its answer is a JSON object, in a memory file that comes with a reply of one byte.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -20,9 +21,13 @@ inline constexpr std::string_view kAddFault = "add-fault ";
 inline constexpr std::string_view kClearFaults = "clear-faults";
 }  // namespace control_request
 
+/// A provisional answer stands if no final one follows: the request may end the process.
+enum class ControlReply : std::uint8_t { kFinal, kProvisional };
+
 class ControlSocket {
  public:
-  using Answerer = std::function<std::string(std::string_view request)>;
+  using Foretell = std::function<void(const std::string& provisional_answer)>;
+  using Answerer = std::function<std::string(std::string_view request, const Foretell&)>;
 
   /// Each request is answered on a thread of its own, so that no packet waits for it.
   ControlSocket(EventLoop& loop, Answerer answerer) : loop_{loop}, answerer_{std::move(answerer)} {}

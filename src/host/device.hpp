@@ -111,7 +111,7 @@ class Device final : private adapter::Platform {
   void accept_ring(const Switchboard::Message& message);
 
   // device_faults.cpp. The first two take `commands_`, and the rest need it.
-  bool add_fault(adapter::FaultRule rule);
+  void add_fault(adapter::FaultRule rule);
   void carry_out_faults();
   Result<> check_alive(adapter::Session session, const Driver::Ticket& ticket);
   void announce(const ibv_async_event& event);
@@ -122,7 +122,8 @@ class Device final : private adapter::Platform {
   void for_each_qp(Action action);
 
   // device_report.cpp
-  std::string answer(std::string_view request);
+  std::string answer(std::string_view request, const ControlSocket::Foretell& foretell);
+  JsonObject report_state();
   void report_objects(JsonObject& report);
 
   bool is_inherited_ = false;
@@ -134,7 +135,7 @@ class Device final : private adapter::Platform {
   Faults faults_;
   Capture capture_{settings_.capture_file, log_};
   Driver driver_;
-  ControlSocket control_{loop_, [this](std::string_view request) { return answer(request); }};
+  ControlSocket control_{loop_, std::bind_front(&Device::answer, this)};
   Instant made_ = now();
   Surroundings surroundings_{settings_, log_, port_, switchboard_, network_, faults_, capture_};
   transport::KeyTable keys_{random_number()};

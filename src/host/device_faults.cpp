@@ -27,9 +27,9 @@ void Device::announce(const ibv_async_event& event) {
   }
 }
 
-bool Device::add_fault(FaultRule rule) {
+void Device::add_fault(FaultRule rule) {
   std::unique_lock lock{commands_};
-  if (!faults_.add(std::move(rule))) return false;
+  faults_.add(std::move(rule));
   for (const auto& [handle, object] : firmware_.queue_pairs().all()) {
     faults_.note_qp(handle, object->qp->number());
   }
@@ -40,7 +40,6 @@ bool Device::add_fault(FaultRule rule) {
   lock.unlock();
   progress_.wake();
   carry_out_faults();
-  return true;
 }
 
 template <typename Action>

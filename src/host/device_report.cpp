@@ -77,16 +77,28 @@ JsonObject report_on_id(const cm::Id& id) {
 
 }  // namespace
 
-std::string Device::answer(std::string_view request) {
-  JsonObject report;
+std::string Device::answer(std::string_view request, const ControlSocket::Foretell& foretell) {
   if (request.starts_with(control_request::kAddFault)) {
     const auto rule = adapter::parse_fault_rule(request.substr(control_request::kAddFault.size()));
-    report.add("added", rule && add_fault(*rule));
-  } else if (request == control_request::kClearFaults) {
+    const bool is_taken = rule && faults_.is_concerned_by(*rule);
+    const std::string receipt = report_state().add("added", is_taken).text();
+    if (is_taken) {
+      foretell(receipt);
+      add_fault(*rule);
+    }
+    return receipt;
+  }
+  if (request == control_request::kClearFaults) {
     faults_.clear();
     carry_out_faults();
   }
+  JsonObject report = report_state();
+  if (request == control_request::kObjects) report_objects(report);
+  return report.text();
+}
 
+JsonObject Device::report_state() {
+  JsonObject report;
   report.add("command", program_invocation_short_name)
       .add("device", profile().device().name)
       .add("state", faults_.is_removed()     ? "removed"
@@ -105,8 +117,7 @@ std::string Device::answer(std::string_view request) {
   JsonObject named;
   for (const NamedCounter& counter : kNamedCounters) named.add(counter.name, sums[counter.counter]);
   report.add("counters", named).add("faults", rules);
-  if (request == control_request::kObjects) report_objects(report);
-  return report.text();
+  return report;
 }
 
 /// A lane is locked for one object at a time, so that traffic goes on in between.

@@ -49,8 +49,8 @@ void Faults::begin() {
   });
 }
 
-bool Faults::add(FaultRule rule) {
-  if (rule.device && rule.device != device_) return false;
+void Faults::add(FaultRule rule) {
+  if (!is_concerned_by(rule)) return;
   const std::scoped_lock lock{mutex_};
   has_rules_ = true;
   if (rule.action == FaultAction::kComplete || rule.happens_once()) watches_requests_ = true;
@@ -58,7 +58,6 @@ bool Faults::add(FaultRule rule) {
   const Instant time = now();
   plan_.add(std::move(rule), time);
   refresh(time);
-  return true;
 }
 
 void Faults::clear() {

@@ -21,8 +21,11 @@ class Faults {
 
   /// Starts the rules of --fault, and so their clocks. Later calls do nothing.
   void begin();
-  /// Returns false if the rule is for another device.
-  bool add(adapter::FaultRule rule);
+  bool is_concerned_by(const adapter::FaultRule& rule) const {
+    return !rule.device || rule.device == device_;
+  }
+  /// Ignores a rule that is for another device.
+  void add(adapter::FaultRule rule);
   void clear();
   std::vector<adapter::FaultPlan::Entry> entries();
   std::uint64_t seed() const { return seed_; }

@@ -224,6 +224,25 @@ class Watching(PingTest):
                                "the connection manager's event")
 
 
+class LastRule(ProgramTest):
+    def test_a_process_that_gets_no_further_than_the_rule_is_said_to_have_taken_it(self):
+        # The rule's message blocks in a full pipe. A program might as well have ended by then.
+        host = self.testbed.host()
+        program = host.start(["softhca", "run", "--", "python3", "-c", """
+import ctypes, fcntl, os, time
+verbs = ctypes.CDLL("libibverbs.so.1")
+verbs.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)
+verbs.ibv_open_device(ctypes.c_void_p(verbs.ibv_get_device_list(None)[0]))
+_, pipe = os.pipe()
+os.write(pipe, bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+os.dup2(pipe, 2)
+print("open", flush=True)
+time.sleep(600)"""])
+        program.wait_until(lambda: "open" in program.stdout, "the device")
+        added = host.run(f"softhca fault add --pid {program.pid} fatal")
+        self.assertIn(f"Added 'fatal' to process {program.pid} ", added.stdout)
+
+
 class Doctor(ProgramTest):
     def problems(self, host, options=""):
         doctor = host.start(f"softhca doctor --json {options}")
