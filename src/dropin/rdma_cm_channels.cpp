@@ -24,11 +24,17 @@ using host::raw_call;
 constexpr int kAbandoned = EOWNERDEAD;
 
 /// What is known of a descriptor without a lock.
-struct ChannelMarks {
+class ChannelMarks {
+ public:
   /// 0 unless it is a channel. A raw system call may close one unseen, so this has the last word.
-  std::atomic<std::uint32_t> inode;
+  std::atomic_ref<std::uint32_t> inode() { return std::atomic_ref{inode_}; }
   /// The thread that last asked for an event.
-  std::atomic<pid_t> asker;
+  std::atomic_ref<pid_t> asker() { return std::atomic_ref{asker_}; }
+
+ private:
+  // A million of std::atomic would take clang too many steps to initialise.
+  std::uint32_t inode_;
+  pid_t asker_;
 };
 
 /// By descriptor. Only the pages that are used take memory.
@@ -36,7 +42,7 @@ constinit std::array<ChannelMarks, 1 << 20> channel_marks{};
 
 std::uint32_t recorded_inode(int descriptor) {
   const auto index = static_cast<std::size_t>(descriptor);
-  return index < channel_marks.size() ? channel_marks[index].inode.load(std::memory_order_relaxed)
+  return index < channel_marks.size() ? channel_marks[index].inode().load(std::memory_order_relaxed)
                                       : 0;
 }
 
@@ -88,8 +94,8 @@ struct ProcessChannels {
   void close(cm::Manager& manager, int descriptor, Instant now) {
     if (cm::Channel* channel = find(descriptor)) manager.close(*channel, now);
     open.erase(descriptor);
-    channel_marks[descriptor].inode = 0;
-    channel_marks[descriptor].asker = 0;
+    channel_marks[descriptor].inode() = 0;
+    channel_marks[descriptor].asker() = 0;
   }
 };
 
@@ -116,7 +122,7 @@ Result<int> make_channel(int flags) {
       channels.open[descriptor].set_readable = [descriptor, inode](bool readable) {
         set_socket_readable(descriptor, inode, readable);
       };
-      channel_marks[descriptor].inode = inode;
+      channel_marks[descriptor].inode() = inode;
     });
     return descriptor;
   });
@@ -132,7 +138,7 @@ cm::Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes com
       }
       return;
     }
-    if (asks_for_event(command)) channel_marks[descriptor].asker = gettid();
+    if (asks_for_event(command)) channel_marks[descriptor].asker() = gettid();
     const std::size_t waiting = channel->events.size();
     result = run_command({manager, *channel, now, channels.device.port().guid(),
                           [](int other) { return newest_channels.load()->find(other); },
@@ -213,7 +219,7 @@ void release_channel(int descriptor) {
     // Programs such as rping close a channel under their event thread, and count on its being
     // asleep by then. On Linux, destroying an id takes long enough for that.
     const bool is_blocking = (raw_call(SYS_fcntl, descriptor, F_GETFL) & O_NONBLOCK) == 0;
-    const pid_t asker = channel_marks[descriptor].asker;
+    const pid_t asker = channel_marks[descriptor].asker();
     if (is_blocking && asker != 0 && asker != gettid()) {
       const host::NoCancel guard;
       host::let_thread_move_on(asker);
