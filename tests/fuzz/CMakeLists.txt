@@ -15,8 +15,8 @@ add_executable(fuzzer EXCLUDE_FROM_ALL
 target_include_directories(fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/tests")
 target_compile_definitions(fuzzer PRIVATE
   SOFTHCA_CAPTURES_DIR="${PROJECT_SOURCE_DIR}/tests/captures")
-target_link_libraries(fuzzer PRIVATE softhca_block softhca_check softhca_rtrs softhca_sim
-                                     GTest::gtest)
+target_link_libraries(fuzzer PRIVATE softhca_block softhca_check softhca_rtrs
+                                     softhca_sim_files GTest::gtest)
 
 # librdmacm's header and the kernel's define the same constants, so these are a unit of their own.
 set_target_properties(fuzzer PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
