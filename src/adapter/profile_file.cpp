@@ -45,9 +45,7 @@ class ProfileReader {
     const std::uint32_t line = std::max(node.source().begin.line, 1U);
     if (!error_.empty() && error_line_ <= line) return;
     error_line_ = line;
-    const std::string quoted = quote_word(key);
-    error_ =
-        fmt::format("{}:{}: {}: {}", source_, line, quoted.substr(1, quoted.size() - 2), reason);
+    error_ = fmt::format("{}:{}: {}: {}", source_, line, escaped(key), reason);
   }
 
   template <typename T>

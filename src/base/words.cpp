@@ -1,6 +1,8 @@
 #include "base/words.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <numeric>
 #include <vector>
 
@@ -45,6 +47,22 @@ std::string letters_of(std::string_view word) {
   return ascii_lower_case(word);
 }
 
+/// The bytes of the first character. 0 if it is a control character, or is not UTF-8.
+std::size_t size_of_printable(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  const std::size_t size = std::countl_one(lead);
+  if (size == 0) return lead >= ' ' && lead != 0x7f ? 1 : 0;
+  if (size == 1 || size > 4 || size > text.size()) return 0;
+  std::uint32_t code = lead & (0xff >> size);
+  for (const unsigned char next : text.substr(1, size - 1)) {
+    if (next >> 6 != 0b10) return 0;
+    code = code << 6 | (next & 0x3f);
+  }
+  constexpr std::array<std::uint32_t, 3> kLowestOfSize{0xa0, 0x800, 0x10000};
+  const bool is_surrogate = code >= 0xd800 && code < 0xe000;
+  return code >= kLowestOfSize[size - 2] && code <= 0x10ffff && !is_surrogate ? size : 0;
+}
+
 }  // namespace
 
 std::optional<std::string_view> nearest_word(std::string_view word,
@@ -71,18 +89,18 @@ std::string did_you_mean(std::string_view word, std::span<const std::string_view
   return nearest ? fmt::format("; did you mean {}?", quote_word(*nearest)) : std::string{};
 }
 
-std::string quote_word(std::string_view word) {
-  std::string text = "'";
-  for (const char letter : word) {
-    const auto code = static_cast<unsigned char>(letter);
-    if (code < 0x20 || code == 0x7f) {
-      text += fmt::format("\\x{:02x}", code);
-    } else {
-      text += letter;
-    }
+std::string escaped(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const std::size_t size = size_of_printable(text);
+    result += size != 0 ? std::string{text.substr(0, size)}
+                        : fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+    text.remove_prefix(std::max<std::size_t>(size, 1));
   }
-  return text + "'";
+  return result;
 }
+
+std::string quote_word(std::string_view word) { return '\'' + escaped(word) + '\''; }
 
 bool equal_ignoring_case(std::string_view a, std::string_view b) {
   return ascii_lower_case(a) == ascii_lower_case(b);

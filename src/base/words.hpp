@@ -15,7 +15,9 @@ std::optional<std::string_view> nearest_word(std::string_view word,
 /// "; did you mean 'udp'?", to end a message with, or nothing if no candidate is close.
 std::string did_you_mean(std::string_view word, std::span<const std::string_view> candidates);
 
-/// `word` in single quotes, with control characters escaped so that a terminal shows them as text.
+/// With control characters, and bytes that are not UTF-8, written so that a terminal shows them.
+std::string escaped(std::string_view text);
+/// The same, in single quotes.
 std::string quote_word(std::string_view word);
 
 /// In ASCII, whatever the locale.

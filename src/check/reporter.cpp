@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "base/words.hpp"
 #include "check/tally.hpp"
 #include "host/json_writer.hpp"
 #include "host/raw_call.hpp"
@@ -18,16 +19,10 @@ namespace {
 constexpr int kJsonVersion = 1;
 constexpr unsigned kMostPrintedPerCheck = 10;
 
-/// Names come from the program's files, and must not steer a terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' '; }, '?');
-  return text;
-}
-
 std::string place_of(const Frame& frame) {
-  if (frame.line != 0) return printable(fmt::format("{}:{}", frame.file, frame.line));
+  if (frame.line != 0) return escaped(fmt::format("{}:{}", frame.file, frame.line));
   const std::string module = frame.module.substr(frame.module.rfind('/') + 1);
-  return printable(frame.offset != 0 ? fmt::format("{}+{:#x}", module, frame.offset) : module);
+  return escaped(frame.offset != 0 ? fmt::format("{}+{:#x}", module, frame.offset) : module);
 }
 
 /// Not in softhca, and not one of the inline functions in the verbs header.
@@ -122,9 +117,8 @@ void Reporter::print(const Finding& finding, std::span<const Located> traces) {
   for (const auto& [role, frames] : traces) {
     text += fmt::format("\n  {} at:", role);
     for (int depth = 0; const Frame& frame : frames) {
-      text +=
-          fmt::format("\n    #{} {} {}", depth++,
-                      frame.function.empty() ? "??" : printable(frame.function), place_of(frame));
+      text += fmt::format("\n    #{} {} {}", depth++,
+                          frame.function.empty() ? "??" : escaped(frame.function), place_of(frame));
     }
   }
   log_.tell(text);
@@ -154,7 +148,7 @@ void Reporter::write_json(const Finding& finding, std::span<const Located> trace
       .add("pid", getpid())
       .add("stacks", stacks);
   if (const int error = append_line(json_file_, object.text(), O_CREAT); error != 0) {
-    log_.notice(fmt::format("cannot write to {}: {}", printable(json_file_), std::strerror(error)));
+    log_.notice(fmt::format("cannot write to {}: {}", escaped(json_file_), std::strerror(error)));
   }
 }
 

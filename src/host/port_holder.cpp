@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "base/words.hpp"
 #include "host/files.hpp"
 
 namespace softhca::host {
@@ -24,12 +25,6 @@ Fields fields_of(std::string_view text, char separator) {
 
 Fields lines_of_table(const char* path) { return fields_of(read_file(path).value_or(""), '\n'); }
 
-/// Anyone can choose a socket's name, and ours goes to a terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return text;
-}
-
 }  // namespace
 
 std::string describe_port_holder(std::uint16_t port) {
@@ -39,7 +34,7 @@ std::string describe_port_holder(std::uint16_t port) {
     if (name == line.npos) continue;
     const Fields parts = fields_of(line.substr(name), '/');
     if (parts.size() == 7 && parts[4] == "udp" && parts[5] == std::to_string(port)) {
-      return printable(fmt::format("fabric \"{}\" of user {}", parts[3], parts[2]));
+      return escaped(fmt::format("fabric \"{}\" of user {}", parts[3], parts[2]));
     }
   }
 

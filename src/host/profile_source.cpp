@@ -35,8 +35,8 @@ Parsed<adapter::Profile> load_profile(const std::string& name_or_path) {
     return adapter::parse_profile(built_in->text, built_in->name);
   }
   const auto text = read_file(name_or_path.c_str(), kLongestProfile);
+  if (text) return adapter::parse_profile(*text, escaped(name_or_path));
   const std::string quoted = quote_word(name_or_path);
-  if (text) return adapter::parse_profile(*text, quoted.substr(1, quoted.size() - 2));
   if (text.error() == EFBIG) {
     return tl::unexpected{quoted + " is too large for a profile: the limit is 1 MiB"};
   }

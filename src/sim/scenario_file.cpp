@@ -309,8 +309,7 @@ void apply_override(const Override& change, toml::table& root) {
 
 Parsed<Scenario> parse_scenario(std::string_view text, const std::string& file_name,
                                 std::span<const Override> overrides) {
-  const std::string quoted = quote_word(file_name);
-  TableReader::Source source{quoted.substr(1, quoted.size() - 2)};
+  TableReader::Source source{escaped(file_name)};
   Parsed<toml::table> root = adapter::parse_toml(text, source.file_name);
   if (!root) return tl::unexpected{root.error()};
   try {

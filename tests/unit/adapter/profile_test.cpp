@@ -84,6 +84,7 @@ TEST(Profile, AnErrorGivesTheLineTheKeyAndWhatIsAllowed) {
       {"[congestion]\nldcp_beta = 7", "f:3: congestion.ldcp_beta"},
       {"\n[limits]\nmax_sge = many", "f:4: 'max_sge = many' is not TOML"},
       {"[?]", "f:2: '[?]' is not TOML"},
+      {"é = 1", "f:2: 'é = 1' is not TOML"},
       {"a = t\x01", "saw 't\\x01'"},
   };
   for (const auto& [text, wanted] : cases) {

@@ -36,6 +36,9 @@ TEST(NearestWord, SuggestsNothingForAnUnrelatedWord) {
 
 TEST(QuoteWord, ShowsControlCharactersAsText) {
   EXPECT_EQ(quote_word("a\x1b[2J\n"), "'a\\x1b[2J\\x0a'");
+  EXPECT_EQ(escaped("5 µs → 𝑥"), "5 µs → 𝑥");
+  // A control character of two bytes, a stray byte, an overlong form and a cut one.
+  EXPECT_EQ(escaped("\xc2\x9b \xff \xc0\xaf \xe2\x86"), R"(\xc2\x9b \xff \xc0\xaf \xe2\x86)");
 }
 
 TEST(ListAlternatives, JoinsTheLastWithOr) {
