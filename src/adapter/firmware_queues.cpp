@@ -170,16 +170,17 @@ Result<> Firmware::run(Session session, const command::ModifyQp& command) {
   SOFTHCA_TRY(change);
 
   transport::QueuePair& qp = *(*object)->qp;
-  if (qp.type() == IBV_QPT_UD && (command.mask & IBV_QP_STATE) != 0 &&
-      command.attributes.qp_state == IBV_QPS_RTR) {
-    platform_.expect_datagrams();
+  const ShardIndex index = shard_of(qp.number());
+  if ((command.mask & IBV_QP_STATE) != 0 && command.attributes.qp_state == IBV_QPS_RTR) {
+    if (qp.type() == IBV_QPT_UD) platform_.expect_datagrams();
+    constexpr int kPeer = IBV_QP_AV | IBV_QP_DEST_QPN;
+    if (const LockedShard shard{platform_, index};
+        (command.mask & kPeer) == kPeer && qp.state() == IBV_QPS_INIT) {
+      SOFTHCA_TRY(platform_.prepare_link(index, change->path, Qpn{command.attributes.dest_qp_num}));
+    }
+    platform_.clear_backlog();
   }
-  const LockedShard shard{platform_, shard_of(qp.number())};
-  constexpr int kPeer = IBV_QP_AV | IBV_QP_DEST_QPN;
-  if ((command.mask & kPeer) == kPeer && qp.state() == IBV_QPS_INIT) {
-    SOFTHCA_TRY(platform_.prepare_link(shard_of(qp.number()), change->path,
-                                       Qpn{command.attributes.dest_qp_num}));
-  }
+  const LockedShard shard{platform_, index};
   return qp.modify(*change);
 }
 

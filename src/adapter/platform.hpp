@@ -33,6 +33,8 @@ class Platform {
   }
   /// A datagram queue pair is about to receive, and its senders could be anywhere.
   virtual void expect_datagrams() = 0;
+  /// A queue pair is about to receive, and must get nothing that came earlier. No shard is locked.
+  virtual void clear_backlog() {}
   /// Called once for each attachment of a queue pair, and each detachment.
   virtual Result<> join_group(const Gid& group, Qpn member) = 0;
   virtual void leave_group(const Gid& group, Qpn member) = 0;

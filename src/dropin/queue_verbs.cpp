@@ -104,7 +104,7 @@ SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
     // A peer's disconnection can overtake its last acknowledgement, whose request must not flush.
     if ((mask & IBV_QP_STATE) != 0 && attributes->qp_state == IBV_QPS_ERR && is_intact(qp) &&
         behind(qp).is_live()) {
-      behind(qp).device->data_path().take_arrivals(behind(qp).object->number());
+      behind(qp).device->data_path().take_acknowledgements(*behind(qp).object);
     }
     SOFTHCA_TRY(is_xrc_receiver(qp)
                     ? modify_xrc_receiver(behind(qp), *attributes, mask)

@@ -136,16 +136,17 @@ void DataPath::keep(Vigil& vigil, const std::atomic<bool>& has_event) {
   if (!has_paid) for_each_lane(lanes_, vigil.lanes, [&](Lane& lane) { leave(lane); });
 }
 
-void DataPath::take_arrivals(Qpn qp) {
+void DataPath::take_acknowledgements(transport::QueuePair& qp) {
   // Other QPs of the lane may have traffic without end.
   constexpr int kMostBatches = 32;
   for (int batch = 0; batch < kMostBatches; ++batch) {
-    Lane& lane = lock(qp);
-    bool has_moved = lane.serve();
+    Lane& lane = lock(qp.number());
+    bool may_have_more = lane.serve();
+    const bool is_waiting = qp.state() == IBV_QPS_RTS && qp.pending_sends() != 0;
     lane.unlock();
-    if (lane.uses_network()) has_moved |= network_.receive(Caller::kProgressThread);
-    if (!has_moved) return;
-    progress_.unpark();
+    if (is_waiting && lane.uses_network()) may_have_more |= network_.catch_up();
+    if (may_have_more) progress_.unpark();
+    if (!may_have_more || !is_waiting) return;
   }
 }
 

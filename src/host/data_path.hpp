@@ -67,9 +67,9 @@ class DataPath {
   /// Returns once `has_event` is true, or the progress thread has taken over.
   void keep(Vigil& vigil, const std::atomic<bool>& has_event);
 
-  /// Delivers what has reached this process for the lane of `qp`, and lies unread. An adapter would
-  /// have done so long before its program could learn, in some other way, that it was sent.
-  void take_arrivals(Qpn qp);
+  /// Delivers those that have reached this host for `qp`, and lie unread. An adapter would have
+  /// done so long before its program could learn, in some other way, that they were sent.
+  void take_acknowledgements(transport::QueuePair& qp);
 
  private:
   static constexpr std::uint32_t kPollsPerChore = 32;

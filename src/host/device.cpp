@@ -186,6 +186,11 @@ Result<> Device::prepare_link(adapter::ShardIndex index, const wire::Path& path,
   return lanes_[index].prepare_link(path, peer);
 }
 
+void Device::clear_backlog() {
+  guard_this_thread();
+  network_.clear_backlog();
+}
+
 void Device::expect_datagrams() {
   if (settings_.link == LinkMode::kLocal) return;
   // Local senders can still reach the QP, and whoever sends to the network will be told.

@@ -104,6 +104,7 @@ class Device final : private adapter::Platform {
   std::uint32_t port_mtu() override { return port_.mtu(); }
   Result<> prepare_link(adapter::ShardIndex index, const wire::Path& path, Qpn peer) override;
   void expect_datagrams() override;
+  void clear_backlog() override;
   Result<> join_group(const Gid& group, Qpn member) override;
   void leave_group(const Gid& group, Qpn member) override;
 

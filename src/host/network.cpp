@@ -1,5 +1,7 @@
 #include "host/network.hpp"
 
+#include <thread>
+
 #include <fmt/format.h>
 
 #include "host/clock.hpp"
@@ -82,6 +84,30 @@ void Network::request_doorbell() {
 bool Network::receive(Caller caller) {
   if (!is_open() || !reader_ || !reading_.try_lock()) return false;
   const std::scoped_lock lock{std::adopt_lock, reading_};
+  return read_batch(caller);
+}
+
+bool Network::catch_up() {
+  if (!is_open()) return false;
+  if (!reader_) {
+    // Nothing tells whether the port's one reader, or our own thread, still holds a packet for us.
+    const NoCancel guard;
+    std::this_thread::sleep_for(500us);
+    return true;
+  }
+  const std::scoped_lock lock{reading_};
+  return read_batch(Caller::kProgressThread);
+}
+
+void Network::clear_backlog() {
+  if (!is_open() || !reader_ || !std::exchange(has_backlog_, false)) return;
+  // More than a socket holds, so that only a flood ends it early.
+  constexpr int kMostBatches = 10'000;
+  for (int batch = 0; batch < kMostBatches && catch_up(); ++batch) {
+  }
+}
+
+bool Network::read_batch(Caller caller) {
   const std::span<const Datagrams> reads = reader_->read(socket_);
   if (reads.empty()) return false;
   deliver(reads, caller);
@@ -111,8 +137,9 @@ void Network::deliver(std::span<const Datagrams> reads, Caller caller) {
                  surroundings_.switchboard.owns(adapter::block_of(qp))) [[likely]] {
         change_to(&lanes_[adapter::shard_of(qp)]);
         lane->shard().deliver(arrival);
-      } else if (!pass_on(adapter::block_of(qp), *arrival.path, packet)) {
-        count_discard(true);
+      } else {
+        change_to(nullptr);
+        if (!pass_on(adapter::block_of(qp), *arrival.path, packet)) count_discard(true);
       }
     });
   }

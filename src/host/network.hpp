@@ -26,6 +26,11 @@ class Network {
   /// Delivers what is waiting, unless another thread is doing so. Call with no lane locked.
   /// Returns whether there was anything.
   bool receive(Caller caller);
+  /// The same, but waits for another thread's delivery. Returns whether there may be more.
+  bool catch_up();
+  /// A socket that had no reader may hold packets for a dead process with our QP numbers. The
+  /// first call after open() reads them. Call from one thread at a time, with no lane locked.
+  void clear_backlog();
   /// Takes packets to their lanes, or to their processes. Call with no lane locked.
   void deliver(std::span<const Datagrams> reads, Caller caller);
 
@@ -39,6 +44,7 @@ class Network {
  private:
   Result<> join_port();
   Result<> take_own_socket();
+  bool read_batch(Caller caller);
   bool pass_on(adapter::Block block, const wire::Path& path, Bytes packet);
   void receive_stray(Bytes message);
 
@@ -62,6 +68,7 @@ class Network {
   SpinLock reading_;
   /// Null if the port is not steered: then the shared socket gets every packet.
   std::unique_ptr<UdpReader> reader_;
+  bool has_backlog_ = true;
 
   std::mutex passing_on_;
   std::map<adapter::Block, std::shared_ptr<Peer>> stray_connections_;

@@ -154,6 +154,7 @@ Result<Descriptor> UdpPort::ask_members() const {
   // Local work may be waiting behind this, so a breakpoint must not cost it the whole patience.
   constexpr int kLooksAtTheStopped = 3;
   int stopped_looks = 0;
+  int obstacle = 0;
   const auto is_stopped = [](const Descriptor& member) {
     return is_process_stopped(peer_process(member));
   };
@@ -171,14 +172,12 @@ Result<Descriptor> UdpPort::ask_members() const {
       const long size = receive_message(members[i], error, enclosures);
       if (!enclosures.empty()) return std::move(enclosures.front());
       // The kernel drops an enclosure for which we have no descriptor.
-      if (size > 0) {
-        return refuse(error[0] != 0 ? error[0] : EMFILE,
-                      refusal::SystemError{"take a share of the UDP port"});
-      }
+      if (size > 0) obstacle = error[0] != 0 ? error[0] : EMFILE;
       answers[i].fd = -1;
       --silent;
     }
   }
+  if (obstacle != 0) return refuse(obstacle, refusal::SystemError{"take a share of the UDP port"});
   return refuse(EADDRINUSE, refusal::SystemError{"bind the UDP port"});
 }
 

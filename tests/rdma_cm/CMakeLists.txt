@@ -6,6 +6,8 @@ set_target_properties(rdma_cm_tests PROPERTIES UNITY_BUILD ON)
 
 # Messages within a host take one way whatever the link. programs.hosts covers the network.
 softhca_verbs_test(verbs.rdma_cm rdma_cm_tests)
+softhca_verbs_test(verbs.rdma_cm.udp rdma_cm_tests --link udp)
+set_tests_properties(verbs.rdma_cm.udp PROPERTIES ENVIRONMENT "GTEST_FILTER=Disconnection.*")
 
 add_executable(idle_peer idle_peer.cpp)
 target_link_libraries(idle_peer PRIVATE "${RDMACM_LIBRARY}")

@@ -275,6 +275,31 @@ TEST(DeadPeer, ItsSuccessorIsReachedAtOnce) {
   }
 }
 
+// The same packets could have been meant for a dead process that had the same QP numbers.
+TEST(StoppedPeer, DropsWhatCameBeforeItOpenedTheUdpPort) {
+  const char* link = std::getenv("SOFTHCA_LINK");
+  if (link == nullptr || std::string_view{link} != "udp") GTEST_SKIP() << "this needs --link udp";
+  for (int round = 0; round < 20; ++round) {
+    const Peer peer{[](const Mailbox& parent) {
+      Endpoint late{{.type = IBV_QPT_UC}};
+      late.connect(parent.receive<Address>(), IBV_QPS_INIT);
+      late.receive(late.buffer.sge());
+      parent.send(late.address());
+      parent.receive<char>();
+      late.move_to(IBV_QPS_RTR);
+      EXPECT_TRUE(late.receive_cq.stays_empty(2ms));
+    }};
+    Endpoint a{{.type = IBV_QPT_UC}};
+    peer.send(a.address());
+    const auto address = peer.receive<Address>();
+    peer.stop();
+    a.connect(address);
+    a.run(Send{a.buffer.sge(0, 8)});
+    peer.send('.');
+    peer.resume();
+  }
+}
+
 TEST(StoppedPeer, IsWaitedForWellBeyondTheRetries) {
   const Peer peer{passive_target};
   Endpoint a{{.timeout = 14, .retry_count = 4}};  // 335 ms in all.
