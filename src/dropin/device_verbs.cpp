@@ -118,7 +118,7 @@ SOFTHCA_VERB ibv_context* ibv_open_device(ibv_device* device) {
     install_memory_verbs(*opened);
     install_queue_verbs(*opened);
     install_xrc_verbs(*opened);
-    const auto bound = opened->bind();
+    const auto bound = opened->open();
     SOFTHCA_TRY(bound);
     if (Watcher::start(bound->device->settings()) != nullptr) {
       install_watched_verbs(opened->context.ops);

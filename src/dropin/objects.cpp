@@ -1,6 +1,7 @@
 #include "dropin/objects.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 
 #include "dropin/loaded_libraries.hpp"
 #include "dropin/process_device.hpp"
@@ -8,9 +9,29 @@
 #include "host/xrc_receivers.hpp"
 
 namespace softhca::dropin {
+namespace {
+
+// A thread may fork while another is in a verb. These are not each context's own, so that the
+// handlers of fork() can find them.
+
+/// Guards a context's binding, which a child makes anew whatever its state.
+constinit host::SpinLock binding_contexts;
+/// Guards a context's ties, which a child keeps. No lock is taken under it.
+constinit host::SpinLock tracking_ties;
+
+}  // namespace
+
+Context::Context() : verbs_context{} {
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { tracking_ties.lock(); }, [] { tracking_ties.unlock(); },
+                     [] {
+                       tracking_ties.unlock();
+                       binding_contexts.unlock();
+                     });
+}
 
 Result<Context::Binding> Context::bind() {
-  const std::scoped_lock lock{mutex_};
+  const std::scoped_lock lock{binding_contexts};
   return bind_locked();
 }
 
@@ -46,20 +67,21 @@ Result<> Context::close() {
   if (Watcher* watcher = Watcher::get()) watcher->on_closed(&context);
   bound->device->xrc().release_all(bound->session);
   SOFTHCA_TRY(bound->device->close(bound->session));
-  const std::scoped_lock lock{mutex_};
+  const std::scoped_lock lock{binding_contexts};
   is_closed_ = true;
+  async_events_->close();
+  commands_ = {};
+  const std::scoped_lock tracking{tracking_ties};
   for (const auto& [tie, free_it] : ties_) {
     if (!tie->is_live()) continue;
     tie->device = nullptr;
     tie->biography.has_lost_context = true;
   }
-  async_events_->close();
-  commands_ = {};
   return {};
 }
 
 void Context::renew_if_default(ProtectionDomain& domain) {
-  const std::scoped_lock lock{mutex_};
+  const std::scoped_lock lock{binding_contexts};
   const bool is_inherited =
       is_intact<ibv_pd>(&domain) && domain.device != nullptr && domain.device->is_inherited();
   if (!is_inherited || !is_in_library(domain.allocator, kLibrdmacm)) return;
@@ -73,12 +95,12 @@ void Context::renew_if_default(ProtectionDomain& domain) {
 }
 
 void Context::track(Tie& tie, void (*free_it)(Tie*)) {
-  const std::scoped_lock lock{mutex_};
+  const std::scoped_lock lock{tracking_ties};
   ties_.emplace(&tie, free_it);
 }
 
 void Context::forget(Tie& tie) {
-  const std::scoped_lock lock{mutex_};
+  const std::scoped_lock lock{tracking_ties};
   ties_.erase(&tie);
 }
 

@@ -21,7 +21,7 @@ class Context : public verbs_context {
         reinterpret_cast<char*>(context) - offsetof(verbs_context, context)));
   }
 
-  Context() : verbs_context{} {}
+  Context();
   ~Context() {
     for (const auto& [tie, free_it] : ties_) free_it(tie);
   }
@@ -30,6 +30,8 @@ class Context : public verbs_context {
     host::Device* device = nullptr;
     adapter::Session session{};
   };
+  /// The first bind(). It takes no lock, since a firmware that hangs would hold up other devices.
+  Result<Binding> open() { return bind_locked(); }
   /// A context that a child has inherited moves to the child's device, since librdmacm keeps its
   /// contexts for good. The objects that it had stay behind.
   Result<Binding> bind();
@@ -53,7 +55,7 @@ class Context : public verbs_context {
  private:
   Result<Binding> bind_locked();
 
-  std::mutex mutex_;
+  // objects.cpp has the locks, which all contexts share.
   Binding binding_;
   bool is_closed_ = false;
   std::unordered_map<Tie*, void (*)(Tie*)> ties_;
@@ -181,8 +183,8 @@ constexpr const char* kind_of(const ibv_qp& /*object*/) { return "QP"; }
 /// Tells the checker, if there is one, that the program has named a destroyed or inherited object.
 [[gnu::cold]] void note_dead_object(const Tie& tie);
 
-/// False if the program has changed the handle, or has made up the structure. Then there may be no
-/// tie behind it.
+/// False if the program has changed the handle, or has made up the structure. In that case this
+/// reads a word of whatever follows it, and nothing else of the tie may be touched.
 template <typename Public>
 bool is_intact(Public* object) {
   if constexpr (requires { object->handle; }) {

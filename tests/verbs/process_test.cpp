@@ -107,6 +107,20 @@ TEST_F(Process, ForkingDisturbsNoTrafficInAnotherThread) {
   }
 }
 
+TEST(Fork, AChildUsesItsContextThoughAnotherThreadWasInAVerb) {
+  const Device device;
+  const std::jthread churn{[&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) ibv_dealloc_pd(ibv_alloc_pd(device.context()));
+  }};
+  for (int i = 0; i < 200; ++i) {
+    Peer child = Peer::forked([&](const Mailbox& /*parent*/) {
+      alarm(60);
+      _exit(ibv_dealloc_pd(device.pd()) == 0 && ibv_alloc_pd(device.context()) != nullptr ? 0 : 1);
+    });
+    ASSERT_EQ(child.wait(), 0);
+  }
+}
+
 TEST(ProcessDeath, IsNoticedThoughAForkedChildLivesOn) {
   Peer peer{[](const Mailbox& parent) {
     Endpoint b;
