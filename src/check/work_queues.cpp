@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 #include <isa-l/crc.h>
+#if __has_include(<valgrind/memcheck.h>)
+#include <valgrind/memcheck.h>
+#endif
 
 #include "base/causes.hpp"
 #include "base/guarded_copy.hpp"
@@ -25,6 +28,10 @@ std::optional<std::uint32_t> checksum_of(std::optional<Extent> extent) {
     checksum = crc32_iscsi(reinterpret_cast<unsigned char*>(at),
                            static_cast<int>(std::min(end - at, kLargestPiece)), checksum);
   }
+#ifdef VALGRIND_MAKE_MEM_DEFINED
+  // A program may send bytes that it has never set.
+  VALGRIND_MAKE_MEM_DEFINED(&checksum, sizeof checksum);
+#endif
   return checksum;
 }
 

@@ -14,7 +14,7 @@ add_library(softhca_hooks OBJECT
   signal_hooks.cpp
   tree_mirror.cpp
 )
-target_include_directories(softhca_hooks PUBLIC "${PROJECT_SOURCE_DIR}/src")
+softhca_include_as(softhca_hooks dropin)
 target_link_libraries(softhca_hooks PUBLIC softhca_host ${CMAKE_DL_LIBS})
 # These would rename the functions that the hooks define, or define them inline.
 target_compile_options(softhca_hooks PUBLIC -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS)
@@ -42,6 +42,7 @@ add_library(softhca_preload SHARED
   event_verbs.cpp
   extended_polling.cpp
   helper_verbs.cpp
+  last_words.cpp
   loaded_libraries.cpp
   lost_wakeups.cpp
   memory_verbs.cpp

@@ -53,8 +53,10 @@ SOFTHCA_HOOK int close(int descriptor) {
 }
 
 SOFTHCA_HOOK int close_range(unsigned first, unsigned last, int flags) noexcept {
+  // With this flag the other threads keep their descriptors.
+  constexpr int kUnshare = 1 << 1;
   const int result = close_programs_range(first, last, flags);
-  release_closed_channels();
+  if ((flags & kUnshare) == 0) release_closed_channels();
   return result;
 }
 

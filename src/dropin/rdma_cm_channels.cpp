@@ -5,11 +5,11 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include <fmt/format.h>
-
+#include "dropin/last_words.hpp"
 #include "dropin/loaded_libraries.hpp"
 #include "dropin/process_device.hpp"
 #include "dropin/rdma_cm_commands.hpp"
+#include "dropin/unseen_by_sanitizer.hpp"
 #include "dropin/verb.hpp"
 #include "host/connection_service.hpp"
 #include "host/raw_call.hpp"
@@ -39,6 +39,7 @@ class ChannelMarks {
 
 /// By descriptor. Only the pages that are used take memory.
 constinit std::array<ChannelMarks, 1 << 20> channel_marks{};
+constinit std::atomic<int> highest_channel = -1;
 
 std::uint32_t recorded_inode(int descriptor) {
   const auto index = static_cast<std::size_t>(descriptor);
@@ -123,6 +124,7 @@ Result<int> make_channel(int flags) {
         set_socket_readable(descriptor, inode, readable);
       };
       channel_marks[descriptor].inode() = inode;
+      if (descriptor > highest_channel) highest_channel = descriptor;
     });
     return descriptor;
   });
@@ -157,15 +159,17 @@ cm::Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes com
 [[gnu::noinline]] int try_command(int descriptor, Bytes command) noexcept {
   ProcessChannels* channels = own_channels();
   if (channels == nullptr) return EACCES;
+  const UnseenBySanitizer unseen;
   try {
     const cm::Result<> result = run_on_channel(*channels, descriptor, command);
     if (result) return 0;
-    if (const host::Log& log = channels->device.log();
-        log.is_verbose() && result.error().error != EAGAIN) {
-      log.trace(fmt::format("{} failed with {}: {}", caller_of(command),
-                            strerrorname_np(result.error().error), result.error().reason));
+    const auto& [error, reason] = result.error();
+    if (const host::Log& log = channels->device.log(); !log.is_verbose()) {
+      keep_for_exit(channels->device, caller_of(command), error, reason);
+    } else if (error != EAGAIN) {
+      log.trace(explanation_of(caller_of(command), error, reason));
     }
-    return result.error().error;
+    return error;
   } catch (const std::bad_alloc&) {
     return ENOMEM;
   }
@@ -235,15 +239,19 @@ void release_channel(int descriptor) {
 void release_closed_channels() {
   ProcessChannels* channels = own_channels();
   if (channels == nullptr) return;
-  (void)attempt([&]() -> Result<> {
-    channels->device.connections().run([&](cm::Manager& manager, Instant now) {
-      for (auto next = channels->open.begin(); next != channels->open.end();) {
-        const int descriptor = (next++)->first;
-        if (!is_channel(descriptor)) channels->close(manager, descriptor, now);
-      }
+  const auto was_closed = [](int number) {
+    return recorded_inode(number) != 0 && !is_channel(number);
+  };
+  // The lock is taken only for a channel, since a signal handler may close other descriptors.
+  for (int descriptor = 0; descriptor <= highest_channel; ++descriptor) {
+    if (!was_closed(descriptor)) continue;
+    (void)attempt([&]() -> Result<> {
+      channels->device.connections().run([&](cm::Manager& manager, Instant now) {
+        if (was_closed(descriptor)) channels->close(manager, descriptor, now);
+      });
+      return {};
     });
-    return {};
-  });
+  }
 }
 
 }  // namespace softhca::dropin

@@ -49,9 +49,13 @@ SOFTHCA_NO_ACTION(ibv_read_err_comp_cntr)
 SOFTHCA_NO_ACTION(ibv_qp_attach_comp_cntr)
 SOFTHCA_NO_ACTION(_ibv_query_comp_cntr_caps)
 
-// Vendors' connection options, and link addresses, which are the kernel's business.
-SOFTHCA_NO_ACTION(ibv_query_ece)
-SOFTHCA_NO_ACTION(ibv_set_ece)
+// Vendors' connection options. librdmacm asks at every connection, so the refusal is not told of.
+SOFTHCA_VERB int lacking_query_ece() asm("ibv_query_ece");
+SOFTHCA_VERB int lacking_set_ece() asm("ibv_set_ece");
+int lacking_query_ece() { return errno = EOPNOTSUPP; }
+int lacking_set_ece() { return errno = EOPNOTSUPP; }
+
+// Link addresses, which are the kernel's business.
 SOFTHCA_LACKS(int, ibv_resolve_eth_l2_from_gid, -EOPNOTSUPP)
 
 }  // namespace softhca::dropin

@@ -11,6 +11,7 @@
 #include "check/checker.hpp"
 #include "check/tally.hpp"
 #include "dropin/adversary.hpp"
+#include "dropin/last_words.hpp"
 #include "dropin/objects.hpp"
 #include "host/clock.hpp"
 #include "host/spin_lock.hpp"
@@ -194,11 +195,8 @@ void Watcher::on_dead_use(const char* what) {
 
 void Watcher::on_refused(const char* verb, const Refusal& refusal) {
   record([&](Ledger& ledger) {
-    ledger.findings.add(Check::kRefusedCall, {{"called", ledger.stacks.here()}}, [&] {
-      const char* name = strerrorname_np(refusal.error);
-      return fmt::format("{} failed with {}: {}", verb, name != nullptr ? name : "?",
-                         describe(refusal));
-    });
+    ledger.findings.add(Check::kRefusedCall, {{"called", ledger.stacks.here()}},
+                        [&] { return explanation_of(verb, refusal.error, describe(refusal)); });
   });
 }
 

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 
 #include <array>
 #include <atomic>
@@ -17,6 +18,7 @@
 
 #include "host/clock.hpp"
 #include "host/descriptor.hpp"
+#include "host/no_cancel.hpp"
 #include "host/raw_call.hpp"
 
 namespace softhca::host {
@@ -72,17 +74,21 @@ void start_undertaker_if_needed() {
   }
 }
 
+/// It lies on its starter's stack. On the heap it would be a leak in a forked child.
 struct OwnThread {
   const char* name;
   std::function<void()> body;
+  sem_t taken{};
 };
 
 void* run_own_thread(void* argument) {
-  const std::unique_ptr<OwnThread> thread{static_cast<OwnThread*>(argument)};
-  pthread_setname_np(pthread_self(), thread->name);
+  auto& thread = *static_cast<OwnThread*>(argument);
+  pthread_setname_np(pthread_self(), thread.name);
+  const std::function<void()> body = std::move(thread.body);
   ++own_thread_count;
+  sem_post(&thread.taken);
   start_undertaker_if_needed();
-  thread->body();
+  body();
   --own_thread_count;
   return nullptr;
 }
@@ -101,7 +107,9 @@ int start_own_thread(const char* name, std::function<void()> body) {
       pthread_atfork(nullptr, nullptr, forget_own_threads);
   watch_main_thread();
 
-  auto own = std::make_unique<OwnThread>(OwnThread{name, std::move(body)});
+  const NoCancel guard;
+  OwnThread own{name, std::move(body)};
+  sem_init(&own.taken, 0, 0);
   sigset_t all;
   sigfillset(&all);
   pthread_attr_t attributes;
@@ -111,10 +119,11 @@ int start_own_thread(const char* name, std::function<void()> body) {
   // The mask is inherited, because clang's AddressSanitizer overrides one that is an attribute.
   sigset_t usual;
   raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &usual, _NSIG / 8);
-  const int error = pthread_create(&thread, &attributes, run_own_thread, own.get());
+  const int error = pthread_create(&thread, &attributes, run_own_thread, &own);
+  if (error == 0) TEMP_FAILURE_RETRY(sem_wait(&own.taken));
+  sem_destroy(&own.taken);
   raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &usual, nullptr, _NSIG / 8);
   pthread_attr_destroy(&attributes);
-  if (error == 0) std::ignore = own.release();
   return error;
 }
 

@@ -1,5 +1,10 @@
 """Programs under sanitizers, Valgrind and gdb get reports of their own bugs, and no others."""
 
+import shutil
+import subprocess
+import unittest
+from pathlib import Path
+
 from crowd import install
 from harness import ProgramTest, assert_silent
 from testbed.process import ProgramFailed
@@ -28,6 +33,20 @@ class Tools(ProgramTest):
         self.assert_clean("two_threads_thread")
         with self.assertRaisesRegex(ProgramFailed, "global 'raced_for'"):
             self.launch("two_threads_thread", "race")
+
+    @unittest.skipUnless(shutil.which("clang-19"), "there is no clang-19")
+    def test_the_thread_sanitizer_of_clang_which_is_linked_into_the_program(self):
+        program = self.testbed.work / "two_ids"
+        subprocess.run(["clang-19", "-fsanitize=thread", Path(__file__).parent / "../trust/two_ids.c",
+                        "-lrdmacm", "-o", program], check=True)
+        assert_silent(self.testbed.host().run(f"softhca run -- {program}"))
+
+    def test_the_checker_says_nothing_of_what_librdmacm_probes(self):
+        assert_silent(self.launch("two_ids", options="--check"))
+
+    def test_valgrind_with_the_checker_a_capture_and_a_child(self):
+        process = self.launch("two_threads", "fork", VALGRIND, "--check --pcap a.pcap")
+        self.assertNotIn("==", process.stderr)
 
     def test_valgrind(self):
         self.assert_clean("two_threads", VALGRIND)

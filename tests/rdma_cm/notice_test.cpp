@@ -34,6 +34,21 @@ TEST(Explanation, APortWithNoListenerIsRejectedWithReasonEight) {
   EXPECT_THAT(text, HasSubstr("REQ_SENT (connect) -> IDLE"));
 }
 
+TEST(Explanation, ARefusedCallIsExplainedIfTheProgramThenFails) {
+  const CapturedStderr captured;
+  Peer program{[](const Mailbox&) {
+    const EventChannel channel;
+    const CmId id{channel};
+    id.resolve(channel, "127.0.0.1", 9);
+    const std::array<char, 57> too_much{};
+    rdma_conn_param parameters{.private_data = too_much.data(),
+                               .private_data_len = too_much.size()};
+    if (rdma_connect(id.get(), &parameters) != 0) std::exit(3);
+  }};
+  EXPECT_EQ(program.wait(), 3);
+  EXPECT_THAT(captured.text(), HasSubstr("exited with 3, rdma_connect failed with EINVAL: "));
+}
+
 TEST(Explanation, ARefusalCarriesItsPrivateData) {
   const std::string text = stderr_of([](const Mailbox&) {
     const Loopback loopback;

@@ -166,6 +166,8 @@ TEST(Ports, AChannelFreesItsPortsHoweverItsDescriptorIsClosed) {
 
     if (close_range(descriptor(1), descriptor(1), CLOSE_RANGE_CLOEXEC) == 0) {
       EXPECT_EQ(try_port(1), EADDRINUSE);
+      std::jthread{[&] { must(close_range(descriptor(1), descriptor(1), CLOSE_RANGE_UNSHARE)); }};
+      EXPECT_EQ(try_port(1), EADDRINUSE);
       must(close_range(descriptor(1), descriptor(1), 0));
       EXPECT_EQ(try_port(1), 0);
     }
@@ -175,7 +177,7 @@ TEST(Ports, AChannelFreesItsPortsHoweverItsDescriptorIsClosed) {
 }
 
 TEST(Disconnection, DoesNotFlushASendThatThePeerHadReceived) {
-  constexpr int kRounds = 30;
+  constexpr int kRounds = 300;
   const Peer server{[](const Mailbox& parent) {
     const EventChannel channel;
     const CmId listener{channel};

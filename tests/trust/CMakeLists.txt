@@ -24,6 +24,9 @@ add_test(NAME trust.older_kernel
                  "--gtest_filter=Reg*:LostMemory*:Segmentation*:Reading*:Writing*:Notification*")
 set_tests_properties(trust.older_kernel PROPERTIES LABELS verbs TIMEOUT 600)
 
+add_executable(two_ids two_ids.c)
+target_link_libraries(two_ids PRIVATE "${RDMACM_LIBRARY}" Threads::Threads)
+
 add_executable(two_threads two_threads.c)
 target_link_libraries(two_threads PRIVATE "${VERBS_LIBRARY}" Threads::Threads)
 if(NOT SOFTHCA_SANITIZE AND NOT CMAKE_CROSSCOMPILING)

@@ -1,12 +1,13 @@
 // A correct verbs program, for debuggers and sanitizers to look at. Each of two threads has a queue
 // pair, and they exchange messages in memory that neither has ever written.
 //
-// Usage: two_threads [race | overflow | main-leaves]
+// Usage: two_threads [race | overflow | main-leaves | fork]
 #include <infiniband/verbs.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { kRounds = 50, kSize = 20000, kGidIndex = 1 };
@@ -154,6 +155,11 @@ static void* run(void* unused) {
   }
   REQUIRE(!ibv_dealloc_pd(pd) && !ibv_close_device(context));
   ibv_free_device_list(devices);
+  if (strcmp(mode, "fork") == 0) {
+    int status = 0;
+    if (fork() == 0) exit(0);
+    REQUIRE(wait(&status) > 0 && status == 0);
+  }
   // It stays in the buffer unless the process ends by exit().
   puts("finished");
   return unused;
