@@ -36,6 +36,13 @@ install(FILES softhca.fish DESTINATION "${data}/fish/vendor_completions.d")
 install(FILES ../README.md ../CONTRIBUTING.md TYPE DOC)
 install(DIRECTORY ../docs ../examples TYPE DOC PATTERN .clang-tidy EXCLUDE)
 
+# These libraries are compiled into ours, so their notices go with it.
+foreach(library libcli11-dev libexpected-dev libfmt-dev libjs-chart.js libtomlplusplus-dev
+                nlohmann-json3-dev)
+  install(FILES "/usr/share/doc/${library}/copyright" RENAME "${library}.copyright"
+          DESTINATION "${CMAKE_INSTALL_DOCDIR}/third-party" OPTIONAL)
+endforeach()
+
 # The launcher writes the man pages, so a cross build has them only if it can run it.
 if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
   add_custom_command(OUTPUT man1/softhca.1.gz

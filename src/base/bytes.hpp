@@ -33,17 +33,10 @@ inline std::uint32_t load_be32(const void* from) {
 inline std::uint64_t load_be64(const void* from) {
   return be64toh(load_unaligned<std::uint64_t>(from));
 }
-inline std::uint32_t load_be24(const std::uint8_t* from) {
-  return std::uint32_t{from[0]} << 16 | load_be16(from + 1);
-}
 
 inline void store_be16(void* to, std::uint16_t value) { store_unaligned(to, htobe16(value)); }
 inline void store_be32(void* to, std::uint32_t value) { store_unaligned(to, htobe32(value)); }
 inline void store_be64(void* to, std::uint64_t value) { store_unaligned(to, htobe64(value)); }
-inline void store_be24(std::uint8_t* to, std::uint32_t value) {
-  to[0] = static_cast<std::uint8_t>(value >> 16);
-  store_be16(to + 1, static_cast<std::uint16_t>(value));
-}
 
 /// The bytes of an object, for sending it to a process of the same build.
 template <typename T>

@@ -13,6 +13,10 @@ namespace {
 using namespace cause;
 using fmt::format;
 
+std::string attempts(std::uint64_t count) {
+  return format("{} attempt{}", count, count == 1 ? "" : "s");
+}
+
 template <CauseFacts T, typename Wording>
 constexpr CatalogueEntry entry(std::string_view name, std::string_view meaning, Wording /*wording*/,
                                std::string_view advice) {
@@ -128,7 +132,8 @@ constexpr std::array kEntries{
           return format("the target QP lacks {}; it has {}", access_names(c.needed),
                         access_names(c.granted));
         },
-        "Add the flag to qp_access_flags when the target QP goes to INIT."),
+        "Add the flag to qp_access_flags when the target QP goes to INIT. With rdma_cm, reads and "
+        "atomics need responder_resources above 0."),
     entry<OpcodeOutOfOrder>(
         "opcode-out-of-order", "a packet cannot follow the one before it",
         [](auto c) { return format("opcode {:#04x} cannot follow the packet before", c.opcode); },
@@ -161,16 +166,16 @@ constexpr std::array kEntries{
     entry<NoAnswer>(
         "no-answer", "the peer answered neither the request nor the question why",
         [](auto c) {
-          return format("QP {:#x} did not acknowledge PSN {:#x} in {} attempts", c.peer_qp, c.psn,
-                        c.attempts);
+          return format("QP {:#x} did not acknowledge PSN {:#x} in {}", c.peer_qp, c.psn,
+                        attempts(c.attempts));
         },
         "Check that the peer QP exists, has reached RTR and is not in error, and that each end "
         "has the other's GID and QP number."),
     entry<PeerProcessGone>(
         "peer-process-gone", "no process on this host has the peer's QP",
         [](auto c) {
-          return format("no process on this host and fabric has QP {:#x} ({} attempts)", c.peer_qp,
-                        c.attempts);
+          return format("no process on this host and fabric has QP {:#x} ({})", c.peer_qp,
+                        attempts(c.attempts));
         },
         "The peer has exited, runs as another user or on another --fabric, or dest_qp_num is "
         "wrong. A peer in a container or network namespace of its own needs its own address, and "
@@ -185,9 +190,9 @@ constexpr std::array kEntries{
     entry<ReceiverNotReady>(
         "receiver-not-ready", "the peer had no receive posted",
         [](auto c) {
-          return format(
-              "the receive queue or SRQ of QP {:#x} was empty in {} attempts, {} us apart",
-              c.peer_qp, c.attempts, c.delay_us);
+          return format("the receive queue or SRQ of QP {:#x} was empty in {}{}", c.peer_qp,
+                        attempts(c.attempts),
+                        c.attempts == 1 ? "" : format(", {} us apart", c.delay_us));
         },
         "Post receives before the peer sends, or raise rnr_retry; 7 means for ever."),
     entry<BadResponse>(

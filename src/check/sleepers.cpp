@@ -13,22 +13,14 @@
 #include <fmt/format.h>
 
 #include "base/guarded_copy.hpp"
-#include "host/raw_call.hpp"
+#include "host/files.hpp"
 
 namespace softhca::check {
 namespace {
 
 /// Empty if it cannot be read.
 std::string contents_of(const std::string& path) {
-  std::string text;
-  const long file = host::raw_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return text;
-  std::array<char, 4096> block{};
-  for (long size = 0; (size = host::raw_call(SYS_read, file, block.data(), block.size())) > 0;) {
-    text.append(block.data(), size);
-  }
-  host::raw_call(SYS_close, file);
-  return text;
+  return host::read_file(path.c_str()).value_or("");
 }
 
 // The thread may have woken since we looked, so its arguments may point anywhere.

@@ -34,6 +34,16 @@ Failure cannot_run(const std::string& name, int error) {
                       searched ? "not found in PATH" : std::strerror(error))};
 }
 
+std::vector<std::string> places_in_path(const std::string& name) {
+  const char* const path = std::getenv("PATH");
+  std::istringstream directories{path == nullptr ? "/bin:/usr/bin" : path};
+  std::vector<std::string> files;
+  for (std::string directory; std::getline(directories, directory, ':');) {
+    files.push_back(fmt::format("{}/{}", directory.empty() ? "." : directory, name));
+  }
+  return files;
+}
+
 /// 0 or an errno.
 int obstacle_to_running(const std::string& file) {
   if (access(file.c_str(), X_OK) != 0) return errno;
@@ -54,7 +64,13 @@ void become_program(const std::vector<std::string>& program, const Environment& 
 
   execvp(arguments.front(), arguments.data());
 
-  throw cannot_run(program.front(), errno);
+  // execvp() also gives EACCES if it merely could not look into some directory.
+  const int error = errno;
+  const auto exists = [](const std::string& file) { return access(file.c_str(), F_OK) == 0; };
+  const std::string& name = program.front();
+  const bool is_absent =
+      name.find('/') == std::string::npos && std::ranges::none_of(places_in_path(name), exists);
+  throw cannot_run(name, is_absent ? ENOENT : error);
 }
 
 tl::expected<std::string, Failure> find_program(const std::string& name) {
@@ -62,10 +78,7 @@ tl::expected<std::string, Failure> find_program(const std::string& name) {
     if (const int error = obstacle_to_running(name)) return tl::unexpected{cannot_run(name, error)};
     return name;
   }
-  const char* const path = std::getenv("PATH");
-  std::istringstream directories{path == nullptr ? "/bin:/usr/bin" : path};
-  for (std::string directory; std::getline(directories, directory, ':');) {
-    std::string file = fmt::format("{}/{}", directory.empty() ? "." : directory, name);
+  for (const std::string& file : places_in_path(name)) {
     if (obstacle_to_running(file) == 0) return file;
   }
   return tl::unexpected{cannot_run(name, ENOENT)};

@@ -8,7 +8,12 @@
 namespace softhca::cli {
 namespace {
 
-int dispatch(const Words& words) {
+int dispatch(Words words) {
+  if (!words.empty() && words.front() == "help") {
+    words.erase(words.begin());
+    words.emplace_back("--help");
+  }
+
   CLI::App softhca{"An RDMA adapter made of software: no hardware, root or kernel module.",
                    "softhca"};
   softhca.formatter(make_help_formatter());

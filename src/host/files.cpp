@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <array>
 
@@ -37,6 +38,12 @@ std::uint64_t largest_file_size() {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   raw_call(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit);
   return limit.rlim_cur;
+}
+
+bool has_room_for(int descriptor, std::size_t bytes) {
+  struct stat status{};
+  raw_call(SYS_fstat, descriptor, &status);
+  return !S_ISREG(status.st_mode) || status.st_size + bytes <= largest_file_size();
 }
 
 }  // namespace softhca::host

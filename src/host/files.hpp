@@ -17,5 +17,7 @@ bool write_all(int descriptor, std::string_view text);
 
 /// `ulimit -f`. It binds memory files too, and a thread that goes beyond it gets SIGXFSZ.
 std::uint64_t largest_file_size();
+/// Whether so many bytes can be appended within that limit.
+bool has_room_for(int descriptor, std::size_t bytes);
 
 }  // namespace softhca::host

@@ -81,7 +81,11 @@ void Log::say(const std::string& text) const {
   const long file = file_.empty() ? -1
                                   : raw_call(SYS_openat, AT_FDCWD, file_.c_str(),
                                              O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  write_all(file >= 0 ? static_cast<int>(file) : STDERR_FILENO, line);
+  for (const int target : {static_cast<int>(file), STDERR_FILENO}) {
+    if (target < 0 || !has_room_for(target, line.size())) continue;
+    write_all(target, line);
+    break;
+  }
   if (file >= 0) raw_call(SYS_close, file);
 }
 

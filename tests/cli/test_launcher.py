@@ -101,6 +101,10 @@ class Run(LauncherTest):
         (self.directory / "data").touch()
         self.assert_fails(126, "'./data': Permission denied", LAUNCHER, "run", "--", "./data")
 
+    def test_help_is_a_command_too(self):
+        self.assertEqual(self.output_of(LAUNCHER, "help", "run"),
+                         self.output_of(LAUNCHER, "run", "--help"))
+
     def test_arguments_reach_the_program_untouched_with_or_without_the_dashes(self):
         arguments = ["--help", "--", "[a,b]", "", "a b", "++", "--link", "env"]
         for separator in (["--"], []):

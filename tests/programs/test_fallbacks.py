@@ -60,6 +60,14 @@ class Fallbacks(ProgramTest):
         captured = host.run(
             f"prlimit --fsize=50000 softhca run --link udp --pcap a.pcap -- {program}")
         self.assertIn("the capture ends here", captured.stderr)
+        host.run("prlimit --fsize=500 softhca run --verbose --log a.log -- "
+                 "sh -c 'exec ibv_devinfo >/dev/null'")
+        self.assertIn((self.testbed.work / "a.log").stat().st_size, range(250, 501))
+
+    def test_a_closed_directory_in_path_does_not_disguise_a_missing_program(self):
+        (self.testbed.work / "closed").mkdir(mode=0)
+        with self.assertRaisesRegex(ProgramFailed, re.compile(r"status 127\).*not found", re.S)):
+            self.testbed.host().run(["sh", "-c", 'PATH="$PWD/closed:$PATH" softhca run absent'])
 
     def test_without_offloads_no_send_asks_for_them(self):
         """Such a kernel would ignore the request, where the filter cannot."""

@@ -75,6 +75,7 @@ class Installation(ProgramTest):
         for line, wanted in {"s": "stat sweep sim", "fault ": "add list clear", "ma": "",
                              "run --host": "--hostile --hostile-except",
                              "run --check --link ": "auto local udp", "run --pcap ": "files",
+                             "run --link =": "auto local udp", "run --link = u": "udp",
                              "run --firmware con": "connectx", "run --firmware ./": "files",
                              "run --mtu 512 -- ibv": "program 5", "sweep ./t --": "program 2",
                              "block map --pa": "--path"}.items():

@@ -16,7 +16,7 @@ std::vector<Mad> captured_mads(const std::string& name) {
   constexpr std::size_t kHeaders = 20;
   std::vector<Mad> mads;
   for (const auto& packet : testing::read_capture(name)) {
-    if (load_be24(&packet.datagram[5]) != kManagementQpn.value()) continue;
+    if ((load_be32(&packet.datagram[4]) & 0xffffff) != kManagementQpn.value()) continue;
     mads.push_back(load_unaligned<Mad>(&packet.datagram[kHeaders]));
   }
   return mads;
