@@ -1,7 +1,7 @@
 // Access to the program's memory, which may have been unmapped since it was registered.
 //
 // Each function returns false if it faulted. That takes a signal handler which resumes the thread
-// at fault_recovery_address(); host/fault_guard.hpp installs one.
+// at fault_recovery_address(); host/system/fault_guard.hpp installs one.
 #pragma once
 
 #include <cstddef>

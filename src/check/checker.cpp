@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "host/no_cancel.hpp"
+#include "host/system/no_cancel.hpp"
 
 namespace softhca::check {
 

@@ -10,8 +10,8 @@
 #include "base/text.hpp"
 #include "base/words.hpp"
 #include "check/tally.hpp"
-#include "host/json_writer.hpp"
-#include "host/raw_call.hpp"
+#include "host/reports/json_writer.hpp"
+#include "host/system/raw_call.hpp"
 
 namespace softhca::check {
 namespace {

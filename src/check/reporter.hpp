@@ -5,7 +5,7 @@
 #include "base/settings.hpp"
 #include "check/findings.hpp"
 #include "check/suppressions.hpp"
-#include "host/log.hpp"
+#include "host/reports/log.hpp"
 
 namespace softhca::check {
 

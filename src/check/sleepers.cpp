@@ -13,7 +13,7 @@
 #include <fmt/format.h>
 
 #include "base/guarded_copy.hpp"
-#include "host/files.hpp"
+#include "host/system/files.hpp"
 
 namespace softhca::check {
 namespace {

@@ -12,7 +12,7 @@
 #include "cli/preload.hpp"
 #include "cli/processes.hpp"
 #include "host/port.hpp"
-#include "host/port_holder.hpp"
+#include "host/udp/port_holder.hpp"
 
 namespace softhca::cli {
 namespace {

@@ -20,8 +20,8 @@
 #include "check/suppressions.hpp"
 #include "cli/failure.hpp"
 #include "cli/preload.hpp"
-#include "host/capture_file.hpp"
 #include "host/profile_source.hpp"
+#include "host/taps/capture_file.hpp"
 
 namespace softhca::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "cli/failure.hpp"
 #include "cli/processes.hpp"
 #include "cli/table.hpp"
-#include "host/control_socket.hpp"
+#include "host/reports/control_socket.hpp"
 
 namespace softhca::cli {
 namespace {

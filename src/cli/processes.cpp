@@ -11,9 +11,9 @@
 #include "base/text.hpp"
 #include "cli/child.hpp"
 #include "cli/failure.hpp"
-#include "host/clock.hpp"
-#include "host/control_socket.hpp"
-#include "host/local_socket.hpp"
+#include "host/local/local_socket.hpp"
+#include "host/reports/control_socket.hpp"
+#include "host/system/clock.hpp"
 
 namespace softhca::cli {
 namespace {

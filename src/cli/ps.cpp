@@ -3,7 +3,7 @@
 
 #include "cli/processes.hpp"
 #include "cli/table.hpp"
-#include "host/control_socket.hpp"
+#include "host/reports/control_socket.hpp"
 
 namespace softhca::cli {
 namespace {

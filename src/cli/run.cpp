@@ -7,7 +7,7 @@
 #include "cli/failure.hpp"
 #include "cli/supervisor.hpp"
 #include "cli/usage.hpp"
-#include "host/faults.hpp"
+#include "host/taps/faults.hpp"
 
 namespace softhca::cli {
 

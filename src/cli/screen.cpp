@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "cli/failure.hpp"
-#include "host/clock.hpp"
+#include "host/system/clock.hpp"
 
 namespace softhca::cli {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "cli/processes.hpp"
 #include "cli/table.hpp"
-#include "host/control_socket.hpp"
-#include "host/counter_names.hpp"
+#include "host/reports/control_socket.hpp"
+#include "host/reports/counter_names.hpp"
 
 namespace softhca::cli {
 namespace {

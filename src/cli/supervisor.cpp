@@ -19,8 +19,8 @@
 #include "cli/child.hpp"
 #include "cli/findings_tally.hpp"
 #include "cli/memory_file.hpp"
-#include "host/faults.hpp"
-#include "host/random.hpp"
+#include "host/system/random.hpp"
+#include "host/taps/faults.hpp"
 
 namespace softhca::cli {
 namespace {

@@ -1,18 +1,18 @@
 # The hooks on the C library. They reach the device only through device_description.hpp and
 # character_devices.hpp, so tests/guest can put another behind them.
 add_library(softhca_hooks OBJECT
-  device_files.cpp
-  device_path.cpp
-  device_tree.cpp
-  dlopen_hook.cpp
-  dlopen_stub.S
-  listing_hooks.cpp
-  netlink_hook.cpp
-  next_symbol.cpp
-  open_hooks.cpp
-  path_hooks.cpp
-  signal_hooks.cpp
-  tree_mirror.cpp
+  hooks/device_files.cpp
+  hooks/device_path.cpp
+  hooks/device_tree.cpp
+  hooks/dlopen_hook.cpp
+  hooks/dlopen_stub.S
+  hooks/listing_hooks.cpp
+  hooks/netlink_hook.cpp
+  hooks/next_symbol.cpp
+  hooks/open_hooks.cpp
+  hooks/path_hooks.cpp
+  hooks/signal_hooks.cpp
+  hooks/tree_mirror.cpp
 )
 softhca_include_as(softhca_hooks dropin)
 target_link_libraries(softhca_hooks PUBLIC softhca_host ${CMAKE_DL_LIBS})
@@ -30,45 +30,45 @@ endif()
 
 # The library that `softhca run` preloads.
 add_library(softhca_preload SHARED
-  address_verbs.cpp
-  adversary.cpp
-  character_devices.cpp
-  data_verbs.cpp
-  descriptor_hooks.cpp
-  device_description.cpp
-  device_verbs.cpp
-  direct_verbs.cpp
-  domain_verbs.cpp
-  event_verbs.cpp
-  extended_polling.cpp
-  helper_verbs.cpp
   last_words.cpp
   loaded_libraries.cpp
-  lost_wakeups.cpp
-  memory_verbs.cpp
-  name_verbs.cpp
   objects.cpp
-  port_counters.cpp
   process_device.cpp
-  query_verbs.cpp
-  queue_creation.cpp
-  queue_verbs.cpp
-  rdma_cm_abi.cpp
-  rdma_cm_channels.cpp
-  rdma_cm_commands.cpp
-  rdma_cm_hooks.cpp
-  rdma_cm_waits.cpp
   spare_memory.cpp
   stuck_destroy.cpp
-  unsupported_verbs.cpp
   verb.cpp
-  watched_verbs.cpp
-  watcher.cpp
-  work_request_builder.cpp
-  xrc_verbs.cpp
+  hooks/character_devices.cpp
+  hooks/descriptor_hooks.cpp
+  hooks/device_description.cpp
+  hooks/port_counters.cpp
+  rdma_cm/abi.cpp
+  rdma_cm/channels.cpp
+  rdma_cm/commands.cpp
+  rdma_cm/hooks.cpp
+  rdma_cm/waits.cpp
+  verbs/address_verbs.cpp
+  verbs/data_verbs.cpp
+  verbs/device_verbs.cpp
+  verbs/direct_verbs.cpp
+  verbs/domain_verbs.cpp
+  verbs/event_verbs.cpp
+  verbs/extended_polling.cpp
+  verbs/helper_verbs.cpp
+  verbs/memory_verbs.cpp
+  verbs/name_verbs.cpp
+  verbs/query_verbs.cpp
+  verbs/queue_creation.cpp
+  verbs/queue_verbs.cpp
+  verbs/unsupported_verbs.cpp
+  verbs/work_request_builder.cpp
+  verbs/xrc_verbs.cpp
+  watch/adversary.cpp
+  watch/lost_wakeups.cpp
+  watch/watched_verbs.cpp
+  watch/watcher.cpp
 )
 # librdmacm's header and the kernel's define the same constants.
-set_source_files_properties(rdma_cm_waits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(rdma_cm/waits.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(softhca_preload PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")
 target_include_directories(softhca_preload PRIVATE "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(softhca_preload PRIVATE softhca_hooks softhca_check)

@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 
 #include "dropin/verb.hpp"
-#include "host/clock.hpp"
 #include "host/device.hpp"
+#include "host/system/clock.hpp"
 
 namespace softhca::dropin {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "dropin/loaded_libraries.hpp"
 #include "dropin/process_device.hpp"
-#include "host/raw_call.hpp"
-#include "host/xrc_receivers.hpp"
+#include "host/system/raw_call.hpp"
+#include "host/xrc/xrc_receivers.hpp"
 
 namespace softhca::dropin {
 namespace {

@@ -4,10 +4,10 @@
 #include <unordered_map>
 
 #include "dropin/verb.hpp"
-#include "dropin/watcher.hpp"
-#include "dropin/work_request_builder.hpp"
+#include "dropin/verbs/work_request_builder.hpp"
+#include "dropin/watch/watcher.hpp"
 #include "host/device.hpp"
-#include "host/event_queue.hpp"
+#include "host/system/event_queue.hpp"
 
 namespace softhca::dropin {
 

@@ -6,8 +6,8 @@
 
 #include "base/options.hpp"
 #include "host/profile_source.hpp"
-#include "host/spin_lock.hpp"
-#include "host/threads.hpp"
+#include "host/system/spin_lock.hpp"
+#include "host/system/threads.hpp"
 
 namespace softhca::dropin {
 namespace {

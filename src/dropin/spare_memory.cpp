@@ -9,7 +9,7 @@
 #include <new>
 #include <utility>
 
-#include "host/spin_lock.hpp"
+#include "host/system/spin_lock.hpp"
 
 namespace softhca::dropin {
 namespace {

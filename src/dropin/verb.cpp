@@ -2,7 +2,7 @@
 
 #include "dropin/last_words.hpp"
 #include "dropin/process_device.hpp"
-#include "dropin/watcher.hpp"
+#include "dropin/watch/watcher.hpp"
 
 namespace softhca::dropin {
 namespace {

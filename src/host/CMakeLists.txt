@@ -1,56 +1,56 @@
 softhca_layer(host USES adapter cm SOURCES
-  backward_placer.cpp
-  call_lines.cpp
-  capture.cpp
-  capture_file.cpp
-  cm_environment.cpp
-  cm_exchange.cpp
-  cm_tap.cpp
-  connection_service.cpp
-  control_socket.cpp
-  data_path.cpp
-  descriptor.cpp
   device.cpp
   device_faults.cpp
   device_report.cpp
   driver.cpp
-  event_loop.cpp
-  failure_text.cpp
-  fault_guard.cpp
-  faults.cpp
-  files.cpp
-  group_link.cpp
-  interfaces.cpp
-  lane.cpp
-  links.cpp
-  local_socket.cpp
-  lock_table.cpp
-  log.cpp
-  management_port.cpp
-  memberships.cpp
-  memory_check.cpp
-  mtu_comparison.cpp
-  network.cpp
   port.cpp
-  port_holder.cpp
-  port_registry.cpp
   profile_source.cpp
-  progress_thread.cpp
-  ring.cpp
-  ring_link.cpp
-  ring_reader.cpp
-  routing_table.cpp
-  shared_socket.cpp
-  spin_lock.cpp
-  switchboard.cpp
-  tap.cpp
-  threads.cpp
-  udp_port.cpp
-  udp_reader.cpp
-  udp_sender.cpp
-  udp_socket.cpp
-  xrc_errands.cpp
-  xrc_membership.cpp
-  xrc_receivers.cpp
+  connections/cm_environment.cpp
+  connections/cm_exchange.cpp
+  connections/cm_tap.cpp
+  connections/connection_service.cpp
+  connections/management_port.cpp
+  connections/port_registry.cpp
+  connections/routing_table.cpp
+  lanes/data_path.cpp
+  lanes/lane.cpp
+  lanes/links.cpp
+  lanes/progress_thread.cpp
+  local/local_socket.cpp
+  local/lock_table.cpp
+  local/mtu_comparison.cpp
+  local/ring.cpp
+  local/ring_link.cpp
+  local/ring_reader.cpp
+  local/switchboard.cpp
+  multicast/group_link.cpp
+  multicast/memberships.cpp
+  reports/control_socket.cpp
+  reports/failure_text.cpp
+  reports/log.cpp
+  system/descriptor.cpp
+  system/event_loop.cpp
+  system/fault_guard.cpp
+  system/files.cpp
+  system/interfaces.cpp
+  system/memory_check.cpp
+  system/spin_lock.cpp
+  system/threads.cpp
+  taps/backward_placer.cpp
+  taps/capture.cpp
+  taps/capture_file.cpp
+  taps/faults.cpp
+  taps/tap.cpp
+  udp/network.cpp
+  udp/port_holder.cpp
+  udp/shared_socket.cpp
+  udp/udp_port.cpp
+  udp/udp_reader.cpp
+  udp/udp_sender.cpp
+  udp/udp_socket.cpp
+  xrc/call_lines.cpp
+  xrc/xrc_errands.cpp
+  xrc/xrc_membership.cpp
+  xrc/xrc_receivers.cpp
 )
 target_link_libraries(softhca_host PUBLIC Threads::Threads)

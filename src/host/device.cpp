@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 
-#include "host/clock.hpp"
-#include "host/connection_service.hpp"
-#include "host/exit_lock.hpp"
-#include "host/memberships.hpp"
-#include "host/memory_check.hpp"
-#include "host/mtu_comparison.hpp"
-#include "host/xrc_receivers.hpp"
+#include "host/connections/connection_service.hpp"
+#include "host/local/mtu_comparison.hpp"
+#include "host/multicast/memberships.hpp"
+#include "host/system/clock.hpp"
+#include "host/system/exit_lock.hpp"
+#include "host/system/memory_check.hpp"
+#include "host/xrc/xrc_receivers.hpp"
 
 namespace softhca::host {
 

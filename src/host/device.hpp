@@ -1,14 +1,14 @@
 #pragma once
 
 #include "adapter/firmware.hpp"
-#include "host/capture.hpp"
-#include "host/clock.hpp"
-#include "host/control_socket.hpp"
-#include "host/data_path.hpp"
 #include "host/driver.hpp"
-#include "host/no_cancel.hpp"
+#include "host/lanes/data_path.hpp"
 #include "host/port.hpp"
-#include "host/random.hpp"
+#include "host/reports/control_socket.hpp"
+#include "host/system/clock.hpp"
+#include "host/system/no_cancel.hpp"
+#include "host/system/random.hpp"
+#include "host/taps/capture.hpp"
 
 namespace softhca::host {
 

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include "base/words.hpp"
-#include "host/connection_service.hpp"
+#include "host/connections/connection_service.hpp"
 #include "host/device.hpp"
 
 namespace softhca::host {

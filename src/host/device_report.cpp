@@ -3,10 +3,10 @@
 
 #include "base/catalogue.hpp"
 #include "base/names.hpp"
-#include "host/connection_service.hpp"
-#include "host/counter_names.hpp"
+#include "host/connections/connection_service.hpp"
 #include "host/device.hpp"
-#include "host/json_writer.hpp"
+#include "host/reports/counter_names.hpp"
+#include "host/reports/json_writer.hpp"
 
 namespace softhca::host {
 namespace {

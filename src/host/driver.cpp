@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "base/words.hpp"
-#include "host/clock.hpp"
+#include "host/system/clock.hpp"
 
 namespace softhca::host {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "adapter/bring_up.hpp"
 #include "adapter/command_slots.hpp"
-#include "host/faults.hpp"
+#include "host/taps/faults.hpp"
 
 namespace softhca::host {
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "host/interfaces.hpp"
-#include "host/no_cancel.hpp"
+#include "host/system/interfaces.hpp"
+#include "host/system/no_cancel.hpp"
 #include "wire/packet.hpp"
 
 namespace softhca::host {

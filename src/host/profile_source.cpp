@@ -9,7 +9,7 @@
 #include "adapter/fault_rule.hpp"
 #include "adapter/profile_file.hpp"
 #include "base/words.hpp"
-#include "host/files.hpp"
+#include "host/system/files.hpp"
 
 namespace softhca::host {
 namespace {

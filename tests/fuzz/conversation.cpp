@@ -1,7 +1,7 @@
 #include "conversation.hpp"
 
 #include "fenced_memory.hpp"
-#include "host/failure_text.hpp"
+#include "host/reports/failure_text.hpp"
 #include "transport/qp_transitions.hpp"
 
 namespace softhca::fuzz {

@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "base/options.hpp"
-#include "host/cm_exchange.hpp"
-#include "host/ring.hpp"
+#include "host/connections/cm_exchange.hpp"
+#include "host/local/ring.hpp"
 #include "rtrs/handles.hpp"
 #include "target.hpp"
 #include "wire/packet.hpp"

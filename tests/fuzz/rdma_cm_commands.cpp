@@ -1,9 +1,8 @@
 // The commands that a program writes to /dev/infiniband/rdma_cm, on two hosts that can connect.
-#include "dropin/rdma_cm_commands.hpp"
-
 #include "cm_network.hpp"
-#include "dropin/rdma_cm_abi.hpp"
-#include "dropin/rdma_cm_waits.hpp"
+#include "dropin/rdma_cm/abi.hpp"
+#include "dropin/rdma_cm/commands.hpp"
+#include "dropin/rdma_cm/waits.hpp"
 #include "dropin/spare_memory.hpp"
 
 // The real ones belong to the preloaded library, which takes no part here.

@@ -1,9 +1,9 @@
 // Both ends of a ring, while the input writes what it likes into the shared memory.
-#include "host/ring.hpp"
+#include "host/local/ring.hpp"
 
 #include "conversation.hpp"
-#include "host/ring_link.hpp"
-#include "host/ring_reader.hpp"
+#include "host/local/ring_link.hpp"
+#include "host/local/ring_reader.hpp"
 
 namespace softhca::fuzz {
 namespace {

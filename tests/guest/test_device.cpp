@@ -7,9 +7,9 @@
 #include <cstdlib>
 
 #include "base/guarded_copy.hpp"
-#include "dropin/character_devices.hpp"
-#include "dropin/device_description.hpp"
-#include "host/fault_guard.hpp"
+#include "dropin/hooks/character_devices.hpp"
+#include "dropin/hooks/device_description.hpp"
+#include "host/system/fault_guard.hpp"
 
 void guest_install_guard() { softhca::host::install_fault_guard(); }
 

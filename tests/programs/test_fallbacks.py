@@ -43,7 +43,7 @@ class Fallbacks(ProgramTest):
         crowd.expect_progress()
         sockets = crowd.sockets()
         self.assertEqual(sum(row.split()[1].endswith(f":{4791:04X}") for row in sockets), 1)
-        name = next(f"socket:[{row.split()[6]}]" for row in sockets if "/cm-reader/" in row)
+        name = next(f"socket:[{row.split()[6]}]" for row in sockets if "/port-reader/" in row)
         reader = next(index for index in MEMBERS if name in open_files(crowd.members[index]))
         others = [index for index in MEMBERS if index != reader]
 

@@ -1,4 +1,4 @@
-#include "host/copy_chooser.hpp"
+#include "host/local/copy_chooser.hpp"
 
 #include <gtest/gtest.h>
 

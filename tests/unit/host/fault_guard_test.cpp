@@ -1,5 +1,5 @@
 // tests/guest checks that the program's own faults still reach it.
-#include "host/fault_guard.hpp"
+#include "host/system/fault_guard.hpp"
 
 #include <thread>
 #include <vector>

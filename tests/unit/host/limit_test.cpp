@@ -1,10 +1,10 @@
 // Those limits of docs/security.md that a program cannot easily reach from outside.
 #include <gmock/gmock.h>
 
-#include "host/clock.hpp"
-#include "host/cm_exchange.hpp"
-#include "host/log.hpp"
-#include "host/random.hpp"
+#include "host/connections/cm_exchange.hpp"
+#include "host/reports/log.hpp"
+#include "host/system/clock.hpp"
+#include "host/system/random.hpp"
 #include "transport/held_packets.hpp"
 
 namespace softhca::host {

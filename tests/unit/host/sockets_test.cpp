@@ -3,9 +3,9 @@
 
 #include <gmock/gmock.h>
 
-#include "host/local_socket.hpp"
-#include "host/udp_reader.hpp"
-#include "host/udp_sender.hpp"
+#include "host/local/local_socket.hpp"
+#include "host/udp/udp_reader.hpp"
+#include "host/udp/udp_sender.hpp"
 
 namespace softhca::host {
 namespace {

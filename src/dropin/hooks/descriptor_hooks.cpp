@@ -1,0 +1,80 @@
+// Programs close or replace descriptors that they did not open, such as when they become daemons.
+// The adapter's survive that.
+#include <unistd.h>
+
+#include "dropin/hooks/next_symbol.hpp"
+#include "dropin/rdma_cm/channels.hpp"
+#include "host/system/descriptor.hpp"
+#include "host/system/raw_call.hpp"
+
+// A C library before 2.34 does not declare it.
+extern "C" void closefrom(int) noexcept;  // NOLINT(readability-redundant-declaration)
+
+namespace softhca::dropin {
+namespace {
+
+/// `duplicate` is the real call that makes `to` a copy of `from`.
+template <typename Call>
+int replace_descriptor(int from, int to, Call duplicate) {
+  if (from == to) return duplicate();
+  if (is_channel(to)) {
+    const int result = duplicate();
+    release_closed_channels();
+    return result;
+  }
+  if (!host::is_adapters_descriptor(to)) return duplicate();
+  if (!host::vacate_descriptor(to)) return -1;
+  const int result = duplicate();
+  if (result < 0) host::raw_call(SYS_close, to);
+  return result;
+}
+
+int close_programs_range(unsigned first, unsigned last, int flags) {
+  for (int ours = 0; (ours = host::next_adapters_descriptor(first)) >= 0; first = ours + 1) {
+    const auto skipped = static_cast<unsigned>(ours);
+    if (skipped > last) break;
+    if (skipped > first && syscall(SYS_close_range, first, skipped - 1, flags) != 0) return -1;
+    if (skipped == last) return 0;
+  }
+  return static_cast<int>(syscall(SYS_close_range, first, last, flags));
+}
+
+}  // namespace
+}  // namespace softhca::dropin
+
+using namespace softhca::dropin;
+using softhca::host::is_adapters_descriptor;
+using softhca::host::next_adapters_descriptor;
+
+SOFTHCA_HOOK int close(int descriptor) {
+  if (is_adapters_descriptor(descriptor)) return 0;
+  if (is_channel(descriptor)) release_channel(descriptor);
+  return SOFTHCA_NEXT(close)(descriptor);
+}
+
+SOFTHCA_HOOK int close_range(unsigned first, unsigned last, int flags) noexcept {
+  // With this flag the other threads keep their descriptors.
+  constexpr int kUnshare = 1 << 1;
+  const int result = close_programs_range(first, last, flags);
+  if ((flags & kUnshare) == 0) release_closed_channels();
+  return result;
+}
+
+SOFTHCA_HOOK void closefrom(int first) noexcept {
+  first = std::max(first, 0);
+  for (; next_adapters_descriptor(first) >= 0; ++first) {
+    if (!is_adapters_descriptor(first)) softhca::host::raw_call(SYS_close, first);
+  }
+  SOFTHCA_NEXT(closefrom)(first);
+  release_closed_channels();
+}
+
+SOFTHCA_HOOK int dup2(int from, int to) noexcept {
+  auto* real = SOFTHCA_NEXT(dup2);
+  return replace_descriptor(from, to, [&] { return real(from, to); });
+}
+
+SOFTHCA_HOOK int dup3(int from, int to, int flags) noexcept {
+  auto* real = SOFTHCA_NEXT(dup3);
+  return replace_descriptor(from, to, [&] { return real(from, to, flags); });
+}

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <set>
+
+#include "base/time.hpp"
+#include "host/connections/port_registry.hpp"
+#include "host/connections/routing_table.hpp"
+#include "host/surroundings.hpp"
+
+namespace softhca::host {
+
+/// A real host, as the connection manager (CM) sees it. Not thread-safe.
+class CmEnvironment final : public cm::Environment {
+ public:
+  CmEnvironment(const Surroundings& surroundings, PortRegistry ports)
+      : surroundings_{surroundings}, ports_{std::move(ports)} {}
+
+  const PortRegistry& ports() const { return ports_; }
+  bool is_local(const Gid& address) { return address.is_loopback() || gid_index(address); }
+
+  std::optional<std::uint8_t> gid_index(const Gid& address) override;
+  ibv_mtu mtu() override;
+  cm::Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
+  bool resolve_neighbour(const cm::Route& route) override;
+  void expect_requests(const Gid& address) override;
+  bool claim(const cm::Binding& binding) override;
+  void release(const cm::Binding& binding) override { ports_.release(binding); }
+  void count_dropped_request() override;
+  void explain(const std::string& text) override;
+
+ private:
+  void open_network_for_listener() const;
+
+  const Surroundings& surroundings_;
+  PortRegistry ports_;
+  RoutingTable routes_;
+  /// Addresses of other hosts. Learning that takes a look at every interface.
+  std::set<Gid> foreign_;
+  Instant foreign_expiry_{};
+  Instant explained_until_{};
+};
+
+}  // namespace softhca::host

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/refusal.hpp"
+#include "host/system/descriptor.hpp"
+
+namespace softhca::host {
+
+/// A set of numbers that the processes of a fabric share, with no daemon and no file of ours.
+///
+/// Every process can open its network namespace as a file and take read locks on single bytes of
+/// it. A number is such a lock, at an offset under the fabric's hash. So the kernel keeps the set,
+/// answers "who has anything in this range?", and drops a process's numbers as it dies. Unlike
+/// names of sockets, any amount costs one descriptor.
+class LockTable {
+ public:
+  static constexpr int kNumberBits = 45;
+
+  struct Range {
+    std::int64_t start;
+    std::int64_t length;
+  };
+
+  /// `fabric` must tell users apart as well.
+  static Result<LockTable> open(std::string_view fabric);
+
+  /// Several processes may hold one number. Holding is not counted.
+  bool hold(std::int64_t number) const;
+  void release(std::int64_t number) const;
+
+  // These leave out what was held through this object.
+  std::optional<std::int64_t> find_any(Range range) const;
+  std::vector<std::int64_t> find_all(Range range) const;
+
+ private:
+  LockTable(Descriptor file, std::int64_t base) : file_{std::move(file)}, base_{base} {}
+
+  bool set_lock(std::int64_t number, short type) const;
+
+  Descriptor file_;
+  std::int64_t base_;
+};
+
+/// FNV-1a, folded to fewer than 32 `bits`.
+std::int64_t hash_to_bits(Bytes bytes, int bits);
+
+}  // namespace softhca::host

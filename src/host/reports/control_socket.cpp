@@ -1,0 +1,50 @@
+#include "host/reports/control_socket.hpp"
+
+#include <poll.h>
+#include <sys/mman.h>
+
+#include "host/local/local_socket.hpp"
+#include "host/system/files.hpp"
+#include "host/system/threads.hpp"
+
+namespace softhca::host {
+namespace {
+
+void send_answer(const Descriptor& connection, ControlReply reply, const std::string& answer) {
+  const Descriptor file{memfd_create("softhca-answer", MFD_CLOEXEC)};
+  if (!file || !write_all(file.get(), answer)) return;
+  send_message(connection, std::array{bytes_of(reply)}, {&file, 1});
+}
+
+}  // namespace
+
+Result<> ControlSocket::listen(const std::string& name) {
+  listener_ = listen_at(name);
+  if (!listener_) return system_error("listen for softhca ps");
+  loop_.accept(listener_, [this](Descriptor connection) {
+    // If there is no thread for it, the caller sees a hang-up.
+    start_own_thread(
+        "softhca-control",
+        [this, kept = std::make_shared<Descriptor>(std::move(connection))] { serve(*kept); });
+  });
+  return {};
+}
+
+void ControlSocket::serve(const Descriptor& connection) const try {
+  constexpr int kPatienceMilliseconds = 10'000;
+  pollfd readable{.fd = connection.get(), .events = POLLIN};
+  poll(&readable, 1, kPatienceMilliseconds);
+  std::array<std::uint8_t, 4096> request{};
+  std::vector<Descriptor> ignored;
+  const long size = receive_message(connection, request, ignored);
+  // A caller that has given up on a stopped process has told its user that nothing was done.
+  if (size <= 0 || (readable.revents & POLLHUP) != 0) return;
+
+  const std::string answer =
+      answerer_({reinterpret_cast<const char*>(request.data()), static_cast<std::size_t>(size)},
+                std::bind_front(send_answer, std::cref(connection), ControlReply::kProvisional));
+  send_answer(connection, ControlReply::kFinal, answer);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the caller sees a hang-up
+}
+
+}  // namespace softhca::host

@@ -1,0 +1,92 @@
+#include "host/reports/log.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "base/catalogue.hpp"
+#include "base/causes.hpp"
+#include "base/names.hpp"
+#include "host/reports/failure_text.hpp"
+#include "host/system/clock.hpp"
+#include "host/system/exit_lock.hpp"
+#include "host/system/files.hpp"
+#include "host/system/raw_call.hpp"
+
+namespace softhca::host {
+namespace {
+
+constexpr std::size_t kMostNotices = 100;
+constexpr std::size_t kMostFormerRegions = 256;
+
+}  // namespace
+
+void Log::explain(const transport::Failure& failure, const std::string& known) {
+  if (const auto observer = observer_.load()) observer(failure);
+  if (verbosity_ == Verbosity::kQuiet) return;
+  const std::scoped_lock lock{mutex_};
+  if (++failures_[{failure.cause.number(), failure.status, failure.event}] > 1) return;
+  say(explanation_of(failure, known.empty() ? recall_region(failure) : known));
+}
+
+void Log::note_deregistration(const ibv_mr& region) {
+  const std::scoped_lock lock{mutex_};
+  if (former_regions_.size() == kMostFormerRegions) former_regions_.pop_back();
+  former_regions_.push_front({region.rkey, region.addr, region.length, now()});
+}
+
+std::string Log::recall_region(const transport::Failure& failure) const {
+  const auto dead = failure.cause.as<cause::DeregisteredKey>();
+  if (!dead) return {};
+  const auto found = std::ranges::find(former_regions_, dead->key, &FormerRegion::key);
+  if (found == former_regions_.end()) return {};
+  return fmt::format("it covered {} bytes at {}, and was deregistered {} ago", found->length,
+                     found->address, format_duration(now() - found->deregistered));
+}
+
+void Log::notice(const std::string& text) {
+  if (verbosity_ == Verbosity::kQuiet) return;
+  const std::scoped_lock lock{mutex_};
+  if (notices_.size() > kMostNotices || !notices_.insert(text).second) return;
+  say(notices_.size() <= kMostNotices
+          ? text
+          : fmt::format("further notices are not printed: the limit is {}", kMostNotices));
+}
+
+void Log::tell(const std::string& text) const {
+  if (verbosity_ != Verbosity::kQuiet) say(text);
+}
+
+void Log::trace(const std::string& text) const {
+  if (is_verbose()) say(text);
+}
+
+void Log::summarise() {
+  const auto lock = lock_for_exit(mutex_);
+  if (!lock) return;
+  for (const auto& [kind, count] : std::exchange(failures_, {})) {
+    const auto& [number, status, event] = kind;
+    if (count == 1) continue;
+    const std::string_view outcome = status ? name_of(*status) : event ? name_of(*event) : "a wait";
+    say(fmt::format("cause {} led to {} {} times in all", cause_title(number), outcome, count));
+  }
+}
+
+/// One write for a whole message, so that those of several processes do not mix. The file is
+/// opened each time: messages are rare, and a program may close descriptors that it does not know.
+void Log::say(const std::string& text) const {
+  const std::string line = fmt::format("softhca[{}]: {}\n", getpid(), text);
+  const long file = file_.empty() ? -1
+                                  : raw_call(SYS_openat, AT_FDCWD, file_.c_str(),
+                                             O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  for (const int target : {static_cast<int>(file), STDERR_FILENO}) {
+    if (target < 0 || !has_room_for(target, line.size())) continue;
+    write_all(target, line);
+    break;
+  }
+  if (file >= 0) raw_call(SYS_close, file);
+}
+
+}  // namespace softhca::host

@@ -1,0 +1,87 @@
+#include "host/xrc/xrc_errands.hpp"
+
+#include "host/local/ring.hpp"
+
+namespace softhca::host {
+namespace {
+
+using transport::XrcErrand;
+using transport::XrcOutcome;
+
+static_assert(CallLines::kLongestMessage > Ring::kRunBytes + sizeof(XrcErrand));
+
+/// An outcome as it travels. The bytes of a read follow it.
+struct ErrandReport {
+  std::uint64_t found;
+  /// 0 for success.
+  std::uint32_t cause;
+  std::uint32_t fault;
+  Cause::Words facts;
+};
+
+ErrandReport report_of(const XrcOutcome& outcome) {
+  if (outcome) return {.found = *outcome};
+  const auto& [fault, cause] = outcome.error();
+  return {0, cause.number(), static_cast<std::uint32_t>(fault), cause.words()};
+}
+
+XrcOutcome outcome_of(const ErrandReport& report) {
+  if (report.cause == 0) return report.found;
+  return transport::reject(static_cast<transport::Rejection::Fault>(report.fault),
+                           Cause{report.cause, report.facts});
+}
+
+}  // namespace
+
+bool XrcErrands::carry(const XrcErrand& errand, Bytes payload) {
+  return lines_.call(
+      adapter::block_of(Qpn{errand.header.xrc_srq}), compose(payload, XrcCall::kErrand, errand),
+      [this, errand](std::optional<Bytes> answer) { deliver_outcome(errand, answer); });
+}
+
+void XrcErrands::deliver_outcome(const XrcErrand& errand, std::optional<Bytes> answer) {
+  Bytes fetched = answer.value_or(Bytes{});
+  const auto report = take_front<ErrandReport>(fetched);
+  const Qpn qp = errand.header.dest_qp;
+  adapter::LockedShard(platform_, adapter::shard_of(qp))
+      ->deliver_xrc_outcome(qp, errand.ticket, report ? outcome_of(*report) : no_such_queue(errand),
+                            fetched);
+}
+
+CallLines::Message XrcErrands::answer(CallLines::CallerId caller, Bytes request) {
+  const auto errand = take_front<XrcErrand>(request);
+  if (!errand || errand->piece > Ring::kRunBytes) return {0};
+
+  CallLines::Message answer(sizeof(ErrandReport) + errand->piece);
+  const XrcOutcome outcome =
+      run(*errand, request, MutableBytes{answer}.subspan(sizeof(ErrandReport)));
+  store_unaligned(answer.data(), report_of(outcome));
+
+  const std::pair key{caller, errand->header.dest_qp.value()};
+  if (errand->task == XrcErrand::Task::kAbandon ||
+      (outcome && errand->task == XrcErrand::Task::kExecute &&
+       errand->header.opcode.has(wire::kLast))) {
+    unfinished_.erase(key);
+  } else if (outcome && errand->task == XrcErrand::Task::kExecute) {
+    unfinished_.insert_or_assign(key, *errand);
+  }
+  return answer;
+}
+
+XrcOutcome XrcErrands::run(const XrcErrand& errand, Bytes payload, MutableBytes fetched) {
+  const adapter::LockedShard shard{platform_, adapter::shard_of(Qpn{errand.header.xrc_srq})};
+  const auto queue = shard->xrc_queues().find(errand.header.xrc_srq);
+  if (queue == shard->xrc_queues().end()) return no_such_queue(errand);
+  return queue->second->run(errand, payload, fetched);
+}
+
+void XrcErrands::on_caller_gone(CallLines::CallerId caller) {
+  for (auto& [key, errand] : unfinished_) {
+    if (key.first != caller) continue;
+    errand.task = XrcErrand::Task::kAbandon;
+    (void)run(errand, {}, {});
+  }
+  std::erase_if(unfinished_, [&](const auto& entry) { return entry.first.first == caller; });
+}
+
+}  // namespace softhca::host

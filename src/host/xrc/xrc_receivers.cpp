@@ -1,0 +1,249 @@
+#include "host/xrc/xrc_receivers.hpp"
+
+#include <future>
+
+#include "host/system/random.hpp"
+
+namespace softhca::host {
+namespace {
+
+constexpr CallLines::CallerId kThisProcess = 0;
+
+struct CommandReport {
+  std::int64_t error;
+  ibv_qp_attr attributes;
+};
+
+tl::unexpected<Refusal> no_such_receiver(Qpn qp) {
+  return bad_value("qp_num", qp.value(), "the domain has no such QP, or its creator has exited");
+}
+
+}  // namespace
+
+XrcReceivers::XrcReceivers(Device& device, adapter::Platform& platform, Switchboard& switchboard,
+                           EventLoop& loop)
+    : device_{device},
+      switchboard_{switchboard},
+      lines_{switchboard,
+             loop,
+             {.answer = [this](auto caller, Bytes request) { return answer(caller, request); },
+              .on_caller_gone = [this](auto caller) { on_caller_gone(caller); },
+              .on_callee_gone = [this](auto block) { on_callee_gone(block); }}},
+      errands_{platform, lines_} {}
+
+// ---- The holder's side ----
+
+void XrcReceivers::admit(adapter::Session holder, adapter::Handle domain,
+                         XrcMembership membership) {
+  const std::scoped_lock lock{holds_mutex_};
+  memberships_.try_emplace(domain, holder, std::move(membership));
+}
+
+void XrcReceivers::dismiss(adapter::Handle domain) {
+  const std::scoped_lock lock{holds_mutex_};
+  memberships_.erase(domain);
+}
+
+Result<XrcReceivers::Held> XrcReceivers::create(adapter::Session holder,
+                                                const transport::XrcDomain& domain,
+                                                transport::Listener& listener) {
+  using namespace adapter::command;
+  const std::scoped_lock lock{receivers_mutex_};
+  if (!session_) {
+    const auto session = device_.execute({}, OpenSession{});
+    SOFTHCA_TRY(session);
+    session_ = *session;
+  }
+  auto receiver = std::make_unique<Receiver>(*this);
+  const auto domain_handle = device_.execute(*session_, OpenXrcDomain{domain});
+  SOFTHCA_TRY(domain_handle);
+  const auto created = device_.execute(*session_, CreateQp{.type = IBV_QPT_XRC_RECV,
+                                                           .listener = receiver.get(),
+                                                           .xrc_domain = *domain_handle,
+                                                           .xrc_courier = &errands_});
+  if (!created) {
+    (void)device_.execute(*session_, CloseXrcDomain{*domain_handle});
+    return tl::unexpected{created.error()};
+  }
+  receiver->domain = domain;
+  receiver->domain_handle = *domain_handle;
+  receiver->handle = created->handle;
+
+  const Held held{Hold{random_number()}, created->object->qp->number()};
+  const std::scoped_lock holds_lock{holds_mutex_};
+  receiver->holders[held.hold] = {kThisProcess, 0};
+  holds_[held.hold] = {holder, held.qp, &listener};
+  receivers_[held.qp.value()] = std::move(receiver);
+  return held;
+}
+
+Result<XrcReceivers::Held> XrcReceivers::open(adapter::Session holder,
+                                              const transport::XrcDomain& domain, Qpn qp,
+                                              transport::Listener& listener) {
+  const Hold hold{random_number()};
+  SOFTHCA_TRY(ask({.action = Command::Action::kOpen, .qp = qp, .hold = hold, .domain = domain}));
+  const std::scoped_lock lock{holds_mutex_};
+  holds_[hold] = {holder, qp, &listener};
+  return Held{hold, qp};
+}
+
+Result<> XrcReceivers::modify(Hold hold, const ibv_qp_attr& attributes, int mask) {
+  SOFTHCA_TRY(
+      ask(hold, {.action = Command::Action::kModify, .mask = mask, .attributes = attributes}));
+  return {};
+}
+
+Result<ibv_qp_attr> XrcReceivers::query(Hold hold) {
+  return ask(hold, {.action = Command::Action::kQuery});
+}
+
+Result<> XrcReceivers::release(Hold hold) {
+  // A QP whose process has gone needs no releasing.
+  const auto released = ask(hold, {.action = Command::Action::kRelease});
+  const std::scoped_lock lock{holds_mutex_};
+  if (holds_.erase(hold) == 0) SOFTHCA_TRY(released);
+  return {};
+}
+
+void XrcReceivers::release_all(adapter::Session holder) {
+  std::unique_lock lock{holds_mutex_};
+  std::erase_if(memberships_, [&](const auto& entry) { return entry.second.first == holder; });
+  const std::map<Hold, LocalHold> holds = holds_;
+  lock.unlock();
+  for (const auto& [hold, local] : holds) {
+    if (local.holder == holder) (void)release(hold);
+  }
+}
+
+Result<ibv_qp_attr> XrcReceivers::ask(Hold hold, Command command) {
+  std::unique_lock lock{holds_mutex_};
+  const auto found = holds_.find(hold);
+  if (found == holds_.end()) return refuse(EINVAL, refusal::StaleHandle{"QP", 0});
+  command.hold = hold;
+  command.qp = found->second.qp;
+  lock.unlock();
+  return ask(command);
+}
+
+Result<ibv_qp_attr> XrcReceivers::ask(Command command) {
+  const NoCancel guard;
+  command.block = switchboard_.first_block();
+  return switchboard_.owns(adapter::block_of(command.qp)) ? obey(kThisProcess, command)
+                                                          : ask_another_process(command);
+}
+
+Result<ibv_qp_attr> XrcReceivers::ask_another_process(const Command& command) {
+  const auto promise = std::make_shared<std::promise<std::optional<CommandReport>>>();
+  auto future = promise->get_future();
+  const auto on_answer = [promise](std::optional<Bytes> answer) {
+    promise->set_value(answer ? take_front<CommandReport>(*answer) : std::nullopt);
+  };
+  if (!lines_.call(adapter::block_of(command.qp), compose({}, XrcCall::kQpCommand, command),
+                   on_answer)) {
+    return no_such_receiver(command.qp);
+  }
+  if (future.wait_for(5s) == std::future_status::timeout) {
+    device_.log().notice("waiting for the process that created an XRC receive QP; is it stopped?");
+  }
+  const std::optional<CommandReport> report = future.get();
+  if (!report) return no_such_receiver(command.qp);
+  if (report->error == 0) return report->attributes;
+  return refuse(static_cast<int>(report->error),
+                refusal::SystemError{"do that in the process that created the QP"});
+}
+
+void XrcReceivers::raise(Hold hold, ibv_event_type type) {
+  const std::scoped_lock lock{holds_mutex_};
+  const auto found = holds_.find(hold);
+  if (found != holds_.end()) found->second.listener->on_async_event(type);
+}
+
+void XrcReceivers::on_callee_gone(adapter::Block block) {
+  const std::scoped_lock lock{holds_mutex_};
+  for (const auto& [hold, local] : holds_) {
+    if (adapter::block_of(local.qp) == block) local.listener->on_async_event(IBV_EVENT_QP_FATAL);
+  }
+}
+
+// ---- The QP's side ----
+
+void XrcReceivers::Receiver::on_async_event(ibv_event_type type) {
+  const std::scoped_lock lock{owner.holds_mutex_};
+  for (const auto& [hold, holder] : holders) {
+    if (holder.caller == kThisProcess) {
+      owner.raise(hold, type);
+    } else {
+      owner.lines_.call(holder.block, compose({}, XrcCall::kQpEvent, Event{hold, type}),
+                        [](auto) {});
+    }
+  }
+}
+
+CallLines::Message XrcReceivers::answer(CallLines::CallerId caller, Bytes request) {
+  const auto call = take_front<XrcCall>(request);
+  if (call == XrcCall::kErrand) return errands_.answer(caller, request);
+  if (call == XrcCall::kQpEvent) {
+    const auto event = take_front<Event>(request);
+    if (event && event->type <= IBV_EVENT_QP_LAST_WQE_REACHED) {
+      raise(event->hold, static_cast<ibv_event_type>(event->type));
+    }
+  } else if (const auto command = take_front<Command>(request)) {
+    const auto result = obey(caller, *command);
+    return compose(
+        {}, CommandReport{result ? 0 : result.error().error, result.value_or(ibv_qp_attr{})});
+  }
+  return {0};
+}
+
+Result<ibv_qp_attr> XrcReceivers::obey(CallLines::CallerId caller, const Command& command) {
+  using namespace adapter::command;
+  const std::scoped_lock lock{receivers_mutex_};
+  const auto found = receivers_.find(command.qp.value());
+  if (found == receivers_.end() || !session_) return no_such_receiver(command.qp);
+  Receiver& receiver = *found->second;
+
+  std::unique_lock holds_lock{holds_mutex_};
+  if (command.action == Command::Action::kOpen && command.domain == receiver.domain &&
+      command.block < adapter::kBlockCount) {
+    receiver.holders[command.hold] = {caller, command.block};
+  }
+  if (!receiver.holders.contains(command.hold)) return no_such_receiver(command.qp);
+  if (command.action == Command::Action::kRelease) receiver.holders.erase(command.hold);
+  holds_lock.unlock();
+
+  if (command.action == Command::Action::kQuery) {
+    return device_.execute(*session_, QueryQp{receiver.handle});
+  }
+  if (command.action == Command::Action::kModify) {
+    SOFTHCA_TRY(device_.execute(*session_, ModifyQp{receiver.handle, receiver.last_state,
+                                                    command.attributes, command.mask}));
+    if ((command.mask & IBV_QP_STATE) != 0) receiver.last_state = command.attributes.qp_state;
+  }
+  SOFTHCA_TRY(destroy_if_unheld(command.qp));
+  return ibv_qp_attr{};
+}
+
+Result<> XrcReceivers::destroy_if_unheld(Qpn qp) {
+  using namespace adapter::command;
+  const Receiver& receiver = *receivers_.at(qp.value());
+  if (!receiver.holders.empty() || !session_) return {};
+  SOFTHCA_TRY(device_.execute(*session_, DestroyQp{receiver.handle}));
+  const adapter::Handle domain = receiver.domain_handle;
+  receivers_.erase(qp.value());
+  return device_.execute(*session_, CloseXrcDomain{domain});
+}
+
+void XrcReceivers::on_caller_gone(CallLines::CallerId caller) {
+  errands_.on_caller_gone(caller);
+  const std::scoped_lock lock{receivers_mutex_};
+  std::vector<Qpn> affected;
+  std::unique_lock holds_lock{holds_mutex_};
+  for (const auto& [number, receiver] : receivers_) {
+    const auto is_callers = [&](const auto& entry) { return entry.second.caller == caller; };
+    if (std::erase_if(receiver->holders, is_callers) != 0) affected.emplace_back(number);
+  }
+  holds_lock.unlock();
+  for (const Qpn qp : affected) (void)destroy_if_unheld(qp);
+}
+
+}  // namespace softhca::host

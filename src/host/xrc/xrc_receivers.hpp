@@ -1,0 +1,111 @@
+#pragma once
+
+#include "host/device.hpp"
+#include "host/xrc/xrc_errands.hpp"
+#include "host/xrc/xrc_membership.hpp"
+
+namespace softhca::host {
+
+/// XRC receive QPs. One belongs to its domain, so any process of the domain can hold it, change it
+/// and hear its events, and it lasts until the last lets go. It runs in the process that created
+/// it, and so cannot outlast that.
+class XrcReceivers {
+ public:
+  /// One create or open in this process.
+  enum class Hold : std::uint64_t {};
+  struct Held {
+    Hold hold;
+    Qpn qp;
+  };
+
+  XrcReceivers(Device& device, adapter::Platform& platform, Switchboard& switchboard,
+               EventLoop& loop);
+
+  /// Keeps a domain open until dismiss(), or until its context is closed.
+  void admit(adapter::Session holder, adapter::Handle domain, XrcMembership membership);
+  void dismiss(adapter::Handle domain);
+
+  // `holder` is the context that holds the QP, and `listener` hears its events.
+  Result<Held> create(adapter::Session holder, const transport::XrcDomain& domain,
+                      transport::Listener& listener);
+  Result<Held> open(adapter::Session holder, const transport::XrcDomain& domain, Qpn qp,
+                    transport::Listener& listener);
+  Result<> modify(Hold hold, const ibv_qp_attr& attributes, int mask);
+  Result<ibv_qp_attr> query(Hold hold);
+  Result<> release(Hold hold);
+  /// Lets go of all the QPs and domains of a context.
+  void release_all(adapter::Session holder);
+
+ private:
+  /// What a holder asks of the QP's process.
+  struct Command {
+    enum class Action : std::uint32_t { kOpen, kModify, kQuery, kRelease };
+    Action action;
+    Qpn qp;
+    Hold hold;
+    /// Where the holder takes events.
+    adapter::Block block;
+    int mask;
+    transport::XrcDomain domain;
+    ibv_qp_attr attributes;
+  };
+  struct Event {
+    Hold hold;
+    std::uint64_t type;
+  };
+
+  struct LocalHold {
+    adapter::Session holder;
+    Qpn qp;
+    transport::Listener* listener;
+  };
+
+  /// A QP that runs in this process.
+  struct Receiver final : transport::Listener {
+    struct Holder {
+      CallLines::CallerId caller;
+      adapter::Block block;
+    };
+
+    explicit Receiver(XrcReceivers& receivers) : owner{receivers} {}
+    void on_async_event(ibv_event_type type) override;
+
+    XrcReceivers& owner;
+    transport::XrcDomain domain;
+    adapter::Handle domain_handle = 0;
+    adapter::Handle handle = 0;
+    ibv_qp_state last_state = IBV_QPS_RESET;
+    /// Guarded by `holds_mutex_`.
+    std::map<Hold, Holder> holders;
+  };
+
+  // The holder's side.
+  Result<ibv_qp_attr> ask(Command command);
+  Result<ibv_qp_attr> ask(Hold hold, Command command);
+  Result<ibv_qp_attr> ask_another_process(const Command& command);
+  void raise(Hold hold, ibv_event_type type);
+  void on_callee_gone(adapter::Block block);
+
+  // The QP's side.
+  CallLines::Message answer(CallLines::CallerId caller, Bytes request);
+  Result<ibv_qp_attr> obey(CallLines::CallerId caller, const Command& command);
+  Result<> destroy_if_unheld(Qpn qp);
+  void on_caller_gone(CallLines::CallerId caller);
+
+  Device& device_;
+  Switchboard& switchboard_;
+  CallLines lines_;
+  XrcErrands errands_;
+
+  /// Taken before the firmware's lock.
+  std::mutex receivers_mutex_;
+  std::optional<adapter::Session> session_;
+  std::map<std::uint32_t, std::unique_ptr<Receiver>> receivers_;
+
+  /// Taken after a lane's lock.
+  std::recursive_mutex holds_mutex_;
+  std::map<Hold, LocalHold> holds_;
+  std::map<adapter::Handle, std::pair<adapter::Session, XrcMembership>> memberships_;
+};
+
+}  // namespace softhca::host
