@@ -6,12 +6,12 @@
 #include <fmt/format.h>
 
 #include "base/quantities.hpp"
-#include "base/text.hpp"
 #include "cli/checkup.hpp"
 #include "cli/failure.hpp"
 #include "cli/preload.hpp"
 #include "cli/processes.hpp"
 #include "host/port.hpp"
+#include "host/system/socket_tables.hpp"
 #include "host/udp/port_holder.hpp"
 
 namespace softhca::cli {
@@ -63,22 +63,13 @@ Finding check_mtu(const Settings& settings, const host::Port& port) {
           fmt::format("Use --mtu {}, or raise the interface's MTU.", fitting)};
 }
 
-/// By the kernel's tables. A trial bind could make a program that is just starting fail.
-bool is_udp_port_bound(std::uint16_t port) {
-  for (const char* path : {"/proc/net/udp", "/proc/net/udp6"}) {
-    std::ifstream table{path};
-    for (std::string line; std::getline(table, line);) {
-      const auto columns = split(line, ' ');
-      if (columns.size() > 1 && columns[1].ends_with(fmt::format(":{:04X}", port))) return true;
-    }
-  }
-  return false;
-}
-
 Finding check_udp_port(const Settings& settings) {
   if (settings.link == LinkMode::kLocal) return {Level::kOk, "port", "--link local needs none"};
   const std::string subject = fmt::format("UDP port {}", settings.port);
-  if (!is_udp_port_bound(settings.port)) return {Level::kOk, "port", subject + " is free"};
+  // A trial bind could make a program that is just starting fail.
+  if (host::sockets_at_port("udp", settings.port).empty()) {
+    return {Level::kOk, "port", subject + " is free"};
+  }
   const bool is_ours = std::ranges::any_of(list_fabric_sockets(), [&](const FabricSocket& socket) {
     return socket.fabric == settings.fabric &&
            socket.rest.starts_with(fmt::format("udp/{}/", settings.port));

@@ -3,9 +3,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
-#include <fstream>
 #include <sstream>
 #include <thread>
 
@@ -14,6 +14,7 @@
 #include "cli/child.hpp"
 #include "cli/command.hpp"
 #include "cli/failure.hpp"
+#include "host/system/socket_tables.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -57,15 +58,7 @@ std::uint16_t free_port(int type) {
 
 /// Connecting would tell too, but perftest would take us for its client.
 bool is_listening(std::uint16_t tcp_port) {
-  constexpr std::string_view kListenState = "0A";
-  for (const char* path : {"/proc/net/tcp", "/proc/net/tcp6"}) {
-    std::ifstream table{path};
-    for (std::string slot, local, remote, state, rest;
-         table >> slot >> local >> remote >> state && std::getline(table, rest);) {
-      if (state == kListenState && local.ends_with(fmt::format(":{:04X}", tcp_port))) return true;
-    }
-  }
-  return false;
+  return std::ranges::any_of(host::sockets_at_port("tcp", tcp_port), &host::IpSocket::is_listening);
 }
 
 /// Returns when `done` holds, or patience runs out.

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include <fstream>
-#include <set>
 
 #include <fmt/format.h>
 
@@ -14,6 +13,7 @@
 #include "host/local/local_socket.hpp"
 #include "host/reports/control_socket.hpp"
 #include "host/system/clock.hpp"
+#include "host/system/socket_tables.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -95,14 +95,10 @@ std::shared_ptr<ProcessSelection> add_selection_options(CLI::App& parser,
 }
 
 std::vector<FabricSocket> list_fabric_sockets() {
-  std::ifstream table{"/proc/net/unix"};
-  if (!table) throw Failure{ExitStatus::kFailed, "cannot read /proc/net/unix; is /proc mounted?"};
-  std::set<std::string> names;
-  for (std::string line; std::getline(table, line);) {
-    if (const auto at = line.find(" @softhca/"); at != line.npos) names.insert(line.substr(at + 2));
-  }
+  const auto names = host::abstract_names("softhca/");
+  if (!names) throw Failure{ExitStatus::kFailed, "cannot list sockets; is /proc mounted?"};
   std::vector<FabricSocket> sockets;
-  for (const std::string& name : names) {
+  for (const std::string& name : *names) {
     const std::vector<std::string_view> parts = split(name, '/');
     if (parts.size() < 5 || parse_integer(parts[2]) != geteuid()) continue;
     sockets.push_back({name, std::string{parts[3]}, name.substr(parts[4].data() - name.data())});

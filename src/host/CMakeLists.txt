@@ -34,6 +34,7 @@ softhca_layer(host USES adapter cm SOURCES
   system/files.cpp
   system/interfaces.cpp
   system/memory_check.cpp
+  system/socket_tables.cpp
   system/spin_lock.cpp
   system/threads.cpp
   taps/backward_placer.cpp

@@ -1,9 +1,11 @@
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 
 #include <gmock/gmock.h>
 
 #include "host/local/local_socket.hpp"
+#include "host/system/socket_tables.hpp"
 #include "host/udp/udp_reader.hpp"
 #include "host/udp/udp_sender.hpp"
 
@@ -23,6 +25,19 @@ TEST(LocalSocket, AMessageThatIsTooLongIsNotPassedOffAsAShorterOne) {
   std::vector<Descriptor> enclosures;
   EXPECT_EQ(receive_message(to, room, enclosures), -EMSGSIZE);
   EXPECT_EQ(receive_message(to, room, enclosures), 4);
+}
+
+TEST(SocketTables, ShowWhoListensAtAPort) {
+  const Descriptor listener{socket(AF_INET, SOCK_STREAM, 0)};
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  ASSERT_EQ(bind(listener.get(), generic, size), 0);
+  ASSERT_EQ(listen(listener.get(), 1), 0);
+  ASSERT_EQ(getsockname(listener.get(), generic, &size), 0);
+
+  EXPECT_THAT(sockets_at_port("tcp", ntohs(address.sin_port)),
+              testing::Contains(testing::FieldsAre(geteuid(), true)));
 }
 
 TEST(UdpSender, BatchesThatTheKernelRefusesArriveAsSoundPacketsInOrder) {
