@@ -1,13 +1,13 @@
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <functional>
 #include <thread>
 #include <vector>
 
 #include "rtrs/file_descriptor.hpp"
 #include "softhca/rtrs/common.hpp"
-
-struct ibv_context;
 
 namespace softhca::block {
 

@@ -53,8 +53,9 @@ void complete(const CLI::App& softhca, const Words& words) {
       parser = parser->get_subcommand(word);
     } else if (const CLI::Option* option = parser->get_option_no_throw(word);
                option != nullptr && option->get_items_expected_max() != 0) {
+      ++index;
       // bash makes three words of --option=value.
-      if (words[++index] == "=" && index + 1 < words.size()) ++index;
+      if (words[index] == "=" && index + 1 < words.size()) ++index;
       if (index + 1 == words.size()) return complete_value(*option, last == "=" ? "" : last);
     }
   }

@@ -37,8 +37,9 @@ class Tools(ProgramTest):
     @unittest.skipUnless(shutil.which("clang-19"), "there is no clang-19")
     def test_the_thread_sanitizer_of_clang_which_is_linked_into_the_program(self):
         program = self.testbed.work / "two_ids"
-        subprocess.run(["clang-19", "-fsanitize=thread", Path(__file__).parent / "../trust/two_ids.c",
-                        "-lrdmacm", "-o", program], check=True)
+        source = Path(__file__).parent / "../trust/two_ids.c"
+        subprocess.run(["clang-19", "-fsanitize=thread", source, "-lrdmacm", "-o", program],
+                       check=True)
         assert_silent(self.testbed.host().run(f"softhca run -- {program}"))
 
     def test_the_checker_says_nothing_of_what_librdmacm_probes(self):

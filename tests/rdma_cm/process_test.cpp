@@ -166,7 +166,9 @@ TEST(Ports, AChannelFreesItsPortsHoweverItsDescriptorIsClosed) {
 
     if (close_range(descriptor(1), descriptor(1), CLOSE_RANGE_CLOEXEC) == 0) {
       EXPECT_EQ(try_port(1), EADDRINUSE);
-      std::jthread{[&] { must(close_range(descriptor(1), descriptor(1), CLOSE_RANGE_UNSHARE)); }};
+      std::jthread{[&] {
+        must(close_range(descriptor(1), descriptor(1), CLOSE_RANGE_UNSHARE));
+      }}.join();
       EXPECT_EQ(try_port(1), EADDRINUSE);
       must(close_range(descriptor(1), descriptor(1), 0));
       EXPECT_EQ(try_port(1), 0);

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "sim/plan.hpp"
@@ -83,7 +84,7 @@ TEST(ScenarioFile, OnlyTheDotsOfKeysAreLimited) {
   for (int dots = 0; dots < 65; ++dots) chain += ".a";
   for (const std::string& line : {"# it's " + chain, "name = '" + chain + "'",
                                   R"(name = "\")" + chain + '"', "name = '''\n" + chain + "''''"}) {
-    EXPECT_EQ(complaint(line + "\n" + kHead + kFlow), "accepted") << line;
+    EXPECT_EQ(complaint(fmt::format("{}\n{}{}", line, kHead, kFlow)), "accepted") << line;
   }
   for (const char* value : {R"("\\")", R"('\')", R"('"')", "'#'", "''", "'''a''''", "'''\n'''"}) {
     const std::string text = std::string{"t = {s = "} + value + ", " + chain + " = 1}";

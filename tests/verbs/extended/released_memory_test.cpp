@@ -47,8 +47,11 @@ TEST_F(ReleasedMemory, MremapTakesTheTailOfAMappingThatShrinks) {
 TEST_F(ReleasedMemory, ReallocTakesTheTailOfABlockThatShrinks) {
   const Peer peer{[](const Mailbox& /*parent*/) {
     static void* block = std::malloc(4 * kPage);
-    expect_finding(static_cast<std::uint8_t*>(block), "was freed",
-                   [] { block = std::realloc(block, 100); });
+    expect_finding(static_cast<std::uint8_t*>(block), "was freed", [] {
+      void* const shrunk = std::realloc(block, 100);
+      ASSERT_NE(shrunk, nullptr);
+      block = shrunk;
+    });
   }};
 }
 
