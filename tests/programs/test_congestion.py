@@ -1,6 +1,8 @@
 """Congestion control and loss recovery on real sockets, seen through the counters."""
 
 import json
+import os
+import subprocess
 
 from harness import ProgramTest
 from testbed import perftest
@@ -11,6 +13,14 @@ class Congestion(ProgramTest):
     def setUp(self):
         super().setUp()
         self.sender, self.receiver = self.testbed.pair(mtu=1500)
+
+    def mark_arrivals(self):
+        try:
+            mark_everything(self.receiver)
+        except subprocess.CalledProcessError:
+            if os.getuid() == 0:
+                raise
+            self.skipTest("newer kernels let only root rewrite packets with nftables")
 
     def stream_until(self, condition, options=""):
         """Streams writes until `condition` holds for the sender's counters and its QP's state."""
@@ -28,11 +38,11 @@ class Congestion(ProgramTest):
         client.wait_until(holds, "the sender to react")
 
     def test_marks_bring_notices_that_slow_dcqcn(self):
-        mark_everything(self.receiver)
+        self.mark_arrivals()
         self.stream_until(lambda _, qp: qp["cnps_received"] > 0 and 0 < qp["rate_bps"] < 1e9)
 
     def test_marks_shrink_the_window_of_ldcp(self):
-        mark_everything(self.receiver)
+        self.mark_arrivals()
         self.stream_until(lambda _, qp: qp["algorithm"] == "ldcp" and qp["cnps_received"] > 0
                           and qp["window_packets"] < 2, "--cc ldcp")
 
