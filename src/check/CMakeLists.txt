@@ -16,6 +16,13 @@ softhca_layer(check USES host SOURCES
 )
 target_link_libraries(softhca_check PUBLIC ${CMAKE_DL_LIBS})
 
+# Looked for here and not by the compiler, so that installing it later causes a rebuild.
+find_path(VALGRIND_INCLUDE_DIR valgrind/memcheck.h)
+if(VALGRIND_INCLUDE_DIR)
+  target_include_directories(softhca_check SYSTEM PRIVATE "${VALGRIND_INCLUDE_DIR}")
+  target_compile_definitions(softhca_check PRIVATE SOFTHCA_HAS_VALGRIND)
+endif()
+
 # The library that `softhca run --check` preloads as well. Sanitizers call its hooks before they
 # are ready themselves.
 add_library(softhca_memory_hooks SHARED memory_hooks.cpp)

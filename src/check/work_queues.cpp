@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 #include <isa-l/crc.h>
-#if __has_include(<valgrind/memcheck.h>)
+#ifdef SOFTHCA_HAS_VALGRIND
 #include <valgrind/memcheck.h>
 #endif
 
@@ -28,7 +28,7 @@ std::optional<std::uint32_t> checksum_of(std::optional<Extent> extent) {
     checksum = crc32_iscsi(reinterpret_cast<unsigned char*>(at),
                            static_cast<int>(std::min(end - at, kLargestPiece)), checksum);
   }
-#ifdef VALGRIND_MAKE_MEM_DEFINED
+#ifdef SOFTHCA_HAS_VALGRIND
   // A program may send bytes that it has never set.
   VALGRIND_MAKE_MEM_DEFINED(&checksum, sizeof checksum);
 #endif
