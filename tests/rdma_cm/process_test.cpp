@@ -44,6 +44,9 @@ void serve(const Mailbox& parent) {
 }
 
 TEST(EventThread, SleepsOnWhenItsChannelIsClosedRightAfterAnEvent) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "closing a descriptor that another thread waits on is a race, and meant as one";
+#endif
   // In a process of its own, since the threads never end.
   const Peer peer{[](const Mailbox& parent) {
     static std::atomic<int> failures = 0;
