@@ -51,6 +51,8 @@ void Responder::receive(const Arrival& request) {
 void Responder::receive_marked(const Arrival& request) {
   if (!connection_.is_reliable() || !request.header.ack_requested) return receive(request);
   transmit();
+  // That may have sent a fatal NAK, which had been waiting for room.
+  if (qp_.state() == IBV_QPS_ERR) return;
   receive(request);
   if (due_) signals_ = wire::kCongestionEcho;
   transmit();

@@ -115,6 +115,30 @@ TEST(Governor, EachEchoedMarkShrinksTheWindowOfLdcp) {
   EXPECT_EQ(net.a.endpoint.qp().congestion_status().window, before - 20 * 0.5);
 }
 
+TEST(Governor, AMarkedRequestThatLetsAFatalNakLeaveIsNotExecuted) {
+  Testbed net{{}};
+  wire::Path path = net.a.peer_address.path;
+  path.set_ecn(wire::Ecn::kMarked);
+  const std::uint64_t word = 42;
+  const auto write_with = [&](Key key) {
+    const wire::Header header{.opcode = {wire::Service::kRc, wire::Operation::kWriteOnly},
+                              .ack_requested = true,
+                              .dest_qp = net.b.endpoint.qp().number(),
+                              .remote_key = key,
+                              .remote_address = net.b.memory.address(),
+                              .length = sizeof word};
+    net.b.host.act([&] { net.b.host.shard().deliver({{header, bytes_of(word)}, &path}); });
+  };
+
+  net.b.tap.is_full = [] { return true; };
+  write_with(Key{});
+  ASSERT_EQ(net.b.endpoint.qp().state(), IBV_QPS_RTS);
+  net.b.tap.is_full = [] { return false; };
+  write_with(net.b.memory.key());
+  EXPECT_EQ(net.b.endpoint.qp().state(), IBV_QPS_ERR);
+  EXPECT_EQ(net.b.memory.word(0), 0U);
+}
+
 TEST(Governor, ARoundTripIsNotTimedAcrossAResend) {
   Testbed net{{.faults{.delay = 30us}}};
   net.a.tap.lose(with_psn(0));
