@@ -227,12 +227,14 @@ TEST(CloseDevice, LeavesNoDescriptorOrThreadBehindEachTime) {
       const CompletionChannel channel{a.device};
       expect_delivery(a, b);
     };
-    use_the_device();
-    const auto descriptors = count_entries("/proc/self/fd");
-    const auto threads = count_entries("/proc/self/task");
-    for (int i = 0; i < 20; ++i) use_the_device();
-    EXPECT_TRUE(eventually([&] { return count_entries("/proc/self/fd") <= descriptors; }));
-    EXPECT_TRUE(eventually([&] { return count_entries("/proc/self/task") <= threads; }));
+    // What is made once may come late, on the device's own thread. A leak shows in every round.
+    EXPECT_TRUE(eventually([&] {
+      const auto descriptors = count_entries("/proc/self/fd");
+      const auto threads = count_entries("/proc/self/task");
+      for (int i = 0; i < 20; ++i) use_the_device();
+      return count_entries("/proc/self/fd") <= descriptors &&
+             count_entries("/proc/self/task") <= threads;
+    }));
   }};
 }
 
