@@ -1,6 +1,7 @@
 #include "check/reporter.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -11,7 +12,7 @@
 #include "base/words.hpp"
 #include "check/tally.hpp"
 #include "host/reports/json_writer.hpp"
-#include "host/system/raw_call.hpp"
+#include "host/system/files.hpp"
 
 namespace softhca::check {
 namespace {
@@ -47,24 +48,6 @@ std::string wrapped(std::string_view text) {
     lines += word;
   }
   return lines;
-}
-
-/// One write, so that the lines of several processes do not mix. Returns 0 or an error number.
-int append_line(const std::string& path, std::string line, int more_flags = 0) {
-  line += '\n';
-  const long file = host::raw_call(SYS_openat, AT_FDCWD, path.c_str(),
-                                   O_WRONLY | O_APPEND | O_CLOEXEC | more_flags, 0666);
-  if (file < 0) return static_cast<int>(-file);
-  const long written = host::raw_call(SYS_write, file, line.data(), line.size());
-  host::raw_call(SYS_close, file);
-  return written < 0 ? static_cast<int>(-written) : 0;
-}
-
-/// The path is that of a descriptor in /proc, whose process may have been replaced by another.
-bool is_check_tally(const std::string& path) {
-  std::array<char, 64> target{};
-  host::raw_call(SYS_readlinkat, AT_FDCWD, path.c_str(), target.data(), target.size() - 1);
-  return std::string_view{target.data()}.starts_with(std::string{"/memfd:"} + kTallyName);
 }
 
 }  // namespace
@@ -147,7 +130,7 @@ void Reporter::write_json(const Finding& finding, std::span<const Located> trace
       .add("program", std::string_view{program_invocation_short_name})
       .add("pid", getpid())
       .add("stacks", stacks);
-  if (const int error = append_line(json_file_, object.text(), O_CREAT); error != 0) {
+  if (const int error = host::append_to_file(json_file_, object.text() + '\n', O_CREAT)) {
     log_.notice(fmt::format("cannot write to {}: {}", escaped(json_file_), std::strerror(error)));
   }
 }
@@ -160,7 +143,7 @@ void Reporter::tally(const Finding& finding, std::span<const Frame> frames) {
   bool was_heard = false;
   for (const std::string_view listed : split(tallies_, ':')) {
     const std::string path{listed};
-    was_heard |= is_check_tally(path) && append_line(path, line) == 0;
+    was_heard |= host::leads_to_memory_file(path, kTallyName) && host::append_to_file(path, line + '\n') == 0;
   }
   has_untallied_findings_ |= !was_heard;
 }

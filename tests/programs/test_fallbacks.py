@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 from crowd import MEMBERS, Crowd, install
-from harness import Place, ProgramTest
+from harness import BUILD, Place, ProgramTest
 from test_rdmacm_utils import PING_PORT, RPING_CHATTER, run_pair
 from testbed.process import ProgramFailed
 
@@ -63,6 +63,23 @@ class Fallbacks(ProgramTest):
         host.run("prlimit --fsize=500 softhca run --verbose --log a.log -- "
                  "sh -c 'exec ibv_devinfo >/dev/null'")
         self.assertIn((self.testbed.work / "a.log").stat().st_size, range(250, 501))
+
+    def test_a_device_works_where_no_file_may_hold_anything(self):
+        host = self.testbed.host()
+        shutil.copy(BUILD / "examples/bugs/unknown_key", self.testbed.work)
+        # The output goes through a pipe, which the limit does not bind.
+        output = host.run(["sh", "-c", """
+            run() { prlimit --fsize=0 softhca run --link udp "$@"; echo "status $?"; }
+            { run -- cat /sys/class/infiniband/softhca0/ports/1/state
+              TMPDIR=$PWD run -- ls /sys/class/infiniband
+              run --check --check-json findings -- ./unknown_key
+              run --fault fail-cmd=ALLOC_PD -- ./unknown_key
+            } 2>&1 | cat"""]).stdout
+        self.assertIn("4: ACTIVE\nstatus 0", output)
+        self.assertRegex(output, "cannot write to .*findings: File too large")
+        self.assertIn("status 66", output)
+        self.assertIn("fires, but softhca run cannot be told", output)
+        self.assertNotIn(f"status {128 + signal.SIGXFSZ}", output)
 
     def test_a_closed_directory_in_path_does_not_disguise_a_missing_program(self):
         (self.testbed.work / "closed").mkdir(mode=0)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <exception>
@@ -17,6 +18,7 @@
 #include "dropin/hooks/character_devices.hpp"
 #include "dropin/hooks/device_tree.hpp"
 #include "dropin/hooks/tree_mirror.hpp"
+#include "host/system/files.hpp"
 
 namespace softhca::dropin {
 namespace {
@@ -80,7 +82,17 @@ int open_in_mirror(const DeviceTree& tree, const DevicePath& path, int flags) {
   return located < 0 ? located : result_or_error(open(real.data(), flags));
 }
 
+/// Unlike a memory file, a pipe is free of `ulimit -f`. It can be read only once.
+int open_text_as_pipe(const std::string& text, int flags) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), flags & O_CLOEXEC) != 0) return -errno;
+  host::write_all(ends[1], text);
+  close(ends[1]);
+  return ends[0];
+}
+
 int open_text(const std::string& text, int flags) {
+  if (text.size() > host::largest_file_size()) return open_text_as_pipe(text, flags);
   const int file = memfd_create("softhca-sysfs",
                                 MFD_ALLOW_SEALING | ((flags & O_CLOEXEC) != 0 ? MFD_CLOEXEC : 0));
   if (file < 0) return -errno;

@@ -12,7 +12,7 @@ namespace {
 
 void send_answer(const Descriptor& connection, ControlReply reply, const std::string& answer) {
   const Descriptor file{memfd_create("softhca-answer", MFD_CLOEXEC)};
-  if (!file || !write_all(file.get(), answer)) return;
+  if (!file || !has_room_for(file.get(), answer.size()) || !write_all(file.get(), answer)) return;
   send_message(connection, std::array{bytes_of(reply)}, {&file, 1});
 }
 

@@ -1,6 +1,7 @@
 #include "host/reports/log.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -13,7 +14,6 @@
 #include "host/system/clock.hpp"
 #include "host/system/exit_lock.hpp"
 #include "host/system/files.hpp"
-#include "host/system/raw_call.hpp"
 
 namespace softhca::host {
 namespace {
@@ -74,19 +74,12 @@ void Log::summarise() {
   }
 }
 
-/// One write for a whole message, so that those of several processes do not mix. The file is
-/// opened each time: messages are rare, and a program may close descriptors that it does not know.
+/// The file is opened each time: messages are rare, and a program may close descriptors that it
+/// does not know.
 void Log::say(const std::string& text) const {
   const std::string line = fmt::format("softhca[{}]: {}\n", getpid(), text);
-  const long file = file_.empty() ? -1
-                                  : raw_call(SYS_openat, AT_FDCWD, file_.c_str(),
-                                             O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  for (const int target : {static_cast<int>(file), STDERR_FILENO}) {
-    if (target < 0 || !has_room_for(target, line.size())) continue;
-    write_all(target, line);
-    break;
-  }
-  if (file >= 0) raw_call(SYS_close, file);
+  if (!file_.empty() && append_to_file(file_, line, O_CREAT) == 0) return;
+  if (has_room_for(STDERR_FILENO, line.size())) write_all(STDERR_FILENO, line);
 }
 
 }  // namespace softhca::host

@@ -46,4 +46,22 @@ bool has_room_for(int descriptor, std::size_t bytes) {
   return !S_ISREG(status.st_mode) || status.st_size + bytes <= largest_file_size();
 }
 
+int append_to_file(const std::string& path, std::string_view text, int more_open_flags) {
+  const long file = raw_call(SYS_openat, AT_FDCWD, path.c_str(),
+                             O_WRONLY | O_APPEND | O_CLOEXEC | more_open_flags, 0666);
+  if (file < 0) return static_cast<int>(-file);
+  const long written = has_room_for(static_cast<int>(file), text.size())
+                           ? raw_call_through_signals(SYS_write, file, text.data(), text.size())
+                           : -EFBIG;
+  raw_call(SYS_close, file);
+  if (written < 0) return static_cast<int>(-written);
+  return written == std::ssize(text) ? 0 : ENOSPC;
+}
+
+bool leads_to_memory_file(const std::string& path, std::string_view label) {
+  std::array<char, 64> target{};
+  raw_call(SYS_readlinkat, AT_FDCWD, path.c_str(), target.data(), target.size() - 1);
+  return std::string_view{target.data()}.starts_with(std::string{"/memfd:"}.append(label));
+}
+
 }  // namespace softhca::host

@@ -1,9 +1,8 @@
 #include "host/taps/faults.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 
 #include <fmt/format.h>
@@ -11,8 +10,8 @@
 #include "base/words.hpp"
 #include "host/system/clock.hpp"
 #include "host/system/exit_lock.hpp"
+#include "host/system/files.hpp"
 #include "host/system/random.hpp"
-#include "host/system/raw_call.hpp"
 
 namespace softhca::host {
 namespace {
@@ -22,13 +21,6 @@ using adapter::FaultRule;
 
 std::optional<FaultRule> copy_of(const FaultRule* rule) {
   return rule != nullptr ? std::optional{*rule} : std::nullopt;
-}
-
-/// The path is that of a descriptor in /proc, whose process may have been replaced by another.
-bool is_tally(const std::string& path) {
-  std::array<char, 64> target{};
-  raw_call(SYS_readlinkat, AT_FDCWD, path.c_str(), target.data(), target.size() - 1);
-  return std::string_view{target.data()}.starts_with(std::string{"/memfd:"} + kFaultTallyName);
 }
 
 }  // namespace
@@ -142,11 +134,11 @@ std::vector<FaultRule> Faults::take_news(const std::function<bool(const FaultRul
 /// The tally is written at once, since the process may not live to exit.
 void Faults::note_first_firing(const FaultRule& rule) const {
   log_.trace(fmt::format("fault rule {} fires", quote_word(rule.text)));
-  if (tally_.empty() || !is_tally(tally_)) return;
-  const Descriptor file(static_cast<int>(
-      raw_call(SYS_openat, AT_FDCWD, tally_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)));
-  const std::string entry = rule.text + kFaultSeparator;
-  if (file) raw_call(SYS_write, file.get(), entry.data(), entry.size());
+  if (!leads_to_memory_file(tally_, kFaultTallyName)) return;
+  if (const int error = append_to_file(tally_, rule.text + kFaultSeparator)) {
+    log_.notice(fmt::format("fault rule {} fires, but softhca run cannot be told: {}",
+                            quote_word(rule.text), strerrordesc_np(error)));
+  }
 }
 
 void Faults::report_unfired(std::span<Faults* const> devices) {
@@ -161,7 +153,7 @@ void Faults::report_unfired(std::span<Faults* const> devices) {
   for (const auto& [text, fired] : has_fired) {
     const Faults& first = *devices.front();
     const bool is_tallied = std::ranges::count(first.settings_.faults, text) != 0 &&
-                            !first.tally_.empty() && is_tally(first.tally_);
+                            leads_to_memory_file(first.tally_, kFaultTallyName);
     if (!fired && !is_tallied) {
       first.log_.notice(fmt::format("fault rule {} never fired", quote_word(text)));
     }
