@@ -63,8 +63,7 @@ Taken take_command_status(FaultRule& rule, std::string_view value) {
     }
     names.push_back(status.name);
   }
-  return bad_rule(fmt::format("{} is not {}{}", quote_word(value), list_alternatives(names),
-                              did_you_mean(upper_case(value), names)));
+  return bad_rule(not_among(value, names));
 }
 
 Taken take_completion_status(FaultRule& rule, std::string_view value) {

@@ -53,13 +53,6 @@ class ProfileReader {
     if (!outcome) complain(node, key, outcome.error());
   }
 
-  void complain_of_choice(const toml::node& node, std::string_view key, std::string_view word,
-                          const std::vector<std::string_view>& allowed) {
-    complain(node, key,
-             fmt::format("{} is not {}{}", quote_word(word), list_alternatives(allowed),
-                         did_you_mean(word, allowed)));
-  }
-
   void read_version(const toml::table& document) {
     const toml::node* version = document.get("version");
     if (version == nullptr) {
@@ -75,13 +68,13 @@ class ProfileReader {
       profile_ = *parse_profile(base->text, base->name);
       return;
     }
-    complain_of_choice(node, "base", text_of(node), built_in_profile_names());
+    complain(node, "base", not_among(text_of(node), built_in_profile_names()));
   }
 
   void read_section(std::string_view name, const toml::node& node) {
     const std::vector<std::string_view> known{"version",  "base",   "device",       "identity",
                                               "firmware", "limits", "capabilities", "congestion"};
-    if (std::ranges::count(known, name) == 0) return complain_of_choice(node, name, name, known);
+    if (std::ranges::count(known, name) == 0) return complain(node, name, not_among(name, known));
     if (name == "version" || name == "base") return;
     if (name == "device") return read_devices(node);
     const toml::table* section = node.as_table();
@@ -114,9 +107,10 @@ class ProfileReader {
         }));
       } else if (key == "ports") {
         check(value, path,
-              parse_profile_count(text, 1, kMostPorts).map([&](auto n) { device.ports = n; }));
+              parse_whole_number(text, 1, kMostPorts).map([&](auto n) { device.ports = n; }));
       } else {
-        complain_of_choice(value, path, key.str(), {"name", "netdev", "ports"});
+        constexpr std::array<std::string_view, 3> kKeys{"name", "netdev", "ports"};
+        complain(value, path, not_among(key.str(), kKeys));
       }
     }
     if (std::ranges::count(profile_.devices, device.name, &DeviceProfile::name) != 0) {
@@ -166,7 +160,7 @@ class ProfileReader {
     const auto algorithm = parse_algorithm(text_of(node));
     if (!algorithm) return complain(node, kKey, algorithm.error());
     if ((profile_.algorithms & bit_of(*algorithm)) == 0) {
-      complain_of_choice(node, kKey, text_of(node), offered_algorithms(profile_));
+      complain(node, kKey, not_among(text_of(node), offered_algorithms(profile_)));
     }
     profile_.default_algorithm = *algorithm;
   }

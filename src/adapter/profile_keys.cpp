@@ -22,7 +22,7 @@ struct CountKey {
   std::uint32_t least, greatest;
   bool is_hexadecimal = false;
 
-  auto parse(std::string_view text) const { return parse_profile_count(text, least, greatest); }
+  auto parse(std::string_view text) const { return parse_whole_number(text, least, greatest); }
   ProfileValue print(std::uint32_t value) const {
     return {.text = is_hexadecimal ? fmt::format("{:#x}", value) : fmt::format("{}", value)};
   }
@@ -134,13 +134,6 @@ Parsed<std::string> parse_profile_name(std::string_view text, std::size_t longes
                      fmt::format("a name of 1 to {} letters, digits, '_', '-' or '.'", longest));
 }
 
-Parsed<std::uint32_t> parse_profile_count(std::string_view text, std::uint32_t least,
-                                          std::uint32_t greatest) {
-  const auto count = parse_integer(text);
-  if (count && *count >= least && *count <= greatest) return *count;
-  return not_allowed(text, fmt::format("a number from {} to {}", least, greatest));
-}
-
 std::vector<ProfileValue> list_profile_values(const Profile& profile) {
   std::vector<ProfileValue> values;
   for (const ProfileKey& key : kProfileKeys) {
@@ -162,7 +155,7 @@ Parsed<void> set_profile_value(Profile& profile, std::string_view section, std::
     if (known.name == key) return std::visit(assign, known.kind);
     names.push_back(known.name);
   }
-  return not_allowed(key, list_alternatives(names) + did_you_mean(key, names));
+  return tl::unexpected{not_among(key, names)};
 }
 
 }  // namespace softhca::adapter

@@ -23,7 +23,5 @@ Parsed<void> set_profile_value(Profile& profile, std::string_view section, std::
 
 /// For what will be the name of a file in sysfs, or the contents of one.
 Parsed<std::string> parse_profile_name(std::string_view text, std::size_t longest);
-Parsed<std::uint32_t> parse_profile_count(std::string_view text, std::uint32_t least,
-                                          std::uint32_t greatest);
 
 }  // namespace softhca::adapter

@@ -24,8 +24,7 @@ Parsed<Algorithm> parse_algorithm(std::string_view name) {
     return tl::unexpected{fmt::format(
         "HC3 is unpublished, so softhca cannot implement it; choose {}", list_alternatives(names))};
   }
-  return tl::unexpected{fmt::format("{} is not {}{}", quote_word(name), list_alternatives(names),
-                                    did_you_mean(name, names))};
+  return tl::unexpected{not_among(name, names)};
 }
 
 }  // namespace softhca

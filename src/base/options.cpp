@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include <fmt/format.h>
 
+#include "base/quantities.hpp"
 #include "base/text.hpp"
 #include "base/words.hpp"
 
@@ -31,18 +31,7 @@ tl::expected<std::size_t, std::string> parse_choice(std::string_view value,
                                                     std::span<const std::string_view> choices) {
   const auto found = std::ranges::find(choices, value);
   if (found != choices.end()) return found - choices.begin();
-  return is_not(value, list_alternatives(choices) + did_you_mean(value, choices));
-}
-
-template <typename Number>
-tl::expected<Number, std::string> parse_number(std::string_view value, Number least,
-                                               Number greatest) {
-  Number number{};
-  const char* const begin = value.data();
-  const char* const end = begin + value.size();
-  const auto [stop, error] = std::from_chars(begin, end, number);
-  if (error == std::errc{} && stop == end && number >= least && number <= greatest) return number;
-  return is_not(value, fmt::format("a number from {} to {}", least, greatest));
+  return tl::unexpected{not_among(value, choices)};
 }
 
 Applied apply_link(Settings& settings, std::string_view value) {
@@ -74,7 +63,7 @@ Applied apply_fabric(Settings& settings, std::string_view value) {
 }
 
 Applied apply_port(Settings& settings, std::string_view value) {
-  return parse_number<std::uint16_t>(value, 1, 65535).map([&](auto port) { settings.port = port; });
+  return parse_whole_number(value, 1, 65535).map([&](auto port) { settings.port = port; });
 }
 
 Applied apply_mtu(Settings& settings, std::string_view value) {
@@ -83,9 +72,13 @@ Applied apply_mtu(Settings& settings, std::string_view value) {
 }
 
 Applied apply_timeout_scale(Settings& settings, std::string_view value) {
-  return parse_number(value, kLeastTimeoutScale, kGreatestTimeoutScale).map([&](double scale) {
-    settings.timeout_scale = scale;
-  });
+  const double scale = parse_plain_number(value).value_or(0);
+  if (scale < kLeastTimeoutScale || scale > kGreatestTimeoutScale) {
+    return is_not(value,
+                  fmt::format("a number from {} to {}", kLeastTimeoutScale, kGreatestTimeoutScale));
+  }
+  settings.timeout_scale = scale;
+  return {};
 }
 
 Applied apply_algorithm(Settings& settings, std::string_view value) {
@@ -115,9 +108,7 @@ Applied apply_faults(Settings& settings, std::string_view value) {
 }
 
 Applied apply_seed(Settings& settings, std::string_view value) {
-  return parse_number<std::uint64_t>(value, 0, UINT64_MAX).map([&](auto seed) {
-    settings.seed = seed;
-  });
+  return parse_whole_number(value, 0, UINT64_MAX).map([&](auto seed) { settings.seed = seed; });
 }
 
 template <bool Settings::* kField>

@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "base/words.hpp"
 
 namespace softhca {
@@ -91,6 +92,14 @@ Parsed<double> parse_fraction(std::string_view text) {
 
 Parsed<double> parse_plain_number(std::string_view text) {
   return parse_with_unit(text, {{"", 1}}, "a number of 0 or more");
+}
+
+Parsed<std::uint64_t> parse_whole_number(std::string_view text, std::uint64_t least,
+                                         std::uint64_t greatest) {
+  const auto number = parse_integer(text);
+  if (number && *number >= least && *number <= greatest) return *number;
+  return tl::unexpected{
+      fmt::format("{} is not a whole number from {} to {}", quote_word(text), least, greatest)};
 }
 
 std::string format_duration(Duration duration) {

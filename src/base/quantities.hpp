@@ -24,6 +24,9 @@ Parsed<std::uint64_t> parse_size(std::string_view text);
 Parsed<double> parse_fraction(std::string_view text);
 /// A number of 0 or more, with no unit.
 Parsed<double> parse_plain_number(std::string_view text);
+/// Decimal, or hexadecimal after "0x".
+Parsed<std::uint64_t> parse_whole_number(std::string_view text, std::uint64_t least,
+                                         std::uint64_t greatest);
 
 /// These round to four figures, in a form that the functions above accept.
 std::string format_duration(Duration duration);

@@ -4,6 +4,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <bit>
 #include <cstdint>
 
 namespace softhca {
@@ -14,5 +15,8 @@ inline constexpr std::uint32_t kAccessFlushGlobal = 1 << 8;
 inline constexpr std::uint32_t kAccessFlushPersistent = 1 << 9;
 
 constexpr std::uint32_t mtu_bytes(ibv_mtu code) { return 128U << code; }
+constexpr ibv_mtu mtu_code(std::uint32_t bytes) {
+  return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
+}
 
 }  // namespace softhca

@@ -8,6 +8,8 @@
 
 #include <fmt/format.h>
 
+#include "base/text.hpp"
+
 namespace softhca {
 namespace {
 
@@ -113,6 +115,26 @@ std::string list_alternatives(std::span<const std::string_view> words) {
     text += words[i];
   }
   return text;
+}
+
+std::string not_among(std::string_view word, std::span<const std::string_view> choices) {
+  return fmt::format("{} is not {}{}", quote_word(word), list_alternatives(choices),
+                     did_you_mean(word, choices));
+}
+
+std::string wrap_words(std::string_view text, std::size_t width, std::string_view indent) {
+  std::string lines;
+  std::size_t column = 0;
+  for (const std::string_view word : split(text, ' ')) {
+    if (column != 0 && column + 1 + word.size() > width) {
+      lines.append("\n").append(indent);
+      column = 0;
+    }
+    if (column != 0) lines += ' ', ++column;
+    lines += word;
+    column += word.size();
+  }
+  return lines;
 }
 
 }  // namespace softhca

@@ -26,4 +26,10 @@ bool equal_ignoring_case(std::string_view a, std::string_view b);
 /// "a, b or c".
 std::string list_alternatives(std::span<const std::string_view> words);
 
+/// "'upd' is not auto, local or udp; did you mean 'udp'?"
+std::string not_among(std::string_view word, std::span<const std::string_view> choices);
+
+/// Breaks `text` between words into lines of at most `width` bytes. All but the first are indented.
+std::string wrap_words(std::string_view text, std::size_t width, std::string_view indent = {});
+
 }  // namespace softhca

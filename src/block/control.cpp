@@ -4,19 +4,13 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include <fstream>
 #include <random>
-#include <set>
 
 #include "rtrs/text.hpp"
 #include "rtrs/thread.hpp"
 
 namespace softhca::block {
 namespace {
-
-/// The digit is the version of the conversation: "COMMAND ARGUMENT" one way; then '+' and the
-/// output, or '-' and an error, the other.
-std::string name_prefix() { return "softhca-block1/" + std::to_string(geteuid()) + "/"; }
 
 /// Calls bind() or connect() with the abstract address `name`.
 bool attach(int (*call)(int, const sockaddr*, socklen_t), int socket, const std::string& name) {
@@ -56,10 +50,14 @@ std::optional<std::string> hear(int socket) {
 
 }  // namespace
 
+/// The digit is the version of the conversation: "COMMAND ARGUMENT" one way; then '+' and the
+/// output, or '-' and an error, the other.
+std::string control_socket_prefix() { return "softhca-block1/" + std::to_string(geteuid()) + "/"; }
+
 ControlSocket::ControlSocket(Responder respond)
     : respond_{std::move(respond)}, listener_{socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)} {
-  const std::string name =
-      name_prefix() + std::to_string(getpid()) + "-" + std::to_string(std::random_device{}());
+  const std::string name = control_socket_prefix() + std::to_string(getpid()) + "-" +
+                           std::to_string(std::random_device{}());
   if (!listener_ || !attach(bind, listener_.get(), name) || listen(listener_.get(), 16) != 0) {
     const int error = errno;
     throw rtrs::failure_to("create the control socket", error);
@@ -97,17 +95,6 @@ void ControlSocket::serve() const {
   }
 }
 
-std::vector<std::string> find_control_sockets() {
-  std::set<std::string> names;
-  const std::string marker = " @" + name_prefix();
-  std::ifstream table{"/proc/net/unix"};
-  for (std::string line; std::getline(table, line);) {
-    const std::size_t start = line.find(marker);
-    if (start != std::string::npos) names.insert(line.substr(start + 2));
-  }
-  return {names.begin(), names.end()};
-}
-
 std::optional<Answer> ask(const std::string& socket_name, const std::string& command,
                           const std::string& argument, int patience_s) {
   const rtrs::FileDescriptor peer{socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
@@ -116,7 +103,7 @@ std::optional<Answer> ask(const std::string& socket_name, const std::string& com
   say(peer.get(), command + " " + argument);
   const auto text = hear(peer.get());
   if (!text && errno == EAGAIN) {
-    const std::string process = socket_name.substr(name_prefix().size());
+    const std::string process = socket_name.substr(control_socket_prefix().size());
     return Answer{false, "process " + process.substr(0, process.find('-')) + " does not answer"};
   }
   if (!text || text->empty()) return std::nullopt;

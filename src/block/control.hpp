@@ -8,7 +8,6 @@
 #include <optional>
 #include <string>
 #include <thread>
-#include <vector>
 
 #include "rtrs/file_descriptor.hpp"
 
@@ -37,8 +36,8 @@ class ControlSocket {
   std::thread thread_;
 };
 
-/// The names of this user's control sockets.
-std::vector<std::string> find_control_sockets();
+/// How the names of this user's control sockets begin.
+std::string control_socket_prefix();
 
 /// Returns nothing if the process has gone. `patience_s` is in seconds; 0 waits for ever.
 std::optional<Answer> ask(const std::string& socket_name, const std::string& command,

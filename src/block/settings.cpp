@@ -13,19 +13,6 @@ namespace {
 
 [[noreturn]] void refuse(const std::string& reason) { throw rtrs::Error{EINVAL, reason}; }
 
-[[noreturn]] void refuse_choice(std::string_view word, std::span<const std::string_view> choices) {
-  refuse(quote_word(word) + " is not " + list_alternatives(choices) + did_you_mean(word, choices));
-}
-
-std::uint32_t parse_count(std::string_view text, std::uint32_t least, std::uint32_t most) {
-  const auto value = parse_integer(text);
-  if (!value || *value < least || *value > most) {
-    refuse(quote_word(text) + " is not a whole number from " + std::to_string(least) + " to " +
-           std::to_string(most));
-  }
-  return *value;
-}
-
 template <typename T>
 T accepted(const Parsed<T>& parsed) {
   if (!parsed) refuse(parsed.error());
@@ -52,7 +39,7 @@ AccessMode parse_mode(std::string_view word) {
   constexpr std::string_view kNames[] = {"ro", "rw", "migration"};
   const auto* const found =
       std::ranges::find_if(kNames, [&](auto name) { return equal_ignoring_case(name, word); });
-  if (found == std::end(kNames)) refuse_choice(word, kNames);
+  if (found == std::end(kNames)) refuse(not_among(word, kNames));
   return static_cast<AccessMode>(found - kNames);
 }
 
@@ -81,7 +68,7 @@ constexpr Key<ServeSettings> kServeKeys[] = {
      [](ServeSettings& s, std::string_view value) { s.read_only = parse_switch(value); }},
     {"queue-depth", "N", "Requests that a client may have outstanding. Default: 128",
      [](ServeSettings& s, std::string_view value) {
-       s.transport.queue_depth = parse_count(value, 1, UINT16_MAX);
+       s.transport.queue_depth = accepted(parse_whole_number(value, 1, UINT16_MAX));
      }},
     {"chunk-size", "SIZE", "The largest request plus 4096; a power of two. Default: 128KiB",
      [](ServeSettings& s, std::string_view value) {
@@ -172,7 +159,7 @@ rtrs::Policy parse_policy_word(std::string_view word) {
     if (equal_ignoring_case(name, word)) word = name;
   }
   const auto policy = rtrs::parse_policy(word);
-  if (!policy) refuse_choice(word, kNames);
+  if (!policy) refuse(not_among(word, kNames));
   return *policy;
 }
 

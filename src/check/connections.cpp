@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/numbers.hpp"
+#include "base/verbs.hpp"
 
 namespace softhca::check {
 
@@ -20,7 +21,7 @@ std::optional<End> Connections::on_modified(const ibv_qp& qp, const ibv_qp_attr&
             .peer_qp = attributes.dest_qp_num & kMask24,
             .stage = End::kReceiving,
             .is_reliable = qp.qp_type == IBV_QPT_RC,
-            .mtu = 128U << attributes.path_mtu,
+            .mtu = mtu_bytes(attributes.path_mtu),
             .rq_psn = attributes.rq_psn & kMask24,
             .max_dest_rd_atomic = attributes.max_dest_rd_atomic};
     side.made_ready_to_receive = stacks_.here();

@@ -19,6 +19,7 @@ namespace {
 
 constexpr int kJsonVersion = 1;
 constexpr unsigned kMostPrintedPerCheck = 10;
+constexpr std::size_t kWidthOfReasons = 92;
 
 std::string place_of(const Frame& frame) {
   if (frame.line != 0) return escaped(fmt::format("{}:{}", frame.file, frame.line));
@@ -35,19 +36,6 @@ bool is_the_programs(const Frame& frame) {
 bool is_in_registration_cache(const Frame& frame) {
   return frame.function.starts_with("ucs_rcache_") || frame.function.starts_with("ofi_mr_cache_") ||
          frame.function.starts_with("mca_rcache_");
-}
-
-std::string wrapped(std::string_view text) {
-  constexpr std::size_t kWidth = 92;
-  std::string lines;
-  std::size_t column = 0;
-  for (const std::string_view word : split(text, ' ')) {
-    const bool fits = column + word.size() < kWidth;
-    if (column != 0) lines += fits ? " " : "\n       ";
-    column = (fits ? column + 1 : 0) + word.size();
-    lines += word;
-  }
-  return lines;
 }
 
 }  // namespace
@@ -96,7 +84,7 @@ void Reporter::print(const Finding& finding, std::span<const Located> traces) {
     }
     return log_.tell(text);
   }
-  text += "\n  why: " + wrapped(entry.why);
+  text += "\n  why: " + wrap_words(entry.why, kWidthOfReasons, "       ");
   for (const auto& [role, frames] : traces) {
     text += fmt::format("\n  {} at:", role);
     for (int depth = 0; const Frame& frame : frames) {
@@ -143,7 +131,8 @@ void Reporter::tally(const Finding& finding, std::span<const Frame> frames) {
   bool was_heard = false;
   for (const std::string_view listed : split(tallies_, ':')) {
     const std::string path{listed};
-    was_heard |= host::leads_to_memory_file(path, kTallyName) && host::append_to_file(path, line + '\n') == 0;
+    was_heard |= host::leads_to_memory_file(path, kTallyName) &&
+                 host::append_to_file(path, line + '\n') == 0;
   }
   has_untallied_findings_ |= !was_heard;
 }

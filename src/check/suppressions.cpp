@@ -4,15 +4,14 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <cstring>
-#include <memory>
 
 #include <fmt/format.h>
 
 #include "base/text.hpp"
 #include "base/words.hpp"
 #include "check/checks.hpp"
+#include "host/system/files.hpp"
 
 namespace softhca::check {
 namespace {
@@ -63,18 +62,15 @@ Parsed<Suppressions> Suppressions::parse(std::string_view text) {
 
 Parsed<Suppressions> Suppressions::read(const std::string& path) {
   constexpr std::size_t kLargest = 1 << 20;
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file{std::fopen(path.c_str(), "re"),
-                                                             std::fclose};
-  std::string text(kLargest + 1, '\0');
-  if (file) text.resize(std::fread(text.data(), 1, text.size(), file.get()));
-  if (!file || std::ferror(file.get()) != 0) {
-    const char* const reason = std::strerror(errno);
-    return tl::unexpected{fmt::format("cannot read {}: {}", quote_word(path), reason)};
-  }
-  if (text.size() > kLargest) {
+  const auto text = host::read_file(path.c_str(), kLargest);
+  if (!text && text.error() == EFBIG) {
     return tl::unexpected{quote_word(path) + " is too large: the limit is 1 MiB"};
   }
-  return parse(text).map_error(
+  if (!text) {
+    return tl::unexpected{
+        fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error()))};
+  }
+  return parse(*text).map_error(
       [&](const std::string& error) { return fmt::format("{}, {}", quote_word(path), error); });
 }
 

@@ -13,6 +13,7 @@
 #include "cli/failure.hpp"
 #include "cli/preload.hpp"
 #include "cli/usage.hpp"
+#include "host/system/socket_tables.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -142,10 +143,15 @@ void clear_socket_path(const std::string& path) {
 
 constexpr int kStatusPatienceSeconds = 15;
 
+Words find_control_sockets() {
+  const auto names = host::abstract_names(block::control_socket_prefix());
+  return names ? Words{names->begin(), names->end()} : Words{};
+}
+
 /// The control sockets of the mappings with this NBD socket, or else this disk or session.
 Words find_mappings(const std::string& word) {
   const auto matching = [](const char* question, const std::string& argument) {
-    Words found = block::find_control_sockets();
+    Words found = find_control_sockets();
     std::erase_if(found, [&](const std::string& name) {
       const auto answer = block::ask(name, question, argument, kStatusPatienceSeconds);
       return !answer || !answer->succeeded || answer->text.empty();
@@ -167,8 +173,7 @@ int show_block_status(const CLI::App& parser) {
   const std::string only = last_value(parser, "MAPPING").value_or("");
   std::string text;
   int status = 0;
-  for (const std::string& name :
-       only.empty() ? block::find_control_sockets() : find_mappings(only)) {
+  for (const std::string& name : only.empty() ? find_control_sockets() : find_mappings(only)) {
     const auto answer = block::ask(name, as_json ? "json" : "text", "", kStatusPatienceSeconds);
     if (answer && answer->succeeded) {
       text += (text.empty() ? "" : as_json ? ",\n " : "\n") + answer->text;

@@ -111,7 +111,7 @@ Child::~Child() {
 
 std::optional<int> Child::poll_status() {
   if (int status = 0; !status_ && waitpid(pid_, &status, WNOHANG) == pid_) {
-    status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    status_ = shell_status(status);
   }
   return status_;
 }
@@ -125,6 +125,10 @@ std::string Child::output() const {
     if (length <= 0) return text;
     text.append(block.data(), static_cast<std::size_t>(length));
   }
+}
+
+int shell_status(int wait_status) {
+  return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
 }
 
 pid_t parent_of(pid_t process) {

@@ -44,6 +44,9 @@ class Child {
   std::optional<int> status_;
 };
 
+/// What a shell makes of the status from waitpid().
+int shell_status(int wait_status);
+
 /// 0 if there is no such process.
 pid_t parent_of(pid_t process);
 

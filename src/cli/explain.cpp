@@ -14,14 +14,7 @@ namespace {
 
 void print_paragraph(const std::string& text, std::string_view indent) {
   constexpr std::size_t kWidth = 96;
-  std::string line;
-  for (const std::string_view word : split(text, ' ')) {
-    if (!line.empty() && indent.size() + line.size() + word.size() >= kWidth) {
-      fmt::print("{}{}\n", indent, std::exchange(line, {}));
-    }
-    line += fmt::format("{}{}", line.empty() ? "" : " ", word);
-  }
-  fmt::print("{}{}\n", indent, line);
+  fmt::print("{}{}\n", indent, wrap_words(text, kWidth - indent.size(), indent));
 }
 
 void print_readings(const Readings& readings) {

@@ -13,6 +13,7 @@
 #include "cli/command.hpp"
 #include "cli/failure.hpp"
 #include "cli/usage.hpp"
+#include "host/system/files.hpp"
 #include "sim/built_in.hpp"
 #include "sim/experiment.hpp"
 #include "sim/presentation.hpp"
@@ -50,29 +51,24 @@ std::uint32_t chosen_count(const CLI::App& parser, const std::string& option,
                            std::uint32_t fallback, std::uint32_t greatest) {
   const std::optional<std::string> text = last_value(parser, option);
   if (!text) return fallback;
-  const std::uint64_t count = parse_integer(*text).value_or(0);
-  if (count >= 1 && count <= greatest) return count;
-  refuse_usage(
-      fmt::format("{}: {} is not a number from 1 to {}", option, quote_word(*text), greatest));
+  const auto count = parse_whole_number(*text, 1, greatest);
+  if (!count) refuse_usage(fmt::format("{}: {}", option, count.error()));
+  return *count;
 }
 
 std::string read_scenario_file(const std::string& path) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file{std::fopen(path.c_str(), "r"), std::fclose};
-  if (!file && errno == ENOENT) {
+  auto text = host::read_file(path.c_str(), kLargestScenarioFile);
+  if (text) return std::move(*text);
+  if (text.error() == ENOENT) {
     refuse_usage(fmt::format("{} is neither a file nor {}{}", quote_word(path),
                              list_alternatives(kBuiltInScenarios),
                              did_you_mean(path, kBuiltInScenarios)));
   }
-  std::string text(kLargestScenarioFile + 1, '\0');
-  if (file) text.resize(std::fread(text.data(), 1, text.size(), file.get()));
-  if (!file || std::ferror(file.get()) != 0) {
-    refuse_usage(fmt::format("cannot read {}: {}", quote_word(path), std::strerror(errno)));
-  }
-  if (text.size() > kLargestScenarioFile) {
+  if (text.error() == EFBIG) {
     refuse_usage(fmt::format("{} is too large for a scenario: the limit is {} MiB",
                              quote_word(path), kLargestScenarioFile >> 20));
   }
-  return text;
+  refuse_usage(fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error())));
 }
 
 std::string scenario_text(const CLI::App& parser, const std::string& name) {

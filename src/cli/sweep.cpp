@@ -41,10 +41,9 @@ struct SweepWords {
 }
 
 std::uint64_t parse_count(std::string_view option, std::string_view text) {
-  const std::uint64_t count = parse_integer(text).value_or(0);
-  if (count >= 1 && count <= kMostRuns) return count;
-  refuse_option(option,
-                fmt::format("{} is not a number from 1 to {}", quote_word(text), kMostRuns));
+  const auto count = parse_whole_number(text, 1, kMostRuns);
+  if (!count) refuse_option(option, count.error());
+  return *count;
 }
 
 class Sweep {

@@ -67,7 +67,7 @@ std::vector<pid_t> own_children() {
     for (const pid_t orphan : children) kill(orphan, SIGKILL);
     for (const pid_t orphan : children) waitpid(orphan, nullptr, 0);
   }
-  _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+  _exit(shell_status(status));
 }
 
 class RunningTrial {
@@ -126,7 +126,7 @@ class RunningTrial {
     trial_.time = elapsed;
     trial_.findings = tally_.entries();
     if (has_ended) {
-      judge(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+      judge(shell_status(status));
     } else {
       trial_.verdict = Verdict::kHung;
       trial_.ending = "no end within " + format_duration(limit_);

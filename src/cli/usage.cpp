@@ -1,7 +1,6 @@
 #include "cli/usage.hpp"
 
 #include <algorithm>
-#include <sstream>
 
 #include <fmt/format.h>
 
@@ -15,22 +14,6 @@ namespace {
 
 constexpr std::size_t kHelpWidth = 100;
 constexpr std::size_t kHelpIndent = 26;
-
-std::string wrap_help(const std::string& text) {
-  std::istringstream words{text};
-  std::string wrapped;
-  std::size_t column = kHelpIndent;
-  for (std::string word; words >> word;) {
-    if (!wrapped.empty()) {
-      const bool fits = column + 1 + word.size() <= kHelpWidth;
-      wrapped += fits ? ' ' : '\n';
-      column = fits ? column + 1 : kHelpIndent;
-    }
-    wrapped += word;
-    column += word.size();
-  }
-  return wrapped;
-}
 
 class HelpFormatter : public CLI::Formatter {
  public:
@@ -51,7 +34,7 @@ class HelpFormatter : public CLI::Formatter {
   }
 
   std::string make_option_desc(const CLI::Option* option) const override {
-    return wrap_help(option->get_description());
+    return wrap_words(option->get_description(), kHelpWidth - kHelpIndent);
   }
 
  private:

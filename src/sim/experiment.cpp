@@ -1,5 +1,6 @@
 #include "sim/experiment.hpp"
 
+#include "base/verbs.hpp"
 #include "sim/recorder.hpp"
 
 namespace softhca::sim {
@@ -32,9 +33,8 @@ class Experiment {
         fabric_{scheduler_, random_, scenario},
         recorder_{scheduler_, fabric_, flows_} {
     // The timeout is the shortest that the transport allows, 17 ms.
-    const Endpoint::Config config{.algorithm = algorithm,
-                                  .mtu = static_cast<ibv_mtu>(std::bit_width(scenario.mtu >> 8)),
-                                  .timeout = 12};
+    const Endpoint::Config config{
+        .algorithm = algorithm, .mtu = mtu_code(scenario.mtu), .timeout = 12};
     for (const FlowPlan& plan : plan_flows(scenario)) {
       flows_.emplace_back(scheduler_, fabric_, plan, config, unfinished_);
     }

@@ -79,12 +79,7 @@ class TableReader {
 
 /// A parser of whole numbers in a range.
 inline auto whole_number(std::uint64_t least, std::uint64_t greatest) {
-  return [=](std::string_view text) -> Parsed<std::uint64_t> {
-    const auto number = parse_integer(text);
-    if (number && *number >= least && *number <= greatest) return *number;
-    return tl::unexpected{
-        fmt::format("{} is not a whole number from {} to {}", quote_word(text), least, greatest)};
-  };
+  return [=](std::string_view text) { return parse_whole_number(text, least, greatest); };
 }
 
 /// Narrows `parser` to the values from `least` to `greatest`, which it must itself accept.
@@ -105,8 +100,7 @@ inline auto one_of(std::vector<std::string_view> choices) {
     for (std::size_t i = 0; i < choices.size(); ++i) {
       if (equal_ignoring_case(text, choices[i])) return i;
     }
-    return tl::unexpected{fmt::format("{} is not {}{}", quote_word(text),
-                                      list_alternatives(choices), did_you_mean(text, choices))};
+    return tl::unexpected{not_among(text, choices)};
   };
 }
 

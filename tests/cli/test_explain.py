@@ -59,7 +59,7 @@ class Explain(LauncherTest):
                              "fault": "needs a command: add, list or clear",
                              "run --pcap - true": "--pcap: '-' is not the name of a file",
                              "run --fault loss=1% true": "the actions are drop, reorder",
-                             "sweep -j0 true": "--jobs: '0' is not a number"}.items():
+                             "sweep -j0 true": "--jobs: '0' is not a whole number"}.items():
             run = subprocess.run([LAUNCHER, *line.split()], capture_output=True, text=True)
             self.assertEqual(run.returncode, 2)
             self.assertIn(answer, run.stderr)
@@ -113,13 +113,13 @@ class Firmware(LauncherTest):
     def test_bad_choices_are_usage_errors(self):
         (self.directory / "bad.toml").write_text("version = 1\n[limits]\nmax_sge = 99\n")
         for options, message in {
-            "--firmware bad.toml": "bad.toml:3: limits.max_sge: '99' is not a number from 1 to 32",
+            "--firmware bad.toml": "bad.toml:3: limits.max_sge: '99' is not a whole number from 1 to 32",
             "--firmware minimla": "did you mean 'minimal'",
             "--firmware /dev/zero": "the limit is 1 MiB",
             "--firmware minimal --cc swift": "does not offer swift; choose none or dcqcn",
             "--fault dorp=1%": "did you mean 'drop'",
             "--fault drop,device=mlx5_0": "'mlx5_0' is not softhca0",
-            "--seed x": "--seed: 'x' is not a number",
+            "--seed x": "--seed: 'x' is not a whole number",
             "--pcap /dev/null": "regular file",
             "--fault drop=1": "1% or 100%",
         }.items():

@@ -57,7 +57,7 @@ class Usage(LauncherTest):
             ("--verison", "unknown option '--verison'; did you mean '--version'?"),
             ("run --lnk udp", "unknown option '--lnk'; did you mean '--link'?"),
             ("run --link=upd", "--link: 'upd' is not auto, local or udp; did you mean 'udp'?"),
-            ("run --port 65536", "--port: '65536' is not a number from 1 to 65535"),
+            ("run --port 65536", "--port: '65536' is not a whole number from 1 to 65535"),
             ("run --timeout-scale -1", "--timeout-scale: '-1' is not"),
             ("run --mtu 1500", "'1500' is not 256, 512, 1024, 2048 or 4096"),
             ("run --fabric a/b", "--fabric: 'a/b' is not"),

@@ -221,7 +221,7 @@ TEST(Profiles, DevicesAndPortsAreAsNamedAndReachEachOther) {
 TEST(Profiles, ABadFileMeansNoDeviceAndSaysWhy) {
   const std::string log =
       run_with_profile("[limits]\nmax_qp = 0", [] { EXPECT_FALSE(try_open()); });
-  EXPECT_TRUE(says(log, ":3: limits.max_qp: '0' is not a number from 1 to"));
+  EXPECT_TRUE(says(log, ":3: limits.max_qp: '0' is not a whole number from 1 to"));
 }
 
 }  // namespace

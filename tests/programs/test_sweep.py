@@ -90,7 +90,7 @@ class Sweep(BugTest):
 
     def test_bad_input_is_refused_before_any_run(self):
         for options, message in [("--seeds 9-3", "'9-3' is not a range"),
-                                 ("--seeds 0", "'0' is not a number"),
+                                 ("--seeds 0", "'0' is not a whole number"),
                                  ("--timeout soon", "--timeout: 'soon'"),
                                  ("--commands --seeds 3", "contradicts"),
                                  ("--hostile-except burst", "did you mean 'bursts'"),

@@ -1,6 +1,7 @@
 #include "dropin/verbs/query_verbs.hpp"
 
 #include "adapter/verb_checks.hpp"
+#include "base/verbs.hpp"
 #include "dropin/objects.hpp"
 #include "host/system/clock.hpp"
 
@@ -18,8 +19,6 @@ struct PortAttributes {
   ibv_port_attr known;
   std::uint32_t active_speed_ex;
 };
-
-ibv_mtu mtu_code(std::uint32_t bytes) { return static_cast<ibv_mtu>(std::countr_zero(bytes) - 7); }
 
 Result<host::Device*> device_of(ibv_context* context) {
   SOFTHCA_TRY(require(context, "the context"));

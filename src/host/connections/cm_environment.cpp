@@ -1,9 +1,8 @@
 #include "host/connections/cm_environment.hpp"
 
-#include <bit>
-
 #include <fmt/format.h>
 
+#include "base/verbs.hpp"
 #include "host/port.hpp"
 #include "host/system/clock.hpp"
 #include "host/udp/network.hpp"
@@ -29,10 +28,7 @@ std::optional<std::uint8_t> CmEnvironment::gid_index(const Gid& address) {
   return index;
 }
 
-ibv_mtu CmEnvironment::mtu() {
-  return static_cast<ibv_mtu>(IBV_MTU_256 +
-                              std::countr_zero(surroundings_.port.mtu() / wire::kMinMtu));
-}
+ibv_mtu CmEnvironment::mtu() { return mtu_code(surroundings_.port.mtu()); }
 
 cm::Result<cm::Route> CmEnvironment::find_route(const Gid& source,
                                                 const cm::Endpoint& destination) {

@@ -63,9 +63,9 @@ TEST(Profile, AByteOrderMarkLineEndsAndLetterCaseChangeNothing) {
 
 TEST(Profile, AnErrorGivesTheLineTheKeyAndWhatIsAllowed) {
   const std::pair<std::string, const char*> cases[] = {
-      {"[limits]\nmax_sge = 33", "f:3: limits.max_sge: '33' is not a number from 1 to 32"},
-      {"[limits]\nmax_sge = -1", "f:3: limits.max_sge: '-1' is not a number"},
-      {"[limits]\nmax_sge = [1]", "f:3: limits.max_sge: '[...]' is not a number"},
+      {"[limits]\nmax_sge = 33", "f:3: limits.max_sge: '33' is not a whole number from 1 to 32"},
+      {"[limits]\nmax_sge = -1", "f:3: limits.max_sge: '-1' is not a whole number"},
+      {"[limits]\nmax_sge = [1]", "f:3: limits.max_sge: '[...]' is not a whole number"},
       {"[limits]\nmax_sge = 0\nmax_ah = 1.5", "f:3: limits.max_sge"},
       {"[limits]\nmax_gse = 1", "did you mean 'max_sge'"},
       {"[limit]\nmax_sge = 1", "f:2: limit: 'limit' is not version, base"},
@@ -74,7 +74,7 @@ TEST(Profile, AnErrorGivesTheLineTheKeyAndWhatIsAllowed) {
       {"[capabilities]\nxrc = 2", "f:3: capabilities.xrc: '2' is not true or false"},
       {"[firmware]\ncommand_timeout = 2", "f:3: firmware.command_timeout: '2' is not a time"},
       {"[[device]]\nname = \"../x\"", "f:3: device.name: '../x' is not a name"},
-      {"[[device]]\nports = 0", "f:3: device.ports: '0' is not a number from 1 to 8"},
+      {"[[device]]\nports = 0", "f:3: device.ports: '0' is not a whole number from 1 to 8"},
       {"[[device]]\n[[device]]\nname = \"softhca0\"", "f:4: device.name: another device"},
       {"device = []", "f:2: device: write it as [[device]]"},
       {"[congestion]\nalgorithms = []", "f:3: congestion.algorithms: give a list"},

@@ -41,6 +41,10 @@ TEST(QuoteWord, ShowsControlCharactersAsText) {
   EXPECT_EQ(escaped("\xc2\x9b \xff \xc0\xaf \xe2\x86"), R"(\xc2\x9b \xff \xc0\xaf \xe2\x86)");
 }
 
+TEST(WrapWords, FillsEachLineAndLeavesALongWordWhole) {
+  EXPECT_EQ(wrap_words("ab cd ef unbreakable g", 5, "> "), "ab cd\n> ef\n> unbreakable\n> g");
+}
+
 TEST(ListAlternatives, JoinsTheLastWithOr) {
   EXPECT_EQ(list_alternatives(std::span{kKnownWords}.last(1)), "demo");
   EXPECT_EQ(list_alternatives(std::span{kKnownWords}.last(3)), "--timeout-scale, run or demo");
