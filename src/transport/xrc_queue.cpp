@@ -75,12 +75,14 @@ Executed<> XrcQueue::place(const Arrival& packet) {
   const wire::Opcode opcode = packet.header.opcode;
   const Qpn qp = packet.header.dest_qp;
   Message& message = message_from(qp);
-  if (!message) {
-    if (!opcode.has(wire::kFirst)) {
-      return reject(Rejection::Fault::kInvalidRequest, cause::OpcodeOutOfOrder{opcode.value()});
-    }
-    message.emplace(shard_, target_for(qp));
+  // The queue pair has checked the order, but it may be in a process that has gone wrong.
+  if (opcode.has(wire::kFirst) ? message.has_value() : !message || message->kind != opcode.kind()) {
+    const Rejection disorder{Rejection::Fault::kInvalidRequest,
+                             cause::OpcodeOutOfOrder{opcode.value()}};
+    give_up(message, disorder, qp);
+    return tl::unexpected{disorder};
   }
+  if (!message) message.emplace(shard_, target_for(qp)).kind = opcode.kind();
 
   auto done = opcode.kind() == wire::Kind::kSend ? message->send(packet) : message->write(packet);
   if (!done && done.error().fault != Rejection::Fault::kNoReceive) {

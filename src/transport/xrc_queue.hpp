@@ -63,8 +63,12 @@ class XrcQueue {
   XrcOutcome run(const XrcErrand& errand, Bytes payload, MutableBytes fetched);
 
  private:
+  struct Unfinished : Placement {
+    using Placement::Placement;
+    wire::Kind kind{};
+  };
   /// A message that has begun and not ended, or room for one.
-  using Message = std::optional<Placement>;
+  using Message = std::optional<Unfinished>;
 
   Target target_for(Qpn qp) const;
   Message& message_from(Qpn qp);

@@ -11,8 +11,6 @@ namespace command = adapter::command;
 
 namespace {
 
-using Hold = host::XrcReceivers::Hold;
-
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) noexcept {
   return object_or_null("ibv_open_xrcd", [&]() -> Result<ibv_xrcd*> {
     SOFTHCA_TRY(require(wanted, "the attributes"));
@@ -127,13 +125,13 @@ Result<ibv_qp*> create_xrc_receiver(ibv_context* context, ibv_qp_init_attr_ex& w
 
 Result<> modify_xrc_receiver(QueuePair& qp, const ibv_qp_attr& attributes, int mask) {
   return receivers_for(qp).and_then([&](host::XrcReceivers* receivers) {
-    return receivers->modify(Hold{qp.xrc.hold}, attributes, mask);
+    return receivers->modify(host::XrcHold{qp.xrc.hold}, attributes, mask);
   });
 }
 
 Result<ibv_qp_attr> query_xrc_receiver(QueuePair& qp) {
   return receivers_for(qp).and_then(
-      [&](host::XrcReceivers* receivers) { return receivers->query(Hold{qp.xrc.hold}); });
+      [&](host::XrcReceivers* receivers) { return receivers->query(host::XrcHold{qp.xrc.hold}); });
 }
 
 Result<> release_xrc_receiver(QueuePair& qp) {
@@ -142,7 +140,7 @@ Result<> release_xrc_receiver(QueuePair& qp) {
   if (device != nullptr && device->is_inherited()) return {};
   const auto receivers = receivers_for(qp);
   SOFTHCA_TRY(receivers);
-  SOFTHCA_TRY((*receivers)->release(Hold{qp.xrc.hold}));
+  SOFTHCA_TRY((*receivers)->release(host::XrcHold{qp.xrc.hold}));
   --std::exchange(qp.xrc.domain, nullptr)->held_qps;
   settle_events(qp);
   retire(qp);

@@ -1,6 +1,8 @@
 #include "host/xrc/xrc_errands.hpp"
 
+#include "base/catalogue.hpp"
 #include "host/local/ring.hpp"
+#include "host/xrc/xrc_calls.hpp"
 
 namespace softhca::host {
 namespace {
@@ -10,25 +12,27 @@ using transport::XrcOutcome;
 
 static_assert(CallLines::kLongestMessage > Ring::kRunBytes + sizeof(XrcErrand));
 
-/// An outcome as it travels. The bytes of a read follow it.
-struct ErrandReport {
-  std::uint64_t found;
-  /// 0 for success.
-  std::uint32_t cause;
-  std::uint32_t fault;
-  Cause::Words facts;
-};
-
-ErrandReport report_of(const XrcOutcome& outcome) {
+XrcErrandReport report_of(const XrcOutcome& outcome) {
   if (outcome) return {.found = *outcome};
   const auto& [fault, cause] = outcome.error();
   return {0, cause.number(), static_cast<std::uint32_t>(fault), cause.words()};
 }
 
-XrcOutcome outcome_of(const ErrandReport& report) {
-  if (report.cause == 0) return report.found;
-  return transport::reject(static_cast<transport::Rejection::Fault>(report.fault),
-                           Cause{report.cause, report.facts});
+/// A report that makes no sense counts as none.
+XrcOutcome outcome_of(const XrcErrand& errand, const std::optional<XrcErrandReport>& report) {
+  if (report && report->cause == 0) return report->found;
+  if (!report || find_in_catalogue(report->cause) == nullptr) return no_such_queue(errand);
+  return transport::reject(static_cast<transport::Rejection::Fault>(report->fault),
+                           Cause{report->cause, report->facts});
+}
+
+std::optional<XrcErrand> take_errand(Bytes& request) {
+  const auto is_boolean = [](const bool& flag) { return bytes_of(flag).front() <= 1; };
+  const auto errand = take_front<XrcErrand>(request);
+  const bool is_sound = errand && errand->piece <= Ring::kRunBytes &&
+                        is_boolean(errand->header.solicited) &&
+                        is_boolean(errand->header.ack_requested);
+  return is_sound ? errand : std::nullopt;
 }
 
 }  // namespace
@@ -41,20 +45,19 @@ bool XrcErrands::carry(const XrcErrand& errand, Bytes payload) {
 
 void XrcErrands::deliver_outcome(const XrcErrand& errand, std::optional<Bytes> answer) {
   Bytes fetched = answer.value_or(Bytes{});
-  const auto report = take_front<ErrandReport>(fetched);
+  const auto report = take_front<XrcErrandReport>(fetched);
   const Qpn qp = errand.header.dest_qp;
   adapter::LockedShard(platform_, adapter::shard_of(qp))
-      ->deliver_xrc_outcome(qp, errand.ticket, report ? outcome_of(*report) : no_such_queue(errand),
-                            fetched);
+      ->deliver_xrc_outcome(qp, errand.ticket, outcome_of(errand, report), fetched);
 }
 
 CallLines::Message XrcErrands::answer(CallLines::CallerId caller, Bytes request) {
-  const auto errand = take_front<XrcErrand>(request);
-  if (!errand || errand->piece > Ring::kRunBytes) return {0};
+  const auto errand = take_errand(request);
+  if (!errand) return {0};
 
-  CallLines::Message answer(sizeof(ErrandReport) + errand->piece);
+  CallLines::Message answer(sizeof(XrcErrandReport) + errand->piece);
   const XrcOutcome outcome =
-      run(*errand, request, MutableBytes{answer}.subspan(sizeof(ErrandReport)));
+      run(*errand, request, MutableBytes{answer}.subspan(sizeof(XrcErrandReport)));
   store_unaligned(answer.data(), report_of(outcome));
 
   const std::pair key{caller, errand->header.dest_qp.value()};

@@ -6,9 +6,6 @@
 
 namespace softhca::host {
 
-/// The first byte of a call between the processes of an XRC domain.
-enum class XrcCall : std::uint8_t { kErrand, kQpCommand, kQpEvent };
-
 /// Carries XRC requests from the process that has the queue pair to the one that has the queue,
 /// and runs those that others bring.
 class XrcErrands final : public transport::XrcCourier {

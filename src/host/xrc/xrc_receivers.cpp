@@ -8,11 +8,7 @@ namespace softhca::host {
 namespace {
 
 constexpr CallLines::CallerId kThisProcess = 0;
-
-struct CommandReport {
-  std::int64_t error;
-  ibv_qp_attr attributes;
-};
+constexpr std::uint64_t kLargestErrno = 4095;
 
 tl::unexpected<Refusal> no_such_receiver(Qpn qp) {
   return bad_value("qp_num", qp.value(), "the domain has no such QP, or its creator has exited");
@@ -69,7 +65,7 @@ Result<XrcReceivers::Held> XrcReceivers::create(adapter::Session holder,
   receiver->domain_handle = *domain_handle;
   receiver->handle = created->handle;
 
-  const Held held{Hold{random_number()}, created->object->qp->number()};
+  const Held held{XrcHold{random_number()}, created->object->qp->number()};
   const std::scoped_lock holds_lock{holds_mutex_};
   receiver->holders[held.hold] = {kThisProcess, 0};
   holds_[held.hold] = {holder, held.qp, &listener};
@@ -80,26 +76,26 @@ Result<XrcReceivers::Held> XrcReceivers::create(adapter::Session holder,
 Result<XrcReceivers::Held> XrcReceivers::open(adapter::Session holder,
                                               const transport::XrcDomain& domain, Qpn qp,
                                               transport::Listener& listener) {
-  const Hold hold{random_number()};
-  SOFTHCA_TRY(ask({.action = Command::Action::kOpen, .qp = qp, .hold = hold, .domain = domain}));
+  const XrcHold hold{random_number()};
+  SOFTHCA_TRY(ask({.action = XrcCommand::Action::kOpen, .qp = qp, .hold = hold, .domain = domain}));
   const std::scoped_lock lock{holds_mutex_};
   holds_[hold] = {holder, qp, &listener};
   return Held{hold, qp};
 }
 
-Result<> XrcReceivers::modify(Hold hold, const ibv_qp_attr& attributes, int mask) {
+Result<> XrcReceivers::modify(XrcHold hold, const ibv_qp_attr& attributes, int mask) {
   SOFTHCA_TRY(
-      ask(hold, {.action = Command::Action::kModify, .mask = mask, .attributes = attributes}));
+      ask(hold, {.action = XrcCommand::Action::kModify, .mask = mask, .attributes = attributes}));
   return {};
 }
 
-Result<ibv_qp_attr> XrcReceivers::query(Hold hold) {
-  return ask(hold, {.action = Command::Action::kQuery});
+Result<ibv_qp_attr> XrcReceivers::query(XrcHold hold) {
+  return ask(hold, {.action = XrcCommand::Action::kQuery});
 }
 
-Result<> XrcReceivers::release(Hold hold) {
+Result<> XrcReceivers::release(XrcHold hold) {
   // A QP whose process has gone needs no releasing.
-  const auto released = ask(hold, {.action = Command::Action::kRelease});
+  const auto released = ask(hold, {.action = XrcCommand::Action::kRelease});
   const std::scoped_lock lock{holds_mutex_};
   if (holds_.erase(hold) == 0) SOFTHCA_TRY(released);
   return {};
@@ -108,14 +104,14 @@ Result<> XrcReceivers::release(Hold hold) {
 void XrcReceivers::release_all(adapter::Session holder) {
   std::unique_lock lock{holds_mutex_};
   std::erase_if(memberships_, [&](const auto& entry) { return entry.second.first == holder; });
-  const std::map<Hold, LocalHold> holds = holds_;
+  const std::map<XrcHold, LocalHold> holds = holds_;
   lock.unlock();
   for (const auto& [hold, local] : holds) {
     if (local.holder == holder) (void)release(hold);
   }
 }
 
-Result<ibv_qp_attr> XrcReceivers::ask(Hold hold, Command command) {
+Result<ibv_qp_attr> XrcReceivers::ask(XrcHold hold, XrcCommand command) {
   std::unique_lock lock{holds_mutex_};
   const auto found = holds_.find(hold);
   if (found == holds_.end()) return refuse(EINVAL, refusal::StaleHandle{"QP", 0});
@@ -125,18 +121,18 @@ Result<ibv_qp_attr> XrcReceivers::ask(Hold hold, Command command) {
   return ask(command);
 }
 
-Result<ibv_qp_attr> XrcReceivers::ask(Command command) {
+Result<ibv_qp_attr> XrcReceivers::ask(XrcCommand command) {
   const NoCancel guard;
   command.block = switchboard_.first_block();
   return switchboard_.owns(adapter::block_of(command.qp)) ? obey(kThisProcess, command)
                                                           : ask_another_process(command);
 }
 
-Result<ibv_qp_attr> XrcReceivers::ask_another_process(const Command& command) {
-  const auto promise = std::make_shared<std::promise<std::optional<CommandReport>>>();
+Result<ibv_qp_attr> XrcReceivers::ask_another_process(const XrcCommand& command) {
+  const auto promise = std::make_shared<std::promise<std::optional<XrcCommandReport>>>();
   auto future = promise->get_future();
   const auto on_answer = [promise](std::optional<Bytes> answer) {
-    promise->set_value(answer ? take_front<CommandReport>(*answer) : std::nullopt);
+    promise->set_value(answer ? take_front<XrcCommandReport>(*answer) : std::nullopt);
   };
   if (!lines_.call(adapter::block_of(command.qp), compose({}, XrcCall::kQpCommand, command),
                    on_answer)) {
@@ -145,14 +141,14 @@ Result<ibv_qp_attr> XrcReceivers::ask_another_process(const Command& command) {
   if (future.wait_for(5s) == std::future_status::timeout) {
     device_.log().notice("waiting for the process that created an XRC receive QP; is it stopped?");
   }
-  const std::optional<CommandReport> report = future.get();
-  if (!report) return no_such_receiver(command.qp);
+  const std::optional<XrcCommandReport> report = future.get();
+  if (!report || report->error > kLargestErrno) return no_such_receiver(command.qp);
   if (report->error == 0) return report->attributes;
   return refuse(static_cast<int>(report->error),
                 refusal::SystemError{"do that in the process that created the QP"});
 }
 
-void XrcReceivers::raise(Hold hold, ibv_event_type type) {
+void XrcReceivers::raise(XrcHold hold, ibv_event_type type) {
   const std::scoped_lock lock{holds_mutex_};
   const auto found = holds_.find(hold);
   if (found != holds_.end()) found->second.listener->on_async_event(type);
@@ -173,7 +169,7 @@ void XrcReceivers::Receiver::on_async_event(ibv_event_type type) {
     if (holder.caller == kThisProcess) {
       owner.raise(hold, type);
     } else {
-      owner.lines_.call(holder.block, compose({}, XrcCall::kQpEvent, Event{hold, type}),
+      owner.lines_.call(holder.block, compose({}, XrcCall::kQpEvent, XrcEvent{hold, type}),
                         [](auto) {});
     }
   }
@@ -183,19 +179,20 @@ CallLines::Message XrcReceivers::answer(CallLines::CallerId caller, Bytes reques
   const auto call = take_front<XrcCall>(request);
   if (call == XrcCall::kErrand) return errands_.answer(caller, request);
   if (call == XrcCall::kQpEvent) {
-    const auto event = take_front<Event>(request);
+    const auto event = take_front<XrcEvent>(request);
     if (event && event->type <= IBV_EVENT_QP_LAST_WQE_REACHED) {
       raise(event->hold, static_cast<ibv_event_type>(event->type));
     }
-  } else if (const auto command = take_front<Command>(request)) {
+  } else if (const auto command = take_front<XrcCommand>(request)) {
     const auto result = obey(caller, *command);
-    return compose(
-        {}, CommandReport{result ? 0 : result.error().error, result.value_or(ibv_qp_attr{})});
+    return compose({},
+                   XrcCommandReport{static_cast<std::uint64_t>(result ? 0 : result.error().error),
+                                    result.value_or(ibv_qp_attr{})});
   }
   return {0};
 }
 
-Result<ibv_qp_attr> XrcReceivers::obey(CallLines::CallerId caller, const Command& command) {
+Result<ibv_qp_attr> XrcReceivers::obey(CallLines::CallerId caller, const XrcCommand& command) {
   using namespace adapter::command;
   const std::scoped_lock lock{receivers_mutex_};
   const auto found = receivers_.find(command.qp.value());
@@ -203,18 +200,18 @@ Result<ibv_qp_attr> XrcReceivers::obey(CallLines::CallerId caller, const Command
   Receiver& receiver = *found->second;
 
   std::unique_lock holds_lock{holds_mutex_};
-  if (command.action == Command::Action::kOpen && command.domain == receiver.domain &&
+  if (command.action == XrcCommand::Action::kOpen && command.domain == receiver.domain &&
       command.block < adapter::kBlockCount) {
     receiver.holders[command.hold] = {caller, command.block};
   }
   if (!receiver.holders.contains(command.hold)) return no_such_receiver(command.qp);
-  if (command.action == Command::Action::kRelease) receiver.holders.erase(command.hold);
+  if (command.action == XrcCommand::Action::kRelease) receiver.holders.erase(command.hold);
   holds_lock.unlock();
 
-  if (command.action == Command::Action::kQuery) {
+  if (command.action == XrcCommand::Action::kQuery) {
     return device_.execute(*session_, QueryQp{receiver.handle});
   }
-  if (command.action == Command::Action::kModify) {
+  if (command.action == XrcCommand::Action::kModify) {
     SOFTHCA_TRY(device_.execute(*session_, ModifyQp{receiver.handle, receiver.last_state,
                                                     command.attributes, command.mask}));
     if ((command.mask & IBV_QP_STATE) != 0) receiver.last_state = command.attributes.qp_state;

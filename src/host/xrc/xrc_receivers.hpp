@@ -1,6 +1,7 @@
 #pragma once
 
 #include "host/device.hpp"
+#include "host/xrc/xrc_calls.hpp"
 #include "host/xrc/xrc_errands.hpp"
 #include "host/xrc/xrc_membership.hpp"
 
@@ -11,10 +12,8 @@ namespace softhca::host {
 /// it, and so cannot outlast that.
 class XrcReceivers {
  public:
-  /// One create or open in this process.
-  enum class Hold : std::uint64_t {};
   struct Held {
-    Hold hold;
+    XrcHold hold;
     Qpn qp;
   };
 
@@ -30,30 +29,13 @@ class XrcReceivers {
                       transport::Listener& listener);
   Result<Held> open(adapter::Session holder, const transport::XrcDomain& domain, Qpn qp,
                     transport::Listener& listener);
-  Result<> modify(Hold hold, const ibv_qp_attr& attributes, int mask);
-  Result<ibv_qp_attr> query(Hold hold);
-  Result<> release(Hold hold);
+  Result<> modify(XrcHold hold, const ibv_qp_attr& attributes, int mask);
+  Result<ibv_qp_attr> query(XrcHold hold);
+  Result<> release(XrcHold hold);
   /// Lets go of all the QPs and domains of a context.
   void release_all(adapter::Session holder);
 
  private:
-  /// What a holder asks of the QP's process.
-  struct Command {
-    enum class Action : std::uint32_t { kOpen, kModify, kQuery, kRelease };
-    Action action;
-    Qpn qp;
-    Hold hold;
-    /// Where the holder takes events.
-    adapter::Block block;
-    int mask;
-    transport::XrcDomain domain;
-    ibv_qp_attr attributes;
-  };
-  struct Event {
-    Hold hold;
-    std::uint64_t type;
-  };
-
   struct LocalHold {
     adapter::Session holder;
     Qpn qp;
@@ -76,19 +58,19 @@ class XrcReceivers {
     adapter::Handle handle = 0;
     ibv_qp_state last_state = IBV_QPS_RESET;
     /// Guarded by `holds_mutex_`.
-    std::map<Hold, Holder> holders;
+    std::map<XrcHold, Holder> holders;
   };
 
   // The holder's side.
-  Result<ibv_qp_attr> ask(Command command);
-  Result<ibv_qp_attr> ask(Hold hold, Command command);
-  Result<ibv_qp_attr> ask_another_process(const Command& command);
-  void raise(Hold hold, ibv_event_type type);
+  Result<ibv_qp_attr> ask(XrcCommand command);
+  Result<ibv_qp_attr> ask(XrcHold hold, XrcCommand command);
+  Result<ibv_qp_attr> ask_another_process(const XrcCommand& command);
+  void raise(XrcHold hold, ibv_event_type type);
   void on_callee_gone(adapter::Block block);
 
   // The QP's side.
   CallLines::Message answer(CallLines::CallerId caller, Bytes request);
-  Result<ibv_qp_attr> obey(CallLines::CallerId caller, const Command& command);
+  Result<ibv_qp_attr> obey(CallLines::CallerId caller, const XrcCommand& command);
   Result<> destroy_if_unheld(Qpn qp);
   void on_caller_gone(CallLines::CallerId caller);
 
@@ -104,7 +86,7 @@ class XrcReceivers {
 
   /// Taken after a lane's lock.
   std::recursive_mutex holds_mutex_;
-  std::map<Hold, LocalHold> holds_;
+  std::map<XrcHold, LocalHold> holds_;
   std::map<adapter::Handle, std::pair<adapter::Session, XrcMembership>> memberships_;
 };
 

@@ -229,6 +229,36 @@ TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
   EXPECT_EQ(net.b.tap.count(Kind::kReadResponse), 4U);
 }
 
+TEST(Reliable, AnXrcQueueCompletesEachReceiveOnceWhateverTheOrderOfErrands) {
+  using enum wire::Operation;
+  struct : Listener {
+    void on_async_event(ibv_event_type /*type*/) override {}
+  } nobody;
+  for (const auto& [first, second] :
+       {std::pair{kSendFirst, kWriteOnly}, {kSendFirst, kSendFirst}, {kWriteFirst, kSendLast}}) {
+    Testbed net{{}};
+    CompletionQueue cq{4, false, nobody};
+    ReceiveQueue receives{1, 1, net.b.host.domain(), nobody};
+    ASSERT_TRUE(receives.post({.wr_id = 7}));
+    XrcQueue queue{net.b.host.shard(), {.receives = &receives, .completions = &cq}};
+    const auto run = [&](wire::Operation operation) {
+      const wire::Header header{.opcode = {wire::Service::kXrc, operation},
+                                .remote_key = net.b.memory.key(),
+                                .remote_address = net.b.memory.address(),
+                                .length = operation == kWriteFirst ? 8U : 0U};
+      return queue.run({.header = header}, {}, {});
+    };
+    ASSERT_TRUE(run(first));
+    const XrcOutcome outcome = run(second);
+    ASSERT_FALSE(outcome);
+    EXPECT_EQ(outcome.error().cause.number(), cause::OpcodeOutOfOrder::kNumber);
+
+    EXPECT_EQ(run(kSendOnly).has_value(), first == kWriteFirst);
+    ASSERT_EQ(cq.size(), 1U);
+    EXPECT_EQ(cq.pop().wc.wr_id, 7U);
+  }
+}
+
 TEST(Reliable, ASilentQueuePairDoesNotKeepTheLinkFromOthers) {
   Testbed net{{.endpoint{.timeout = 0}}};
   Endpoint unanswered{net.a.host, net.config.endpoint};
