@@ -32,6 +32,8 @@ add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(SOFTHCA_SANITIZE)
   add_compile_options(-fsanitize=${SOFTHCA_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  # In C an enumeration of the verbs can hold any number, which we must load in order to refuse it.
+  add_compile_options(-fno-sanitize=enum)
   add_link_options(-fsanitize=${SOFTHCA_SANITIZE})
 endif()
 

@@ -35,7 +35,9 @@ struct Geometry {
   std::uint32_t max_data_size = 0;
   std::uint32_t max_header_size = 0;
 
-  std::uint64_t chunk_size() const { return std::uint64_t{max_data_size} + max_header_size; }
+  constexpr std::uint64_t chunk_size() const {
+    return std::uint64_t{max_data_size} + max_header_size;
+  }
   /// Whether every chunk can hold a request, and an immediate can name its every byte.
   bool is_usable() const;
 };

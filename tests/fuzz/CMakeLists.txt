@@ -4,13 +4,16 @@ add_executable(fuzzer EXCLUDE_FROM_ALL
   conversation.cpp
   fault_rules.cpp
   handshake.cpp
+  live_device.cpp
   main.cpp
   packets.cpp
   rdma_cm_commands.cpp
   ring.cpp
+  rtrs_client.cpp
   rtrs_messages.cpp
   rtrs_server.cpp
   settings_files.cpp
+  xrc_calls.cpp
 )
 target_include_directories(fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/tests")
 target_compile_definitions(fuzzer PRIVATE
@@ -52,4 +55,6 @@ softhca_fuzz_test(rtrs_messages 5000)
 softhca_fuzz_test(settings_files 1500)
 # Threads make the coverage of these differ from run to run, and so the mutations.
 softhca_fuzz_test(handshake 0)
+softhca_fuzz_test(rtrs_client 0)
 softhca_fuzz_test(rtrs_server 0)
+softhca_fuzz_test(xrc_calls 0)

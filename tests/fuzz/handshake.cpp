@@ -1,17 +1,13 @@
 // What another process of the host can send to a running device: rings, sound or not, packets that
 // it passes on, and letters for the connection manager. Runs under `softhca run --link local`.
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/socket.h>
 
-#include <filesystem>
 #include <thread>
 
-#include "base/options.hpp"
 #include "host/connections/cm_exchange.hpp"
 #include "host/local/ring.hpp"
-#include "rtrs/handles.hpp"
-#include "target.hpp"
+#include "live_device.hpp"
 #include "wire/packet.hpp"
 
 namespace softhca::fuzz {
@@ -22,20 +18,15 @@ using host::Topic;
 using rtrs::own;
 using rtrs::Owned;
 
-const Gid kLoopback = Gid::from_ipv4(0x7f000001);
 constexpr std::uint16_t kLetterPort = 7174;
 
-/// An RC queue pair that is connected to itself, and a region with guard bytes on both sides.
+/// An RC queue pair that is connected to itself.
 class LoopedQp {
  public:
-  static constexpr std::size_t kRegionSize = 4096;
-
   explicit LoopedQp(ibv_context* device)
       : domain_{own(ibv_alloc_pd(device), "allocate a domain")},
         completions_{own(ibv_create_cq(device, 16, nullptr, nullptr, 0), "create a CQ")},
-        region_{own(ibv_reg_mr_iova2(domain_.get(), &memory_[kRegionSize], kRegionSize, 0,
-                                     IBV_ACCESS_LOCAL_WRITE | kRemoteRights),
-                    "register memory")} {
+        region_{domain_.get()} {
     ibv_qp_init_attr attributes{.send_cq = completions_.get(),
                                 .recv_cq = completions_.get(),
                                 .cap{2, 2, 1, 1},
@@ -47,39 +38,23 @@ class LoopedQp {
   ~LoopedQp() { ibv_destroy_qp(qp_); }
 
   Qpn number() const { return Qpn{qp_->qp_num}; }
-  Key key() const { return Key{region_->rkey}; }
+  const GuardedRegion& region() const { return region_; }
 
   void reconnect() {
-    ibv_qp_attr values{.path_mtu = IBV_MTU_1024,
-                       .dest_qp_num = qp_->qp_num,
-                       .qp_access_flags = kRemoteRights,
-                       .ah_attr{.grh{.sgid_index = 1}, .is_global = 1, .port_num = 1},
-                       .max_dest_rd_atomic = 2,
-                       .port_num = 1};
-    store_unaligned(&values.ah_attr.grh.dgid, kLoopback);
-    const auto enter = [&](ibv_qp_state state, int mask) {
-      values.qp_state = state;
-      FUZZ_CHECK(ibv_modify_qp(qp_, &values, IBV_QP_STATE | mask) == 0);
-    };
-    enter(IBV_QPS_RESET, 0);
-    enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    enter(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-    enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                           IBV_QP_MAX_QP_RD_ATOMIC);
-    ibv_sge buffer{0, kRegionSize, region_->lkey};
+    connect_on_loopback(*qp_, *qp_);
+    ibv_sge buffer = region_.first(GuardedRegion::kSize);
     ibv_recv_wr receive{.sg_list = &buffer, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
     FUZZ_CHECK(ibv_post_recv(qp_, &receive, &refused) == 0);
   }
 
   bool can_write() {
-    ibv_sge buffer{0, 64, region_->lkey};
+    ibv_sge buffer = region_.first(64);
     ibv_send_wr write{.sg_list = &buffer,
                       .num_sge = 1,
                       .opcode = IBV_WR_RDMA_WRITE,
                       .send_flags = IBV_SEND_SIGNALED,
-                      .wr{.rdma{64, region_->rkey}}};
+                      .wr{.rdma{64, region_.key().value()}}};
     ibv_send_wr* refused = nullptr;
     FUZZ_CHECK(ibv_post_send(qp_, &write, &refused) == 0);
     ibv_wc completion{};
@@ -87,30 +62,16 @@ class LoopedQp {
     return completion.status == IBV_WC_SUCCESS;
   }
 
-  bool has_intact_guards() const {
-    static const Buffer kGuard(kRegionSize, kGuardByte);
-    return std::memcmp(memory_.data(), kGuard.data(), kRegionSize) == 0 &&
-           std::memcmp(&memory_[2 * kRegionSize], kGuard.data(), kRegionSize) == 0;
-  }
-
  private:
-  static constexpr unsigned kRemoteRights =
-      IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-  static constexpr std::uint8_t kGuardByte = 0xa5;
-
-  Buffer memory_ = Buffer(3 * kRegionSize, kGuardByte);
   Owned<ibv_pd> domain_;
   Owned<ibv_cq> completions_;
-  Owned<ibv_mr> region_;
+  GuardedRegion region_;
   ibv_qp* qp_ = nullptr;
 };
 
 /// The device, with a listener, a QP to aim at and another that must come to no harm.
 struct RunningDevice {
-  RunningDevice() {
-    FUZZ_CHECK(settings.link == LinkMode::kLocal);
-    FUZZ_CHECK(fcntl(events->fd, F_SETFL, O_NONBLOCK) == 0);
-  }
+  RunningDevice() { FUZZ_CHECK(fcntl(events->fd, F_SETFL, O_NONBLOCK) == 0); }
 
   rdma_cm_id* listen() const {
     rdma_cm_id* id = nullptr;
@@ -129,13 +90,6 @@ struct RunningDevice {
     }
   }
 
-  Descriptor dial() {
-    const std::string block = std::to_string(adapter::block_of(victim.number()));
-    return host::connect_to(host::Switchboard{settings, unused_loop}.name_for("block/" + block));
-  }
-
-  Settings settings = settings_from_environment(std::getenv).value();
-  host::EventLoop unused_loop;
   Owned<rdma_event_channel> events = own(rdma_create_event_channel(), "open rdma_cm");
   Owned<rdma_cm_id> listener{listen()};
   LoopedQp victim{listener->verbs};
@@ -148,7 +102,9 @@ enum class Enclosure : std::uint8_t { kRing, kUnsealed, kShort, kSocket, kNone, 
 /// A process that has connected to the device.
 class Caller {
  public:
-  explicit Caller(RunningDevice& device) : device_{device}, connection_{device.dial()} {
+  explicit Caller(RunningDevice& device)
+      : device_{device},
+        connection_{host::connect_to(name_of_block(adapter::block_of(device.victim.number())))} {
     FUZZ_CHECK(connection_);
   }
 
@@ -165,12 +121,7 @@ class Caller {
     }
   }
 
-  /// Returns when the device has dealt with everything, and has let go of the connection.
-  void hang_up() {
-    shutdown(connection_.get(), SHUT_WR);
-    pollfd closed{.fd = connection_.get()};
-    while ((closed.revents & POLLHUP) == 0) poll(&closed, 1, -1);
-  }
+  void hang_up() { hang_up_and_wait(connection_); }
 
  private:
   void send(Topic topic, Bytes body, const Descriptor& enclosure = {}) {
@@ -193,7 +144,7 @@ class Caller {
     wire::Packet packet;
     if (!wire::parse(bytes, packet)) return;
     packet.header.dest_qp = device_.victim.number();
-    packet.header.remote_key = device_.victim.key();
+    packet.header.remote_key = device_.victim.region().key();
     wire::write_headers(packet.header, packet.payload.size(), bytes.data());
   }
 
@@ -229,22 +180,17 @@ class Caller {
   Descriptor connection_;
 };
 
-std::ptrdiff_t count_descriptors() {
-  return std::distance(std::filesystem::directory_iterator{"/proc/self/fd"}, {});
-}
-
 void run_handshake(Input& input) {
   static RunningDevice device;
-  static const std::ptrdiff_t kDescriptorsAtFirst = count_descriptors();
-  constexpr std::ptrdiff_t kDescriptorsMadeOnDemand = 16;
+  static const DescriptorCount kDescriptors;
 
   Caller caller{device};
   while (!input.empty()) caller.step(input);
   caller.hang_up();
   device.refuse_requests();
-  FUZZ_CHECK(device.victim.has_intact_guards());
+  FUZZ_CHECK(device.victim.region().has_intact_guards());
   FUZZ_CHECK(device.bystander.can_write());
-  FUZZ_CHECK(count_descriptors() < kDescriptorsAtFirst + kDescriptorsMadeOnDemand);
+  FUZZ_CHECK(kDescriptors.has_hardly_grown());
   device.victim.reconnect();
 }
 
@@ -254,7 +200,7 @@ Seeds handshake_seeds() {
   for (const wire::Operation operation : {kSendOnly, kWriteOnly, kReadRequest, kFetchAdd}) {
     decltype(host::RingSlot::bytes) bytes{};
     const wire::Header header{.opcode = {wire::Service::kRc, operation},
-                              .remote_address = LoopedQp::kRegionSize - 2048,
+                              .remote_address = GuardedRegion::kSize - 2048,
                               .length = 2048};
     wire::write_headers(header, 0, bytes.data());
     const host::RingSlot::Label label{operation <= kWriteOnly ? 2048U : 0U, 1024};

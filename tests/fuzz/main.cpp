@@ -26,7 +26,7 @@ Target find_target(std::string_view name) {
   std::string names;
   for (const Target& target :
        {cm_messages(), fault_rules(), handshake(), packets(), rdma_cm_commands(), ring(),
-        rtrs_messages(), rtrs_server(), settings_files()}) {
+        rtrs_client(), rtrs_messages(), rtrs_server(), settings_files(), xrc_calls()}) {
     if (target.name == name) return target;
     names.append(" ").append(target.name);
   }

@@ -2,11 +2,10 @@
 // `softhca run --link local`.
 #include <thread>
 
-#include "rtrs/handles.hpp"
+#include "live_device.hpp"
 #include "rtrs/messages.hpp"
 #include "softhca/rtrs/client.hpp"
 #include "softhca/rtrs/server.hpp"
-#include "target.hpp"
 
 namespace softhca::fuzz {
 namespace {
@@ -105,9 +104,10 @@ class RogueClient {
                         .imm_data = htobe32(immediate),
                         .wr{.rdma{chunks_.address + offset, chunks_.key}}};
     ibv_send_wr* refused = nullptr;
-    if (ibv_post_send(id_->qp, &request, &refused) != 0 || !completes(id_->send_cq)) return false;
+    if (ibv_post_send(id_->qp, &request, &refused) != 0 || !succeeds_soon(id_->send_cq))
+      return false;
     if (!is_send || chunks_.length != 0 || !rtrs::decode_info_request(message)) return true;
-    if (!completes(id_->recv_cq)) return false;
+    if (!succeeds_soon(id_->recv_cq)) return false;
     const rtrs::Geometry geometry{kChunks, kLongestData, kChunkSize - kLongestData};
     chunks_ = rtrs::decode_info_response(memory_, geometry).value().front();
     return true;
@@ -115,17 +115,6 @@ class RogueClient {
 
  private:
   static constexpr std::uint32_t kReceives = 32;
-
-  /// A server that has hung up may never answer.
-  static bool completes(ibv_cq* queue) {
-    const auto deadline = std::chrono::steady_clock::now() + 50ms;
-    ibv_wc completion{};
-    while (ibv_poll_cq(queue, 1, &completion) == 0) {
-      if (std::chrono::steady_clock::now() > deadline) return false;
-      std::this_thread::sleep_for(20us);
-    }
-    return completion.status == IBV_WC_SUCCESS;
-  }
 
   Buffer memory_ = Buffer(std::size_t{2} * kChunkSize);
   rtrs::Owned<rdma_cm_id> id_;

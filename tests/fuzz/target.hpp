@@ -117,8 +117,10 @@ Target handshake();
 Target packets();
 Target rdma_cm_commands();
 Target ring();
+Target rtrs_client();
 Target rtrs_messages();
 Target rtrs_server();
 Target settings_files();
+Target xrc_calls();
 
 }  // namespace softhca::fuzz
