@@ -73,7 +73,7 @@ class Fallbacks(ProgramTest):
             { run -- cat /sys/class/infiniband/softhca0/ports/1/state
               TMPDIR=$PWD run -- ls /sys/class/infiniband
               run --check --check-json findings -- ./unknown_key
-              run --fault fail-cmd=ALLOC_PD -- ./unknown_key
+              run --fault command=ALLOC_PD,status=EXCEED_LIM -- ./unknown_key
             } 2>&1 | cat"""]).stdout
         self.assertIn("4: ACTIVE\nstatus 0", output)
         self.assertRegex(output, "cannot write to .*findings: File too large")
