@@ -1,7 +1,6 @@
 #include "cli/processes.hpp"
 
 #include <poll.h>
-#include <sys/stat.h>
 
 #include <fstream>
 
@@ -43,40 +42,49 @@ bool is_readable_by(const host::Descriptor& connection, Instant deadline) {
   return poll(&readable, 1, static_cast<int>(patience)) == 1;
 }
 
-/// Nothing at a hang-up.
-std::optional<std::pair<host::ControlReply, Json>> read_reply(const host::Descriptor& connection) {
-  std::array<std::uint8_t, 1> reply{};
-  std::vector<host::Descriptor> files;
-  struct stat status{};
-  host::receive_message(connection, reply, files);
-  if (files.empty() || fstat(files.front().get(), &status) != 0) return std::nullopt;
-  std::string text(status.st_size, '\0');
-  if (pread(files.front().get(), text.data(), text.size(), 0) != status.st_size)
-    return std::nullopt;
-  Json answer = Json::parse(text, nullptr, false);
-  if (!answer.is_object()) return std::nullopt;
-  return std::pair{host::ControlReply{reply[0]}, std::move(answer)};
+struct Answer {
+  bool is_provisional;
+  Json content;
+};
+enum class Silence : std::uint8_t { kGone, kUnresponsive };
+
+/// `deadline` is for the first piece.
+tl::expected<Answer, Silence> read_answer(const host::Descriptor& connection, Instant deadline) {
+  std::string text;
+  std::array<std::uint8_t, 1 + host::kLongestControlPiece> reply{};
+  do {
+    if (!is_readable_by(connection, deadline)) return tl::unexpected{Silence::kUnresponsive};
+    std::vector<host::Descriptor> ignored;
+    const long size = host::receive_message(connection, reply, ignored);
+    if (size <= 0) return tl::unexpected{Silence::kGone};
+    text.append(reinterpret_cast<const char*>(&reply[1]), size - 1);
+    deadline = host::now() + kPatienceWithProcess;
+  } while (host::ControlReply{reply[0]} == host::ControlReply::kMoreFollows);
+
+  Json content = Json::parse(text, nullptr, false);
+  if (!content.is_object()) return tl::unexpected{Silence::kGone};
+  return Answer{host::ControlReply{reply[0]} == host::ControlReply::kProvisional,
+                std::move(content)};
 }
 
 /// Nothing if the process has gone without one.
 std::optional<Json> await_answer(const Call& call, Instant deadline) {
-  Json process{{"pid", call.pid}, {"fabric", call.fabric}};
-  if (!is_readable_by(call.connection, deadline)) {
-    process["state"] = "unresponsive";
-    process["counters"] = Json::object();
-    for (const char* list : {"faults", "qps", "cqs", "regions", "cm_ids"}) {
-      process[list] = Json::array();
-    }
-    return process;
+  auto answer = read_answer(call.connection, deadline);
+  if (!answer && answer.error() == Silence::kGone) return std::nullopt;
+  if (answer && answer->is_provisional) {
+    if (auto last = read_answer(call.connection, deadline)) answer = std::move(last);
   }
 
-  auto reply = read_reply(call.connection);
-  if (!reply) return std::nullopt;
-  if (reply->first == host::ControlReply::kProvisional &&
-      is_readable_by(call.connection, deadline)) {
-    if (auto last = read_reply(call.connection)) reply = std::move(last);
+  Json process{{"pid", call.pid}, {"fabric", call.fabric}};
+  if (answer) {
+    process.update(answer->content);
+    return process;
   }
-  process.update(reply->second);
+  process["state"] = "unresponsive";
+  process["counters"] = Json::object();
+  for (const char* list : {"faults", "qps", "cqs", "regions", "cm_ids"}) {
+    process[list] = Json::array();
+  }
   return process;
 }
 

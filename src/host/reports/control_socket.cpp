@@ -1,19 +1,32 @@
 #include "host/reports/control_socket.hpp"
 
 #include <poll.h>
-#include <sys/mman.h>
 
 #include "host/local/local_socket.hpp"
-#include "host/system/files.hpp"
 #include "host/system/threads.hpp"
 
 namespace softhca::host {
 namespace {
 
-void send_answer(const Descriptor& connection, ControlReply reply, const std::string& answer) {
-  const Descriptor file{memfd_create("softhca-answer", MFD_CLOEXEC)};
-  if (!file || !has_room_for(file.get(), answer.size()) || !write_all(file.get(), answer)) return;
-  send_message(connection, std::array{bytes_of(reply)}, {&file, 1});
+constexpr int kPatienceMilliseconds = 10'000;
+
+bool becomes_writable(const Descriptor& connection) {
+  pollfd writable{.fd = connection.get(), .events = POLLOUT};
+  return poll(&writable, 1, kPatienceMilliseconds) == 1;
+}
+
+void send_answer(const Descriptor& connection, ControlReply ending, std::string_view answer) {
+  Bytes rest{reinterpret_cast<const std::uint8_t*>(answer.data()), answer.size()};
+  while (!rest.empty()) {
+    const Bytes piece = rest.first(std::min(rest.size(), kLongestControlPiece));
+    const ControlReply reply = piece.size() == rest.size() ? ending : ControlReply::kMoreFollows;
+    const int error = send_message(connection, std::array{bytes_of(reply), piece});
+    if (error == 0) {
+      rest = rest.subspan(piece.size());
+    } else if (error != EAGAIN || !becomes_writable(connection)) {
+      return;
+    }
+  }
 }
 
 }  // namespace
@@ -31,7 +44,6 @@ Result<> ControlSocket::listen(const std::string& name) {
 }
 
 void ControlSocket::serve(const Descriptor& connection) const try {
-  constexpr int kPatienceMilliseconds = 10'000;
   pollfd readable{.fd = connection.get(), .events = POLLIN};
   poll(&readable, 1, kPatienceMilliseconds);
   std::array<std::uint8_t, 4096> request{};

@@ -1,5 +1,5 @@
 // How `softhca ps`, `top`, `stat` and `fault` reach a running process. A request is one line of
-// text. Its answer is a JSON object, in a memory file that comes with a reply of one byte.
+// text. Its answer is a JSON object, in replies that each hold a ControlReply and a piece of it.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +21,12 @@ inline constexpr std::string_view kAddFault = "add-fault ";
 inline constexpr std::string_view kClearFaults = "clear-faults";
 }  // namespace control_request
 
-/// A provisional answer stands if no final one follows: the request may end the process.
-enum class ControlReply : std::uint8_t { kFinal, kProvisional };
+/// Says whether a piece ends an answer, and of which kind. A provisional answer stands if no final
+/// one follows: the request may end the process.
+enum class ControlReply : std::uint8_t { kFinal, kProvisional, kMoreFollows };
+
+/// A reply fits the smallest buffer that a socket can have.
+inline constexpr std::size_t kLongestControlPiece = 4096;
 
 class ControlSocket {
  public:
