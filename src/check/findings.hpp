@@ -12,6 +12,8 @@
 
 namespace softhca::check {
 
+inline constexpr int kFindingsExitStatus = 66;
+
 struct Trace {
   /// A literal that completes "... at", such as "posted".
   std::string_view role;

@@ -3,14 +3,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <cstring>
 
 #include <fmt/format.h>
 
 #include "base/text.hpp"
 #include "base/words.hpp"
-#include "check/tally.hpp"
 #include "host/reports/json_writer.hpp"
 #include "host/system/files.hpp"
 
@@ -41,7 +39,6 @@ bool is_in_registration_cache(const Frame& frame) {
 }  // namespace
 
 Reporter::Reporter(const Settings& settings) : log_{settings}, json_file_{settings.check_json} {
-  if (const char* tallies = std::getenv(kTallyVariable)) tallies_ = tallies;
   if (settings.suppressions.empty()) return;
   if (auto read = Suppressions::read(settings.suppressions)) {
     suppressions_ = std::move(*read);
@@ -128,13 +125,10 @@ void Reporter::tally(const Finding& finding, std::span<const Frame> frames) {
   if (const auto frame = std::ranges::find_if(frames, is_the_programs); frame != frames.end()) {
     line += " at " + place_of(*frame);
   }
-  bool was_heard = false;
-  for (const std::string_view listed : split(tallies_, ':')) {
-    const std::string path{listed};
-    was_heard |= host::leads_to_memory_file(path, kTallyName) &&
-                 host::append_to_file(path, line + '\n') == 0;
-  }
-  has_untallied_findings_ |= !was_heard;
+  const auto added = tally_.add(line);
+  if (added) return;
+  has_untallied_findings_ = true;
+  if (tally_.is_kept()) log_.notice("softhca run cannot be told of findings: " + added.error());
 }
 
 }  // namespace softhca::check

@@ -6,6 +6,7 @@
 #include "check/findings.hpp"
 #include "check/suppressions.hpp"
 #include "host/reports/log.hpp"
+#include "host/reports/tally.hpp"
 
 namespace softhca::check {
 
@@ -33,7 +34,7 @@ class Reporter {
 
   host::Log log_;
   std::string json_file_;
-  std::string tallies_;
+  host::Tally tally_{host::kFindingsTally};
   Suppressions suppressions_;
   Symbolizer symbolizer_;
   std::map<Check, unsigned> counts_;

@@ -15,7 +15,6 @@ add_executable(softhca_cli
   environment.cpp
   explain.cpp
   fault.cpp
-  findings_tally.cpp
   firmware.cpp
   glossary.cpp
   glossary_names.cpp
@@ -34,6 +33,7 @@ add_executable(softhca_cli
   sweep.cpp
   sweep_report.cpp
   table.cpp
+  tally_file.cpp
   top.cpp
   trial.cpp
   usage.cpp

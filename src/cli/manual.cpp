@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "base/words.hpp"
-#include "check/tally.hpp"
+#include "check/findings.hpp"
 #include "cli/failure.hpp"
 #include "cli/usage.hpp"
 
@@ -57,6 +57,23 @@ std::string roff_opening(const CLI::App& parser, const std::string& words,
 constexpr const char* kWhereTheGuidesAre =
     "A tutorial and the guides are in share/doc/softhca, under the prefix of the installation.\n";
 
+constexpr std::pair<int, const char*> kExitStatuses[] = {
+    {static_cast<int>(ExitStatus::kFailed), "The command failed"},
+    {static_cast<int>(ExitStatus::kUsage), "A bad command, option or variable"},
+    {check::kFindingsExitStatus, "--check had findings"},
+    {static_cast<int>(ExitStatus::kBrokenInstallation), "The library cannot be preloaded"},
+    {static_cast<int>(ExitStatus::kProgramNotRunnable), "The program cannot be executed"},
+    {static_cast<int>(ExitStatus::kProgramNotFound), "The program was not found"},
+};
+
+std::string roff_exit_statuses() {
+  std::string text = ".SH EXIT STATUS\nThat of the program, for run. Otherwise 0, or:\n";
+  for (const auto& [status, meaning] : kExitStatuses) {
+    text += roff_item(std::to_string(status), "", meaning);
+  }
+  return text;
+}
+
 std::string page_of_command(const CLI::App& parser) {
   const std::string words = "softhca " + parser.get_name();
   std::string page = roff_opening(parser, words, "softhca-" + parser.get_name());
@@ -68,17 +85,9 @@ std::string page_of_command(const CLI::App& parser) {
     page += ".SS " + roff_line(name) + roff_usage(inner, fmt::format("{} {}", words, name)) +
             ".PP\n" + roff_line(inner.get_description()) + roff_options(inner);
   }
+  if (parser.get_name() == "run") page += roff_exit_statuses();
   return page + ".SH SEE ALSO\n.BR softhca (1)\n.PP\n" + kWhereTheGuidesAre;
 }
-
-constexpr std::pair<int, const char*> kExitStatuses[] = {
-    {static_cast<int>(ExitStatus::kFailed), "The command failed"},
-    {static_cast<int>(ExitStatus::kUsage), "A bad command, option or variable"},
-    {check::kFindingsExitStatus, "--check had findings"},
-    {static_cast<int>(ExitStatus::kBrokenInstallation), "The library cannot be preloaded"},
-    {static_cast<int>(ExitStatus::kProgramNotRunnable), "The program cannot be executed"},
-    {static_cast<int>(ExitStatus::kProgramNotFound), "The program was not found"},
-};
 
 std::string main_page(const CLI::App& softhca) {
   std::string page = roff_opening(softhca, "softhca", "softhca") + ".SH DESCRIPTION\n";
@@ -91,11 +100,7 @@ std::string main_page(const CLI::App& softhca) {
     page += fmt::format(".TP\n.BR softhca\\-{} (1)\n{}", name,
                         roff_line(softhca.get_subcommand(name)->get_description()));
   }
-  page += ".SH OPTIONS\n" + roff_options(softhca) + ".SH EXIT STATUS\n";
-  page += "That of the program, for run. Otherwise 0, or:\n";
-  for (const auto& [status, meaning] : kExitStatuses) {
-    page += roff_item(std::to_string(status), "", meaning);
-  }
+  page += ".SH OPTIONS\n" + roff_options(softhca) + roff_exit_statuses();
   return page + ".SH SEE ALSO\n" + kWhereTheGuidesAre;
 }
 

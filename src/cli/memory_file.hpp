@@ -11,7 +11,8 @@ namespace softhca::cli {
 /// A file with no name in any directory. Unlike a host::Descriptor, it stays open across fork().
 class MemoryFile {
  public:
-  explicit MemoryFile(const char* label) : descriptor_{memfd_create(label, MFD_CLOEXEC)} {
+  explicit MemoryFile(const char* label)
+      : descriptor_{memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING)} {
     if (descriptor_ >= 0) return;
     throw std::system_error{errno, std::generic_category(), "cannot make a memory file"};
   }

@@ -1,13 +1,12 @@
 // softhca run: becomes the program, so that its pid, signals and exit status are the program's.
 // With fault rules or --check it stays as the parent, to report on them.
-#include "check/tally.hpp"
 #include "cli/child.hpp"
 #include "cli/command.hpp"
 #include "cli/environment.hpp"
 #include "cli/failure.hpp"
 #include "cli/supervisor.hpp"
 #include "cli/usage.hpp"
-#include "host/taps/faults.hpp"
+#include "host/reports/tally.hpp"
 
 namespace softhca::cli {
 
@@ -25,13 +24,12 @@ Command add_run_command(CLI::App& softhca) {
     }
     const Environment environment = device_environment(choices);
     // What comes from an outer `run` has its supervisor already.
-    const auto is_ours = [&](const char* option, const char* tally) {
-      return choices.contains(option) || std::getenv(tally) == nullptr;
+    const auto is_ours = [&](const char* option, const host::TallyKind& tally) {
+      return choices.contains(option) || std::getenv(tally.variable) == nullptr;
     };
     const Duties duties{
-        .faults =
-            environment.contains("SOFTHCA_FAULT") && is_ours("--fault", host::kFaultTallyVariable),
-        .findings = checked_settings(choices).checks && is_ours("--check", check::kTallyVariable)};
+        .faults = environment.contains("SOFTHCA_FAULT") && is_ours("--fault", host::kFaultTally),
+        .findings = checked_settings(choices).checks && is_ours("--check", host::kFindingsTally)};
     if (duties.faults || duties.findings) return supervise(program, environment, duties);
     become_program(program, environment);
   };

@@ -6,21 +6,20 @@
 
 #include <algorithm>
 #include <csignal>
-#include <fstream>
 #include <map>
 #include <set>
 #include <system_error>
 
 #include <fmt/format.h>
 
+#include "adapter/fault_rule.hpp"
 #include "base/options.hpp"
 #include "base/words.hpp"
-#include "check/tally.hpp"
+#include "check/findings.hpp"
 #include "cli/child.hpp"
-#include "cli/findings_tally.hpp"
-#include "cli/memory_file.hpp"
+#include "cli/tally_file.hpp"
+#include "host/reports/log.hpp"
 #include "host/system/random.hpp"
-#include "host/taps/faults.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -41,10 +40,9 @@ int relay_signals_until_exit(pid_t child, const sigset_t& relayed) {
   }
 }
 
-void report_on_faults(const Settings& settings, const std::string& tally, bool has_failed) {
-  std::set<std::string> fired;
-  std::ifstream entries{tally};
-  for (std::string text; std::getline(entries, text, kFaultSeparator);) fired.insert(text);
+void report_on_faults(const Settings& settings, TallyFile& tally, bool has_failed) {
+  const std::vector<std::string> entries = tally.take_entries();
+  const std::set<std::string> fired{entries.begin(), entries.end()};
 
   const host::Log log{settings};
   std::set<std::string> seen;
@@ -61,9 +59,9 @@ void report_on_faults(const Settings& settings, const std::string& tally, bool h
 }
 
 /// Returns whether there are any.
-bool report_on_findings(const Settings& settings, const FindingsTally& tally, int status) {
+bool report_on_findings(const Settings& settings, TallyFile& tally, int status) {
   std::map<std::string, std::size_t> counts;
-  for (const std::string& entry : tally.entries()) ++counts[entry.substr(0, entry.find(' '))];
+  for (const std::string& entry : tally.take_entries()) ++counts[entry.substr(0, entry.find(' '))];
   if (counts.empty()) return false;
 
   std::vector<std::string> items;
@@ -97,12 +95,9 @@ int supervise(const std::vector<std::string>& program, Environment environment, 
     const auto found = environment.find(name);
     return found != environment.end() ? found->second.c_str() : nullptr;
   });
-  // A path reaches even the descendants of a program that closes descriptors it does not know.
-  const MemoryFile file{host::kFaultTallyName};
-  const pid_t self = getpid();
-  const std::string tally = fmt::format("/proc/{}/fd/{}", self, file.get());
-  if (duties.faults) environment[host::kFaultTallyVariable] = tally;
-  const FindingsTally findings;
+  TallyFile faults{host::kFaultTally};
+  if (duties.faults) faults.announce_in(environment);
+  TallyFile findings{host::kFindingsTally};
   if (duties.findings) findings.announce_in(environment);
 
   sigset_t relayed;
@@ -112,6 +107,7 @@ int supervise(const std::vector<std::string>& program, Environment environment, 
   sigprocmask(SIG_BLOCK, &relayed, &original);
   const auto original_reaping = std::signal(SIGCHLD, SIG_DFL);
 
+  const pid_t self = getpid();
   const pid_t child = fork();
   if (child < 0) throw std::system_error{errno, std::generic_category(), "cannot start a process"};
   if (child == 0) {
@@ -123,7 +119,7 @@ int supervise(const std::vector<std::string>& program, Environment environment, 
   }
 
   const int status = relay_signals_until_exit(child, relayed);
-  if (duties.faults) report_on_faults(settings, tally, status != 0);
+  if (duties.faults) report_on_faults(settings, faults, status != 0);
   if (report_on_findings(settings, findings, status)) return check::kFindingsExitStatus;
   if (WIFSIGNALED(status)) die_by(WTERMSIG(status));
   return WEXITSTATUS(status);

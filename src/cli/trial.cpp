@@ -18,9 +18,9 @@
 #include "base/quantities.hpp"
 #include "cli/child.hpp"
 #include "cli/failure.hpp"
-#include "cli/findings_tally.hpp"
 #include "cli/isolation.hpp"
 #include "cli/memory_file.hpp"
+#include "cli/tally_file.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -124,7 +124,7 @@ class RunningTrial {
     }
     trial_.has_run = true;
     trial_.time = elapsed;
-    trial_.findings = tally_.entries();
+    trial_.findings = tally_.take_entries();
     if (has_ended) {
       judge(shell_status(status));
     } else {
@@ -174,7 +174,7 @@ class RunningTrial {
   Trial& trial_;
   std::chrono::nanoseconds limit_;
   MemoryFile output_{"output"};
-  FindingsTally tally_;
+  TallyFile tally_{host::kFindingsTally};
   TrialClock::time_point start_ = TrialClock::now();
   pid_t keeper_ = -1;
 };

@@ -22,7 +22,7 @@ struct Trial {
   std::string ending;
   /// The last part of standard output and standard error together, unless it passed.
   std::string output;
-  /// What the checker found, as check/tally.hpp has it.
+  /// What the checker found, as entries of host::kFindingsTally.
   std::vector<std::string> findings;
   std::chrono::duration<double> time{};
   bool has_run = false;

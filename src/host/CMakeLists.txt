@@ -28,6 +28,7 @@ softhca_layer(host USES adapter cm SOURCES
   reports/control_socket.cpp
   reports/failure_text.cpp
   reports/log.cpp
+  reports/tally.cpp
   system/descriptor.cpp
   system/event_loop.cpp
   system/fault_guard.cpp

@@ -9,7 +9,6 @@
 #include <fmt/format.h>
 
 #include "check/checker.hpp"
-#include "check/tally.hpp"
 #include "dropin/last_words.hpp"
 #include "dropin/objects.hpp"
 #include "dropin/watch/adversary.hpp"

@@ -58,10 +58,4 @@ int append_to_file(const std::string& path, std::string_view text, int more_open
   return written == std::ssize(text) ? 0 : ENOSPC;
 }
 
-bool leads_to_memory_file(const std::string& path, std::string_view label) {
-  std::array<char, 64> target{};
-  raw_call(SYS_readlinkat, AT_FDCWD, path.c_str(), target.data(), target.size() - 1);
-  return std::string_view{target.data()}.starts_with(std::string{"/memfd:"}.append(label));
-}
-
 }  // namespace softhca::host

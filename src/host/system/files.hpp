@@ -24,8 +24,4 @@ bool has_room_for(int descriptor, std::size_t bytes);
 /// 0 or an errno.
 int append_to_file(const std::string& path, std::string_view text, int more_open_flags = 0);
 
-/// Whether `path`, a descriptor's entry in /proc, leads to a memory file with this label. Its
-/// process may have been replaced by another.
-bool leads_to_memory_file(const std::string& path, std::string_view label);
-
 }  // namespace softhca::host

@@ -1,8 +1,6 @@
 #include "host/taps/faults.hpp"
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
 #include <map>
 
 #include <fmt/format.h>
@@ -10,7 +8,6 @@
 #include "base/words.hpp"
 #include "host/system/clock.hpp"
 #include "host/system/exit_lock.hpp"
-#include "host/system/files.hpp"
 #include "host/system/random.hpp"
 
 namespace softhca::host {
@@ -31,7 +28,6 @@ Faults::Faults(const Settings& settings, std::string device, Log& log, EventLoop
       log_{log},
       alarm_{alarm},
       seed_{settings.seed ? *settings.seed : random_number() % 1'000'000} {
-  if (const char* tally = std::getenv(kFaultTallyVariable)) tally_ = tally;
   plan_.on_first_firing([this](const FaultRule& rule) { note_first_firing(rule); });
 }
 
@@ -134,10 +130,10 @@ std::vector<FaultRule> Faults::take_news(const std::function<bool(const FaultRul
 /// The tally is written at once, since the process may not live to exit.
 void Faults::note_first_firing(const FaultRule& rule) const {
   log_.trace(fmt::format("fault rule {} fires", quote_word(rule.text)));
-  if (!leads_to_memory_file(tally_, kFaultTallyName)) return;
-  if (const int error = append_to_file(tally_, rule.text + kFaultSeparator)) {
+  if (!tally_.is_kept() || std::ranges::count(settings_.faults, rule.text) == 0) return;
+  if (const auto added = tally_.add(rule.text); !added) {
     log_.notice(fmt::format("fault rule {} fires, but softhca run cannot be told: {}",
-                            quote_word(rule.text), strerrordesc_np(error)));
+                            quote_word(rule.text), added.error()));
   }
 }
 
@@ -152,8 +148,8 @@ void Faults::report_unfired(std::span<Faults* const> devices) {
   }
   for (const auto& [text, fired] : has_fired) {
     const Faults& first = *devices.front();
-    const bool is_tallied = std::ranges::count(first.settings_.faults, text) != 0 &&
-                            leads_to_memory_file(first.tally_, kFaultTallyName);
+    const bool is_tallied =
+        std::ranges::count(first.settings_.faults, text) != 0 && first.tally_.is_within_reach();
     if (!fired && !is_tallied) {
       first.log_.notice(fmt::format("fault rule {} never fired", quote_word(text)));
     }

@@ -5,13 +5,10 @@
 
 #include "adapter/fault_plan.hpp"
 #include "host/reports/log.hpp"
+#include "host/reports/tally.hpp"
 #include "host/system/event_loop.hpp"
 
 namespace softhca::host {
-
-/// Names the file in which `softhca run` collects the rules that have fired in its process tree.
-inline constexpr const char* kFaultTallyVariable = "SOFTHCA_FAULT_TALLY";
-inline constexpr const char* kFaultTallyName = "softhca-fault-tally";
 
 /// A device's fault rules, for all its threads and on the real clock. Its lock is taken last.
 class Faults {
@@ -64,8 +61,7 @@ class Faults {
   Log& log_;
   EventLoop::Alarm& alarm_;
   std::uint64_t seed_;
-  /// Empty unless `softhca run` is waiting for us.
-  std::string tally_;
+  Tally tally_{kFaultTally};
   std::once_flag has_begun_;
 
   std::atomic<bool> has_rules_ = false;
