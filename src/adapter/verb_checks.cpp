@@ -11,7 +11,9 @@ Result<> check_path_mtu(const ibv_qp_attr& attributes, std::uint32_t port_mtu) {
   if (code < IBV_MTU_256 || code > IBV_MTU_4096) {
     return bad_value("path_mtu", code, "it must be one of IBV_MTU_256 to IBV_MTU_4096");
   }
-  return check_limit("path_mtu, in bytes,", mtu_bytes(attributes.path_mtu), port_mtu);
+  const std::uint32_t path_mtu = mtu_bytes(attributes.path_mtu);
+  if (path_mtu > port_mtu) return refuse(EINVAL, refusal::OverPortMtu{path_mtu, port_mtu});
+  return {};
 }
 
 }  // namespace

@@ -16,6 +16,10 @@ struct RefusalWording {
     return fmt::format("{} is {}; the limit is {}", r.what, static_cast<std::int64_t>(r.given),
                        r.limit);
   }
+  std::string operator()(const refusal::OverPortMtu& r) const {
+    return fmt::format("path_mtu is {} bytes, and the port's active_mtu is {}", r.path_mtu,
+                       r.port_mtu);
+  }
   std::string operator()(const refusal::BadValue& r) const {
     constexpr std::uint64_t kLargestDecimal = 255;
     return r.given <= kLargestDecimal ? fmt::format("{} is {}; {}", r.what, r.given, r.rule)
@@ -97,6 +101,10 @@ std::string_view advice_for(const Refusal& refusal) {
   if (std::holds_alternative<refusal::OverLimit>(reason) ||
       std::holds_alternative<refusal::TooMany>(reason)) {
     return "Stay within what the device reports, and what was granted when the queue was created.";
+  }
+  if (std::holds_alternative<refusal::OverPortMtu>(reason)) {
+    return "Stay within active_mtu. It is the largest that fits the interface, unless --mtu sets "
+           "it.";
   }
   if (std::holds_alternative<refusal::WrongAttributes>(reason)) {
     return "Give exactly the attributes that ibv_modify_qp(3) lists for the transition.";

@@ -21,6 +21,9 @@ struct OverLimit {
   std::string_view what;
   std::uint64_t given, limit;
 };
+struct OverPortMtu {
+  std::uint32_t path_mtu, port_mtu;
+};
 struct BadValue {
   std::string_view what;
   std::uint64_t given;
@@ -85,12 +88,13 @@ struct LockedMemory {
 }  // namespace refusal
 
 struct Refusal {
-  using Reason = std::variant<refusal::OverLimit, refusal::BadValue, refusal::Unsupported,
-                              refusal::StaleHandle, refusal::InUse, refusal::TooMany,
-                              refusal::QueueFull, refusal::WrongState, refusal::BadTransition,
-                              refusal::WrongAttributes, refusal::WrongOpcode, refusal::Inaccessible,
-                              refusal::SystemError, refusal::FirmwareStatus,
-                              refusal::CommandTimeout, refusal::DeviceGone, refusal::LockedMemory>;
+  using Reason =
+      std::variant<refusal::OverLimit, refusal::OverPortMtu, refusal::BadValue,
+                   refusal::Unsupported, refusal::StaleHandle, refusal::InUse, refusal::TooMany,
+                   refusal::QueueFull, refusal::WrongState, refusal::BadTransition,
+                   refusal::WrongAttributes, refusal::WrongOpcode, refusal::Inaccessible,
+                   refusal::SystemError, refusal::FirmwareStatus, refusal::CommandTimeout,
+                   refusal::DeviceGone, refusal::LockedMemory>;
 
   int error;
   Reason reason;

@@ -49,9 +49,9 @@ class Docs(ProgramTest):
 
     @contextmanager
     def session(self):
-        """A fresh host, whose programs in the background end with the block."""
+        """A fresh host with an MTU of 1500, whose background programs end with the block."""
         with ExitStack() as self.background:
-            yield self.testbed.host()
+            yield self.testbed.pair(mtu=1500)[0]
 
     def start_in_background(self, host, command):
         process = host.start(["sh", "-c", command.removesuffix("&")])

@@ -113,6 +113,19 @@ class Device(LimitTest):
             self.assertEqual(count(), dropped)
             run.stop()
 
+    def test_a_report_that_is_larger_than_a_socket_buffer(self):
+        run = self.host.start("softhca run --timeout-scale 1000 -- ./to_the_limit backlog 1 3000")
+        run.wait_until(lambda: run.stdout == "sent\n", "the requests")
+        report = json.loads(self.host.run("softhca ps --json").stdout)["processes"][0]
+        self.assertGreater(len(report["cm_ids"]), 3000)
+        self.assertGreater(len(json.dumps(report, separators=",:")), 212_992)
+
+    def test_a_path_mtu_beyond_the_ports(self):
+        shutil.copy(BUILD / "examples/bugs/stale_key-fixed", self.testbed.work)
+        run = self.attempt("softhca run --mtu 256 -- ./stale_key-fixed")
+        self.assertIn("path_mtu is 1024 bytes, and the port's active_mtu is 256", run.stderr)
+        self.assertIn("unless --mtu sets it", run.stderr)
+
     def test_packets_that_a_rule_delays(self):
         self.assertEqual(self.drive("departures 9000", "--cc none --fault delay=1000s").stdout,
                          "8192\n")
