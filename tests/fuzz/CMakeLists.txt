@@ -39,22 +39,22 @@ target_compile_options(fuzzer PRIVATE -fsanitize=fuzzer)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 add_dependencies(fuzzer softhca_cli)
 
-# softhca_fuzz_test(TARGET RUNS): the seeds, and then always the same mutations, up to RUNS inputs.
-function(softhca_fuzz_test target runs)
+# softhca_fuzz_test(TARGET MODE RUNS)
+function(softhca_fuzz_test target mode runs)
   add_test(NAME fuzz.${target} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run" "${PROJECT_BINARY_DIR}"
-           ${target} --repeatable -runs=${runs})
+           ${target} ${mode} -runs=${runs})
   set_tests_properties(fuzz.${target} PROPERTIES LABELS fuzz TIMEOUT 600)
 endfunction()
 
-softhca_fuzz_test(cm_messages 300)
-softhca_fuzz_test(fault_rules 1500)
-softhca_fuzz_test(packets 1500)
-softhca_fuzz_test(rdma_cm_commands 2000)
-softhca_fuzz_test(ring 1500)
-softhca_fuzz_test(rtrs_messages 5000)
-softhca_fuzz_test(settings_files 1500)
-# Threads make the coverage of these differ from run to run, and so the mutations.
-softhca_fuzz_test(handshake 0)
-softhca_fuzz_test(rtrs_client 0)
-softhca_fuzz_test(rtrs_server 0)
-softhca_fuzz_test(xrc_calls 0)
+softhca_fuzz_test(cm_messages --repeatable 300)
+softhca_fuzz_test(fault_rules --repeatable 1500)
+softhca_fuzz_test(packets --repeatable 1500)
+softhca_fuzz_test(rdma_cm_commands --repeatable 2000)
+softhca_fuzz_test(ring --repeatable 1500)
+softhca_fuzz_test(rtrs_messages --repeatable 5000)
+softhca_fuzz_test(settings_files --repeatable 1500)
+# Threads make the coverage of these differ from run to run, and so the mutations. Their seeds are
+# repeated until one that leaks a descriptor would exceed the slack of DescriptorCount.
+foreach(target handshake rtrs_client rtrs_server xrc_calls)
+  softhca_fuzz_test(${target} --seeds 20)
+endforeach()

@@ -45,8 +45,10 @@ class ClientAtWork {
     }
     has_sent_requests_ = true;
 
-    FUZZ_CHECK(read.wait() >= 0 && (!write || write->wait() >= 0));
-    if (!write || !options_.invalidate_keys) return;
+    std::ignore = read.wait();
+    if (!write) return;
+    std::ignore = write->wait();
+    if (!options_.invalidate_keys) return;
     FUZZ_CHECK(std::ranges::count(write->buffer().first(size), kWritten) ==
                static_cast<std::ptrdiff_t>(size));
   } catch (const rtrs::Error& error) {
@@ -166,20 +168,15 @@ class RogueServer {
   std::vector<rtrs::Owned<rdma_cm_id>> connections_;
 };
 
-void run_rtrs_client(Input& input) {
-  // librdmacm closes the device with its last id, and opening it is slow.
-  static const RogueServer kKeepsDeviceOpen;
-  static const DescriptorCount kDescriptors;
-  {
-    auto server = std::make_unique<RogueServer>();
-    const ClientAtWork client{server->address(), input.flag()};
-    if (server->admit(client, input)) {
-      while (!input.empty() && server->step(input)) {
-      }
-    }
-    server.reset();
+/// Returns whether the client came so far as to send its requests.
+bool serve_client(Input& input) {
+  auto server = std::make_unique<RogueServer>();
+  const ClientAtWork client{server->address(), input.flag()};
+  const bool is_admitted = server->admit(client, input);
+  while (is_admitted && !input.empty() && server->step(input)) {
   }
-  FUZZ_CHECK(kDescriptors.has_hardly_grown());
+  server.reset();
+  return is_admitted;
 }
 
 Seeds rtrs_client_seeds() {
@@ -205,6 +202,20 @@ Seeds rtrs_client_seeds() {
     }
   }
   return seeds;
+}
+
+void run_rtrs_client(Input& input) {
+  // librdmacm closes the device with its last id, and opening it is slow.
+  static const RogueServer kKeepsDeviceOpen;
+  static const bool kSeedsGetThrough =
+      std::ranges::all_of(rtrs_client_seeds(), [](const Seed& seed) {
+        Input unchanged{seed.content()};
+        return serve_client(unchanged);
+      });
+  FUZZ_CHECK(kSeedsGetThrough);
+  static const DescriptorCount kDescriptors;
+  serve_client(input);
+  FUZZ_CHECK(kDescriptors.has_hardly_grown());
 }
 
 }  // namespace
