@@ -2,8 +2,8 @@
 # shellcheck shell=bash
 
 _softhca() {
-  local answer
-  mapfile -t answer < <("$1" complete -- "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
+  local answer launcher=${1/#\~\//$HOME/}
+  mapfile -t answer < <("$launcher" complete -- "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
   COMPREPLY=("${answer[@]:1}")
   case ${answer[0]-} in
     files) compopt -o default ;;

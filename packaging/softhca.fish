@@ -3,7 +3,8 @@
 function __softhca_complete
     set -l current (commandline --cut-at-cursor --current-token)
     set -l words (commandline --cut-at-cursor --current-process --tokenize) "$current"
-    set -l answer ($words[1] complete -- $words[2..-1] 2>/dev/null)
+    set -l launcher (string replace --regex '^~/' "$HOME/" -- $words[1])
+    set -l answer ($launcher complete -- $words[2..-1] 2>/dev/null)
     switch "$answer[1]"
         case words
             string join \n -- $answer[2..-1]

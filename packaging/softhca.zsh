@@ -2,7 +2,7 @@
 # Completion for zsh. softhca itself knows the answers: see src/cli/complete.cpp.
 
 local -a answer
-answer=("${(@f)$($words[1] complete -- "${(@)words[2,CURRENT]}" 2>/dev/null)}")
+answer=("${(@f)$(${words[1]/#\~\//$HOME/} complete -- "${(@)words[2,CURRENT]}" 2>/dev/null)}")
 case $answer[1] in
   words) compadd -- $answer[2,-1] ;;
   files) _files ;;

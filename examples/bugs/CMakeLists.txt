@@ -1,4 +1,8 @@
-# Each example becomes NAME and NAME-fixed, in examples/bugs of the build tree.
+# Each example becomes NAME and NAME-fixed, in this folder's part of the build tree.
+cmake_minimum_required(VERSION 3.16)
+project(bugs LANGUAGES C)
+find_package(Threads REQUIRED)
+
 # Compiled from a generated file, an example would miss the .clang-tidy of this folder.
 set(CMAKE_UNITY_BUILD OFF)
 

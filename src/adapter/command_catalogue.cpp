@@ -4,6 +4,9 @@
 #include <array>
 #include <cerrno>
 
+#include "base/text.hpp"
+#include "base/words.hpp"
+
 namespace softhca::adapter {
 namespace {
 
@@ -41,6 +44,18 @@ constexpr std::string_view kCommandNames[] = {
     "RST2INIT", "INIT2INIT", "INIT2RTR", "RTR2RTS", "RTS2RTS", "RTS2SQD", "SQD2SQD", "SQD2RTS",
     "SQERR2RTS", "2ERR", "2RST",
 };
+
+constexpr std::pair<std::string_view, std::string_view> kCommandsOfVerbs[] = {
+    {"open_device", "OPEN_SESSION"}, {"close_device", "CLOSE_SESSION"},
+    {"reg_mr", "SW2HW_MPT"},         {"dereg_mr", "HW2SW_MPT"},
+    {"rereg_mr", "MODIFY_MPT"},      {"advise_mr", "ADVISE_MPT"},
+    {"create_cq", "SW2HW_CQ"},       {"destroy_cq", "HW2SW_CQ"},
+    {"create_srq", "SW2HW_SRQ"},     {"destroy_srq", "HW2SW_SRQ"},
+    {"modify_srq", "ARM_SRQ"},       {"modify_qp", "INIT2RTR"},
+    {"open_xrcd", "ALLOC_XRCD"},     {"close_xrcd", "DEALLOC_XRCD"},
+    {"attach_mcast", "WRITE_MGM"},   {"detach_mcast", "WRITE_MGM"},
+    {"free_dm", "DEALLOC_DM"},
+};
 // clang-format on
 
 }  // namespace
@@ -53,6 +68,14 @@ const FirmwareStatus* find_firmware_status(std::uint64_t code) {
 }
 
 std::span<const std::string_view> command_names() { return kCommandNames; }
+
+std::optional<std::string_view> command_of_verb(std::string_view verb) {
+  remove_prefix_ignoring_case(verb, "ibv_");
+  for (const auto& [known, command] : kCommandsOfVerbs) {
+    if (equal_ignoring_case(verb, known)) return command;
+  }
+  return std::nullopt;
+}
 
 bool outlives_device(std::string_view command) {
   // WRITE_MGM is among them because a QP must leave its groups before it can be destroyed.

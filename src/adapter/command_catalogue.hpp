@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -20,6 +21,8 @@ std::span<const FirmwareStatus> firmware_statuses();
 const FirmwareStatus* find_firmware_status(std::uint64_t code);
 
 std::span<const std::string_view> command_names();
+/// The command that a verb such as "ibv_reg_mr" or "reg_mr" gives, if its name does not show that.
+std::optional<std::string_view> command_of_verb(std::string_view verb);
 
 /// Whether a context may still give the command after the device has failed. Those that only look
 /// or let go must work, or a program could not clean up.

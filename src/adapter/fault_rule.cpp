@@ -44,7 +44,7 @@ Taken take_command(FaultRule& rule, std::string_view value) {
   const auto names = command_names();
   const auto found = std::ranges::find(names, upper_case(value));
   if (found != names.end()) return rule.command = *found, Taken{};
-  const std::string hint = did_you_mean(upper_case(value), names);
+  const std::string hint = did_you_mean(command_of_verb(value).value_or(value), names);
   return bad_rule(
       fmt::format("{} is not a firmware command{}", quote_word(value),
                   hint.empty() ? fmt::format("; they are {}", fmt::join(names, ", ")) : hint));
@@ -162,18 +162,10 @@ Taken take_word(std::string_view word, FaultRule& rule, GivenWords& given) {
   });
   if (known == std::end(kRuleWords)) {
     std::vector<std::string_view> names;
-    std::vector<std::string_view> actions;
-    for (const RuleWord& candidate : kRuleWords) {
-      names.push_back(candidate.name);
-      if (candidate.action) actions.push_back(candidate.name);
-    }
+    for (const RuleWord& candidate : kRuleWords) names.push_back(candidate.name);
     const std::string hint = did_you_mean(name, names);
-    return bad_rule(fmt::format(
-        "{} is not an action or a matcher{}", quote_word(name),
-        !hint.empty() ? hint
-                      : fmt::format("; the actions are {}, and the other words are {}",
-                                    fmt::join(actions, ", "),
-                                    fmt::join(std::span{names}.subspan(actions.size()), ", "))));
+    return bad_rule(fmt::format("{} is not an action or a matcher{}", quote_word(name),
+                                !hint.empty() ? hint : "; " + describe_rule_words()));
   }
   if (!given.emplace(known->name, known).second) {
     return bad_rule(fmt::format("{} is given twice", known->name));
@@ -199,10 +191,7 @@ Taken choose_action(FaultRule& rule, const GivenWords& given) {
     return bad_rule(fmt::format("a rule has one action, and this has {}; make a rule of each",
                                 fmt::join(actions, " and ")));
   }
-  for (const RuleWord& word : kRuleWords) {
-    if (word.action) actions.push_back(word.name);
-  }
-  return bad_rule("the rule has no action; give " + list_alternatives(actions));
+  return bad_rule("the rule has no action; give " + list_alternatives(fault_action_names()));
 }
 
 /// A word that could have no effect is a mistake, and silence about it would pass a user's test.
@@ -230,6 +219,23 @@ Taken check_combination(const FaultRule& rule, const GivenWords& given) {
 }
 
 }  // namespace
+
+std::vector<std::string_view> fault_action_names() {
+  std::vector<std::string_view> names;
+  for (const RuleWord& word : kRuleWords) {
+    if (word.action) names.push_back(word.name);
+  }
+  return names;
+}
+
+std::string describe_rule_words() {
+  std::vector<std::string_view> others;
+  for (const RuleWord& word : kRuleWords) {
+    if (!word.action) others.push_back(word.name);
+  }
+  return fmt::format("the actions are {}, and the other words are {}",
+                     fmt::join(fault_action_names(), ", "), fmt::join(others, ", "));
+}
 
 Parsed<FaultRule> parse_fault_rule(std::string_view text) {
   FaultRule rule{.text = std::string{trim(text)}};

@@ -62,6 +62,10 @@ struct FaultRule {
   bool happens_once() const { return action >= FaultAction::kQpError; }
 };
 
+std::vector<std::string_view> fault_action_names();
+/// "the actions are drop, ..., and the other words are ..."
+std::string describe_rule_words();
+
 /// An error quotes the bad word and says what would do.
 Parsed<FaultRule> parse_fault_rule(std::string_view text);
 

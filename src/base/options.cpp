@@ -29,7 +29,8 @@ tl::unexpected<std::string> is_not(std::string_view value, std::string_view want
 /// The position of `value` in `choices`.
 tl::expected<std::size_t, std::string> parse_choice(std::string_view value,
                                                     std::span<const std::string_view> choices) {
-  const auto found = std::ranges::find(choices, value);
+  const auto found = std::ranges::find_if(
+      choices, [&](std::string_view choice) { return equal_ignoring_case(choice, value); });
   if (found != choices.end()) return found - choices.begin();
   return tl::unexpected{not_among(value, choices)};
 }

@@ -51,8 +51,9 @@ std::string format_with_unit(double value, Units units) {
 }  // namespace
 
 Parsed<Duration> parse_duration(std::string_view text) {
-  return parse_with_unit(text, {{"ns", 1}, {"us", 1e3}, {"µs", 1e3}, {"ms", 1e6}, {"s", 1e9}},
-                         "a time such as 500ns, 55us, 2ms or 1s")
+  return parse_with_unit(
+             text, {{"ns", 1}, {"us", 1e3}, {"µs", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"min", 60e9}},
+             "a time such as 500ns, 55us, 2ms, 1s or 2min")
       .map([](double nanoseconds) { return Duration{std::llround(nanoseconds)}; });
 }
 

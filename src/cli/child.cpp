@@ -44,6 +44,21 @@ std::vector<std::string> places_in_path(const std::string& name) {
   return files;
 }
 
+/// For a file that exists, and that execve() says does not.
+Failure lacks_interpreter(const std::string& name, const std::string& file) {
+  std::array<char, 256> line{};
+  std::ifstream{file}.get(line.data(), line.size());
+  std::string_view text{line.data()};
+  std::string reason = "the dynamic loader that it names is not on this system";
+  if (text.starts_with("#!")) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t", 2), text.size()));
+    text = text.substr(0, text.find_first_of(" \t"));
+    reason = fmt::format("its interpreter {} was not found{}", quote_word(text),
+                         text.ends_with('\r') ? "; the script has Windows line endings" : "");
+  }
+  return {ExitStatus::kProgramNotFound, fmt::format("cannot run {}: {}", quote_word(name), reason)};
+}
+
 /// 0 or an errno.
 int obstacle_to_running(const std::string& file) {
   if (access(file.c_str(), X_OK) != 0) return errno;
@@ -64,10 +79,13 @@ void become_program(const std::vector<std::string>& program, const Environment& 
 
   execvp(arguments.front(), arguments.data());
 
-  // execvp() also gives EACCES if it merely could not look into some directory.
   const int error = errno;
-  const auto exists = [](const std::string& file) { return access(file.c_str(), F_OK) == 0; };
   const std::string& name = program.front();
+  if (const auto file = find_program(name); file && error == ENOENT) {
+    throw lacks_interpreter(name, *file);
+  }
+  // execvp() also gives EACCES if it merely could not look into some directory.
+  const auto exists = [](const std::string& file) { return access(file.c_str(), F_OK) == 0; };
   const bool is_absent =
       name.find('/') == std::string::npos && std::ranges::none_of(places_in_path(name), exists);
   throw cannot_run(name, is_absent ? ENOENT : error);

@@ -6,9 +6,12 @@
 #include <fmt/format.h>
 
 #include "adapter/built_in_profiles.hpp"
+#include "adapter/fault_rule.hpp"
 #include "base/options.hpp"
 #include "base/text.hpp"
+#include "cli/environment.hpp"
 #include "cli/usage.hpp"
+#include "sim/built_in.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -20,20 +23,36 @@ void offer(const Words& candidates, const std::string& beginning) {
   }
 }
 
+/// The values of an option or an operand that its placeholder does not spell out.
+Words built_in_values(const CLI::Option& option) {
+  const std::string name = option.get_name(option.get_positional());
+  Words values;
+  if (name == "--firmware" || name == "PROFILE") {
+    for (const auto& profile : adapter::built_in_profiles()) values.emplace_back(profile.name);
+  } else if (name == "--fault" || name == "RULE") {
+    for (const std::string_view action : adapter::fault_action_names()) values.emplace_back(action);
+  } else if (name == "--hostile-except") {
+    values.assign(kHostilityNames.begin(), kHostilityNames.end());
+  } else if (name == "--netdev") {
+    values = interface_names();
+  } else if (name == "SCENARIO") {
+    values.assign(sim::kBuiltInScenarios.begin(), sim::kBuiltInScenarios.end());
+  }
+  return values;
+}
+
 void complete_value(const CLI::Option& option, const std::string& beginning) {
-  const std::string placeholder = option.get_type_name();
-  Words choices;
+  const std::string placeholder = option.get_positional() ? "" : option.get_type_name();
+  Words choices = built_in_values(option);
   for (const std::string_view choice : split(placeholder, '|')) {
     // A word in capitals stands for the value, and is not one.
     if (upper_case(choice) != choice && choice.find(',') == choice.npos)
       choices.emplace_back(choice);
   }
-  if (option.get_name() == "--firmware") {
-    for (const auto& profile : adapter::built_in_profiles()) choices.emplace_back(profile.name);
-  }
   const bool is_choice = std::ranges::any_of(
       choices, [&](const std::string& choice) { return choice.starts_with(beginning); });
-  const bool may_be_path = placeholder.find("FILE") != placeholder.npos || placeholder == "DIR" ||
+  const bool may_be_path = option.get_positional() ||
+                           placeholder.find("FILE") != placeholder.npos || placeholder == "DIR" ||
                            placeholder == "SOCKET";
   may_be_path && !is_choice ? fmt::print("files\n") : offer(choices, beginning);
 }
@@ -60,6 +79,9 @@ void complete(const CLI::App& softhca, const Words& words) {
     }
   }
   if (last.starts_with('-')) return offer(option_names(*parser), last);
+  for (const CLI::Option* option : parser->get_options()) {
+    if (option->get_positional()) return complete_value(*option, last);
+  }
   const Words commands = subcommand_names(*parser);
   commands.empty() ? fmt::print("files\n") : offer(commands, last);
 }

@@ -71,12 +71,8 @@ void check_interface(const Setting& setting) {
   if (if_nametoindex(setting.value.c_str()) != 0) return;
 
   std::string reason = fmt::format("no network interface is called {}", quote_word(setting.value));
-  const std::unique_ptr<struct if_nameindex, void (*)(struct if_nameindex*)> interfaces{
-      if_nameindex(), if_freenameindex};
-  std::vector<std::string_view> names;
-  for (auto* entry = interfaces.get(); entry != nullptr && entry->if_index != 0; ++entry) {
-    names.emplace_back(entry->if_name);
-  }
+  const std::vector<std::string> interfaces = interface_names();
+  const std::vector<std::string_view> names{interfaces.begin(), interfaces.end()};
   if (!names.empty()) reason += fmt::format(" (this host has {})", fmt::join(names, ", "));
   setting.refuse(reason + did_you_mean(setting.value, names));
 }
@@ -170,6 +166,16 @@ void prepare_tools(Environment& environment) {
 
 }  // namespace
 
+std::vector<std::string> interface_names() {
+  const std::unique_ptr<struct if_nameindex, void (*)(struct if_nameindex*)> interfaces{
+      if_nameindex(), if_freenameindex};
+  std::vector<std::string> names;
+  for (auto* entry = interfaces.get(); entry != nullptr && entry->if_index != 0; ++entry) {
+    names.emplace_back(entry->if_name);
+  }
+  return names;
+}
+
 Settings checked_settings(const Choices& choices) {
   Settings checked;
   for (const Setting& setting : settings_in_force(choices)) {
@@ -182,6 +188,12 @@ Settings checked_settings(const Choices& choices) {
   if (!checked.suppressions.empty()) check_suppressions(checked.suppressions);
   if (choices.contains("--check-json") && !checked.checks) {
     throw Failure{ExitStatus::kUsage, "--check-json has nothing to record without --check"};
+  }
+  if (choices.contains("--suppressions") && !checked.checks) {
+    throw Failure{ExitStatus::kUsage, "--suppressions has nothing to suppress without --check"};
+  }
+  if (choices.contains("--hostile-except") && !checked.is_hostile) {
+    throw Failure{ExitStatus::kUsage, "--hostile-except has nothing to turn off without --hostile"};
   }
   return checked;
 }

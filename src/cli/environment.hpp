@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/settings.hpp"
 
@@ -19,5 +20,8 @@ Settings checked_settings(const Choices& choices);
 /// The variables that give a program the device. Settings in our own environment are kept, unless
 /// `choices` overrides them. Throws a Failure if a setting of either kind is bad.
 Environment device_environment(const Choices& choices);
+
+/// What --netdev can name.
+std::vector<std::string> interface_names();
 
 }  // namespace softhca::cli

@@ -8,6 +8,7 @@
 #include "cli/failure.hpp"
 #include "cli/processes.hpp"
 #include "cli/table.hpp"
+#include "cli/usage.hpp"
 #include "host/reports/control_socket.hpp"
 
 namespace softhca::cli {
@@ -89,6 +90,9 @@ Command add_fault_command(CLI::App& softhca) {
   CLI::App* const parser =
       softhca.add_subcommand("fault", "Add, list or clear the fault rules of running processes");
   parser->require_subcommand(1);
+  const std::string words = fmt::format("In a rule, {}. The guide faults.md says what each does.",
+                                        adapter::describe_rule_words());
+  parser->footer(wrap_words(words, kHelpWidth));
   CLI::App* const add =
       parser->add_subcommand("add", "Add rules, such as drop=1% or port-down,for=2s");
   CLI::App* const list =

@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstdio>
 #include <iostream>
 
@@ -46,6 +47,12 @@ int dispatch(Words words) {
   return static_cast<int>(ExitStatus::kUsage);
 }
 
+/// A write beyond `ulimit -f` then fails, and can be reported. Unlike SIG_IGN, a handler is not
+/// passed on to the programs that we run.
+void outlive_file_size_limit() {
+  if (std::signal(SIGXFSZ, [](int) {}) == SIG_IGN) std::signal(SIGXFSZ, SIG_IGN);
+}
+
 int report(const std::exception& error, ExitStatus status) {
   std::fflush(stdout);
   std::fprintf(stderr, "softhca: %s\n", error.what());
@@ -58,6 +65,7 @@ int report(const std::exception& error, ExitStatus status) {
 int main(int argc, char** argv) {
   using softhca::cli::ExitStatus;
   using softhca::cli::Failure;
+  softhca::cli::outlive_file_size_limit();
   try {
     const int status = softhca::cli::dispatch({argv + std::min(argc, 1), argv + argc});
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

@@ -22,7 +22,7 @@
 namespace softhca::cli {
 namespace {
 
-constexpr std::array<std::string_view, 3> kBuiltInScenarios{"incast", "dumbbell", "fat-tree"};
+using sim::kBuiltInScenarios;
 constexpr std::size_t kLargestScenarioFile = 16 << 20;
 
 /// An option that stands for a key of the scenario.

@@ -84,21 +84,26 @@ class Sweep {
     limits_.jobs = words_.jobs.empty() ? usable_processors() : parse_count("--jobs", words_.jobs);
     const std::uint64_t per_command = parse_count("--per-command", words_.per_command);
     const auto [first_seed, last_seed] = seed_range();
-    const Environment environment = device_environment(choices_);
+    // With neither, every seed would give the same run.
+    if (!words_.fails_commands && !is_in_force("--hostile") && !is_in_force("--fault")) {
+      choices_["--hostile"] = "1";
+    }
+    device_environment(choices_);
     if (const auto found = find_program(program_.front()); !found) throw Failure{found.error()};
     if (!words_.junit.empty()) write_junit("", ExitStatus::kUsage);
     choose_isolation();
     if (words_.fails_commands) return failing_commands(per_command);
-    // With neither, every seed would give the same run.
-    if (!environment.contains("SOFTHCA_HOSTILE") && !environment.contains("SOFTHCA_FAULT")) {
-      choices_["--hostile"] = "1";
-    }
     std::vector<Trial> trials;
     for (std::uint64_t step = 0; step <= last_seed - first_seed; ++step) {
       const std::string seed = std::to_string(first_seed + step);
       trials.push_back(trial_with("seed " + seed, {"--seed", seed}));
     }
     return trials;
+  }
+
+  bool is_in_force(const char* option) const {
+    const char* const inherited = std::getenv(find_option(option)->variable);
+    return choices_.contains(option) || (inherited != nullptr && *inherited != '\0');
   }
 
   /// The file is not kept open, or every run would inherit it.

@@ -12,7 +12,6 @@
 namespace softhca::cli {
 namespace {
 
-constexpr std::size_t kHelpWidth = 100;
 constexpr std::size_t kHelpIndent = 26;
 
 class HelpFormatter : public CLI::Formatter {

@@ -10,6 +10,8 @@
 
 namespace softhca::cli {
 
+inline constexpr std::size_t kHelpWidth = 100;
+
 /// Lays out the help of the parser that gets it, and of subcommands that are added afterwards.
 std::shared_ptr<CLI::FormatterBase> make_help_formatter();
 

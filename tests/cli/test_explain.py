@@ -113,7 +113,8 @@ class Firmware(LauncherTest):
     def test_bad_choices_are_usage_errors(self):
         (self.directory / "bad.toml").write_text("version = 1\n[limits]\nmax_sge = 99\n")
         for options, message in {
-            "--firmware bad.toml": "bad.toml:3: limits.max_sge: '99' is not a whole number from 1 to 32",
+            "--firmware bad.toml":
+                "bad.toml:3: limits.max_sge: '99' is not a whole number from 1 to 32",
             "--firmware minimla": "did you mean 'minimal'",
             "--firmware /dev/zero": "the limit is 1 MiB",
             "--firmware minimal --cc swift": "does not offer swift; choose none or dcqcn",

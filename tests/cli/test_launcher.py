@@ -56,6 +56,7 @@ class Usage(LauncherTest):
             ("rnu", "unknown command 'rnu'; did you mean 'run'?"),
             ("--verison", "unknown option '--verison'; did you mean '--version'?"),
             ("run --lnk udp", "unknown option '--lnk'; did you mean '--link'?"),
+            ("run --fault command=ibv_create_cq,timeout", "did you mean 'SW2HW_CQ'?"),
             ("run --link=upd", "--link: 'upd' is not auto, local or udp; did you mean 'udp'?"),
             ("run --port 65536", "--port: '65536' is not a whole number from 1 to 65535"),
             ("run --timeout-scale -1", "--timeout-scale: '-1' is not"),

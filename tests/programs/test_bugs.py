@@ -158,6 +158,40 @@ class Reports(BugTest):
                                 f"{inner} ./freed_while_registered; true"])
             self.assertEqual(run.status, FINDINGS, run.describe())
 
+    def test_a_finding_counts_from_another_namespace_or_without_descriptors(self):
+        for script in ("unshare --user ./freed_while_registered",
+                       "unshare -rpf --mount-proc ./freed_while_registered",
+                       "exec 100>&-; ./freed_while_registered"):
+            run = self.attempt(["softhca", "run", "--check", "bash", "-c", f"{script}; true"])
+            self.assertEqual(run.status, FINDINGS, run.describe())
+
+    def test_a_finding_that_cannot_reach_the_launcher_says_so(self):
+        run = self.attempt(["softhca", "run", "--check", "bash", "-c",
+                            "exec 100>&-; unshare --user ./freed_while_registered; echo $?"])
+        self.assertEqual(run.stdout, f"{FINDINGS}\n")
+        self.assertIn("softhca run cannot be told of findings", run.stderr)
+
+    def test_a_daemon_that_outlives_the_launcher_exits_66_itself(self):
+        (self.testbed.work / "daemon").write_text(
+            "while kill -0 $1 2>/dev/null; do sleep 0.01; done; ./freed_while_registered; echo $?")
+        run = self.attempt(["sh", "-c",
+                            "softhca run --check sh -c 'sh daemon $PPID &' 2>&1 | cat"])
+        self.assertIn("cannot be told of findings: it has ended\n", run.stdout)
+        self.assertEqual(run.stdout.splitlines()[-1], str(FINDINGS))
+
+    def test_a_rule_that_fires_in_another_namespace_is_heard_of(self):
+        run = self.attempt("softhca run --fault command=ALLOC_PD,delay=1ms --fault drop,nth=999 "
+                           "unshare --user ./freed_while_registered")
+        self.assertEqual(re.findall(r"fault rule (.*)", run.stderr), ["'drop,nth=999' never fired"])
+
+    def test_an_option_that_could_do_nothing_is_refused(self):
+        (self.testbed.work / "empty").touch()
+        for option, needed in (("--suppressions empty", "without --check"),
+                               ("--hostile-except bursts", "without --hostile")):
+            run = self.attempt(f"softhca run {option} true")
+            self.assertEqual(run.status, 2)
+            self.assertIn(needed, run.stderr)
+
     def test_a_process_with_no_launcher_above_it_exits_66_itself(self):
         run = self.attempt(["sh", "-c", 'eval "$(softhca env --check)"; ./freed_while_registered'])
         self.assertEqual(run.status, FINDINGS, run.describe())

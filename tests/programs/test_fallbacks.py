@@ -81,6 +81,27 @@ class Fallbacks(ProgramTest):
         self.assertIn("fires, but softhca run cannot be told", output)
         self.assertNotIn(f"status {128 + signal.SIGXFSZ}", output)
 
+    def test_commands_work_where_no_file_may_hold_anything(self):
+        host = self.testbed.host()
+        program = install(self.testbed, "to_the_limit")
+        job = host.start(["sh", "-c", f"prlimit --fsize=0 softhca run {program} backlog 1 0 | cat"])
+        job.wait_until(lambda: job.stdout == "sent\n", "the device")
+        self.assertIn("to_the_limit", host.run("softhca fault add drop").stdout)
+        self.assertIn("to_the_limit", host.run("softhca ps").stdout)
+        job.stop()
+        sweep = host.run(["sh", "-c",
+                          "prlimit --fsize=0 softhca sweep --seeds 1 --junit x true 2>&1 | cat"])
+        self.assertIn("--junit: cannot write to 'x': File too large", sweep.stdout)
+
+    def test_a_missing_interpreter_is_named(self):
+        script = self.testbed.work / "script"
+        for text, words in (("#! /no/shell -e\n", "interpreter '/no/shell' was not found"),
+                            ("#!/bin/sh\r\n", "has Windows line endings")):
+            script.write_text(text)
+            script.chmod(0o755)
+            with self.assertRaisesRegex(ProgramFailed, re.compile(rf"status 127\).*{words}", re.S)):
+                self.testbed.host().run("softhca run ./script")
+
     def test_a_closed_directory_in_path_does_not_disguise_a_missing_program(self):
         (self.testbed.work / "closed").mkdir(mode=0)
         with self.assertRaisesRegex(ProgramFailed, re.compile(r"status 127\).*not found", re.S)):

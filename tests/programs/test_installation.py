@@ -23,10 +23,10 @@ class Installation(ProgramTest):
         self.launcher = self.prefix / "bin/softhca"
         self.examples = self.prefix / "share/doc/softhca/examples"
 
-    def build_example(self, name):
+    def build_example(self, name, *options):
         output_of("cmake", "-G", "Ninja", "-S", self.examples / name, "-B", self.work / name,
                   f"-DCMAKE_PREFIX_PATH={self.prefix}")
-        output_of("cmake", "--build", self.work / name)
+        output_of("cmake", "--build", self.work / name, *options)
 
     def pkg_config(self, *arguments):
         folder = next(self.prefix.rglob("pkgconfig"))
@@ -38,6 +38,15 @@ class Installation(ProgramTest):
         # The same object file, to spare a second compilation.
         output_of("c++", next((self.work / "rtrs").rglob("shout.cpp.o")), "-o", self.work / "shout",
                   *self.pkg_config("--libs", "softhca-rtrs"))
+
+    def test_the_bugs_build_by_themselves(self):
+        self.build_example("bugs", "--target", "stale_key-fixed")
+        self.testbed.host().run("softhca run --check -- bugs/stale_key-fixed")
+
+    def test_the_links_of_the_guides_stay_within_the_installation(self):
+        for page in (self.prefix / "share/doc/softhca").rglob("*.md"):
+            for path in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+                self.assertTrue((page.parent / path).exists(), f"{page.name}: {path}")
 
     def test_the_ctest_example_passes(self):
         self.build_example("ctest")
@@ -67,6 +76,8 @@ class Installation(ProgramTest):
             for option in re.findall(r"^  (--[a-z-]+)", output_of(self.launcher, command, "-h"),
                                      re.M):
                 self.assertIn(f"\\fB{option}\\fI", pages[f"softhca-{command}.1.gz"])
+        self.assertIn("\\fB66", pages["softhca-run.1.gz"])
+        self.assertIn("device-removal", pages["softhca-fault.1.gz"])
 
     def test_bash_completes_commands_options_and_values(self):
         script = ('source "$1"; COMP_WORDS=("${@:2}"); COMP_CWORD=$(($# - 2))\n'
@@ -78,8 +89,12 @@ class Installation(ProgramTest):
                              "run --link =": "auto local udp", "run --link = u": "udp",
                              "run --firmware con": "connectx", "run --firmware ./": "files",
                              "run --mtu 512 -- ibv": "program 5", "sweep ./t --": "program 2",
+                             "run --fault d": "drop duplicate delay device-removal",
+                             "fault add qp": "qp-error", "run --netdev lo": "lo",
+                             "run --hostile-except bu": "bursts", "firmware show mi": "minimal",
+                             "sim fat": "fat-tree", "sim ./": "files",
                              "block map --pa": "--path"}.items():
             answer = output_of("bash", "-c", script, "bash",
                                self.prefix / "share/bash-completion/completions/softhca",
-                               self.launcher, *line.split(" "))
+                               "~/bin/softhca", *line.split(" "), HOME=str(self.prefix))
             self.assertEqual(answer.strip(), wanted, line)

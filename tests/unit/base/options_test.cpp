@@ -48,6 +48,7 @@ TEST(Options, EachVariableReachesItsSetting) {
 }
 
 TEST(Options, AnErrorNamesTheVariableTheValueAndTheNearestChoice) {
+  EXPECT_EQ(settings_of({{"SOFTHCA_LINK", "UDP"}})->link, LinkMode::kUdp);
   EXPECT_EQ(settings_of({{"SOFTHCA_LINK", "upd"}}).error(),
             "SOFTHCA_LINK: 'upd' is not auto, local or udp; did you mean 'udp'?");
 }

@@ -10,6 +10,7 @@ namespace {
 TEST(Quantities, UnitsScaleTheNumberInAnyLetterCase) {
   EXPECT_EQ(parse_duration("1.5ms"), 1500us);
   EXPECT_EQ(parse_duration("55 US"), 55us);
+  EXPECT_EQ(parse_duration("2min"), 120s);
   EXPECT_EQ(parse_rate("40gbit"), 40e9);
   EXPECT_EQ(parse_rate("2.5 Mb/s"), 2.5e6);
   EXPECT_EQ(parse_size("200KB"), 200'000U);

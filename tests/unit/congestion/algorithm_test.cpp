@@ -241,7 +241,7 @@ TEST(Parameters, AnErrorSaysWhatWouldDo) {
   EXPECT_EQ(set_parameter(parameters, "swift_target", "0us").error(),
             "'0us' is not from 1 us to 10 s");
   EXPECT_EQ(set_parameter(parameters, "swift_target", "25").error(),
-            "'25' is not a time such as 500ns, 55us, 2ms or 1s");
+            "'25' is not a time such as 500ns, 55us, 2ms, 1s or 2min");
   EXPECT_EQ(parameters.swift_target, Parameters{}.swift_target);
 }
 
