@@ -57,6 +57,16 @@ void complete_value(const CLI::Option& option, const std::string& beginning) {
   may_be_path && !is_choice ? fmt::print("files\n") : offer(choices, beginning);
 }
 
+/// For a word that is not the value of an option.
+void complete_argument(const CLI::App& parser, const std::string& beginning) {
+  if (beginning.starts_with('-')) return offer(option_names(parser), beginning);
+  for (const CLI::Option* option : parser.get_options()) {
+    if (option->get_positional()) return complete_value(*option, beginning);
+  }
+  const Words commands = subcommand_names(parser);
+  commands.empty() ? fmt::print("files\n") : offer(commands, beginning);
+}
+
 void complete(const CLI::App& softhca, const Words& words) {
   const CLI::App* parser = &softhca;
   const std::string& last = words.back();
@@ -78,12 +88,7 @@ void complete(const CLI::App& softhca, const Words& words) {
       if (index + 1 == words.size()) return complete_value(*option, last == "=" ? "" : last);
     }
   }
-  if (last.starts_with('-')) return offer(option_names(*parser), last);
-  for (const CLI::Option* option : parser->get_options()) {
-    if (option->get_positional()) return complete_value(*option, last);
-  }
-  const Words commands = subcommand_names(*parser);
-  commands.empty() ? fmt::print("files\n") : offer(commands, last);
+  complete_argument(*parser, last);
 }
 
 }  // namespace
