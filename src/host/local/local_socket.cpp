@@ -53,6 +53,27 @@ Descriptor if_our_user(Descriptor connection) {
   return {};
 }
 
+long receive_once(const Descriptor& connection, MutableBytes into,
+                  std::vector<Descriptor>& enclosures, int flags) {
+  iovec vector{into.data(), into.size()};
+  EnclosureBuffer control;
+  msghdr message{.msg_iov = &vector,
+                 .msg_iovlen = 1,
+                 .msg_control = &control,
+                 .msg_controllen = sizeof control};
+  const long size =
+      raw_call(SYS_recvmsg, connection.get(), &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  if (size < 0) return size;
+
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  if (header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+    for (std::size_t at = CMSG_LEN(0); at < header->cmsg_len; at += sizeof(int)) {
+      enclosures.emplace_back(load_unaligned<int>(&control.bytes[at]));
+    }
+  }
+  return (message.msg_flags & MSG_TRUNC) != 0 ? -EMSGSIZE : size;
+}
+
 }  // namespace
 
 Descriptor hold_name(const std::string& name) { return open_at(name, bind); }
@@ -111,23 +132,10 @@ bool has_unread_messages(const Descriptor& connection) {
 
 long receive_message(const Descriptor& connection, MutableBytes into,
                      std::vector<Descriptor>& enclosures, int flags) {
-  iovec vector{into.data(), into.size()};
-  EnclosureBuffer control;
-  msghdr message{.msg_iov = &vector,
-                 .msg_iovlen = 1,
-                 .msg_control = &control,
-                 .msg_controllen = sizeof control};
-  const long size =
-      raw_call(SYS_recvmsg, connection.get(), &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  if (size < 0) return size;
-
-  const cmsghdr* header = CMSG_FIRSTHDR(&message);
-  if (header != nullptr && header->cmsg_type == SCM_RIGHTS) {
-    for (std::size_t at = CMSG_LEN(0); at < header->cmsg_len; at += sizeof(int)) {
-      enclosures.emplace_back(load_unaligned<int>(&control.bytes[at]));
-    }
-  }
-  return (message.msg_flags & MSG_TRUNC) != 0 ? -EMSGSIZE : size;
+  // Linux looks for a message and then for a hang-up, and the other end may send and close between
+  // the two. Nothing arrives after a hang-up, so a second look is sure.
+  const long size = receive_once(connection, into, enclosures, flags);
+  return size != 0 ? size : receive_once(connection, into, enclosures, flags);
 }
 
 }  // namespace softhca::host

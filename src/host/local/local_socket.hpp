@@ -32,8 +32,9 @@ void enlarge_send_buffer(const Descriptor& connection);
 /// Whether the other end has yet to read something that we sent.
 bool has_unread_messages(const Descriptor& connection);
 
-/// Returns the size of the message, 0 at a hang-up, or a negated errno. One that is too long is
-/// lost, with EMSGSIZE. Enclosures for which there is no descriptor are lost without an error.
+/// Returns the size of the message, 0 at a hang-up, or a negated errno. No message may be empty.
+/// One that is too long is lost, with EMSGSIZE. Enclosures for which there is no descriptor are
+/// lost without an error.
 long receive_message(const Descriptor& connection, MutableBytes into,
                      std::vector<Descriptor>& enclosures, int flags = 0);
 

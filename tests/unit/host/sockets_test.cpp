@@ -27,6 +27,23 @@ TEST(LocalSocket, AMessageThatIsTooLongIsNotPassedOffAsAShorterOne) {
   EXPECT_EQ(receive_message(to, room, enclosures), 4);
 }
 
+// An empty message reads as the kernel's early hang-up does, and needs no luck with a race.
+TEST(LocalSocket, AHangUpIsNotReportedAheadOfTheLastMessage) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()), 0);
+  const Descriptor from{ends[0]};
+  const Descriptor to{ends[1]};
+  std::array<std::uint8_t, 4> room{};
+  ASSERT_EQ(send_message(from, {}), 0);
+  ASSERT_EQ(send_message(from, std::array{Bytes{room}}, {&from, 1}), 0);
+  ASSERT_EQ(shutdown(from.get(), SHUT_WR), 0);
+
+  std::vector<Descriptor> enclosures;
+  EXPECT_EQ(receive_message(to, room, enclosures), 4);
+  EXPECT_EQ(enclosures.size(), 1);
+  EXPECT_EQ(receive_message(to, room, enclosures), 0);
+}
+
 TEST(SocketTables, ShowWhoListensAtAPort) {
   const Descriptor listener{socket(AF_INET, SOCK_STREAM, 0)};
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
