@@ -176,6 +176,11 @@ std::vector<std::string> interface_names() {
   return names;
 }
 
+bool is_in_force(const Choices& choices, std::string_view name) {
+  return std::ranges::any_of(settings_in_force(choices),
+                             [&](const Setting& setting) { return setting.option->name == name; });
+}
+
 Settings checked_settings(const Choices& choices) {
   Settings checked;
   for (const Setting& setting : settings_in_force(choices)) {

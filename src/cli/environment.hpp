@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/settings.hpp"
@@ -20,6 +21,9 @@ Settings checked_settings(const Choices& choices);
 /// The variables that give a program the device. Settings in our own environment are kept, unless
 /// `choices` overrides them. Throws a Failure if a setting of either kind is bad.
 Environment device_environment(const Choices& choices);
+
+/// Whether the option called `name` has a value, from `choices` or from its variable.
+bool is_in_force(const Choices& choices, std::string_view name);
 
 /// What --netdev can name.
 std::vector<std::string> interface_names();

@@ -85,9 +85,11 @@ class Sweep {
     const std::uint64_t per_command = parse_count("--per-command", words_.per_command);
     const auto [first_seed, last_seed] = seed_range();
     // With neither, every seed would give the same run.
-    if (!words_.fails_commands && !is_in_force("--hostile") && !is_in_force("--fault")) {
+    if (!words_.fails_commands && !is_in_force(choices_, "--hostile") &&
+        !is_in_force(choices_, "--fault")) {
       choices_["--hostile"] = "1";
     }
+    // A bad setting is refused here, before any run starts.
     device_environment(choices_);
     if (const auto found = find_program(program_.front()); !found) throw Failure{found.error()};
     if (!words_.junit.empty()) write_junit("", ExitStatus::kUsage);
@@ -99,11 +101,6 @@ class Sweep {
       trials.push_back(trial_with("seed " + seed, {"--seed", seed}));
     }
     return trials;
-  }
-
-  bool is_in_force(const char* option) const {
-    const char* const inherited = std::getenv(find_option(option)->variable);
-    return choices_.contains(option) || (inherited != nullptr && *inherited != '\0');
   }
 
   /// The file is not kept open, or every run would inherit it.
