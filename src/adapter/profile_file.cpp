@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "adapter/built_in_profiles.hpp"
 #include "adapter/profile_keys.hpp"

@@ -11,10 +11,9 @@ namespace softhca {
 namespace {
 
 using namespace cause;
-using fmt::format;
 
 std::string attempts(std::uint64_t count) {
-  return format("{} attempt{}", count, count == 1 ? "" : "s");
+  return fmt::format("{} attempt{}", count, count == 1 ? "" : "s");
 }
 
 template <CauseFacts T, typename Wording>
@@ -27,90 +26,103 @@ constexpr CatalogueEntry entry(std::string_view name, std::string_view meaning, 
 constexpr std::array kEntries{
     entry<UnknownKey>(
         "unknown-key", "no region or window has the key",
-        [](auto c) { return format("no region or window has key {:#x}", c.key); },
+        [](auto c) { return fmt::format("no region or window has key {:#x}", c.key); },
         "Check that the key comes from the process that owns the memory, and its byte order."),
     entry<DeregisteredKey>(
         "deregistered-key", "the key's region has been deregistered",
-        [](auto c) { return format("the region with key {:#x} has been deregistered", c.key); },
+        [](auto c) {
+          return fmt::format("the region with key {:#x} has been deregistered", c.key);
+        },
         "Keep a region registered until every request that uses it has completed."),
     entry<OtherDomain>(
         "other-domain", "the key belongs to another protection domain",
         [](auto c) {
-          return format("key {:#x} belongs to protection domain {}, but the queue is in domain {}",
-                        c.key, c.key_domain, c.queue_domain);
+          return fmt::format(
+              "key {:#x} belongs to protection domain {}, but the queue is in domain {}", c.key,
+              c.key_domain, c.queue_domain);
         },
         "Register the memory in the protection domain of the queue that uses it."),
     entry<MissingRight>(
         "missing-right", "the key lacks an access right that the request needs",
         [](auto c) {
-          return format("key {:#x} lacks {}; it has {}", c.key, access_names(c.needed & ~c.granted),
-                        access_names(c.granted));
+          return fmt::format("key {:#x} lacks {}; it has {}", c.key,
+                             access_names(c.needed & ~c.granted), access_names(c.granted));
         },
         "Add the missing IBV_ACCESS_ flag where the memory is registered or the window is bound."),
     entry<OutOfBounds>(
         "out-of-bounds", "the range runs past the end of the region or window, or lies outside it",
         [](auto c) {
-          return format("{} bytes at {:#x} are outside key {:#x}, which covers {} bytes at {:#x}",
-                        c.length, c.address, c.key, c.region_length, c.region_start);
+          return fmt::format(
+              "{} bytes at {:#x} are outside key {:#x}, which covers {} bytes at {:#x}", c.length,
+              c.address, c.key, c.region_length, c.region_start);
         },
         "Check the offset and length, and that the address was not truncated or byte-swapped."),
     entry<MemoryUnmapped>(
         "memory-unmapped", "the memory is registered, but no longer mapped",
         [](auto c) {
-          return format("{} bytes at {:#x} are registered, but not mapped with the rights needed",
-                        c.length, c.address);
+          return fmt::format(
+              "{} bytes at {:#x} are registered, but not mapped with the rights needed", c.length,
+              c.address);
         },
         "Deregister memory before freeing, unmapping or protecting it."),
 
     entry<WindowNotBound>(
         "window-not-bound", "the window is not bound with that key",
-        [](auto c) { return format("key {:#x} names a window that is not bound with it", c.key); },
+        [](auto c) {
+          return fmt::format("key {:#x} names a window that is not bound with it", c.key);
+        },
         "A window's key stops working when it is invalidated or bound again; use the newest."),
     entry<WindowOfOtherQp>(
         "window-of-other-qp", "a type 2 window was used through a QP that did not bind it",
         [](auto c) {
-          return format("the window with key {:#x} was bound through QP {:#x}, not QP {:#x}", c.key,
-                        c.bound_qp, c.used_qp);
+          return fmt::format("the window with key {:#x} was bound through QP {:#x}, not QP {:#x}",
+                             c.key, c.bound_qp, c.used_qp);
         },
         "Use a type 2 window only through the QP that bound it."),
     entry<WindowAsLocalKey>(
         "window-as-local-key", "a window's key was used as an lkey",
-        [](auto c) { return format("key {:#x} names a window, where a region is needed", c.key); },
+        [](auto c) {
+          return fmt::format("key {:#x} names a window, where a region is needed", c.key);
+        },
         "Use the lkey of the region; a window's key is for peers only."),
     entry<WindowStillBound>(
         "window-still-bound", "a type 2 window was bound twice",
-        [](auto c) { return format("the type 2 window with key {:#x} is still bound", c.key); },
+        [](auto c) {
+          return fmt::format("the type 2 window with key {:#x} is still bound", c.key);
+        },
         "Invalidate the window before binding it again."),
     entry<CannotInvalidate>(
         "cannot-invalidate", "the key to invalidate is not that of a type 2 window",
-        [](auto c) { return format("key {:#x} does not name a type 2 window", c.key); },
+        [](auto c) { return fmt::format("key {:#x} does not name a type 2 window", c.key); },
         "Only type 2 windows can be invalidated. Deregister a region; rebind a type 1 window."),
     entry<EmptyWindow>(
         "empty-window", "a type 2 window was bound with length 0",
-        [](auto c) { return format("the type 2 window {:#x} was bound with length 0", c.key); },
+        [](auto c) {
+          return fmt::format("the type 2 window {:#x} was bound with length 0", c.key);
+        },
         "Give the window a length. To unbind it, invalidate its key."),
     entry<ZeroBasedBind>(
         "zero-based-bind", "the bind cannot be zero-based",
-        [](auto c) { return format("the bind of window {:#x} cannot be zero-based", c.key); },
+        [](auto c) { return fmt::format("the bind of window {:#x} cannot be zero-based", c.key); },
         "Neither a type 1 window nor the region under a window may be zero-based."),
 
     entry<MessageTooLong>(
         "message-too-long", "the message is longer than the service allows",
         [](auto c) {
-          return format("the message has {} bytes; the limit is {}", c.length, c.limit);
+          return fmt::format("the message has {} bytes; the limit is {}", c.length, c.limit);
         },
         "Split the message. A datagram is limited to the port's MTU."),
     entry<ReceiveTooSmall>(
         "receive-too-small", "the message is longer than the receive buffer",
         [](auto c) {
-          return format("at least {} bytes arrived for a receive buffer of {}", c.arrived,
-                        c.capacity);
+          return fmt::format("at least {} bytes arrived for a receive buffer of {}", c.arrived,
+                             c.capacity);
         },
         "Post larger receive buffers. A datagram needs 40 more bytes for its routing header."),
     entry<MtuMismatch>(
         "mtu-mismatch", "the two ends have different path MTUs",
         [](auto c) {
-          return format(
+          return fmt::format(
               "the sender cuts packets of {} bytes, but the receiving QP's path MTU is {}",
               c.packet_payload, c.path_mtu);
         },
@@ -118,64 +130,69 @@ constexpr std::array kEntries{
     entry<LengthMismatch>(
         "length-mismatch", "a message's packets do not add up to its length",
         [](auto c) {
-          return format("{} bytes were announced but {} came", c.announced, c.arrived);
+          return fmt::format("{} bytes were announced but {} came", c.announced, c.arrived);
         },
         "The peer's packets contradict each other. Check that both ends have the same path_mtu."),
     entry<AtomicLength>(
         "atomic-length", "an atomic request's buffer is not of 8 bytes",
-        [](auto c) { return format("an atomic operation has {} bytes instead of 8", c.length); },
+        [](auto c) {
+          return fmt::format("an atomic operation has {} bytes instead of 8", c.length);
+        },
         "Give an atomic request a buffer of exactly 8 bytes."),
 
     entry<OperationDisabled>(
         "operation-disabled", "the target QP does not allow the operation",
         [](auto c) {
-          return format("the target QP lacks {}; it has {}", access_names(c.needed),
-                        access_names(c.granted));
+          return fmt::format("the target QP lacks {}; it has {}", access_names(c.needed),
+                             access_names(c.granted));
         },
         "Add the flag to qp_access_flags when the target QP goes to INIT. With rdma_cm, reads and "
         "atomics need responder_resources above 0."),
     entry<OpcodeOutOfOrder>(
         "opcode-out-of-order", "a packet cannot follow the one before it",
-        [](auto c) { return format("opcode {:#04x} cannot follow the packet before", c.opcode); },
+        [](auto c) {
+          return fmt::format("opcode {:#04x} cannot follow the packet before", c.opcode);
+        },
         "Check that rq_psn equals the peer's sq_psn, and that only one QP sends to this one."),
     entry<MisalignedAtomic>(
         "misaligned-atomic", "an atomic's address is not aligned",
         [](auto c) {
-          return format("the atomic's address {:#x} is not 8-byte aligned", c.address);
+          return fmt::format("the atomic's address {:#x} is not 8-byte aligned", c.address);
         },
         "Align the target word to 8 bytes."),
     entry<TooManyReads>(
         "too-many-reads", "more reads and atomics are in flight than the target allows",
         [](auto c) {
-          return format("the target QP takes only {} reads and atomics at a time", c.limit);
+          return fmt::format("the target QP takes only {} reads and atomics at a time", c.limit);
         },
         "Make the target's max_dest_rd_atomic at least the requester's max_rd_atomic, and not 0."),
     entry<FlushFailed>(
         "flush-failed", "memory could not be made persistent",
         [](auto c) {
-          return format("{} bytes at {:#x} could not be made persistent", c.length, c.address);
+          return fmt::format("{} bytes at {:#x} could not be made persistent", c.length, c.address);
         },
         "Check that the memory is still mapped, and the file system under it."),
     entry<UnknownXrcQueue>(
         "unknown-xrc-queue", "the XRC domain has no SRQ with that number",
         [](auto c) {
-          return format("the XRC domain of QP {:#x} has no SRQ with number {:#x}", c.qp, c.srq);
+          return fmt::format("the XRC domain of QP {:#x} has no SRQ with number {:#x}", c.qp,
+                             c.srq);
         },
         "Send the number from ibv_get_srq_num, of an SRQ in the same domain as the receiving QP."),
 
     entry<NoAnswer>(
         "no-answer", "the peer answered neither the request nor the question why",
         [](auto c) {
-          return format("QP {:#x} did not acknowledge PSN {:#x} in {}", c.peer_qp, c.psn,
-                        attempts(c.attempts));
+          return fmt::format("QP {:#x} did not acknowledge PSN {:#x} in {}", c.peer_qp, c.psn,
+                             attempts(c.attempts));
         },
         "Check that the peer QP exists, has reached RTR and is not in error, and that each end "
         "has the other's GID and QP number."),
     entry<PeerProcessGone>(
         "peer-process-gone", "no process on this host has the peer's QP",
         [](auto c) {
-          return format("no process on this host and fabric has QP {:#x} ({})", c.peer_qp,
-                        attempts(c.attempts));
+          return fmt::format("no process on this host and fabric has QP {:#x} ({})", c.peer_qp,
+                             attempts(c.attempts));
         },
         "The peer has exited, runs as another user or on another --fabric, or dest_qp_num is "
         "wrong. A peer in a container or network namespace of its own needs its own address, and "
@@ -183,85 +200,88 @@ constexpr std::array kEntries{
     entry<OutOfSequence>(
         "out-of-sequence", "the peer expects another PSN",
         [](auto c) {
-          return format("QP {:#x} expects PSN {:#x}, and the oldest unacknowledged one is {:#x}",
-                        c.peer_qp, c.expected_psn, c.sent_psn);
+          return fmt::format(
+              "QP {:#x} expects PSN {:#x}, and the oldest unacknowledged one is {:#x}", c.peer_qp,
+              c.expected_psn, c.sent_psn);
         },
         "Make sq_psn equal to the peer's rq_psn. If they are equal, packets are being lost."),
     entry<ReceiverNotReady>(
         "receiver-not-ready", "the peer had no receive posted",
         [](auto c) {
-          return format("the receive queue or SRQ of QP {:#x} was empty in {}{}", c.peer_qp,
-                        attempts(c.attempts),
-                        c.attempts == 1 ? "" : format(", {} us apart", c.delay_us));
+          return fmt::format("the receive queue or SRQ of QP {:#x} was empty in {}{}", c.peer_qp,
+                             attempts(c.attempts),
+                             c.attempts == 1 ? "" : fmt::format(", {} us apart", c.delay_us));
         },
         "Post receives before the peer sends, or raise rnr_retry; 7 means for ever."),
     entry<BadResponse>(
         "bad-response", "a response does not fit its request",
         [](auto c) {
-          return format("opcode {:#04x} does not answer the request at PSN {:#x}", c.opcode, c.psn);
+          return fmt::format("opcode {:#04x} does not answer the request at PSN {:#x}", c.opcode,
+                             c.psn);
         },
         "Check that both ends have the same path_mtu, and that only one QP answers this one."),
     entry<UnexplainedNak>(
         "unexplained-nak", "a peer that is not softhca refused the request",
         [](auto c) {
-          return format("QP {:#x} refused the request with syndrome {:#x} and gave no reason",
-                        c.peer_qp, c.syndrome);
+          return fmt::format("QP {:#x} refused the request with syndrome {:#x} and gave no reason",
+                             c.peer_qp, c.syndrome);
         },
         "Look at the peer's completions and events. Check the rkey, the range and the rights."),
     entry<PeerQpAbsent>(
         "peer-qp-absent", "the peer's process has no QP with that number",
         [](auto c) {
-          return format("the peer's process is alive, but has no QP {:#x}", c.peer_qp);
+          return fmt::format("the peer's process is alive, but has no QP {:#x}", c.peer_qp);
         },
         "Check dest_qp_num, and that the peer does not destroy its QP before your work completes."),
     entry<PeerNotReady>(
         "peer-not-ready", "the peer's QP has not reached RTR",
         [](auto c) {
-          return format("QP {:#x} is still in {}, so it drops every packet", c.peer_qp,
-                        c.state == IBV_QPS_RESET ? "RESET" : "INIT");
+          return fmt::format("QP {:#x} is still in {}, so it drops every packet", c.peer_qp,
+                             c.state == IBV_QPS_RESET ? "RESET" : "INIT");
         },
         "Wait until the peer's QP has reached RTR before sending to it."),
     entry<PeerInError>(
         "peer-in-error", "the peer's QP is in the error state",
         [](auto c) {
-          return format("QP {:#x} is in ERR, {}", c.peer_qp,
-                        c.first_cause == 0 ? "where its program put it"
-                                           : "after error " + cause_title(c.first_cause));
+          return fmt::format("QP {:#x} is in ERR, {}", c.peer_qp,
+                             c.first_cause == 0 ? "where its program put it"
+                                                : "after error " + cause_title(c.first_cause));
         },
         "Look at the peer's first error, or at why it disconnected."),
     entry<PeerOfOtherType>(
         "peer-of-other-type", "the peer's QP is of another type",
         [](auto c) {
           const auto type = static_cast<ibv_qp_type>(std::min<Fact>(c.type, IBV_QPT_DRIVER));
-          return format("QP {:#x} is of type {}", c.peer_qp, name_of(type));
+          return fmt::format("QP {:#x} is of type {}", c.peer_qp, name_of(type));
         },
         "Give both ends the same qp_type, and check dest_qp_num."),
     entry<PeerConnectedElsewhere>(
         "peer-connected-elsewhere", "the peer's QP is connected to another QP",
         [](auto c) {
-          return format(
+          return fmt::format(
               "QP {:#x} is connected to {}, and not to this one", c.peer_qp,
-              c.other_qp == 0 ? "a QP at another address" : format("QP {:#x}", c.other_qp));
+              c.other_qp == 0 ? "a QP at another address" : fmt::format("QP {:#x}", c.other_qp));
         },
         "Give each end the other's number as dest_qp_num."),
     entry<WrongSourceGid>(
         "wrong-source-gid", "this QP sends from a GID that the peer does not expect",
         [](auto c) {
-          return format("QP {:#x} takes packets only from {}, and this QP sends from another GID",
-                        c.peer_qp, gid_of_facts(c.wanted_high, c.wanted_low).to_string());
+          return fmt::format(
+              "QP {:#x} takes packets only from {}, and this QP sends from another GID", c.peer_qp,
+              gid_of_facts(c.wanted_high, c.wanted_low).to_string());
         },
         "Set sgid_index to the index of the GID that the peer was given as dgid."),
     entry<WrongDestinationGid>(
         "wrong-destination-gid", "this QP sends to a GID that is not that of the peer's QP",
         [](auto c) {
-          return format("QP {:#x} has the GID {}, and this QP sends to another of that host's",
-                        c.peer_qp, gid_of_facts(c.wanted_high, c.wanted_low).to_string());
+          return fmt::format("QP {:#x} has the GID {}, and this QP sends to another of that host's",
+                             c.peer_qp, gid_of_facts(c.wanted_high, c.wanted_low).to_string());
         },
         "Set dgid to the GID that the peer chose with its sgid_index."),
     entry<PacketsLost>(
         "packets-lost", "the peer is healthy, but every attempt was lost",
         [](auto c) {
-          return format(
+          return fmt::format(
               "QP {:#x} is ready and rightly addressed, but {} PSN {:#x} was lost each time",
               c.peer_qp,
               c.expected_psn == c.unacknowledged_psn ? "the packet with" : "the answer to",
@@ -272,8 +292,8 @@ constexpr std::array kEntries{
         "receiver-stalled",
         "a request has long been waiting for a receive; this is a notice, and nothing has failed",
         [](auto c) {
-          return format("the receive queue or SRQ of QP {:#x} has been empty for {} ms", c.peer_qp,
-                        c.waited_ms);
+          return fmt::format("the receive queue or SRQ of QP {:#x} has been empty for {} ms",
+                             c.peer_qp, c.waited_ms);
         },
         "Post a receive at the peer. With rnr_retry 7, the request waits for ever."),
 
@@ -284,12 +304,14 @@ constexpr std::array kEntries{
     entry<FlushedAfterError>(
         "flushed-after-error", "an earlier error stopped the QP",
         [](auto c) {
-          return format("an earlier error ({}) stopped the QP", cause_title(c.first_cause));
+          return fmt::format("an earlier error ({}) stopped the QP", cause_title(c.first_cause));
         },
         "Look for the first completion or event of this QP that is not a flush."),
     entry<CompletionQueueOverrun>(
         "cq-overrun", "a completion found its CQ full",
-        [](auto c) { return format("a completion found all {} CQ entries in use", c.capacity); },
+        [](auto c) {
+          return fmt::format("a completion found all {} CQ entries in use", c.capacity);
+        },
         "Size a CQ for all the queues that feed it, or poll it sooner."),
 
     entry<InjectedCompletion>(
@@ -325,7 +347,7 @@ const CatalogueEntry* find_in_catalogue(std::uint32_t number) {
 
 std::string cause_title(std::uint32_t number) {
   const CatalogueEntry* found = find_in_catalogue(number);
-  return format("{:#x} {}", number, found != nullptr ? found->name : "unknown");
+  return fmt::format("{:#x} {}", number, found != nullptr ? found->name : "unknown");
 }
 
 Gid gid_of_facts(std::uint64_t high, std::uint64_t low) {
@@ -337,7 +359,7 @@ Gid gid_of_facts(std::uint64_t high, std::uint64_t low) {
 
 std::string describe(const Cause& cause) {
   const CatalogueEntry* found = find_in_catalogue(cause.number());
-  return found != nullptr ? found->describe(cause) : format("cause {:#x}", cause.number());
+  return found != nullptr ? found->describe(cause) : fmt::format("cause {:#x}", cause.number());
 }
 
 }  // namespace softhca

@@ -1,6 +1,7 @@
 #include "block/status.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "base/words.hpp"

@@ -1,6 +1,7 @@
 #include "check/events.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace softhca::check {
 

@@ -1,6 +1,7 @@
 #include "check/work_queues.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <isa-l/crc.h>
 #ifdef SOFTHCA_HAS_VALGRIND
 #include <valgrind/memcheck.h>

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "adapter/built_in_profiles.hpp"
 #include "base/options.hpp"

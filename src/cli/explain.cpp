@@ -1,6 +1,7 @@
 // softhca explain: what an error code, or a line of a log, means.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/text.hpp"
 #include "base/words.hpp"

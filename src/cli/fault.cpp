@@ -1,5 +1,6 @@
 // softhca fault: adds, lists and clears the fault rules of running processes.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "adapter/fault_rule.hpp"
 #include "base/settings.hpp"

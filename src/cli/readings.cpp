@@ -7,6 +7,7 @@
 #include <span>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "adapter/command_catalogue.hpp"
 #include "base/text.hpp"

@@ -1,5 +1,6 @@
 // softhca stat: each process's counters, for people, scripts or Prometheus.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "cli/processes.hpp"
 #include "cli/table.hpp"

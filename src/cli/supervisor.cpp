@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "adapter/fault_rule.hpp"
 #include "base/options.hpp"

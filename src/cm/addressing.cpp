@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace softhca::cm {
 namespace {

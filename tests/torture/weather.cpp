@@ -1,6 +1,6 @@
 #include "torture/weather.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace softhca::torture {
 namespace {

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "check/checker.hpp"
 #include "dropin/last_words.hpp"
