@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <iostream>
 
+#include "base/words.hpp"
 #include "cli/command.hpp"
 #include "cli/failure.hpp"
 #include "cli/usage.hpp"
@@ -37,7 +38,7 @@ int dispatch(Words words) {
   } catch (const CLI::Success& help_or_version) {
     return softhca.exit(help_or_version);
   } catch (const CLI::ParseError& error) {
-    throw Failure{ExitStatus::kUsage, error.what()};
+    throw Failure{ExitStatus::kUsage, escaped(error.what())};
   }
 
   for (const Command& command : commands) {

@@ -158,9 +158,13 @@ class Sweep {
 
   /// The commands in the order of first use, each with the most uses that one process made of it.
   std::vector<std::pair<std::string, std::uint64_t>> count_commands() const {
-    std::string log = std::filesystem::temp_directory_path() / "softhca-sweep-XXXXXX";
+    std::error_code error;
+    std::string log = std::filesystem::temp_directory_path(error) / "softhca-sweep-XXXXXX";
+    if (error) throw std::system_error{error, "cannot use TMPDIR"};
     const int file = mkostemp(log.data(), O_CLOEXEC);
-    if (file < 0) throw std::system_error{errno, std::generic_category(), "cannot make " + log};
+    if (file < 0) {
+      throw std::system_error{errno, std::generic_category(), "cannot make " + quote_word(log)};
+    }
     close(file);
     Trial rehearsal = trial_with("rehearsal", {"--quiet=0", "--verbose", "--log", log});
     const int interruption = run_trials({&rehearsal, 1}, limits_, [](const Trial&) {});

@@ -11,6 +11,7 @@
 #include <fmt/ranges.h>
 
 #include "base/text.hpp"
+#include "base/words.hpp"
 #include "cli/shell.hpp"
 
 namespace softhca::cli {
@@ -46,12 +47,28 @@ std::string as_xml(std::string_view text) {
   return escaped;
 }
 
-std::string as_shell_word(const std::string& word) {
+/// `escape` writes the bytes that must not be shown as \xNN, which a shell reads within $'...'.
+std::string as_shell_word(std::string_view word, std::string (*escape)(std::string_view)) {
   const auto is_harmless = [](unsigned char letter) {
     return std::isalnum(letter) != 0 ||
            (letter != 0 && std::strchr("%+,-./:=@_", letter) != nullptr);
   };
-  return !word.empty() && std::ranges::all_of(word, is_harmless) ? word : quote_for_shell(word);
+  if (!word.empty() && std::ranges::all_of(word, is_harmless)) return std::string{word};
+  if (escape(word) == word) return quote_for_shell(word);
+  std::string quoted;
+  for (const char letter : word) {
+    if (letter == '\\' || letter == '\'') quoted += '\\';
+    quoted += letter;
+  }
+  return "$'" + escape(quoted) + "'";
+}
+
+std::string command_line_of(const Trial& trial, std::string (*escape)(std::string_view)) {
+  std::string line = "softhca";
+  for (const std::string& word : std::span{trial.command}.subspan(1)) {
+    line += ' ' + as_shell_word(word, escape);
+  }
+  return line;
 }
 
 /// The first finding, or else the last thing that the program itself said.
@@ -126,13 +143,7 @@ void SweepProgress::draw() const {
              done_, total_, failed_, is_terminal_ ? "" : "\n");
 }
 
-std::string repetition_of(const Trial& trial) {
-  std::string line = "softhca";
-  for (const std::string& word : std::span{trial.command}.subspan(1)) {
-    line += ' ' + as_shell_word(word);
-  }
-  return line;
-}
+std::string repetition_of(const Trial& trial) { return command_line_of(trial, escaped); }
 
 std::string summarise_sweep(std::span<const Trial> trials, const SweepRules& rules) {
   std::map<Verdict, std::size_t> counts;
@@ -185,7 +196,7 @@ std::string junit_of_sweep(std::span<const Trial> trials, const SweepRules& rule
       cases += fmt::format(
           R"(<{0} type="{1}" message="{2}: {3}">repeat: {4}</{0}><system-out>{5}</system-out>)",
           is_error ? "error" : "failure", word_for(trial.verdict), as_xml(trial.ending),
-          as_xml(symptom_of(trial)), as_xml(repetition_of(trial)), as_xml(trial.output));
+          as_xml(symptom_of(trial)), as_xml(command_line_of(trial, as_plain_text)), as_xml(trial.output));
     }
     cases += "</testcase>\n";
   }

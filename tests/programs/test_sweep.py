@@ -42,6 +42,32 @@ class Sweep(BugTest):
         self.assertRegex(command, "^softhca run --hostile --seed [789] -- ")
         self.assertIn("not true: receives == 0", self.attempt(command).stderr)
 
+    def test_control_characters_are_shown_as_text_and_a_shell_reads_them_back(self):
+        words = ["a\x1b[2Jb", "it's\\n\r\n", "\t\x7f\x9b", "\udcff1", "né $HOME", ""]
+        program = self.testbed.work / "te\x1bst"
+        program.write_text("#!/bin/sh\nprintf '%s\\0' \"$@\" >seen; exit 1\n")
+        program.chmod(0o755)
+        sweep = self.attempt(["softhca", "sweep", "--seeds", "1", "--junit", "out.xml", "--",
+                              f"./{program.name}", *words])
+        self.assertTrue((sweep.stdout + sweep.stderr).replace("\n", "").isprintable())
+        self.assertIn(r"$'a\x1b[2Jb'", sweep.stdout)
+        in_junit = ElementTree.parse(self.testbed.work / "out.xml").find(".//failure").text
+        seen = self.testbed.work / "seen"
+        for command in (re.search("repeat: (.*)", sweep.stdout)[1],
+                        in_junit.removeprefix("repeat: ")):
+            seen.unlink()
+            self.attempt(["bash", "-c", command])
+            self.assertEqual(os.fsdecode(seen.read_bytes()).split("\0")[:-1], words)
+
+    def test_no_refusal_hands_control_characters_to_the_terminal(self):
+        for words in (["--commands", "--", "false", "\x1b"], ["--", "\x1b"], ["--\x1b", "true"],
+                      ["--seeds", "\x1b", "true"], ["--junit", "\x1b/x", "true"],
+                      ["--commands=\x1b", "true"]):
+            with self.subTest(words):
+                message = self.attempt(["softhca", "sweep", *words]).stderr
+                self.assertIn(r"\x1b", message)
+                self.assertNotIn("\x1b", message)
+
     def test_under_nohup_a_hang_up_does_not_end_it(self):
         sweep = self.host.start(["nohup", "softhca", "sweep", "--seeds", "2", "-j", "1", "sh", "-c",
                                  "touch begun; until [ -e go ]; do sleep 0.01; done"])
