@@ -62,6 +62,10 @@ void Reporter::report(const Finding& finding) {
   if (is_deliberate || suppressions_.covers(entry.name, all_frames)) {
     return log_.trace(fmt::format("suppressed {}: {}", entry.name, finding.what));
   }
+  if (const auto line = suppressions_.line_that_covers_ignoring_case(entry.name, all_frames)) {
+    log_.notice(fmt::format(
+        "line {} of the suppressions misses the next finding only by its letter case", *line));
+  }
   if (entry.severity != Severity::kNote) tally(finding, all_frames);
   if (!json_file_.empty()) write_json(finding, traces);
   print(finding, traces);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,12 +19,18 @@ class Suppressions {
 
   /// `frames` are those of all the finding's stacks.
   bool covers(std::string_view check, std::span<const Frame> frames) const;
+  std::optional<int> line_that_covers_ignoring_case(std::string_view check,
+                                                    std::span<const Frame> frames) const;
 
  private:
   struct Rule {
     std::string check;
     std::string pattern;
+    int line;
   };
+
+  std::optional<int> first_match(std::string_view check, std::span<const Frame> frames,
+                                 int fnmatch_flags) const;
 
   std::vector<Rule> rules_;
 };

@@ -204,12 +204,14 @@ class Reports(BugTest):
         run = self.host.run("softhca run --check -- ./data_before_established-fixed")
         self.assertRegex(run.stderr, "note: alive-at-exit: .*2 QPs")
 
-    def suppressed_by(self, text):
-        (self.testbed.work / "known").write_text(text)
+    def suppressed_by(self, text, encoding="utf-8"):
+        (self.testbed.work / "known").write_bytes(text.encode(encoding))
         return self.attempt("softhca run --check --suppressions known -- ./freed_while_registered")
 
     def test_a_suppression_must_match_the_check_and_a_frame(self):
         for text, status in [("memory-released", 0), ("\ufeff# Known.\r\n*: ma?n\r\n", 0),
+                             ("# Known.\rstale-key:other\r*:main\r", 0),
+                             ("\ufeffstale-key\n\ufeff*:main\n", 0),
                              ("memory-released:freed_*.c", 0), ("stale-key:main", FINDINGS),
                              ("memory-released:other_function", FINDINGS)]:
             with self.subTest(text):
@@ -220,6 +222,21 @@ class Reports(BugTest):
         run = self.suppressed_by("stale-key\nmemory-relased:main\n")
         self.assertEqual(run.status, 2)
         self.assertRegex(run.stderr, "line 2: .*did you mean 'memory-released'")
+
+    def test_a_suppression_that_could_never_match_is_named_with_the_cause(self):
+        for text, encoding, status, cause in [
+            ("# Known.\n*:main\n", "utf-16", 2, "line 1: .*UTF-16"),
+            ("# Known.\n*:main\n", "utf-16-le", 2, "line 1: .*UTF-16"),
+            ("#\r\n\rMemory-Released\r", "utf-8", 2, "line 3: .*did you mean 'memory-released'"),
+            ("*:main\tKnown", "utf-8", 2, "line 1: .*control character"),
+            ("*:\u00a0main", "utf-8", 2, "line 1: .*no-break"),
+            ('*:"main"', "utf-8", 2, "line 1: .*no quotes"),
+            ("# Caf\u00e9\n*:MAIN", "latin-1", FINDINGS, "line 2 .*letter case"),
+        ]:
+            with self.subTest(text):
+                run = self.suppressed_by(text, encoding)
+                self.assertEqual(run.status, status)
+                self.assertRegex(run.stderr, cause)
 
     def test_the_manual_lists_every_check_and_behaviour(self):
         root = SOURCES.parents[1]
