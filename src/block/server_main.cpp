@@ -41,12 +41,14 @@ std::unique_ptr<rtrs::Server> start_server(const ServeSettings& settings, Export
     return std::make_unique<SessionHandler>(exports, session, report_news);
   };
   if (options.listen.empty()) {
-    options.listen = {rtrs::Address::parse("0.0.0.0", kDefaultPort),
-                      rtrs::Address::parse("::", kDefaultPort)};
+    // RNBD has no authentication, so other hosts get in only when the user has said who or where.
+    const bool is_local = settings.allowed.empty();
+    options.listen = {rtrs::Address::parse(is_local ? "127.0.0.1" : "0.0.0.0", kDefaultPort),
+                      rtrs::Address::parse(is_local ? "::1" : "::", kDefaultPort)};
     try {
       return std::make_unique<rtrs::Server>(options, make_handler);
     } catch (const rtrs::Error& error) {
-      if (error.code() != EAFNOSUPPORT) throw;
+      if (error.code() != EAFNOSUPPORT && error.code() != EADDRNOTAVAIL) throw;
       options.listen.pop_back();  // This host has no IPv6.
     }
   }
@@ -60,9 +62,12 @@ void announce(const ServeSettings& settings, const ServerStatus& status) {
     return text;
   };
   const std::string rights = settings.read_only ? "read" : "read and write";
-  const std::string who = settings.allowed.empty()
-                              ? "anyone who can reach that (--allow CIDR limits who)"
-                              : "clients from " + join(settings.allowed);
+  std::string who = "clients from " + join(settings.allowed);
+  if (settings.allowed.empty()) {
+    who = settings.transport.listen.empty()
+              ? "users of this host (--listen or --allow admits other hosts)"
+              : "anyone who can reach that (--allow CIDR limits who)";
+  }
   report_news("serving " + quote_word(status.directory) + " on " + join(status.addresses) + "; " +
               who + " can " + rights + " its disks");
 }

@@ -56,12 +56,13 @@ constexpr auto kSetSpin = [](auto& settings, std::string_view value) {
 constexpr Key<ServeSettings> kServeKeys[] = {
     {"dir", "DIR", "Export the files and block devices in this directory",
      [](ServeSettings& s, std::string_view value) { s.directory = value; }},
-    {"listen", "ADDRESS[:PORT]", "Listen only here; repeatable. Default: every address, port 1234",
+    {"listen", "ADDRESS[:PORT]", 
+     "Listen here; repeatable. Default: port 1234 of the loopback, or with --allow of every address",
      [](ServeSettings& s, std::string_view value) {
        s.transport.listen.push_back(rtrs::Address::parse(value, kDefaultPort));
      },
      true},
-    {"allow", "CIDR", "Admit only clients from this network; repeatable. Default: any client",
+    {"allow", "CIDR", "Admit clients from this network, and no others; repeatable",
      [](ServeSettings& s, std::string_view value) { s.allowed.push_back(Network::parse(value)); },
      true},
     {"read-only", nullptr, "Refuse to open any disk for writing",

@@ -11,7 +11,7 @@ namespace softhca::block {
 
 struct ServeSettings {
   std::string directory;
-  /// Empty: anyone.
+  /// Empty: anyone who can reach an address that is listened on.
   std::vector<Network> allowed;
   bool read_only = false;
   rtrs::ServerOptions transport;

@@ -86,7 +86,7 @@ class LinuxMaps(Rnbd):
 
     def test_ext4_on_two_paths_outlives_idleness_and_a_cut(self):
         (self.directory / "disk").write_bytes(bytes(64 * MIB))
-        server = self.start_here(f"serve --dir . {PATIENT}", "serving")
+        server = self.start_here(f"serve --dir . --listen 0.0.0.0 {PATIENT}", "serving")
         paths = " ".join(f"path=ip:{source},ip:{target}" for source, target in zip(GUEST, HOST))
         # If an ARP reply is too quick, Linux's rdma_cm misses it and waits for 30 s.
         self.in_guest(f"""
@@ -173,7 +173,7 @@ class OnSoftRoce(Rnbd):
         self.in_guest(f"""
             modprobe -r rnbd-server
             mkdir -p /run/disks; truncate -s 16M /run/disks/disk
-            setsid softhca block serve --hardware --dir /run/disks {PATIENT} &
+            setsid softhca block serve --hardware --dir /run/disks --listen 0.0.0.0 {PATIENT} &
             echo $! >/run/server.pid
             peer_wait_port 1234""")
         self.addCleanup(self.in_guest, "kill $(</run/server.pid)")

@@ -38,9 +38,9 @@ class BlockTest(ProgramTest):
         process.wait_until(lambda: ready in process.stderr, f"'{ready}'")
         return process
 
-    def serve(self, options="", wrapper=""):
-        return self.start(f"{wrapper} softhca block serve --link {self.link} --dir disks {options}",
-                          "softhca: serving")
+    def serve(self, options="", wrapper="", access="--allow 127.0.0.0/8"):
+        return self.start(f"{wrapper} softhca block serve --link {self.link} --dir disks {access} "
+                          f"{options}", "softhca: serving")
 
     def map_command(self, options="", name="disk", socket="nbd", paths=PATHS):
         return ["softhca", "block", "map", name, "--link", self.link, "--nbd", socket,

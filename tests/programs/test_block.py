@@ -94,7 +94,7 @@ class Access(BlockTest):
         self.assertIn("more than once", self.refusal(["softhca", "block", "policy", name, "rr"]))
 
     def test_listen_and_allow_limit_who_connects(self):
-        server = self.serve("--listen 127.0.1.2:99 --allow 127.0.1.0/25 --allow ::1")
+        server = self.serve(access="--listen 127.0.1.2:99 --allow 127.0.1.0/25 --allow ::1")
         self.assertIn("on 127.0.1.2:99; clients from 127.0.1.0/25 and ::1/128 can", server.stderr)
         self.assertIn("does not allow",
                       self.refusal(self.map_command(paths=["127.0.1.128,127.0.1.2:99"])))
@@ -102,10 +102,30 @@ class Access(BlockTest):
                       self.refusal(self.map_command(paths=["127.0.1.1,127.0.1.3:99"])))
         self.map(paths=["127.0.1.1,127.0.1.2:99"])
 
-    def test_by_default_anyone_connects_and_the_server_says_so(self):
-        self.assertIn("on 0.0.0.0:1234 and [::]:1234; anyone", self.serve().stderr)
+    def test_by_default_the_server_listens_on_both_loopback_addresses(self):
+        self.assertIn("on 127.0.0.1:1234 and [::1]:1234; users of this host",
+                      self.serve(access="").stderr)
         self.map(paths=["::1", "127.0.0.1"])
         self.assertIn("Address already in use", self.refusal("softhca block serve --dir disks"))
+
+    def test_a_host_without_ipv6_is_served_too(self):
+        self.host.configure("ip address delete ::1/128 dev lo")
+        self.serve(access="")
+        self.map(paths=["127.0.0.1"])
+
+    def test_another_host_connects_only_with_listen_or_allow(self):
+        near, far = self.testbed.pair(1500)
+        command = self.map_command("--connect-timeout 2 --access-mode ro", paths=[near.address])
+        self.host = near
+        server = self.serve(access="")
+        self.host = far
+        self.assertIn("cannot connect", self.refusal(command))
+        for access in (f"--listen {near.address}", f"--allow {far.address}"):
+            server.stop()
+            self.host = near
+            server = self.serve(access=access)
+            self.host = far
+            self.map(paths=[near.address]).stop()
 
 
 class Commands(BlockTest):
