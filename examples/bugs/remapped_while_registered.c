@@ -1,5 +1,5 @@
-// Keeps a registration while the address gets new pages, as a careless cache does. A real adapter
-// would send the old pages.
+// Keeps a registration while the address gets new pages, as a careless cache does. The adapter
+// sends the old pages.
 #include <sys/mman.h>
 
 #include "loopback.h"

@@ -86,10 +86,14 @@ class Firmware {
     return table.find_unused(session, handle).map([&](T*) { table.erase(handle); });
   }
 
-  Result<transport::Grant> grant_for(transport::Grant wanted);
-  Result<std::uint64_t> bytes_to_lock(const transport::Grant& grant, std::uint64_t released) const;
+  Result<transport::Grant> check_grant(transport::Grant wanted, std::uintptr_t memory) const;
+  Result<std::unique_ptr<transport::Region>> take_memory(const transport::Grant& grant,
+                                                         std::uintptr_t memory);
+  Result<std::uint64_t> bytes_to_lock(const transport::Grant& grant, std::uintptr_t memory,
+                                      std::uint64_t released) const;
   Result<command::Created<KeyObject>> add_region(Session session, Handle domain,
-                                                 transport::Grant grant);
+                                                 transport::Grant grant,
+                                                 std::unique_ptr<transport::Region> memory);
   Result<> remove_key(ObjectTable<KeyObject>& table, Session session, Handle handle);
   Result<> add_to_xrc_domain(Session session, SrqObject& srq, const command::CreateSrq::Xrc& xrc);
   void remove_from_xrc_domain(SrqObject& srq);

@@ -32,36 +32,37 @@ int error_of_advice(const Cause& why) {
 
 // ---- Regions ----
 
-/// Checks a grant of the program's memory, and gives it the form that the key table needs.
-Result<transport::Grant> Firmware::grant_for(transport::Grant wanted) {
+/// Checks a grant of the program's `memory`, and gives it the form that the key table needs.
+Result<transport::Grant> Firmware::check_grant(transport::Grant wanted,
+                                               std::uintptr_t memory) const {
   SOFTHCA_TRY(check_features(wanted.access, profile_));
   if ((wanted.access & IBV_ACCESS_ZERO_BASED) != 0) wanted.start = 0;
-  if (wanted.length > ~std::max<std::uint64_t>(wanted.memory, wanted.start)) {
+  if (wanted.length > ~std::max<std::uint64_t>(memory, wanted.start)) {
     return bad_value("length", wanted.length, "the region would wrap around the address space");
   }
-
-  if ((wanted.access & IBV_ACCESS_ON_DEMAND) != 0) {
-    const bool is_implicit = wanted.memory == 0 && wanted.length == SIZE_MAX;
-    if (is_implicit && (wanted.access & IBV_ACCESS_HUGETLB) != 0) {
-      return bad_value("access", wanted.access, "an implicit region cannot be HUGETLB");
-    }
-    // To the transport, address 0 means the null region. Nothing is mapped there anyway.
-    if (wanted.memory == 0 && wanted.length != 0) ++wanted.memory, ++wanted.start, --wanted.length;
-    return wanted;
-  }
-  const bool writable = (wanted.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (!platform_.is_accessible(wanted.memory, wanted.length, writable)) {
-    return refuse(EFAULT, refusal::Inaccessible{wanted.memory, wanted.length, writable});
+  const bool is_implicit = memory == 0 && wanted.length == SIZE_MAX;
+  if (is_implicit && (wanted.access & IBV_ACCESS_HUGETLB) != 0) {
+    return bad_value("access", wanted.access, "an implicit region cannot be HUGETLB");
   }
   return wanted;
 }
 
+Result<std::unique_ptr<transport::Region>> Firmware::take_memory(const transport::Grant& grant,
+                                                                 std::uintptr_t memory) {
+  if ((grant.access & IBV_ACCESS_ON_DEMAND) != 0) {
+    return std::make_unique<transport::Region>(memory);
+  }
+  const bool writable = (grant.access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  if (auto pinned = platform_.pin(memory, grant.length, writable)) return pinned;
+  return refuse(EFAULT, refusal::Inaccessible{memory, grant.length, writable});
+}
+
 /// As Linux counts: whole pages, and again for each region that covers them.
-Result<std::uint64_t> Firmware::bytes_to_lock(const transport::Grant& grant,
+Result<std::uint64_t> Firmware::bytes_to_lock(const transport::Grant& grant, std::uintptr_t memory,
                                               std::uint64_t released) const {
   constexpr std::uint64_t kPage = 4096;
   if (grant.length == 0 || (grant.access & IBV_ACCESS_ON_DEMAND) != 0) return 0;
-  const std::uint64_t bytes = (grant.memory % kPage + grant.length + kPage - 1) / kPage * kPage;
+  const std::uint64_t bytes = (memory % kPage + grant.length + kPage - 1) / kPage * kPage;
   const std::uint64_t others = locked_bytes_ - released;
   if (profile_.locked_memory && others + bytes > *profile_.locked_memory) {
     return refuse(ENOMEM, refusal::LockedMemory{bytes, others, *profile_.locked_memory});
@@ -69,15 +70,18 @@ Result<std::uint64_t> Firmware::bytes_to_lock(const transport::Grant& grant,
   return bytes;
 }
 
-Result<command::Created<KeyObject>> Firmware::add_region(Session session, Handle domain,
-                                                         transport::Grant grant) {
+Result<command::Created<KeyObject>> Firmware::add_region(
+    Session session, Handle domain, transport::Grant grant,
+    std::unique_ptr<transport::Region> memory) {
   const auto owner = domains_.find(session, domain);
   SOFTHCA_TRY(owner);
   SOFTHCA_TRY(regions_.check_room());
   auto region = std::make_unique<KeyObject>();
   region->domain = Use{*owner};
   grant.domain = (*owner)->id;
+  grant.region = memory.get();
   region->grant = grant;
+  region->memory = std::move(memory);
   const auto key = keys_.add_region(grant);
   SOFTHCA_TRY(key);
   region->key = *key;
@@ -86,12 +90,18 @@ Result<command::Created<KeyObject>> Firmware::add_region(Session session, Handle
 
 Result<command::Created<KeyObject>> Firmware::run(Session session,
                                                   const command::RegisterRegion& command) {
-  const auto grant = grant_for({command.iova, command.length, command.memory, command.access});
+  const auto grant = check_grant(
+      {.start = command.iova, .length = command.length, .access = command.access}, command.memory);
   SOFTHCA_TRY(grant);
-  const auto locked = bytes_to_lock(*grant, 0);
+  auto memory = take_memory(*grant, command.memory);
+  SOFTHCA_TRY(memory);
+  const auto locked = bytes_to_lock(*grant, command.memory, 0);
   SOFTHCA_TRY(locked);
-  auto region = add_region(session, command.domain, *grant);
-  if (region) locked_bytes_ += region->object->locked_bytes = *locked;
+  auto region = add_region(session, command.domain, *grant, std::move(*memory));
+  SOFTHCA_TRY(region);
+  region->object->is_programs_memory = true;
+  region->object->locked_bytes = *locked;
+  locked_bytes_ += *locked;
   return region;
 }
 
@@ -99,7 +109,7 @@ Result<command::Created<KeyObject>> Firmware::run(Session session,
                                                   const command::RegisterNullRegion& command) {
   if (!profile_.has_null_region) return unsupported("the null region with this firmware profile");
   return add_region(session, command.domain,
-                    {.length = UINT64_MAX, .access = IBV_ACCESS_LOCAL_WRITE, .is_null = true});
+                    {.length = UINT64_MAX, .access = IBV_ACCESS_LOCAL_WRITE}, std::make_unique<transport::NullRegion>());
 }
 
 Result<> Firmware::run(Session session, const command::ReregisterRegion& command) {
@@ -108,7 +118,7 @@ Result<> Firmware::run(Session session, const command::ReregisterRegion& command
   const auto found = regions_.find(session, command.handle);
   SOFTHCA_TRY(found);
   KeyObject& region = **found;
-  if (region.grant.is_null || region.device_memory.get() != nullptr) {
+  if (!region.is_programs_memory) {
     return bad_value("the region", command.handle, "it is not of the program's own memory");
   }
   const auto domain =
@@ -116,21 +126,34 @@ Result<> Firmware::run(Session session, const command::ReregisterRegion& command
   SOFTHCA_TRY(domain);
 
   transport::Grant wanted = region.grant;
+  std::uintptr_t address = region.memory->address();
   wanted.domain = (*domain)->id;
   // It starts at 0 again only if the new flags say so too.
-  if ((wanted.access & IBV_ACCESS_ZERO_BASED) != 0) wanted.start = wanted.memory;
+  if ((wanted.access & IBV_ACCESS_ZERO_BASED) != 0) wanted.start = address;
   wanted.access = command.access.value_or(wanted.access);
   if (command.memory) {
-    wanted.start = wanted.memory = reinterpret_cast<std::uintptr_t>(command.memory->data());
+    wanted.start = address = reinterpret_cast<std::uintptr_t>(command.memory->data());
     wanted.length = command.memory->size();
   }
-  const auto grant = grant_for(wanted);
+  auto grant = check_grant(wanted, address);
   SOFTHCA_TRY(grant);
-  const auto locked = bytes_to_lock(*grant, region.locked_bytes);
+
+  // As with mlx5, the region keeps its pages unless they were pinned in a way that no longer serves.
+  const std::uint32_t changed = region.grant.access ^ grant->access;
+  std::unique_ptr<transport::Region> new_memory;
+  if (command.memory || (changed & IBV_ACCESS_ON_DEMAND) != 0 ||
+      (changed & grant->access & IBV_ACCESS_LOCAL_WRITE) != 0) {
+    auto taken = take_memory(*grant, address);
+    SOFTHCA_TRY(taken);
+    new_memory = std::move(*taken);
+  }
+  const auto locked = bytes_to_lock(*grant, address, region.locked_bytes);
   SOFTHCA_TRY(locked);
 
   SOFTHCA_TRY(keys_.revoke(region.key));
   wait_for_shards();
+  if (new_memory) region.memory = std::move(new_memory);
+  grant->region = region.memory.get();
   keys_.republish(region.key, *grant);
   region.grant = *grant;
   locked_bytes_ += *locked - std::exchange(region.locked_bytes, *locked);
@@ -145,10 +168,14 @@ Result<MutableBytes> Firmware::run(Session session, const command::LocatePages& 
   const ibv_sge& range = command.range;
   const std::uint32_t rights =
       IBV_ACCESS_ON_DEMAND | (command.for_writing ? IBV_ACCESS_LOCAL_WRITE : 0);
-  const auto memory =
-      keys_.translate(Key{range.lkey}, range.addr, range.length, rights, {(*domain)->id, {}});
-  if (memory) return MutableBytes{*memory, range.length};
-  return refuse(error_of_advice(memory.error()),
+  MutableBytes memory;
+  const auto allowed = keys_.use(transport::access_to(range, rights, {(*domain)->id, {}}),
+                                 [&](const transport::Region& region, std::uint64_t offset) {
+                                   memory = region.extent_at(offset, range.length);
+                                   return Checked<>{};
+                                 });
+  if (allowed) return memory;
+  return refuse(error_of_advice(allowed.error()),
                 refusal::BadValue{"lkey", range.lkey,
                                   "it must be an on-demand region of this domain that "
                                   "covers the range, and allows writing if that is asked"});
@@ -219,7 +246,7 @@ Result<command::Created<KeyObject>> Firmware::run(Session session,
   SOFTHCA_TRY(check_limit("length", command.length, memory.size() - command.offset));
 
   const auto start = reinterpret_cast<std::uintptr_t>(memory.data()) + command.offset;
-  auto region = add_region(session, command.domain, {0, command.length, start, command.access});
+  auto region = add_region(session, command.domain, {.length = command.length, .access = command.access}, std::make_unique<transport::Region>(start));
   if (region) region->object->device_memory = Use{*owner};
   return region;
 }

@@ -43,7 +43,11 @@ struct KeyObject : Object {
   Use<DomainObject> domain;
   Use<DeviceMemoryObject> device_memory;
   Key key;
+  /// Of a region.
   transport::Grant grant;
+  std::unique_ptr<transport::Region> memory;
+  /// False for the null region and for device memory.
+  bool is_programs_memory = false;
   /// What a real adapter would have pinned for it.
   std::uint64_t locked_bytes = 0;
 };

@@ -20,7 +20,10 @@ class Platform {
 
   /// A block of QP numbers that no other adapter on this host has.
   virtual Result<Block> claim_block() = 0;
-  virtual bool is_accessible(std::uintptr_t address, std::uint64_t length, bool writable) = 0;
+  /// A region that keeps the pages of this range for as long as it lives, or null if the range
+  /// lacks the rights.
+  virtual std::unique_ptr<transport::Region> pin(std::uintptr_t address, std::uint64_t length,
+                                                 bool writable) = 0;
 
   /// Nothing for an empty entry of the port's table.
   virtual std::optional<Gid> gid(std::uint32_t index) = 0;

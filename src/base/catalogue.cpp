@@ -58,13 +58,13 @@ constexpr std::array kEntries{
         },
         "Check the offset and length, and that the address was not truncated or byte-swapped."),
     entry<MemoryUnmapped>(
-        "memory-unmapped", "the memory is registered, but no longer mapped",
+        "memory-unmapped", "the memory is registered, but its pages are not there",
         [](auto c) {
-          return fmt::format(
-              "{} bytes at {:#x} are registered, but not mapped with the rights needed", c.length,
-              c.address);
+          return fmt::format("{} bytes at {:#x} are registered, but not mapped with the rights needed",
+                        c.length, c.address);
         },
-        "Deregister memory before freeing, unmapping or protecting it."),
+        "An on-demand region needs its memory to be mapped. Any other keeps its pages, unless their "
+        "file is truncated or they are unmapped without the C library."),
 
     entry<WindowNotBound>(
         "window-not-bound", "the window is not bound with that key",

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <unistd.h>
 
 #include <cstdarg>
 #include <cstdint>
@@ -37,6 +38,8 @@ constinit std::atomic<void (*)(void*)> next_free;
 constinit std::atomic<void* (*)(void*, std::size_t)> next_realloc;
 constinit std::atomic<int (*)(void*, std::size_t)> next_munmap;
 constinit std::atomic<int (*)(const void*)> next_shmdt;
+constinit std::atomic<int (*)(void*)> next_brk;
+constinit std::atomic<void* (*)(std::intptr_t)> next_sbrk;
 constinit std::atomic<int (*)(void*, std::size_t, int)> next_madvise;
 constinit std::atomic<void* (*)(void*, std::size_t, int, int, int, off_t)> next_mmap;
 constinit std::atomic<void* (*)(void*, std::size_t, std::size_t, int, ...)> next_mremap;
@@ -60,6 +63,12 @@ void announce_tail(Release how, const void* memory, std::size_t before, std::siz
 void announce_pages(Release how, const void* memory, std::size_t length) {
   if (reinterpret_cast<std::uintptr_t>(memory) % kSmallestPage != 0) return;
   announce(how, memory, whole_pages(length));
+}
+
+void announce_heap_end(const void* end) {
+  const auto old_end = reinterpret_cast<std::uintptr_t>(next_definition(next_sbrk, "sbrk")(0));
+  const std::uintptr_t first = whole_pages(reinterpret_cast<std::uintptr_t>(end));
+  if (first < old_end) announce_pages(Release::kUnmapped, reinterpret_cast<void*>(first), old_end - first);
 }
 
 /// A later look-up would discard the text of the program's dlerror(), or free it twice.
@@ -96,6 +105,17 @@ SOFTHCA_EXPORT int shmdt(const void* memory) noexcept {
   const int result = next_definition(next_shmdt, "shmdt")(memory);
   if (result == 0) announce(Release::kUnmapped, memory, kSmallestPage);
   return result;
+}
+
+SOFTHCA_EXPORT int brk(void* end) noexcept {
+  if (end != nullptr) announce_heap_end(end);
+  return next_definition(next_brk, "brk")(end);
+}
+
+SOFTHCA_EXPORT void* sbrk(std::intptr_t change) noexcept {
+  auto* next = next_definition(next_sbrk, "sbrk");
+  if (change < 0) announce_heap_end(static_cast<char*>(next(0)) + change);
+  return next(change);
 }
 
 SOFTHCA_EXPORT void* mmap(void* memory, std::size_t length, int protection, int flags, int file,

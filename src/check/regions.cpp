@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "host/system/memory_check.hpp"
+#include "host/memory/memory_check.hpp"
 
 namespace softhca::check {
 namespace {

@@ -40,7 +40,10 @@ add_library(softhca_preload SHARED
   hooks/character_devices.cpp
   hooks/descriptor_hooks.cpp
   hooks/device_description.cpp
+  hooks/ending_hooks.cpp
+  hooks/function_patch.cpp
   hooks/port_counters.cpp
+  hooks/system_call_hooks.cpp
   rdma_cm/abi.cpp
   rdma_cm/channels.cpp
   rdma_cm/commands.cpp

@@ -76,6 +76,10 @@ Devices process_devices() {
   return devices_if_made();
 }
 
+void finish_acknowledging() {
+  for (const auto& device : devices_if_made()) device->finish_acknowledging();
+}
+
 host::Device* process_device(std::string_view name) {
   for (const auto& device : process_devices()) {
     if (device->profile().device().name == name) return device.get();

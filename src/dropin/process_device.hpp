@@ -13,4 +13,8 @@ host::Device* process_device(std::string_view name);
 /// The first, or null.
 host::Device* process_device();
 
+/// Call before the process may end: an adapter has acknowledged whatever its program can have seen.
+/// Safe in a signal handler, and in a child of vfork().
+void finish_acknowledging();
+
 }  // namespace softhca::dropin

@@ -23,6 +23,14 @@ softhca_layer(host USES adapter cm SOURCES
   local/ring_link.cpp
   local/ring_reader.cpp
   local/switchboard.cpp
+  memory/forced_access.cpp
+  memory/mapping_change.cpp
+  memory/mappings.cpp
+  memory/memory_check.cpp
+  memory/pin_table.cpp
+  memory/pinned_extents.cpp
+  memory/pinned_region.cpp
+  memory/side_space.cpp
   multicast/group_link.cpp
   multicast/memberships.cpp
   reports/control_socket.cpp
@@ -34,7 +42,6 @@ softhca_layer(host USES adapter cm SOURCES
   system/fault_guard.cpp
   system/files.cpp
   system/interfaces.cpp
-  system/memory_check.cpp
   system/socket_tables.cpp
   system/spin_lock.cpp
   system/threads.cpp

@@ -4,10 +4,10 @@
 
 #include "host/connections/connection_service.hpp"
 #include "host/local/mtu_comparison.hpp"
+#include "host/memory/memory_check.hpp"
 #include "host/multicast/memberships.hpp"
 #include "host/system/clock.hpp"
 #include "host/system/exit_lock.hpp"
-#include "host/system/memory_check.hpp"
 #include "host/xrc/xrc_receivers.hpp"
 
 namespace softhca::host {
@@ -19,6 +19,9 @@ Device::Device(Settings settings, adapter::Profile profile)
               loop_.add_alarm([this] { carry_out_faults(); })},
       driver_{profile, log_, faults_},
       firmware_{std::move(profile), *this, keys_} {
+  for (adapter::ShardIndex index = 0; index < adapter::kShardCount; ++index) {
+    pins_.add_engine(lanes_[index].shard().dma());
+  }
   connections_ = std::make_unique<ConnectionService>(surroundings_, loop_);
   memberships_ = std::make_unique<Memberships>(surroundings_, loop_, lanes_);
   mtu_comparison_ = std::make_unique<MtuComparison>(surroundings_);
@@ -31,7 +34,11 @@ Device::Device(Settings settings, adapter::Profile profile)
   });
 }
 
-Device::~Device() = default;
+Device::~Device() {
+  for (adapter::ShardIndex index = 0; index < adapter::kShardCount; ++index) {
+    pins_.remove_engine(lanes_[index].shard().dma());
+  }
+}
 
 XrcReceivers& Device::xrc() {
   std::call_once(xrc_once_, [this] {
@@ -101,6 +108,10 @@ void Device::prepare_for_exit() {
   log_.summarise();
 }
 
+void Device::finish_acknowledging() const {
+  lanes_.for_each_used([](Lane& lane) { lane.batch().wait_for_end(); });
+}
+
 // ---- Contexts ----
 
 Result<adapter::Session> Device::open(EventHandler on_event) {
@@ -147,17 +158,19 @@ transport::Shard& Device::lock_shard(adapter::ShardIndex index) {
   // What a peer sent before this command should meet the state before it, as on hardware.
   constexpr int kMostReads = 8;
   for (int read = 0; lane.uses_network() && read < kMostReads; ++read) {
-    if (!network_.receive(Caller::kProgressThread)) break;
+    if (!network_.receive()) break;
   }
   lane.lock();
   lane.update_tap();
   lane.serve();
+  lane.batch().begin();
   return lane.shard();
 }
 
 void Device::unlock_shard(adapter::ShardIndex index) {
   Lane& lane = lanes_[index];
   lane.flush();
+  lane.batch().end();
   const bool has_work = lane.needs_watching() || lane.shard().deadline() != kNever;
   lane.unlock();
   if (has_work) progress_.unpark();
@@ -173,8 +186,10 @@ Result<adapter::Block> Device::claim_block() {
   return switchboard_.claim_block();
 }
 
-bool Device::is_accessible(std::uintptr_t address, std::uint64_t length, bool writable) {
-  return host::is_accessible(reinterpret_cast<const void*>(address), length, writable);
+std::unique_ptr<transport::Region> Device::pin(std::uintptr_t address, std::uint64_t length,
+                                               bool writable) {
+  if (!is_accessible(reinterpret_cast<const void*>(address), length, writable)) return nullptr;
+  return std::make_unique<PinnedRegion>(pins_, address, length);
 }
 
 std::optional<Gid> Device::gid(std::uint32_t index) {

@@ -3,6 +3,7 @@
 #include "adapter/firmware.hpp"
 #include "host/driver.hpp"
 #include "host/lanes/data_path.hpp"
+#include "host/memory/pin_table.hpp"
 #include "host/port.hpp"
 #include "host/reports/control_socket.hpp"
 #include "host/system/clock.hpp"
@@ -71,8 +72,10 @@ class Device final : private adapter::Platform {
   /// The sums over all lanes.
   transport::Counters counters();
 
-  /// Sends the acknowledgements that were being held back, and finishes the log.
+  /// Sends the packets that fault rules are delaying, and finishes the log.
   void prepare_for_exit();
+  /// Waits for the threads that have placed requests to acknowledge them. Takes no lock.
+  void finish_acknowledging() const;
 
   /// In a forked child, the parent's device has no thread, no sockets and no rings.
   void mark_inherited() { is_inherited_ = true; }
@@ -99,7 +102,7 @@ class Device final : private adapter::Platform {
   void unlock_shard(adapter::ShardIndex index) override;
   void join_shards(adapter::ShardIndex a, adapter::ShardIndex b) override;
   Result<adapter::Block> claim_block() override;
-  bool is_accessible(std::uintptr_t address, std::uint64_t length, bool writable) override;
+  std::unique_ptr<transport::Region> pin(std::uintptr_t address, std::uint64_t length, bool writable) override;
   std::optional<Gid> gid(std::uint32_t index) override;
   std::uint32_t port_mtu() override { return port_.mtu(); }
   Result<> prepare_link(adapter::ShardIndex index, const wire::Path& path, Qpn peer) override;
@@ -139,6 +142,7 @@ class Device final : private adapter::Platform {
   ControlSocket control_{loop_, std::bind_front(&Device::answer, this)};
   Instant made_ = now();
   Surroundings surroundings_{settings_, log_, port_, switchboard_, network_, faults_, capture_};
+  PinTable& pins_ = PinTable::of_this_process();
   transport::KeyTable keys_{random_number()};
   Lanes lanes_{surroundings_, keys_};
   Network network_{surroundings_, loop_, lanes_};

@@ -17,9 +17,9 @@ class Fabric::Station final : private Sink, private Transmitter::Owner {
              {.carries_data = false, .congestion = fabric.scenario_.congestion}},
         port{fabric.context_.scheduler, fabric.cable_, *this},
         memory{*fabric.keys_.add_region({.length = wire::kMaxMessageSize,
+                                         .region = &fabric.null_region_,
                                          .access = IBV_ACCESS_REMOTE_WRITE,
-                                         .domain = host.domain(),
-                                         .is_null = true})} {
+                                         .domain = host.domain()})} {
     host.plug_into(*this);
     if (fabric.scenario_.faults.empty()) return;
     faults.emplace(fabric.context_.scheduler, fabric.context_.random.bits(),

@@ -43,6 +43,7 @@ class Fabric {
   const Scenario& scenario_;
   Cable cable_;
   Switch::Context context_;
+  transport::NullRegion null_region_;
   transport::KeyTable keys_;
   std::vector<std::unique_ptr<Station>> stations_;
   std::deque<Switch> switches_;

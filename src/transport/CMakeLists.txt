@@ -1,6 +1,7 @@
 softhca_layer(transport USES wire congestion SOURCES
   completion_queue.cpp
   diagnosis.cpp
+  dma_engine.cpp
   explanation.cpp
   express.cpp
   gap_report.cpp

@@ -38,12 +38,15 @@ inline void Requester::send_express() {
 inline bool Requester::send_whole(SendRequest& request, Psn psn) {
   const Verb& verb = request.verb();
   if (request.length > connection_.mtu || request.has(IBV_SEND_FENCE)) return false;
-  Bytes payload;
-  if (verb.carries_data()) {
-    const std::uint8_t* data =
-        request.has(IBV_SEND_INLINE) ? request.inline_data() : only_buffer_of(request, 0);
-    if (data == nullptr) return false;
-    payload = {data, request.length};
+  const bool is_inline = verb.carries_data() && request.has(IBV_SEND_INLINE);
+  if (!is_inline && request.buffer_count != 1) return false;
+  Access buffer;
+  Payload payload;
+  if (is_inline) {
+    payload = Payload{{request.inline_data(), request.length}};
+  } else if (verb.carries_data()) {
+    buffer = first_buffer_of(request, 0);
+    payload = {shard_.dma(), buffer};
   } else if (!may_fetch_whole(request)) {
     return false;
   }
@@ -73,15 +76,11 @@ inline bool Requester::may_fetch_whole(const SendRequest& request) const {
   return (kind == wire::Kind::kRead ||
           (kind == wire::Kind::kAtomic && request.length == sizeof(std::uint64_t))) &&
          replies_awaited_ < qp_.attributes().max_rd_atomic &&
-         only_buffer_of(request, IBV_ACCESS_LOCAL_WRITE) != nullptr;
+         shard_.dma().check(first_buffer_of(request, IBV_ACCESS_LOCAL_WRITE));
 }
 
-inline std::uint8_t* Requester::only_buffer_of(const SendRequest& request,
-                                               std::uint32_t rights) const {
-  if (request.buffer_count != 1) return nullptr;
-  const ibv_sge& buffer = request.buffers().front();
-  return shard_.keys().find_in_region(Key{buffer.lkey}, buffer.addr, buffer.length, rights,
-                                      connection_.self.domain);
+inline Access Requester::first_buffer_of(const SendRequest& request, std::uint32_t rights) const {
+  return access_to(request.buffers().front(), rights, connection_.self);
 }
 
 // ---- Receiving ----
@@ -107,11 +106,10 @@ inline bool Requester::place_whole_reply(const Arrival& reply) {
   const Bytes data = is_atomic ? bytes_of(reply.header.operand) : reply.payload;
   if (!(is_atomic ? reply.payload.empty() : request.verb().kind == wire::Kind::kRead) ||
       reply.header.opcode.operation() != (is_atomic ? kAtomicAcknowledge : kReadResponseOnly) ||
-      data.size() != request.length) {
+      data.size() != request.length || request.buffer_count != 1) {
     return false;
   }
-  std::uint8_t* memory = only_buffer_of(request, IBV_ACCESS_LOCAL_WRITE);
-  if (memory == nullptr || !guarded_copy(memory, data.data(), data.size())) return false;
+  if (!shard_.dma().write(first_buffer_of(request, IBV_ACCESS_LOCAL_WRITE), 0, data)) return false;
   --replies_awaited_;
   return true;
 }
@@ -121,10 +119,9 @@ inline bool Placement::write_whole(const Arrival& packet) {
   const std::size_t size = packet.payload.size();
   const bool has_immediate = header.opcode.has(wire::kImmediateHeader);
   if (size != header.length || (has_immediate && target_.receives->empty())) return false;
-  std::uint8_t* memory =
-      shard_.keys().find_in_region(header.remote_key, header.remote_address, size,
-                                   IBV_ACCESS_REMOTE_WRITE, target_.accessor.domain);
-  if (memory == nullptr || !guarded_copy(memory, packet.payload.data(), size)) return false;
+  if (!shard_.dma().write(access_for(header, IBV_ACCESS_REMOTE_WRITE), 0, packet.payload)) {
+    return false;
+  }
   if (has_immediate) {
     complete_whole(IBV_WC_RECV_RDMA_WITH_IMM, packet);
   } else {
@@ -137,11 +134,11 @@ inline bool Placement::send_whole(const Arrival& packet) {
   const ReceiveQueue& receives = *target_.receives;
   if (receives.empty() || receives.oldest().buffer_count == 0) return false;
   const ibv_sge& buffer = receives.oldest().buffers().front();
-  const std::size_t size = packet.payload.size();
-  if (size > buffer.length) return false;
-  std::uint8_t* memory = shard_.keys().find_in_region(Key{buffer.lkey}, buffer.addr, buffer.length,
-                                                      IBV_ACCESS_LOCAL_WRITE, receives.domain());
-  if (memory == nullptr || !guarded_copy(memory, packet.payload.data(), size)) return false;
+  if (packet.payload.size() > buffer.length) return false;
+  const Accessor who{receives.domain(), target_.accessor.qp};
+  if (!shard_.dma().write(access_to(buffer, IBV_ACCESS_LOCAL_WRITE, who), 0, packet.payload)) {
+    return false;
+  }
   complete_whole(IBV_WC_RECV, packet);
   return true;
 }
@@ -193,12 +190,11 @@ inline bool Responder::answer_whole(const wire::Header& request) {
   }
   wire::Header header =
       connection_.header(is_read ? kReadResponseOnly : kAtomicAcknowledge, request.psn);
-  Bytes payload;
+  const Access source = placement_.access_for(request, right);
+  Payload payload;
   if (is_read) {
-    const std::uint8_t* memory = shard_.keys().find_in_region(
-        request.remote_key, request.remote_address, request.length, right, connection_.self.domain);
-    if (memory == nullptr || request.length > connection_.mtu) return false;
-    payload = {memory, request.length};
+    if (request.length > connection_.mtu || !shard_.dma().check(source)) return false;
+    payload = {shard_.dma(), source};
   } else {
     const Executed<std::uint64_t> found = placement_.atomic(request);
     if (!found) return false;

@@ -133,22 +133,17 @@ Checked<const Grant*> KeyTable::find_grant(Key key, std::uint32_t rights,
   return &entry.grant;
 }
 
-[[gnu::noinline]] Checked<std::uint8_t*> KeyTable::translate_slowly(Key key, std::uint64_t address,
-                                                                    std::uint64_t length,
-                                                                    std::uint32_t rights,
-                                                                    const Accessor& who) const {
-  const std::scoped_lock lock{mutex_};
-  return find_grant(key, rights, who).and_then([&](const Grant* grant) -> Checked<std::uint8_t*> {
-    if (allows(*grant, address, length, rights, who.domain)) return locate(*grant, address);
-    return because(cause::OutOfBounds{key.value(), address, length, grant->start, grant->length});
-  });
+Checked<const Grant*> KeyTable::grant_allowing(const Access& access) const {
+  const auto grant = find_grant(access.key, access.rights, access.who);
+  if (!grant || allows(**grant, access)) return grant;
+  return because(cause::OutOfBounds{access.key.value(), access.address, access.length,
+                                    (*grant)->start, (*grant)->length});
 }
 
-Checked<MutableBytes> KeyTable::translate_whole(Key key, std::uint32_t rights,
-                                                const Accessor& who) const {
+Checked<Access> KeyTable::access_to_all(Key key, std::uint32_t rights, const Accessor& who) const {
   const std::scoped_lock lock{mutex_};
-  return find_grant(key, rights, who).map([](const Grant* grant) {
-    return MutableBytes{locate(*grant, grant->start), grant->length};
+  return find_grant(key, rights, who).map([&](const Grant* grant) {
+    return Access{key, rights, grant->start, grant->length, who};
   });
 }
 
@@ -162,13 +157,14 @@ Checked<Grant> KeyTable::grant_for_window(const WindowBinding& binding, const Ac
   if ((region.access & IBV_ACCESS_ZERO_BASED) != 0) {
     return because(cause::ZeroBasedBind{binding.window.value()});
   }
-  if (!allows(region, binding.address, binding.length, needed, who.domain)) {
+  if (!allows(region, {binding.region, needed, binding.address, binding.length, who})) {
     return because(cause::OutOfBounds{binding.region.value(), binding.address, binding.length,
                                       region.start, region.length});
   }
   return Grant{.start = (binding.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : binding.address,
                .length = binding.length,
-               .memory = region.memory + (binding.address - region.start),
+               .region = region.region,
+               .offset = binding.address - region.start,
                .access = binding.access & kRemoteRights,
                .domain = who.domain};
 }

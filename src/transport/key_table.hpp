@@ -11,6 +11,7 @@
 #include "base/numbers.hpp"
 #include "base/refusal.hpp"
 #include "base/zeroed_array.hpp"
+#include "transport/region.hpp"
 
 namespace softhca::transport {
 
@@ -22,18 +23,27 @@ struct Grant {
   /// The address by which requests name the first byte.
   std::uint64_t start = 0;
   std::uint64_t length = 0;
-  /// Where the first byte really is.
-  std::uintptr_t memory = 0;
+  Region* region = nullptr;
+  /// Of the first byte in `region`. It is 0 except in a window.
+  std::uint64_t offset = 0;
   std::uint32_t access = 0;
   Domain domain{};
-  /// The null region: it reads as zeroes and discards what is written.
-  bool is_null = false;
 };
 
 /// Who asks to use a key.
 struct Accessor {
   Domain domain{};
   Qpn qp;
+};
+
+/// What a request asks of a key.
+struct Access {
+  Key key;
+  /// 0 for a local read.
+  std::uint32_t rights = 0;
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  Accessor who;
 };
 
 struct WindowBinding {
@@ -65,24 +75,20 @@ class KeyTable {
   Checked<> bind(const WindowBinding& binding, const Accessor& who);
   Checked<> invalidate(Key key, const Accessor& who);
 
-  /// Where `length` bytes at `address` really are; null in the null region. `rights` is 0 for a
-  /// local read.
-  Checked<std::uint8_t*> translate(Key key, std::uint64_t address, std::uint64_t length,
-                                   std::uint32_t rights, const Accessor& who) const {
-    if (const Grant* grant = region_allowing(key, address, length, rights, who.domain)) [[likely]]
-      return locate(*grant, address);
-    return translate_slowly(key, address, length, rights, who);
+  /// If the key allows `access`, returns `action(region, offset of the first byte)`. No window is
+  /// bound or invalidated while an action works through one.
+  template <typename Action>
+  Checked<> use(const Access& access, Action action) const {
+    const Entry& entry = entry_for(access.key);
+    if (entry.published.load(std::memory_order_acquire) == published_form(access.key) &&
+        allows(entry.grant, access)) [[likely]] {
+      return action(*entry.grant.region, access.address - entry.grant.start);
+    }
+    return use_slow(access, action);
   }
 
-  /// The same for an ordinary region alone. Null for anything else, and for any fault.
-  std::uint8_t* find_in_region(Key key, std::uint64_t address, std::uint64_t length,
-                               std::uint32_t rights, Domain domain) const {
-    const Grant* grant = region_allowing(key, address, length, rights, domain);
-    return grant != nullptr ? locate(*grant, address) : nullptr;
-  }
-
-  /// All the memory behind `key`.
-  Checked<MutableBytes> translate_whole(Key key, std::uint32_t rights, const Accessor& who) const;
+  /// The access to all the memory behind `key`.
+  Checked<Access> access_to_all(Key key, std::uint32_t rights, const Accessor& who) const;
 
  private:
   enum class Use : std::uint8_t { kNever, kRegion, kWindow1, kWindow2, kRevoked };
@@ -105,38 +111,30 @@ class KeyTable {
 
   static std::uint64_t published_form(Key key) { return std::uint64_t{1} << 32 | key.value(); }
 
-  static bool allows(const Grant& grant, std::uint64_t address, std::uint64_t length,
-                     std::uint32_t rights, Domain domain) {
-    return grant.domain == domain && (rights & ~grant.access) == 0 && address >= grant.start &&
-           length <= grant.length && address - grant.start <= grant.length - length;
-  }
-
-  static std::uint8_t* locate(const Grant& grant, std::uint64_t address) {
-    if (grant.is_null) return nullptr;
-    return reinterpret_cast<std::uint8_t*>(grant.memory + (address - grant.start));
+  static bool allows(const Grant& grant, const Access& access) {
+    return grant.domain == access.who.domain && (access.rights & ~grant.access) == 0 &&
+           access.address >= grant.start && access.length <= grant.length &&
+           access.address - grant.start <= grant.length - access.length;
   }
 
   // An index is a slot number scrambled with a secret, so that one key does not give away others.
   std::uint32_t slot_of(Key key) const { return (key.index() ^ mask_) * unscramble_ % kCapacity; }
   Entry& entry_for(Key key) const { return entries_[slot_of(key)]; }
 
-  /// The check that takes no lock. Null unless `key` is that of a live region which allows all
-  /// this.
-  const Grant* region_allowing(Key key, std::uint64_t address, std::uint64_t length,
-                               std::uint32_t rights, Domain domain) const {
-    const Entry& entry = entry_for(key);
-    const bool is_allowed =
-        entry.published.load(std::memory_order_acquire) == published_form(key) &&
-        allows(entry.grant, address, length, rights, domain);
-    return is_allowed ? &entry.grant : nullptr;
+  /// For a window, or to find out what is wrong.
+  template <typename Action>
+  [[gnu::noinline]] Checked<> use_slow(Access access, Action action) const {
+    const std::scoped_lock lock{mutex_};
+    return grant_allowing(access).and_then([&](const Grant* grant) {
+      return action(*grant->region, grant->offset + (access.address - grant->start));
+    });
   }
 
   Result<Entry*> allocate(Use use);
   void unbind(Entry& window);
   Checked<Entry*> find(Key key) const;
   Checked<const Grant*> find_grant(Key key, std::uint32_t rights, const Accessor& who) const;
-  Checked<std::uint8_t*> translate_slowly(Key key, std::uint64_t address, std::uint64_t length,
-                                          std::uint32_t rights, const Accessor& who) const;
+  Checked<const Grant*> grant_allowing(const Access& access) const;
   Checked<Grant> grant_for_window(const WindowBinding& binding, const Accessor& who) const;
 
   ZeroedArray<Entry> entries_{kCapacity};

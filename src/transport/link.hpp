@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "base/guarded_copy.hpp"
 #include "base/intrusive_list.hpp"
+#include "transport/dma_engine.hpp"
 #include "wire/ip_header.hpp"
 #include "wire/packet.hpp"
 
@@ -68,11 +68,11 @@ class Link {
 
   // Short cuts for the express way, which a link may do faster than by the calls above.
 
-  /// Sends one packet. False if the link is full, or if `payload` is no longer mapped.
+  /// Sends one packet. False if the link is full, or if `payload` cannot be read.
   [[gnu::noinline]] virtual bool send(const wire::Path& path, const wire::Header& header,
-                                      Bytes payload, std::uint32_t mtu) {
+                                      const Payload& payload, std::uint32_t mtu) {
     std::uint8_t* place = begin(path, header, payload.size(), mtu);
-    if (place == nullptr || !guarded_copy(place, payload.data(), payload.size())) return false;
+    if (place == nullptr || !payload.copy_to(place)) return false;
     commit();
     return true;
   }

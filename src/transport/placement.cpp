@@ -18,6 +18,10 @@ tl::unexpected<Rejection> no_receive() {
   return reject(Fault::kNoReceive, cause::ReceiverNotReady{});
 }
 
+Rejection rejection_of_word(const Cause& cause) {
+  return {cause.as<cause::MisalignedAtomic>() ? Fault::kInvalidAccess : Fault::kAccess, cause};
+}
+
 }  // namespace
 
 Consequence consequence_of(Fault fault) {
@@ -57,7 +61,7 @@ inline Executed<> Placement::fill_receive(Bytes data) {
                   cause::ReceiveTooSmall{placed_ + data.size(), capacity_});
   }
   const BufferList buffers{{buffers_.data(), buffer_count_},
-                           shard_.keys(),
+                           shard_.dma(),
                            {target_.receives->domain(), target_.accessor.qp}};
   SOFTHCA_TRY(or_reject(buffers.scatter(placed_, data), Fault::kBadReceive));
   placed_ += data.size();
@@ -121,14 +125,14 @@ Executed<> Placement::write(const Arrival& packet) {
     return reject(Fault::kInvalidAccess, cause::LengthMismatch{write_.length, arrived});
   }
   // All that remains is checked, so a write that would end out of bounds changes nothing.
-  const auto memory = locate(write_.key, write_.address + placed_, write_.length - placed_,
-                             IBV_ACCESS_REMOTE_WRITE);
-  SOFTHCA_TRY(memory);
-  if (Placer* placer = shard_.placer(); placer != nullptr && *memory != nullptr) [[unlikely]] {
-    SOFTHCA_TRY(or_reject(placer->place(*memory, packet.payload, header.opcode.has(wire::kLast)),
+  const Access rest{write_.key, IBV_ACCESS_REMOTE_WRITE, write_.address + placed_,
+                    write_.length - placed_, target_.accessor};
+  // The key and address of an empty write are ignored (InfiniBand C9-88).
+  if (rest.length != 0) {
+    Placer* placer = shard_.placer();
+    SOFTHCA_TRY(or_reject(placer != nullptr ? placer->place(shard_.dma(), rest, packet.payload)
+                                            : shard_.dma().write(rest, 0, packet.payload),
                           Fault::kAccess));
-  } else if (*memory != nullptr) {
-    SOFTHCA_TRY(or_reject(write_memory(*memory, packet.payload), Fault::kAccess));
   }
   placed_ = arrived;
 
@@ -141,47 +145,31 @@ Executed<> Placement::write(const Arrival& packet) {
   return {};
 }
 
-Executed<std::uint8_t*> Placement::locate(Key key, std::uint64_t address, std::uint32_t length,
-                                          std::uint32_t right) const {
-  // The key and address of an empty read or write are ignored.
-  if (length == 0) return nullptr;
-  return or_reject(shard_.keys().translate(key, address, length, right, target_.accessor),
-                   Fault::kAccess);
+Executed<> Placement::read(const Access& source, MutableBytes into, bool streams) const {
+  // The key and address of an empty read are ignored (InfiniBand C9-88).
+  if (source.length == 0) return {};
+  return or_reject(shard_.dma().read(source, 0, into, streams), Fault::kAccess);
 }
 
-Executed<std::uint64_t*> Placement::locate_word(const wire::Header& header,
-                                                std::uint32_t right) const {
-  const Cause misaligned = cause::MisalignedAtomic{header.remote_address};
-  if (header.remote_address % kWordSize != 0) return reject(Fault::kInvalidAccess, misaligned);
-  const auto memory = locate(header.remote_key, header.remote_address, kWordSize, right);
-  SOFTHCA_TRY(memory);
-  // A region's address for peers need not have the alignment of its memory.
-  if (reinterpret_cast<std::uintptr_t>(*memory) % kWordSize != 0) {
-    return reject(Fault::kInvalidAccess, misaligned);
-  }
-  return reinterpret_cast<std::uint64_t*>(*memory);
+Access Placement::word_for(const wire::Header& request, std::uint32_t rights) const {
+  return {request.remote_key, rights, request.remote_address, kWordSize, target_.accessor};
 }
 
 Executed<std::uint64_t> Placement::atomic(const wire::Header& header) const {
-  const auto word = locate_word(header, IBV_ACCESS_REMOTE_ATOMIC);
-  SOFTHCA_TRY(word);
-  std::uint64_t found = 0;
-  const bool done = header.opcode.operation() == wire::Operation::kFetchAdd
-                        ? guarded_fetch_add(*word, header.operand, found)
-                        : guarded_compare_swap(*word, header.compare, header.operand, found);
-  if (done) return found;
-  return reject(Fault::kAccess,
-                cause::MemoryUnmapped{reinterpret_cast<std::uintptr_t>(*word), kWordSize});
+  AtomicOperation operation{header.operand};
+  if (header.opcode.operation() != wire::Operation::kFetchAdd) operation.compare = header.compare;
+  return shard_.dma()
+      .apply(word_for(header, IBV_ACCESS_REMOTE_ATOMIC), operation)
+      .map_error(rejection_of_word);
 }
 
 Executed<> Placement::atomic_write(const Arrival& packet) const {
   if (packet.header.length != kWordSize || packet.payload.size() != kWordSize) {
     return reject(Fault::kInvalidAccess, cause::AtomicLength{packet.payload.size()});
   }
-  const auto word = locate_word(packet.header, IBV_ACCESS_REMOTE_WRITE);
-  SOFTHCA_TRY(word);
-  return or_reject(write_memory(reinterpret_cast<std::uint8_t*>(*word), packet.payload),
-                   Fault::kAccess);
+  return shard_.dma()
+      .write_word(word_for(packet.header, IBV_ACCESS_REMOTE_WRITE), packet.payload)
+      .map_error(rejection_of_word);
 }
 
 Executed<> Placement::flush(const wire::Header& header) const {
@@ -191,17 +179,16 @@ Executed<> Placement::flush(const wire::Header& header) const {
   const std::uint32_t rights =
       ((header.flush_scope & kGlobal) != 0 ? kAccessFlushGlobal : 0) |
       ((header.flush_scope & kPersistent) != 0 ? kAccessFlushPersistent : 0);
-  const KeyTable& keys = shard_.keys();
-  const Checked<MutableBytes> memory =
+  const Checked<Access> range =
       (header.flush_scope & kWholeRegion) != 0
-          ? keys.translate_whole(header.remote_key, rights, target_.accessor)
-          : keys.translate(header.remote_key, header.remote_address, header.length, rights,
-                           target_.accessor)
-                .map([&](std::uint8_t* start) { return MutableBytes{start, header.length}; });
-  SOFTHCA_TRY(or_reject(memory, Fault::kAccess));
+          ? shard_.keys().access_to_all(header.remote_key, rights, target_.accessor)
+          : access_for(header, rights);
+  SOFTHCA_TRY(or_reject(range, Fault::kAccess));
   // Earlier writes are globally visible already, since this processor made them.
-  if ((rights & kAccessFlushPersistent) == 0 || shard_.environment().persist(*memory)) return {};
-  return reject(Fault::kAccess, cause::FlushFailed{header.remote_address, memory->size()});
+  return or_reject((rights & kAccessFlushPersistent) != 0
+                       ? shard_.dma().persist(*range, shard_.environment())
+                       : shard_.dma().check(*range),
+                   Fault::kAccess);
 }
 
 ibv_wc& Placement::start_completion(ibv_wc_opcode opcode, const wire::Header& header) {

@@ -75,9 +75,13 @@ class Placement {
   Executed<std::uint64_t> atomic(const wire::Header& header) const;
   Executed<> atomic_write(const Arrival& packet) const;
   Executed<> flush(const wire::Header& header) const;
-  /// The memory that a read asks for; null if that is none.
-  Executed<std::uint8_t*> locate(Key key, std::uint64_t address, std::uint32_t length,
-                                 std::uint32_t right) const;
+  /// Checks all of `source`, and copies its first bytes, if `into` has room for any.
+  Executed<> read(const Access& source, MutableBytes into, bool streams = false) const;
+
+  /// The memory that a request's RDMA header names.
+  Access access_for(const wire::Header& request, std::uint32_t rights) const {
+    return {request.remote_key, rights, request.remote_address, request.length, target_.accessor};
+  }
 
   // For the express way: a message of one packet. False if it needs send() or write().
   bool send_whole(const Arrival& packet);
@@ -93,7 +97,7 @@ class Placement {
 
  private:
   Executed<> fill_receive(Bytes data);
-  Executed<std::uint64_t*> locate_word(const wire::Header& header, std::uint32_t right) const;
+  Access word_for(const wire::Header& request, std::uint32_t rights) const;
   ibv_wc& start_completion(ibv_wc_opcode opcode, const wire::Header& header);
   void finish_completion(bool solicited);
   void complete_whole(ibv_wc_opcode opcode, const Arrival& packet);

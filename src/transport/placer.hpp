@@ -1,7 +1,6 @@
 #pragma once
 
-#include "base/bytes.hpp"
-#include "base/cause.hpp"
+#include "transport/dma_engine.hpp"
 
 namespace softhca::transport {
 
@@ -11,8 +10,9 @@ class Placer {
  public:
   virtual ~Placer() = default;
 
-  /// All of `data` is in place when this returns. `ends_message` is false if more will follow.
-  virtual Checked<> place(std::uint8_t* memory, Bytes data, bool ends_message) = 0;
+  /// `rest` is what remains of the message, and `data` begins it. All of `data` is in place when
+  /// this returns.
+  virtual Checked<> place(DmaEngine& dma, const Access& rest, Bytes data) = 0;
 };
 
 }  // namespace softhca::transport

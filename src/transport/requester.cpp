@@ -263,18 +263,19 @@ inline bool Requester::emit(const SendRequest& request, const wire::Header& head
     shard_.wait_for_link(qp_);
     return false;
   }
-  const auto copied =
-      request.has(IBV_SEND_INLINE)
-          ? read_memory({payload, size}, request.inline_data() + offset)
-          : buffers_of(request).gather(offset, {payload, size}, connection_.link->streams());
-  if (!copied) [[unlikely]]
-    return fail_in_turn(IBV_WC_LOC_PROT_ERR, copied.error());
+  if (request.has(IBV_SEND_INLINE)) {
+    std::memcpy(payload, request.inline_data() + offset, size);
+  } else if (const auto gathered =
+                 buffers_of(request).gather(offset, {payload, size}, connection_.link->streams());
+             !gathered) [[unlikely]] {
+    return fail_in_turn(IBV_WC_LOC_PROT_ERR, gathered.error());
+  }
   shard_.commit(connection_, size);
   return true;
 }
 
 BufferList Requester::buffers_of(const SendRequest& request) const {
-  return {request.buffers(), shard_.keys(), connection_.self};
+  return {request.buffers(), shard_.dma(), connection_.self};
 }
 
 // ---- Completion ----

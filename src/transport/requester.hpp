@@ -71,7 +71,7 @@ class Requester {
   bool may_fetch_whole(const SendRequest& request) const;
   bool place_whole_reply(const Arrival& reply);
   /// Null unless the request has one buffer, in a region with these rights.
-  std::uint8_t* only_buffer_of(const SendRequest& request, std::uint32_t rights) const;
+  Access first_buffer_of(const SendRequest& request, std::uint32_t rights) const;
 
   // Sending. Those that return bool say whether to go on.
   void send_with_care();

@@ -258,8 +258,7 @@ Executed<> Responder::accept_for_reply(const Arrival& request) {
     case wire::Kind::kFlush: SOFTHCA_TRY(placement_.flush(header)); break;
     default:
       // Checked again as each packet is sent, but that may be after later requests have run.
-      SOFTHCA_TRY(placement_.locate(header.remote_key, header.remote_address, header.length,
-                                    IBV_ACCESS_REMOTE_READ));
+      SOFTHCA_TRY(placement_.read(placement_.access_for(header, IBV_ACCESS_REMOTE_READ), {}));
   }
   add_reply(header, *found);
   return {};

@@ -47,11 +47,9 @@ inline std::optional<Executed<>> Responder::read_piece(const Reply& reply, Mutab
     if (!outcome) return std::nullopt;
     return outcome->map([](std::uint64_t) {});
   }
-  return placement_.locate(reply.key, reply.address, reply.remaining, IBV_ACCESS_REMOTE_READ)
-      .and_then([&](const std::uint8_t* memory) {
-        return or_reject(read_memory(piece, memory, connection_.link->streams()),
-                         Rejection::Fault::kAccess);
-      });
+  const Access rest{reply.key, IBV_ACCESS_REMOTE_READ, reply.address, reply.remaining,
+                    target().accessor};
+  return placement_.read(rest, piece, connection_.link->streams());
 }
 
 bool Responder::send_reply(Reply& reply) {

@@ -19,7 +19,7 @@ namespace softhca::transport {
 class Shard {
  public:
   Shard(Environment& environment, KeyTable& keys, double timeout_scale = 1)
-      : environment_{environment}, keys_{keys}, timeout_scale_{timeout_scale} {}
+      : environment_{environment}, keys_{keys}, dma_{keys}, timeout_scale_{timeout_scale} {}
 
   void deliver(const Arrival& packet);
 
@@ -51,6 +51,7 @@ class Shard {
   /// Has every queue pair ask the environment for its link again, and carry on over that.
   void relink();
 
+  DmaEngine& dma() { return dma_; }
   Counters& counters() { return counters_; }
   /// Counts the writes that have landed with no completion to tell the program.
   std::uint32_t silent_writes() const { return silent_writes_; }
@@ -104,6 +105,7 @@ class Shard {
 
   Environment& environment_;
   KeyTable& keys_;
+  DmaEngine dma_;
   /// In front of `queue_pairs_`, where a search costs three cache misses once there are thousands.
   std::vector<QueuePair*> shortcuts_{nullptr};
   std::uint32_t shortcut_mask_ = 0;

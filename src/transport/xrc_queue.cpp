@@ -47,12 +47,9 @@ XrcOutcome XrcQueue::run(const XrcErrand& errand, Bytes payload, MutableBytes fe
 
   const Placement placement{shard_, target_for(header.dest_qp)};
   if (errand.task == XrcErrand::Task::kRead || kind == wire::Kind::kRead) {
-    const std::uint32_t length = std::max<std::uint32_t>(header.length, fetched.size());
-    return with_no_value(
-        placement.locate(header.remote_key, header.remote_address, length, IBV_ACCESS_REMOTE_READ)
-            .and_then([&](const std::uint8_t* memory) {
-              return or_reject(read_memory(fetched, memory), Rejection::Fault::kAccess);
-            }));
+    Access source = placement.access_for(header, IBV_ACCESS_REMOTE_READ);
+    source.length = std::max<std::uint64_t>(source.length, fetched.size());
+    return with_no_value(placement.read(source, fetched));
   }
   if (kind == wire::Kind::kAtomic) return placement.atomic(header);
   return with_no_value(kind == wire::Kind::kFlush ? placement.flush(header)

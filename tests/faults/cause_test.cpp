@@ -153,10 +153,10 @@ const Provocation kProvocations[] = {
        return outcome(a, Send{a.buffer.sge(a.buffer.size() - 4, 8)});
      }},
     {0x1106, IBV_WC_REM_ACCESS_ERR, "64 bytes at .* are registered, but not mapped", [] {
-       return write_to([](auto& b) {
-         must(mprotect(b.buffer.bytes().data(), kPage, PROT_NONE));
-         return b.buffer.remote();
-       });
+       auto [a, b] = connected_pair();
+       const Region region{b.device, kPage, kFullAccess | IBV_ACCESS_ON_DEMAND};
+       must(mprotect(region.bytes().data(), kPage, PROT_NONE));
+       return outcome(a, Write{a.buffer.sge(0, 64), region.remote()});
      }},
 
     {0x1201, IBV_WC_REM_ACCESS_ERR, "names a window that is not bound", [] {
@@ -236,7 +236,7 @@ const Provocation kProvocations[] = {
     {0x1405, IBV_WC_REM_ACCESS_ERR, "128 bytes at .* could not be made persistent", [] {
        constexpr unsigned kFlushPersistent = 1 << 9;
        auto [a, b] = connected_pair();
-       const Region region{b.device, kPage, kFullAccess | kFlushPersistent};
+       const Region region{b.device, kPage, kFullAccess | kFlushPersistent | IBV_ACCESS_ON_DEMAND};
        must(munmap(region.bytes().data(), kPage));
        ibv_send_wr request{.opcode = kFlushRequest};
        request.wr.atomic = {region.remote().address, 128, 2, region.remote().key};

@@ -30,7 +30,8 @@ constexpr std::uint32_t kFullAccess = kRemoteAccess | IBV_ACCESS_LOCAL_WRITE;
 struct Regions {
   Key add(const FencedMemory& memory, std::uint32_t access, Domain domain = kOurDomain) {
     const auto where = reinterpret_cast<std::uintptr_t>(memory.bytes().data());
-    return table.add_region({kRegionStart, FencedMemory::kSize, where, access, domain}).value();
+    transport::Region* region = &memories.emplace_back(where);
+    return table.add_region({kRegionStart, FencedMemory::kSize, region, 0, access, domain}).value();
   }
   Key add_revoked() {
     const Key key = add(forbidden, kFullAccess);
@@ -48,18 +49,19 @@ struct Regions {
   }
 
   transport::KeyTable table{1};
+  std::deque<transport::Region> memories;
   FencedMemory writable;
   FencedMemory readable{PROT_READ};
   FencedMemory forbidden{PROT_NONE};
 
   Key open = add(writable, kFullAccess);
   Key window = table.add_window(kOurDomain, IBV_MW_TYPE_2).value();
-  Key behind_window =
-      table
-          .add_region({0, 3 * FencedMemory::kSize,
-                       reinterpret_cast<std::uintptr_t>(writable.bytes().data()) - kRegionStart,
-                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, kOurDomain})
-          .value();
+  transport::Region with_fences{reinterpret_cast<std::uintptr_t>(writable.bytes().data()) -
+                                kRegionStart};
+  Key behind_window = table
+                          .add_region({0, 3 * FencedMemory::kSize, &with_fences, 0,
+                                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, kOurDomain})
+                          .value();
   std::array<Key, 6> remote_keys{open,
                                  window,
                                  add(readable, IBV_ACCESS_REMOTE_READ),

@@ -93,9 +93,9 @@ class Node final : public transport::XrcCourier, private adapter::Platform {
   void unlock_shard(adapter::ShardIndex /*index*/) override {}
   void join_shards(adapter::ShardIndex /*a*/, adapter::ShardIndex /*b*/) override {}
   Result<adapter::Block> claim_block() override { return Network::block_of_node(index_); }
-  bool is_accessible(std::uintptr_t /*address*/, std::uint64_t /*length*/,
-                     bool /*writable*/) override {
-    return true;
+  std::unique_ptr<transport::Region> pin(std::uintptr_t address, std::uint64_t /*length*/,
+                                         bool /*writable*/) override {
+    return std::make_unique<transport::Region>(address);
   }
   std::optional<Gid> gid(std::uint32_t /*index*/) override { return address(); }
   void expect_datagrams() override {}

@@ -16,6 +16,7 @@ add_executable(verbs_tests
   congestion_test.cpp
   cq_test.cpp
   datagram_test.cpp
+  departure_test.cpp
   lifetime_test.cpp
   local_error_test.cpp
   lost_memory_test.cpp
@@ -59,3 +60,4 @@ softhca_verbs_test(verbs.rings verbs_tests)
 softhca_verbs_test(verbs.udp verbs_tests --link udp)
 
 add_subdirectory(extended)
+add_subdirectory(pinning)

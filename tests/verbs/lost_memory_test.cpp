@@ -1,4 +1,5 @@
-// Memory that the program takes away while it is registered fails the request, not the process.
+// Memory that a region cannot keep fails the request, not the process. That is what an on-demand
+// region has lost, and the end of a file that has been truncated.
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -37,7 +38,8 @@ struct LostMemory : testing::TestWithParam<LossCase> {
   }
 
   Region lose(const Endpoint& owner) const {
-    Region region{owner.device, pages.bytes()};
+    const unsigned paging = GetParam().loss == Loss::kTruncated ? 0 : IBV_ACCESS_ON_DEMAND;
+    Region region{owner.device, pages.bytes(), kFullAccess | paging};
     std::uint8_t* const last_page = &pages.bytes()[kSize - kPage];
     switch (GetParam().loss) {
       case Loss::kUnmapped: must(munmap(last_page, kPage)); break;
@@ -125,7 +127,7 @@ TEST_P(LostMemory, InAThreadThatBlocksEverySignal) {
 TEST(ProgramsOwnFaults, StillReachItsHandlerWhileOursDoNot) {
   Peer peer{[](const Mailbox& parent) {
     const auto [a, b] = connected_pair();
-    const Region region{a.device, kPage};
+    const Region region{a.device, kPage, kFullAccess | IBV_ACCESS_ON_DEMAND};
     std::signal(SIGSEGV, [](int) { _exit(9); });
     must(mprotect(region.bytes().data(), kPage, PROT_NONE));
     a.run(Write{region.sge(), b.buffer.remote()}, IBV_WC_LOC_PROT_ERR);

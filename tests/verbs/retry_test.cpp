@@ -329,49 +329,5 @@ TEST(StoppedPeer, BlocksNoTrafficToOthers) {
   for (int i = 0; i < 60; ++i) a.send_cq.next();
 }
 
-enum class Departure { kDestroyingTheQueuePair, kExit, kImmediateExit, kKillingItself };
-
-TEST(DepartingPeer, AcknowledgesAMessageWhoseCompletionItHasSeen) {
-  for (int round = 0; round < 12; ++round) {
-    Peer peer{[](const Mailbox& parent) {
-      const auto departure = parent.receive<Departure>();
-      Endpoint b;
-      b.connect(parent);
-      b.receive(b.buffer.sge());
-      parent.meet();
-      while (!b.receive_cq.poll()) {
-      }
-      if (departure == Departure::kExit) std::exit(0);
-      if (departure == Departure::kImmediateExit) _exit(0);
-      if (departure == Departure::kKillingItself) std::raise(SIGKILL);
-    }};
-    const auto departure = static_cast<Departure>(round % 4);
-    SCOPED_TRACE(testing::Message{} << "departure " << round % 4);
-    peer.send(departure);
-    Endpoint a;
-    a.connect(peer);
-    peer.meet();
-    a.post(Send{a.buffer.sge(0, 8)});
-    EXPECT_EQ(peer.wait(), departure == Departure::kKillingItself ? -SIGKILL : 0);
-    a.send_cq.next();
-  }
-}
-
-TEST(DepartingPeer, ADatagramWhoseCompletionItHasSeenStillArrives) {
-  Peer peer{[](const Mailbox& parent) {
-    Endpoint a{{.type = IBV_QPT_UD}};
-    a.connect(parent);
-    parent.meet();
-    a.run(Send{a.buffer.sge(0, 8)});
-    _exit(0);
-  }};
-  Endpoint b{{.type = IBV_QPT_UD}};
-  b.connect(peer);
-  b.receive(b.buffer.sge());
-  peer.meet();
-  EXPECT_EQ(peer.wait(), 0);
-  EXPECT_EQ(b.receive_cq.next().byte_len, kGrhSize + 8);
-}
-
 }  // namespace
 }  // namespace softhca::test

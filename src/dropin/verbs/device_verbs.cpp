@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include "dropin/hooks/dlopen_hook.hpp"
+#include "dropin/hooks/system_call_hooks.hpp"
 #include "dropin/objects.hpp"
 #include "dropin/process_device.hpp"
 #include "dropin/verbs/data_verbs.hpp"
@@ -120,6 +121,7 @@ SOFTHCA_VERB ibv_context* ibv_open_device(ibv_device* device) {
     install_xrc_verbs(*opened);
     const auto bound = opened->open();
     SOFTHCA_TRY(bound);
+    watch_memory_calls(bound->device->log());
     if (Watcher::start(bound->device->settings()) != nullptr) {
       install_watched_verbs(opened->context.ops);
     }

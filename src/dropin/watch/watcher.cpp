@@ -205,14 +205,14 @@ void Watcher::on_refused(const char* verb, const Refusal& refusal) {
 void Watcher::on_created(MemoryRegion& region) {
   region.lkey = adversary_->other_form_of(region.rkey);
   const transport::Grant& grant = region.object->grant;
-  const bool is_the_programs = !grant.is_null && region.object->device_memory.get() == nullptr;
+  const bool is_the_programs = region.object->is_programs_memory;
   record([&](Ledger& ledger) {
     ledger.regions.on_registered(
         {.lkey = region.lkey,
          .rkey = region.rkey,
          .context = region.context,
          .start = grant.start,
-         .extent = is_the_programs ? check::Extent{grant.memory, grant.length} : check::Extent{},
+         .extent = is_the_programs ? check::Extent{grant.region->address(), grant.length} : check::Extent{},
          .is_pinned = is_the_programs && (grant.access & IBV_ACCESS_ON_DEMAND) == 0});
   });
 }

@@ -59,7 +59,7 @@ void ManagementPort::receive(const Datagrams& datagrams) const {
   const wire::Path& path = datagrams.envelope.path;
   if (path.destination.is_multicast()) return;
   if (UdpPort::slot_of(datagrams.bytes) != UdpPort::kSharedSlot) {
-    return surroundings_.network.deliver({&datagrams, 1}, Caller::kProgressThread);
+    return surroundings_.network.deliver({&datagrams, 1});
   }
   datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
     if (const auto message = is_intact ? cm_message_in(packet) : std::nullopt) {

@@ -28,9 +28,8 @@ const void* this_thread() { return &detail::thread_is_guarded; }
 }  // namespace
 
 Lane& DataPath::serve_network(Lane& lane, adapter::CqObject& cq) {
-  lane.rhythm().on_no_answer();
   lane.unlock();
-  if (network_.receive(Caller::kProgram)) progress_.unpark();
+  if (network_.receive()) progress_.unpark();
   return lock(cq);
 }
 
@@ -84,10 +83,10 @@ Lane& DataPath::linger(Lane& lane, adapter::CqObject& cq) {
   Instant deadline = kNever;
   for (std::uint32_t round = 1; lane.shard().silent_writes() == writes; ++round) {
     if (cq.queue.size() != 1 || lane.is_wanted()) return lane;
-    lane.serve(Caller::kProgram);
+    lane.serve();
     if (lane.uses_network()) {
       lane.unlock();
-      network_.receive(Caller::kProgram);
+      network_.receive();
       if (Lane& current = lock(cq); &current != &lane) return current;
     }
     if (round % kRoundsPerLook != 0) continue;
@@ -157,12 +156,12 @@ bool DataPath::serve_until(unsigned lanes, const std::atomic<bool>& has_event) {
     bool gives_way = time - start > kIdleBeforeYield;
     for_each_lane(lanes_, lanes, [&](Lane& lane) {
       lane.attendance().on_poll();
-      lane.serve(Caller::kProgram);
+      lane.serve();
       uses_network |= lane.uses_network();
       gives_way |=
           lane.is_wanted() || (time - start > kIdleBeforeChores && lane.nudge_idle_readers(time));
     });
-    if (uses_network && !has_event) network_.receive(Caller::kProgram);
+    if (uses_network && !has_event) network_.receive();
     if (gives_way && !has_event) give_way();
   }
   progress_.unpark();

@@ -39,7 +39,6 @@ class DataPath {
     qp.transmit();
     lane.flush();
     lane.attendance().on_post();
-    lane.rhythm().on_post();
     if (ends_with_write) lane.rhythm().on_write_posted(lane.shard().silent_writes());
     lane.unlock();
     progress_.unpark();
@@ -77,7 +76,7 @@ class DataPath {
   // Each of these may let go of the lane, and returns the one that `cq` is in afterwards.
   Lane& serve(Lane& lane, adapter::CqObject& cq) {
     lane.attendance().on_poll();
-    if (lane.serve(Caller::kProgram)) progress_.unpark();
+    if (lane.serve()) progress_.unpark();
     return lane.uses_network() && cq.queue.empty() ? serve_network(lane, cq) : lane;
   }
   Lane& serve_network(Lane& lane, adapter::CqObject& cq);

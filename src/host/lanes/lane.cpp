@@ -42,24 +42,20 @@ void Lane::join(Lane& other) {
 bool Lane::catch_up() {
   const std::uint64_t& sent = shard_.counters()[transport::Counter::kSentPackets];
   const std::uint64_t sent_before = sent;
-  if (shard_.owes_acknowledgements()) rhythm_.on_no_answer();
-  shard_.send_acknowledgements();
-  if (shard_.is_blocked()) shard_.resume_blocked();
-  links_.flush();
+  finish_batch();
   return sent != sent_before;
 }
 
-void Lane::finish_network_batch(Caller caller) {
+void Lane::finish_network_batch() {
   if (!uses_network()) note_network_use();
-  finish_batch(caller);
+  finish_batch();
 }
 
-void Lane::finish_batch(Caller caller) {
-  const bool holds_back =
-      caller == Caller::kProgram && shard_.owes_acknowledgements() && rhythm_.on_request_polled();
-  if (!holds_back) shard_.send_acknowledgements();
+void Lane::finish_batch() {
+  shard_.send_acknowledgements();
   if (shard_.is_blocked()) shard_.resume_blocked();
   links_.flush();
+  batch_.end();
 }
 
 void Lane::advance(Instant now) {

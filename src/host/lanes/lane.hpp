@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "host/lanes/attendance.hpp"
+#include "host/lanes/batch_marker.hpp"
 #include "host/lanes/links.hpp"
 #include "host/lanes/rhythm.hpp"
 #include "host/local/ring_reader.hpp"
@@ -11,8 +12,6 @@
 namespace softhca::host {
 
 class Tap;
-
-enum class Caller : std::uint8_t { kProgram, kProgressThread };
 
 /// A shard of the transport on a real host: with its lock, its links and the rings that feed it.
 /// Threads that keep to their own completion queues keep to their own lanes.
@@ -45,31 +44,36 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
 
   transport::Shard& shard() { return shard_; }
   Rhythm& rhythm() { return rhythm_; }
+  BatchMarker& batch() { return batch_; }
   /// Has rules of its own.
   Attendance& attendance() { return attendance_; }
 
   /// Takes a batch from each ring, answers, and continues what was held up. Returns whether
   /// anything moved.
-  bool serve(Caller caller = Caller::kProgressThread) {
-    bool moved = serve_alone(caller);
-    for (Lane* lane = next_; lane != this; lane = lane->next_) {
-      moved |= lane->serve_alone(Caller::kProgressThread);
-    }
+  bool serve() {
+    bool moved = false;
+    for_each_joined([&](Lane& lane) { moved |= lane.serve_alone(); });
     return moved;
   }
 
-  /// Sends what is due. Call before unlocking if the shard may have sent anything.
+  /// Sends what is due. Call before unlocking if the shard may have sent or received anything: the
+  /// program may end as soon as it sees a completion, and the sender must have its acknowledgement.
   void flush() {
     shard_.send_acknowledgements();
     links_.flush();
   }
-  void finish_network_batch(Caller caller);
+  /// Call finish_network_batch() after the last, before unlocking.
+  void deliver(const transport::Arrival& packet) {
+    batch_.begin();
+    shard_.deliver(packet);
+  }
+  void finish_network_batch();
 
   /// Runs the timers.
   void advance(Instant now);
   /// Whether something waits that no packet and no timer will announce.
   bool needs_watching() const {
-    return shard_.is_blocked() || shard_.owes_acknowledgements() || links_.has_unsent_packets();
+    return shard_.is_blocked() || links_.has_unsent_packets();
   }
   bool nudge_idle_readers(Instant now);
   /// Returns whether any had yet to be requested.
@@ -110,18 +114,19 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
     return false;
   }
 
-  bool serve_alone(Caller caller) {
+  bool serve_alone() {
     bool has_read = false;
     for (RingReader& ring : rings_) {
       if (!ring.has_packets()) continue;
+      batch_.begin();
       ring.read_into(shard_);
       has_read = true;
     }
     if (!has_read) return needs_watching() && catch_up();
-    finish_batch(caller);
+    finish_batch();
     return true;
   }
-  void finish_batch(Caller caller);
+  void finish_batch();
   bool catch_up();
   void note_network_use();
 
@@ -137,6 +142,7 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
   /// Joined lanes form a circle.
   Lane* next_ = this;
   std::vector<RingReader> rings_;
+  BatchMarker batch_;
   Rhythm rhythm_;
   Idleness idleness_;
   std::atomic<bool> uses_network_ = false;

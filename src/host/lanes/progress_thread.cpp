@@ -55,7 +55,7 @@ bool ProgressThread::serve_all(Instant time) {
     lane.unlock();
   });
   // Taking packets from under a poller would only have us fight it for its lane.
-  if (!network_is_polled) moved |= network_.receive(Caller::kProgressThread);
+  if (!network_is_polled) moved |= network_.receive();
   return moved;
 }
 

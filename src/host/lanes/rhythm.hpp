@@ -7,8 +7,8 @@
 
 namespace softhca::host {
 
-/// Learns whether a lane's program and its peer take turns, and with that saves a wake-up or a
-/// packet in each turn. A wrong guess costs only a bounded delay.
+/// Learns whether a lane's program and its peer take turns, and with that saves a wake-up in
+/// each turn. A wrong guess costs only a bounded delay.
 class Rhythm {
  public:
   // A program that waits for a write by spinning on its memory is outside the library, where only
@@ -29,27 +29,10 @@ class Rhythm {
   }
   void on_linger_end(bool was_answered) { lingering_.on_outcome(was_answered); }
 
-  // An acknowledgement costs as much as a request, unless it leaves in the same batch.
-
-  /// The program's own poll has taken in something that needs an acknowledgement. Returns whether
-  /// that should wait for the program's answer.
-  bool on_request_polled() {
-    constexpr std::uint32_t kProof = 3;
-    if (std::exchange(awaits_post_, true)) prompt_answers_ = 0;
-    return prompt_answers_ >= kProof;
-  }
-  void on_post() { prompt_answers_ += std::exchange(awaits_post_, false) ? 1 : 0; }
-  /// The program has gone back to polling, or the progress thread has had to step in.
-  void on_no_answer() {
-    if (std::exchange(awaits_post_, false)) prompt_answers_ = 0;
-  }
-
  private:
   bool expects_answer_ = false;
-  bool awaits_post_ = false;
   std::uint32_t writes_at_post_ = 0;
   Backoff lingering_;
-  std::uint32_t prompt_answers_ = 0;
 };
 
 }  // namespace softhca::host

@@ -88,7 +88,7 @@ inline bool RingLink::is_clear_for(const wire::Path& path) const {
 }
 
 [[gnu::hot, gnu::flatten]] bool RingLink::send(const wire::Path& path, const wire::Header& header,
-                                               Bytes payload, std::uint32_t mtu) {
+                                               const transport::Payload& payload, std::uint32_t mtu) {
   const std::uint32_t size = payload.size();
   const std::size_t used = header.opcode.header_size() + size;
   if (used > sizeof Draft::bytes || !is_clear_for(path)) {
@@ -96,9 +96,7 @@ inline bool RingLink::is_clear_for(const wire::Path& path) const {
   }
   Draft& draft = next_draft();
   draft.label = {size, mtu};
-  if (!guarded_copy(wire::write_headers(header, 0, draft.bytes.data()), payload.data(), size)) {
-    return false;
-  }
+  if (!payload.copy_to(wire::write_headers(header, 0, draft.bytes.data()))) return false;
   awaited_ = written_.slot + 1;
   add_draft(used <= RingSlot::kRiderOffset);
   return true;

@@ -24,7 +24,7 @@ class RingLink final : public transport::Link {
                       std::uint32_t payload_size, std::uint32_t mtu) override;
   void commit() override;
   void commit_damaged() override;
-  bool send(const wire::Path& path, const wire::Header& header, Bytes payload,
+  bool send(const wire::Path& path, const wire::Header& header, const transport::Payload& payload,
             std::uint32_t mtu) override;
   bool acknowledge(const wire::Path& path, const transport::Acknowledgement& acknowledgement,
                    std::uint32_t mtu) override;

@@ -81,10 +81,10 @@ void Network::request_doorbell() {
   }
 }
 
-bool Network::receive(Caller caller) {
+bool Network::receive() {
   if (!is_open() || !reader_ || !reading_.try_lock()) return false;
   const std::scoped_lock lock{std::adopt_lock, reading_};
-  return read_batch(caller);
+  return read_batch();
 }
 
 bool Network::catch_up() {
@@ -96,7 +96,7 @@ bool Network::catch_up() {
     return true;
   }
   const std::scoped_lock lock{reading_};
-  return read_batch(Caller::kProgressThread);
+  return read_batch();
 }
 
 void Network::clear_backlog() {
@@ -107,20 +107,20 @@ void Network::clear_backlog() {
   }
 }
 
-bool Network::read_batch(Caller caller) {
+bool Network::read_batch() {
   const std::span<const Datagrams> reads = reader_->read(socket_);
   if (reads.empty()) return false;
-  deliver(reads, caller);
+  deliver(reads);
   return true;
 }
 
-void Network::deliver(std::span<const Datagrams> reads, Caller caller) {
+void Network::deliver(std::span<const Datagrams> reads) {
   // The lane stays locked from one packet to the next, so that one acknowledgement serves many.
   Lane* lane = nullptr;
   const auto change_to = [&](Lane* next) {
     if (next == lane) return;
     if (lane != nullptr) {
-      lane->finish_network_batch(caller);
+      lane->finish_network_batch();
       lane->unlock();
     }
     lane = next;
@@ -136,7 +136,7 @@ void Network::deliver(std::span<const Datagrams> reads, Caller caller) {
       } else if (const Qpn qp = arrival.header.dest_qp;
                  surroundings_.switchboard.owns(adapter::block_of(qp))) [[likely]] {
         change_to(&lanes_[adapter::shard_of(qp)]);
-        lane->shard().deliver(arrival);
+        lane->deliver(arrival);
       } else {
         change_to(nullptr);
         if (!pass_on(adapter::block_of(qp), *arrival.path, packet)) count_discard(true);
@@ -177,8 +177,8 @@ void Network::receive_stray(Bytes message) {
 
   Lane& lane = lanes_[adapter::shard_of(arrival.header.dest_qp)];
   const std::scoped_lock lock{lane};
-  lane.shard().deliver(arrival);
-  lane.finish_network_batch(Caller::kProgressThread);
+  lane.deliver(arrival);
+  lane.finish_network_batch();
 }
 
 }  // namespace softhca::host

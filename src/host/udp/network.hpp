@@ -25,14 +25,14 @@ class Network {
 
   /// Delivers what is waiting, unless another thread is doing so. Call with no lane locked.
   /// Returns whether there was anything.
-  bool receive(Caller caller);
+  bool receive();
   /// The same, but waits for another thread's delivery. Returns whether there may be more.
   bool catch_up();
   /// A socket that had no reader may hold packets for a dead process with our QP numbers. The
   /// first call after open() reads them. Call from one thread at a time, with no lane locked.
   void clear_backlog();
   /// Takes packets to their lanes, or to their processes. Call with no lane locked.
-  void deliver(std::span<const Datagrams> reads, Caller caller);
+  void deliver(std::span<const Datagrams> reads);
 
   /// For a packet that is thrown away before it reaches a lane.
   void count_discard(bool is_intact) { ++(is_intact ? dropped_ : damaged_); }
@@ -44,7 +44,7 @@ class Network {
  private:
   Result<> join_port();
   Result<> take_own_socket();
-  bool read_batch(Caller caller);
+  bool read_batch();
   bool pass_on(adapter::Block block, const wire::Path& path, Bytes packet);
   void receive_stray(Bytes message);
 

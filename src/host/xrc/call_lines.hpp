@@ -20,9 +20,11 @@ class CallLines {
   /// Stands for one calling process.
   using CallerId = std::uint64_t;
 
+  using Reply = std::function<void(const Message&)>;
+
   struct Handlers {
-    /// The answer must not be empty.
-    std::function<Message(CallerId, Bytes)> answer;
+    /// Must reply once, and not with an empty message.
+    std::function<void(CallerId, Bytes, const Reply&)> answer;
     std::function<void(CallerId)> on_caller_gone;
     std::function<void(adapter::Block)> on_callee_gone;
   };

@@ -35,6 +35,13 @@ std::optional<XrcErrand> take_errand(Bytes& request) {
   return is_sound ? errand : std::nullopt;
 }
 
+XrcOutcome run_errand(transport::Shard& shard, const XrcErrand& errand, Bytes payload,
+                      MutableBytes fetched) {
+  const auto queue = shard.xrc_queues().find(errand.header.xrc_srq);
+  if (queue == shard.xrc_queues().end()) return no_such_queue(errand);
+  return queue->second->run(errand, payload, fetched);
+}
+
 }  // namespace
 
 bool XrcErrands::carry(const XrcErrand& errand, Bytes payload) {
@@ -51,14 +58,18 @@ void XrcErrands::deliver_outcome(const XrcErrand& errand, std::optional<Bytes> a
       ->deliver_xrc_outcome(qp, errand.ticket, outcome_of(errand, report), fetched);
 }
 
-CallLines::Message XrcErrands::answer(CallLines::CallerId caller, Bytes request) {
+void XrcErrands::answer(CallLines::CallerId caller, Bytes request, const CallLines::Reply& reply) {
   const auto errand = take_errand(request);
-  if (!errand) return {0};
+  if (!errand) return reply({0});
 
   CallLines::Message answer(sizeof(XrcErrandReport) + errand->piece);
+  // The shard stays locked until the answer has left, or the program could poll the completion and
+  // end first.
+  const adapter::LockedShard shard = lock_shard_of(*errand);
   const XrcOutcome outcome =
-      run(*errand, request, MutableBytes{answer}.subspan(sizeof(XrcErrandReport)));
+      run_errand(*shard, *errand, request, MutableBytes{answer}.subspan(sizeof(XrcErrandReport)));
   store_unaligned(answer.data(), report_of(outcome));
+  reply(answer);
 
   const std::pair key{caller, errand->header.dest_qp.value()};
   if (errand->task == XrcErrand::Task::kAbandon ||
@@ -68,21 +79,17 @@ CallLines::Message XrcErrands::answer(CallLines::CallerId caller, Bytes request)
   } else if (outcome && errand->task == XrcErrand::Task::kExecute) {
     unfinished_.insert_or_assign(key, *errand);
   }
-  return answer;
 }
 
-XrcOutcome XrcErrands::run(const XrcErrand& errand, Bytes payload, MutableBytes fetched) {
-  const adapter::LockedShard shard{platform_, adapter::shard_of(Qpn{errand.header.xrc_srq})};
-  const auto queue = shard->xrc_queues().find(errand.header.xrc_srq);
-  if (queue == shard->xrc_queues().end()) return no_such_queue(errand);
-  return queue->second->run(errand, payload, fetched);
+adapter::LockedShard XrcErrands::lock_shard_of(const XrcErrand& errand) {
+  return {platform_, adapter::shard_of(Qpn{errand.header.xrc_srq})};
 }
 
 void XrcErrands::on_caller_gone(CallLines::CallerId caller) {
   for (auto& [key, errand] : unfinished_) {
     if (key.first != caller) continue;
     errand.task = XrcErrand::Task::kAbandon;
-    (void)run(errand, {}, {});
+    (void)run_errand(*lock_shard_of(errand), errand, {}, {});
   }
   std::erase_if(unfinished_, [&](const auto& entry) { return entry.first.first == caller; });
 }

@@ -14,14 +14,13 @@ class XrcErrands final : public transport::XrcCourier {
 
   bool carry(const transport::XrcErrand& errand, Bytes payload) override;
 
-  CallLines::Message answer(CallLines::CallerId caller, Bytes request);
+  void answer(CallLines::CallerId caller, Bytes request, const CallLines::Reply& reply);
   /// Frees the receives that its unfinished messages hold.
   void on_caller_gone(CallLines::CallerId caller);
 
  private:
   void deliver_outcome(const transport::XrcErrand& errand, std::optional<Bytes> answer);
-  transport::XrcOutcome run(const transport::XrcErrand& errand, Bytes payload,
-                            MutableBytes fetched);
+  adapter::LockedShard lock_shard_of(const transport::XrcErrand& errand);
 
   adapter::Platform& platform_;
   CallLines& lines_;

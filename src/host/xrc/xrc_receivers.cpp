@@ -22,7 +22,7 @@ XrcReceivers::XrcReceivers(Device& device, adapter::Platform& platform, Switchbo
       switchboard_{switchboard},
       lines_{switchboard,
              loop,
-             {.answer = [this](auto caller, Bytes request) { return answer(caller, request); },
+             {.answer = std::bind_front(&XrcReceivers::answer, this),
               .on_caller_gone = [this](auto caller) { on_caller_gone(caller); },
               .on_callee_gone = [this](auto block) { on_callee_gone(block); }}},
       errands_{platform, lines_} {}
@@ -175,9 +175,9 @@ void XrcReceivers::Receiver::on_async_event(ibv_event_type type) {
   }
 }
 
-CallLines::Message XrcReceivers::answer(CallLines::CallerId caller, Bytes request) {
+void XrcReceivers::answer(CallLines::CallerId caller, Bytes request, const CallLines::Reply& reply) {
   const auto call = take_front<XrcCall>(request);
-  if (call == XrcCall::kErrand) return errands_.answer(caller, request);
+  if (call == XrcCall::kErrand) return errands_.answer(caller, request, reply);
   if (call == XrcCall::kQpEvent) {
     const auto event = take_front<XrcEvent>(request);
     if (event && event->type <= IBV_EVENT_QP_LAST_WQE_REACHED) {
@@ -185,11 +185,11 @@ CallLines::Message XrcReceivers::answer(CallLines::CallerId caller, Bytes reques
     }
   } else if (const auto command = take_front<XrcCommand>(request)) {
     const auto result = obey(caller, *command);
-    return compose({},
+    return reply(compose({},
                    XrcCommandReport{static_cast<std::uint64_t>(result ? 0 : result.error().error),
-                                    result.value_or(ibv_qp_attr{})});
+                                    result.value_or(ibv_qp_attr{})}));
   }
-  return {0};
+  reply({0});
 }
 
 Result<ibv_qp_attr> XrcReceivers::obey(CallLines::CallerId caller, const XrcCommand& command) {

@@ -69,7 +69,7 @@ class XrcReceivers {
   void on_callee_gone(adapter::Block block);
 
   // The QP's side.
-  CallLines::Message answer(CallLines::CallerId caller, Bytes request);
+  void answer(CallLines::CallerId caller, Bytes request, const CallLines::Reply& reply);
   Result<ibv_qp_attr> obey(CallLines::CallerId caller, const XrcCommand& command);
   Result<> destroy_if_unheld(Qpn qp);
   void on_caller_gone(CallLines::CallerId caller);

@@ -1,4 +1,4 @@
-#include "host/system/memory_check.hpp"
+#include "host/memory/memory_check.hpp"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>

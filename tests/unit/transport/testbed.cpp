@@ -7,7 +7,7 @@ namespace softhca::transport::testing {
 Memory::Memory(KeyTable& keys, Domain domain, std::size_t size) : words_(size / 8) {
   key_ = *keys.add_region({.start = address(),
                            .length = size,
-                           .memory = address(),
+                           .region = region_.get(),
                            .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
                                      IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
                            .domain = domain});

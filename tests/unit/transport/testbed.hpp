@@ -36,6 +36,7 @@ class Memory {
 
  private:
   std::vector<std::uint64_t> words_;
+  std::unique_ptr<Region> region_ = std::make_unique<Region>(address());
   Key key_;
 };
 

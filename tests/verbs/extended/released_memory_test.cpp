@@ -44,6 +44,13 @@ TEST_F(ReleasedMemory, MremapTakesTheTailOfAMappingThatShrinks) {
   }};
 }
 
+TEST_F(ReleasedMemory, SbrkTakesTheTopOfTheHeap) {
+  const Peer peer{[](const Mailbox& /*parent*/) {
+    auto* start = static_cast<std::uint8_t*>(sbrk(4 * kPage));
+    expect_finding(start, "was unmapped", [&] { brk(start); });
+  }};
+}
+
 TEST_F(ReleasedMemory, ReallocTakesTheTailOfABlockThatShrinks) {
   const Peer peer{[](const Mailbox& /*parent*/) {
     static void* block = std::malloc(4 * kPage);

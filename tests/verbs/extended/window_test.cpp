@@ -1,5 +1,8 @@
 // Memory windows.
 
+#include <algorithm>
+#include <atomic>
+
 #include "fixture/fixture.hpp"
 
 namespace softhca::test {
@@ -83,6 +86,47 @@ TEST_F(Window, APeerCanInvalidateItWithASend) {
   EXPECT_EQ(received.wc_flags, unsigned{IBV_WC_WITH_INV});
   EXPECT_EQ(received.invalidated_rkey, start.key);
   write(start, IBV_WC_REM_ACCESS_ERR);
+}
+
+// The writer's queue pair has completion queues of its own, and so may be served by another thread.
+TEST(WindowInUse, TakesNoByteOnceItsUnbindingHasCompleted) {
+  constexpr std::size_t kSize = 256 * kKiB;
+  const Device device;
+  Endpoint binder{device};
+  Endpoint binders_peer;
+  connect(binder, binders_peer);
+  const Region region{device, kSize, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND};
+  const auto window = own(ibv_alloc_mw(device.pd(), IBV_MW_TYPE_1));
+  const auto bind = [&](std::uint64_t length) {
+    ibv_mw_bind request{
+        .send_flags = IBV_SEND_SIGNALED,
+        .bind_info = {region.mr(), region.remote().address, length, IBV_ACCESS_REMOTE_WRITE}};
+    must(ibv_bind_mw(binder.qp.get(), window.get(), &request));
+    binder.send_cq.next();
+  };
+
+  for (int round = 0; round < 100; ++round) {
+    Endpoint writer{{.buffer_size = kSize, .mtu = IBV_MTU_4096}};
+    Endpoint target{device, {.mtu = IBV_MTU_4096}};
+    connect(writer, target);
+    fill(writer.buffer.bytes(), round);
+    bind(kSize);
+    const Remote start{region.remote().address, window->rkey};
+    std::atomic<bool> is_streaming = false;
+    in_parallel(2, [&](unsigned thread) {
+      if (thread == 0) {
+        do {
+          writer.post(Write{writer.buffer.sge(), start});
+          is_streaming = true;
+        } while (writer.send_cq.any().status == IBV_WC_SUCCESS);
+      } else {
+        ASSERT_TRUE(eventually([&] { return is_streaming.load(); }));
+        bind(0);
+        std::ranges::fill(region.bytes(), 0);
+      }
+    });
+    ASSERT_TRUE(all_zero(region.bytes())) << "round " << round;
+  }
 }
 
 TEST_F(Window, OfType2MustBeInvalidatedBeforeItIsBoundAgain) {
