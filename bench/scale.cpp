@@ -125,6 +125,34 @@ Cost regions(long count) {
   });
 }
 
+/// Allocates and frees a block of `size` bytes. The seconds are for a thousand times.
+Cost allocations(long size) {
+  const long count = 2'000'000'000 / std::clamp(size, 200L, 100'000L);
+  const double seconds = seconds_for([&] {
+    for (long i = 0; i < count; ++i) {
+      void* volatile block = std::malloc(size);
+      std::free(block);
+    }
+  });
+  return {seconds * 1000 / static_cast<double>(count)};
+}
+
+/// The same in a process that has regions on its heap.
+Cost allocations_beside_regions(long size) {
+  constexpr long kRegions = 1000;
+  const Endpoint endpoint;
+  std::vector<char> memory(kRegions * 64);
+  for (long i = 0; i < kRegions; ++i) endpoint.register_memory(&memory[i * 64], 64);
+  return allocations(size);
+}
+
+/// The same without a device. It has a second thread too, since malloc() takes no locks before
+/// then.
+Cost allocations_alone(long size) {
+  std::jthread{[] {}}.join();
+  return allocations(size);
+}
+
 /// Fills a completion queue of `count` entries, and empties it.
 Cost cq_entries(long count) {
   constexpr long kDepth = 1000;
@@ -188,6 +216,8 @@ Cost threads(long count) {
 int main(int argc, char** argv) {
   using namespace bench;
   const std::map<std::string, Cost (*)(long)> jobs{{"active-qps", active_qps},
+                                                   {"allocations", allocations_beside_regions},
+                                                   {"allocations-alone", allocations_alone},
                                                    {"cq-entries", cq_entries},
                                                    {"idle-qps", idle_qps},
                                                    {"peers", peers},

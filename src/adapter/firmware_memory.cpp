@@ -109,7 +109,8 @@ Result<command::Created<KeyObject>> Firmware::run(Session session,
                                                   const command::RegisterNullRegion& command) {
   if (!profile_.has_null_region) return unsupported("the null region with this firmware profile");
   return add_region(session, command.domain,
-                    {.length = UINT64_MAX, .access = IBV_ACCESS_LOCAL_WRITE}, std::make_unique<transport::NullRegion>());
+                    {.length = UINT64_MAX, .access = IBV_ACCESS_LOCAL_WRITE},
+                    std::make_unique<transport::NullRegion>());
 }
 
 Result<> Firmware::run(Session session, const command::ReregisterRegion& command) {
@@ -138,7 +139,8 @@ Result<> Firmware::run(Session session, const command::ReregisterRegion& command
   auto grant = check_grant(wanted, address);
   SOFTHCA_TRY(grant);
 
-  // As with mlx5, the region keeps its pages unless they were pinned in a way that no longer serves.
+  // As with mlx5, the region keeps its pages unless they were pinned in a way that no longer
+  // serves.
   const std::uint32_t changed = region.grant.access ^ grant->access;
   std::unique_ptr<transport::Region> new_memory;
   if (command.memory || (changed & IBV_ACCESS_ON_DEMAND) != 0 ||
@@ -246,7 +248,9 @@ Result<command::Created<KeyObject>> Firmware::run(Session session,
   SOFTHCA_TRY(check_limit("length", command.length, memory.size() - command.offset));
 
   const auto start = reinterpret_cast<std::uintptr_t>(memory.data()) + command.offset;
-  auto region = add_region(session, command.domain, {.length = command.length, .access = command.access}, std::make_unique<transport::Region>(start));
+  auto region =
+      add_region(session, command.domain, {.length = command.length, .access = command.access},
+                 std::make_unique<transport::Region>(start));
   if (region) region->object->device_memory = Use{*owner};
   return region;
 }

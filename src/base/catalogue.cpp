@@ -60,10 +60,12 @@ constexpr std::array kEntries{
     entry<MemoryUnmapped>(
         "memory-unmapped", "the memory is registered, but its pages are not there",
         [](auto c) {
-          return fmt::format("{} bytes at {:#x} are registered, but not mapped with the rights needed",
-                        c.length, c.address);
+          return fmt::format(
+              "{} bytes at {:#x} are registered, but not mapped with the rights needed", c.length,
+              c.address);
         },
-        "An on-demand region needs its memory to be mapped. Any other keeps its pages, unless their "
+        "An on-demand region needs its memory to be mapped. Any other keeps its pages, unless "
+        "their "
         "file is truncated or they are unmapped without the C library."),
 
     entry<WindowNotBound>(

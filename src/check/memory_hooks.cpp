@@ -68,7 +68,8 @@ void announce_pages(Release how, const void* memory, std::size_t length) {
 void announce_heap_end(const void* end) {
   const auto old_end = reinterpret_cast<std::uintptr_t>(next_definition(next_sbrk, "sbrk")(0));
   const std::uintptr_t first = whole_pages(reinterpret_cast<std::uintptr_t>(end));
-  if (first < old_end) announce_pages(Release::kUnmapped, reinterpret_cast<void*>(first), old_end - first);
+  if (first < old_end)
+    announce_pages(Release::kUnmapped, reinterpret_cast<void*>(first), old_end - first);
 }
 
 /// A later look-up would discard the text of the program's dlerror(), or free it twice.

@@ -102,7 +102,8 @@ class Device final : private adapter::Platform {
   void unlock_shard(adapter::ShardIndex index) override;
   void join_shards(adapter::ShardIndex a, adapter::ShardIndex b) override;
   Result<adapter::Block> claim_block() override;
-  std::unique_ptr<transport::Region> pin(std::uintptr_t address, std::uint64_t length, bool writable) override;
+  std::unique_ptr<transport::Region> pin(std::uintptr_t address, std::uint64_t length,
+                                         bool writable) override;
   std::optional<Gid> gid(std::uint32_t index) override;
   std::uint32_t port_mtu() override { return port_.mtu(); }
   Result<> prepare_link(adapter::ShardIndex index, const wire::Path& path, Qpn peer) override;

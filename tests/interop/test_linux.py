@@ -1,6 +1,7 @@
 """Stock programs between softhca and Linux, in both roles, over IPv4 and IPv6."""
 
 import itertools
+import os
 import unittest
 
 from sides import Linux, LossySofthca, Softhca, wait_until
@@ -115,6 +116,14 @@ class LinuxAsksForLostReplies(Pair, unittest.TestCase):
 
     def test_read_bw(self):
         self.check_perftest("ib_read_bw -s 65536 -t 4")
+
+
+class Pinning(unittest.TestCase):
+    def test_linux_passes_the_tests_of_pinning_that_softhca_does(self):
+        tests = Linux(f"{os.environ['PEER_BUILD']}/tests/bin/pinning_tests --gtest_brief=1")
+        wait_until(lambda: tests.status() is not None, "the tests to end")
+        self.assertEqual(tests.status(), 0, describe(tests))
+        self.assertRegex(tests.output(), r"PASSED +\] [1-9]\d+ tests")
 
 
 class Rejects(unittest.TestCase):

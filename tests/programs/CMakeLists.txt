@@ -22,6 +22,7 @@ softhca_program_test(docs test_docs)
 softhca_program_test(applications test_applications)
 softhca_program_test(libfabric test_libfabric)
 softhca_program_test(mpi test_mpi)
+softhca_program_test(pinning test_pinning)
 softhca_program_test(pyverbs test_pyverbs)
 softhca_program_test(ucx test_ucx)
 

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -57,6 +58,13 @@ TEST(Descriptors, SurviveClosefrom) {
 TEST(Descriptors, SurviveCloseRange) {
   const Peer program{[](const Mailbox&) {
     expect_to_survive([] { must(close_range(kFirstFreeDescriptor, ~0U, 0)); });
+  }};
+}
+
+TEST(Descriptors, SurviveCloseRangeThroughSyscall) {
+  const Peer program{[](const Mailbox&) {
+    expect_to_survive(
+        [] { must(static_cast<int>(syscall(SYS_close_range, kFirstFreeDescriptor, ~0U, 0))); });
   }};
 }
 

@@ -25,6 +25,8 @@ struct Lack {
 };
 
 #define PROCMAP_QUERY_REQUEST 0xc0686611
+/// MREMAP_MAYMOVE, MREMAP_FIXED and MREMAP_DONTUNMAP.
+#define MOVE_AND_LEAVE_MAPPING 7
 
 static const struct Lack kLacks[] = {
     {"offloads", SYS_setsockopt, {{1, IPPROTO_UDP}, {2, UDP_SEGMENT}}, ENOPROTOOPT},
@@ -36,6 +38,8 @@ static const struct Lack kLacks[] = {
     {"procmap", SYS_ioctl, {{1, PROCMAP_QUERY_REQUEST}, {1, PROCMAP_QUERY_REQUEST}}, ENOTTY},
     {"populate", SYS_madvise, {{2, MADV_POPULATE_READ}, {2, MADV_POPULATE_READ}}, EINVAL},
     {"populate", SYS_madvise, {{2, MADV_POPULATE_WRITE}, {2, MADV_POPULATE_WRITE}}, EINVAL},
+    {"dontunmap", SYS_mremap, {{3, MOVE_AND_LEAVE_MAPPING}, {3, MOVE_AND_LEAVE_MAPPING}}, EINVAL},
+    {"membarrier", SYS_membarrier, {{1, 0}, {1, 0}}, ENOSYS},
     {"pwait2", SYS_epoll_pwait2, {{4, 0}, {4, 0}}, ENOSYS},
     {"sandbox", SYS_epoll_pwait2, {{4, 0}, {4, 0}}, EACCES},
     {"sandbox", SYS_setsockopt, {{1, IPPROTO_UDP}, {2, UDP_SEGMENT}}, 0},

@@ -29,14 +29,22 @@ int replace_descriptor(int from, int to, Call duplicate) {
   return result;
 }
 
+/// Not through syscall(), which leads back here.
+int close_all_in(unsigned first, unsigned last, int flags) {
+  const long result = host::raw_call(SYS_close_range, first, last, flags);
+  if (result == 0) return 0;
+  errno = static_cast<int>(-result);
+  return -1;
+}
+
 int close_programs_range(unsigned first, unsigned last, int flags) {
   for (int ours = 0; (ours = host::next_adapters_descriptor(first)) >= 0; first = ours + 1) {
     const auto skipped = static_cast<unsigned>(ours);
     if (skipped > last) break;
-    if (skipped > first && syscall(SYS_close_range, first, skipped - 1, flags) != 0) return -1;
+    if (skipped > first && close_all_in(first, skipped - 1, flags) != 0) return -1;
     if (skipped == last) return 0;
   }
-  return static_cast<int>(syscall(SYS_close_range, first, last, flags));
+  return close_all_in(first, last, flags);
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ namespace {
 constexpr std::size_t kLongestPatch = 20;
 
 // Other threads may be in the middle of the system call that follows a function's first
-// instruction. The short jump leaves them the code that they return to, and is written in one store.
+// instruction. The short jump leaves them the code that they return to, and is written in one
+// store.
 #if defined(__x86_64__)
 
 constexpr std::uint32_t kLandingPad = 0xfa1e0ff3;  // endbr64

@@ -37,6 +37,12 @@ long call_as_libc(long number, long a, long b, long c, long d, long e, long f) {
   return -1;
 }
 
+long hooked_syscall(long number, long a, long b, long c, long d, long e, long f) {
+  // Programs that are older than glibc's close_range() call it so, and must spare our descriptors.
+  if (number == SYS_close_range) return close_range(a, b, static_cast<int>(c));
+  return call_as_libc(number, a, b, c, d, e, f);
+}
+
 void hooked_exit(int status) {
   for (;;) call_as_libc(SYS_exit_group, status, 0, 0, 0, 0, 0);
 }
@@ -99,18 +105,12 @@ constinit int patching_error = 0;
 /// Not at the first registration, when other threads may be running through the patched bytes.
 [[gnu::constructor]] void hook_system_calls() {
   const std::array replacements{
-      replace("syscall", call_as_libc),
-      replace("_exit", hooked_exit),
-      replace("brk", hooked_brk),
-      replace("execve", hooked_execve),
-      replace("madvise", hooked_madvise),
-      replace("mmap", hooked_mmap),
-      replace("mprotect", hooked_mprotect),
-      replace("mremap", hooked_mremap),
-      replace("munmap", hooked_munmap),
-      replace("pkey_mprotect", hooked_pkey_mprotect),
-      replace("shmat", hooked_shmat),
-      replace("shmdt", hooked_shmdt),
+      replace("syscall", hooked_syscall),   replace("_exit", hooked_exit),
+      replace("brk", hooked_brk),           replace("execve", hooked_execve),
+      replace("madvise", hooked_madvise),   replace("mmap", hooked_mmap),
+      replace("mprotect", hooked_mprotect), replace("mremap", hooked_mremap),
+      replace("munmap", hooked_munmap),     replace("pkey_mprotect", hooked_pkey_mprotect),
+      replace("shmat", hooked_shmat),       replace("shmdt", hooked_shmdt),
   };
   patching_error = replace_functions("libc.so.6", replacements);
 }
@@ -123,9 +123,10 @@ void watch_memory_calls(host::Log& log) {
     replace_functions(ucx, std::array{replace("ucm_brk_syscall", move_heap_end)});
   }
   if (patching_error == 0) return;
-  log.notice(fmt::format("cannot patch the C library ({}), so a region that is unmapped while it "
-                         "is registered will not keep its pages",
-                         std::strerror(patching_error)));
+  log.notice(
+      fmt::format("cannot patch the C library ({}), so a region that is unmapped while it "
+                  "is registered will not keep its pages",
+                  std::strerror(patching_error)));
 }
 
 }  // namespace softhca::dropin

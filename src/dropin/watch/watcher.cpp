@@ -212,7 +212,8 @@ void Watcher::on_created(MemoryRegion& region) {
          .rkey = region.rkey,
          .context = region.context,
          .start = grant.start,
-         .extent = is_the_programs ? check::Extent{grant.region->address(), grant.length} : check::Extent{},
+         .extent = is_the_programs ? check::Extent{grant.region->address(), grant.length}
+                                   : check::Extent{},
          .is_pinned = is_the_programs && (grant.access & IBV_ACCESS_ON_DEMAND) == 0});
   });
 }

@@ -72,9 +72,7 @@ class alignas(2 * kCacheLine) Lane final : public transport::Environment {
   /// Runs the timers.
   void advance(Instant now);
   /// Whether something waits that no packet and no timer will announce.
-  bool needs_watching() const {
-    return shard_.is_blocked() || links_.has_unsent_packets();
-  }
+  bool needs_watching() const { return shard_.is_blocked() || links_.has_unsent_packets(); }
   bool nudge_idle_readers(Instant now);
   /// Returns whether any had yet to be requested.
   bool request_doorbells();

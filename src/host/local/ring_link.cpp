@@ -88,7 +88,8 @@ inline bool RingLink::is_clear_for(const wire::Path& path) const {
 }
 
 [[gnu::hot, gnu::flatten]] bool RingLink::send(const wire::Path& path, const wire::Header& header,
-                                               const transport::Payload& payload, std::uint32_t mtu) {
+                                               const transport::Payload& payload,
+                                               std::uint32_t mtu) {
   const std::uint32_t size = payload.size();
   const std::size_t used = header.opcode.header_size() + size;
   if (used > sizeof Draft::bytes || !is_clear_for(path)) {

@@ -71,8 +71,7 @@ bool is_accessible(const void* address, std::size_t length, bool writable) {
   if (const Descriptor* maps = has_interior ? own_mappings() : nullptr) {
     if (const std::optional<bool> allowed = mappings_allow(*maps, pages, writable)) return *allowed;
   }
-  return touch_page(pages.start, writable) &&
-         (last == pages.start || touch_page(last, writable)) &&
+  return touch_page(pages.start, writable) && (last == pages.start || touch_page(last, writable)) &&
          (!has_interior || has_no_holes(pages));
 }
 

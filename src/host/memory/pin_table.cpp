@@ -3,7 +3,7 @@
 #include <linux/membarrier.h>
 
 #include <csignal>
-#include <span>
+#include <mutex>
 
 namespace softhca::host {
 namespace {
@@ -36,9 +36,12 @@ void nap(long nanoseconds) {
 }
 
 void fence_all_threads() {
-  const auto fence = [] { return raw_call(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0) == 0; };
+  const auto fence = [] {
+    return raw_call(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0) == 0;
+  };
   if (fence()) return;
-  if (raw_call(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0) == 0 && fence()) return;
+  if (raw_call(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0) == 0 && fence())
+    return;
   // Before Linux 4.14. No processor keeps a store to itself for this long.
   nap(1'000'000);
 }
@@ -93,6 +96,7 @@ void PinTable::remove_engine(transport::DmaEngine& engine) {
 void PinTable::pin(PinnedRegion& region, PageRange pages) {
   if (pages.empty()) return;
   const TableLock lock{lock_};
+  const std::scoped_lock changing{extents_lock_};
   add({.region = &region, .pages = pages});
   in_use.store(this, std::memory_order_release);
 }
@@ -108,7 +112,9 @@ void PinTable::unpin(PinnedRegion& region) {
   const TableLock lock{lock_};
   for (const auto& [offset, position] : region.extents()) {
     const Extent extent = position->second;
+    std::unique_lock changing{extents_lock_};
     extents_.remove(position);
+    changing.unlock();
     if (extent.is_set_aside) release_unpinned(extent.pages);
   }
   region.extents().clear();
@@ -128,22 +134,39 @@ void PinTable::release_unpinned(PageRange set_aside) {
 
 long PinTable::keep_pages_across(const SystemCall& call) {
   const MappingChange change = MappingChange::of(call);
-  const std::array ranges{change.affected[0], change.affected[1], change.moved};
-  if (is_in_pin_table || std::ranges::all_of(ranges, &PageRange::empty)) return call.make();
-  // A child may get here before any handler of fork() has run, and find the lock taken for good.
-  if (raw_call(SYS_getpid) != process_) return call.make();
-
-  if (const TableLock lock{lock_}; std::ranges::any_of(
-          ranges, [&](PageRange range) { return extents_.first_in(range).has_value(); })) {
+  if (is_any_pinned(std::array{change.affected[0], change.affected[1], change.moved})) {
     return make_change(call, change);
   }
-  return call.make();
+  const long result = call.make();
+  if (call.number == SYS_mmap && !is_error(result)) {
+    forget_if_pinned(PageRange::around(result, call.arguments[1]));
+  }
+  return result;
+}
+
+bool PinTable::is_any_pinned(std::span<const PageRange> ranges) {
+  if (is_in_pin_table || std::ranges::all_of(ranges, &PageRange::empty)) return false;
+  // A child may get here before any handler of fork() has run, and find the lock taken for good.
+  const auto is_child = [&] { return raw_call(SYS_getpid) != process_; };
+  if (extents_lock_.is_held() && is_child()) return false;
+  const TableLock lock{extents_lock_};
+  const auto is_pinned = [&](PageRange range) { return extents_.first_in(range).has_value(); };
+  return std::ranges::any_of(ranges, is_pinned) && !is_child();
+}
+
+/// The kernel has found `fresh` to be free, so whatever was pinned there has gone unseen.
+void PinTable::forget_if_pinned(PageRange fresh) {
+  if (!is_any_pinned({&fresh, 1})) return;
+  const TableLock lock{lock_};
+  const PausedCopies paused{engines_};
+  relocate(fresh, 0, false);
 }
 
 long PinTable::make_change(const SystemCall& call, const MappingChange& change) {
   // Linux never frees a pinned page lazily, and is free to keep the others too.
   if (change.effect == MappingChange::Effect::kFreeLazily) return 0;
 
+  const TableLock lock{lock_};
   const PausedCopies paused{engines_};
   KeptPages all_kept{&records_};
   for (const PageRange range : change.affected) keep(range, change.effect, all_kept);
@@ -182,6 +205,7 @@ void PinTable::keep(PageRange range, MappingChange::Effect effect, KeptPages& al
 
 /// The pages that were at `from` are now at `to`, or nowhere if that is 0. The two do not overlap.
 void PinTable::relocate(PageRange from, std::uintptr_t to, bool is_set_aside) {
+  const std::scoped_lock changing{extents_lock_};
   while (const auto position = extents_.first_in(from)) {
     const Extent whole = (*position)->second;
     extents_.remove(*position);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "host/memory/pinned_region.hpp"
@@ -39,6 +40,8 @@ class PinTable {
   using KeptPages = std::pmr::vector<SideSpace::Kept>;
 
   long keep_pages_across(const SystemCall& call);
+  bool is_any_pinned(std::span<const PageRange> ranges);
+  void forget_if_pinned(PageRange fresh);
   long make_change(const SystemCall& call, const MappingChange& change);
   void keep(PageRange range, MappingChange::Effect effect, KeptPages& all_kept);
   void relocate(PageRange from, std::uintptr_t to, bool is_set_aside);
@@ -49,8 +52,11 @@ class PinTable {
   static inline constinit std::atomic<PinTable*> in_use = nullptr;
 
   const long process_ = raw_call(SYS_getpid);
-  /// Guards the rest.
+  /// Guards the rest. It is held across system calls, which may wait for a thread that watches the
+  /// pages with userfaultfd.
   SpinLock lock_;
+  /// Is enough to read `extents_`, so that a call for other pages never waits for such a thread.
+  SpinLock extents_lock_;
   SideSpace side_space_;
   std::pmr::unsynchronized_pool_resource records_{&side_space_};
   PinnedExtents extents_{records_};

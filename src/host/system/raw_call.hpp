@@ -11,31 +11,33 @@ namespace softhca::host {
 
 /// The C library's syscall() will not do, for the hooks on memory replace it. A sanitizer's calls
 /// would spoil the registers.
-[[gnu::no_sanitize("address", "thread", "undefined")]] inline long enter_kernel(long number, long a, long b, long c, long d, long e, long f) {
+[[gnu::no_sanitize("address", "thread", "undefined")]] inline long enter_kernel(long number, long a,
+                                                                                long b, long c,
+                                                                                long d, long e,
+                                                                                long f) {
 #if defined(__x86_64__)
-    long result = number;
-    register long fourth asm("r10") = d;
-    register long fifth asm("r8") = e;
-    register long sixth asm("r9") = f;
-    asm volatile("syscall"
-                 : "+a"(result)
-                 : "D"(a), "S"(b), "d"(c), "r"(fourth), "r"(fifth),
-                   "r"(sixth)
-                 : "rcx", "r11", "memory");
+  long result = number;
+  register long fourth asm("r10") = d;
+  register long fifth asm("r8") = e;
+  register long sixth asm("r9") = f;
+  asm volatile("syscall"
+               : "+a"(result)
+               : "D"(a), "S"(b), "d"(c), "r"(fourth), "r"(fifth), "r"(sixth)
+               : "rcx", "r11", "memory");
 #else
-    register long result asm("x0") = a;
-    register long second asm("x1") = b;
-    register long third asm("x2") = c;
-    register long fourth asm("x3") = d;
-    register long fifth asm("x4") = e;
-    register long sixth asm("x5") = f;
-    register long which asm("x8") = number;
-    asm volatile("svc 0"
-                 : "+r"(result)
-                 : "r"(second), "r"(third), "r"(fourth), "r"(fifth), "r"(sixth), "r"(which)
-                 : "memory");
+  register long result asm("x0") = a;
+  register long second asm("x1") = b;
+  register long third asm("x2") = c;
+  register long fourth asm("x3") = d;
+  register long fifth asm("x4") = e;
+  register long sixth asm("x5") = f;
+  register long which asm("x8") = number;
+  asm volatile("svc 0"
+               : "+r"(result)
+               : "r"(second), "r"(third), "r"(fourth), "r"(fifth), "r"(sixth), "r"(which)
+               : "memory");
 #endif
-    return result;
+  return result;
 }
 
 /// A system call, as the kernel sees it.

@@ -24,6 +24,7 @@ class SpinLock {
   }
   void unlock() { held_.store(false, std::memory_order_release); }
 
+  bool is_held() const { return held_.load(std::memory_order_relaxed); }
   /// A thread that takes the lock in a tight loop must ask this, and stand back if so.
   bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
 

@@ -93,7 +93,8 @@ void CallLines::accept(const Switchboard::Message& message) {
 void CallLines::read_request(CallerId caller, const Descriptor& socket) {
   const long size = read_from(socket);
   if (size > 0) {
-    handlers_.answer(caller, Bytes{buffer_}.first(size), [&](const Message& answer) { send_or_hang_up(socket, answer); });
+    handlers_.answer(caller, Bytes{buffer_}.first(size),
+                     [&](const Message& answer) { send_or_hang_up(socket, answer); });
   } else if (size == 0) {
     loop_.forget(socket);
     handlers_.on_caller_gone(caller);

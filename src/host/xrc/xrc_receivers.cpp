@@ -175,7 +175,8 @@ void XrcReceivers::Receiver::on_async_event(ibv_event_type type) {
   }
 }
 
-void XrcReceivers::answer(CallLines::CallerId caller, Bytes request, const CallLines::Reply& reply) {
+void XrcReceivers::answer(CallLines::CallerId caller, Bytes request,
+                          const CallLines::Reply& reply) {
   const auto call = take_front<XrcCall>(request);
   if (call == XrcCall::kErrand) return errands_.answer(caller, request, reply);
   if (call == XrcCall::kQpEvent) {
@@ -185,9 +186,9 @@ void XrcReceivers::answer(CallLines::CallerId caller, Bytes request, const CallL
     }
   } else if (const auto command = take_front<XrcCommand>(request)) {
     const auto result = obey(caller, *command);
-    return reply(compose({},
-                   XrcCommandReport{static_cast<std::uint64_t>(result ? 0 : result.error().error),
-                                    result.value_or(ibv_qp_attr{})}));
+    return reply(
+        compose({}, XrcCommandReport{static_cast<std::uint64_t>(result ? 0 : result.error().error),
+                                     result.value_or(ibv_qp_attr{})}));
   }
   reply({0});
 }

@@ -5,7 +5,7 @@ set_target_properties(pinning_tests PROPERTIES UNITY_BUILD ON)
 
 # A sanitizer's allocator makes its system calls without the C library.
 if(NOT SOFTHCA_SANITIZE)
-  target_sources(pinning_tests PRIVATE allocator_test.cpp)
+  target_sources(pinning_tests PRIVATE allocator_test.cpp cache_test.cpp)
 endif()
 
 softhca_verbs_test(verbs.pinning.rings pinning_tests)

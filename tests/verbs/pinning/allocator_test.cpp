@@ -109,6 +109,15 @@ TEST_F(GlibcHeap, WhatMallocTrimTakesFromTheMiddleStaysTheRegions) {
   expect_kept_across(blocks.size() - 1, [] { malloc_trim(0); });
 }
 
+TEST(ProgramsOwnBreak, WhatItGivesBackStaysTheRegions) {
+  // Afterwards glibc could not trim its heap any more.
+  const Peer peer{[](const Mailbox& /*parent*/) {
+    const PinningPeers peers;
+    const Region region = peers.register_old(grow_heap());
+    peers.expect_kept(region, shrink_and_regrow_heap(region.bytes()));
+  }};
+}
+
 TEST_F(GlibcHeap, ABlockThatReallocMovesTakesTheRegionAlong) {
   void* block = std::malloc(kHugeBlock);
   const Region region = register_old(bytes_at(block, kMiB, kPinnedSize));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -31,9 +32,24 @@ inline Bytes map_again(Bytes old) {
   return map_pages(old.size(), kAnonymous | MAP_FIXED_NOREPLACE, old.data());
 }
 
+/// Whole pages at the top of the heap. They stay there, since the allocator may grow beyond them.
+inline Bytes grow_heap() {
+  auto* top = static_cast<std::uint8_t*>(sbrk(kPinnedSize + kPage));
+  return {top + (-reinterpret_cast<std::uintptr_t>(top) & (kPage - 1)), kPinnedSize};
+}
+
+inline Bytes shrink_and_regrow_heap(Bytes pages) {
+  auto* top = static_cast<std::uint8_t*>(sbrk(0));
+  if (top > pages.data() + pages.size() + kPage) fail("the heap has grown beyond the pages");
+  must(brk(pages.data()));
+  must(brk(top));
+  EXPECT_TRUE(all_zero(pages));
+  return pages;
+}
+
 /// `b` owns regions, and `a` is its peer.
-struct PinnedMemory : testing::Test {
-  PinnedMemory() {
+struct PinningPeers {
+  PinningPeers() {
     // The device maps what it needs now, so that nothing of its own fills a hole later.
     expect_delivery(a, b);
     expect_delivery(b, a);
@@ -70,5 +86,7 @@ struct PinnedMemory : testing::Test {
   Endpoint& a = pair.a;
   Endpoint& b = pair.b;
 };
+
+struct PinnedMemory : testing::Test, PinningPeers {};
 
 }  // namespace softhca::test

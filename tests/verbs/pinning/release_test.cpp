@@ -110,7 +110,8 @@ const Release kReleases[] = {
        must(shmdt(pages.data()));
        return map_again(pages);
      }},
-    {"ShmatOver", private_pages, [](Bytes pages) { return attach_segment(pages.data(), SHM_REMAP); }},
+    {"ShmatOver", private_pages,
+     [](Bytes pages) { return attach_segment(pages.data(), SHM_REMAP); }},
     {"DontNeed", private_pages, [](Bytes pages) { return advise(pages, MADV_DONTNEED); }},
     {"Remove", shared_pages, [](Bytes pages) { return advise(pages, MADV_REMOVE); }},
 };
@@ -168,8 +169,10 @@ TEST_F(PinnedMemory, AReplacedPageInTheMiddleLeavesTheOthersShared) {
   expect_kept(region, unmap(middle));
 
   const auto written = pattern(region.size(), kWritten);
-  EXPECT_TRUE(same(region.bytes().first(5 * kPage - 100), ConstBytes{written}.first(5 * kPage - 100)));
-  EXPECT_TRUE(same(region.bytes().last(10 * kPage - 100), ConstBytes{written}.last(10 * kPage - 100)));
+  EXPECT_TRUE(
+      same(region.bytes().first(5 * kPage - 100), ConstBytes{written}.first(5 * kPage - 100)));
+  EXPECT_TRUE(
+      same(region.bytes().last(10 * kPage - 100), ConstBytes{written}.last(10 * kPage - 100)));
 }
 
 TEST_F(PinnedMemory, FollowsPagesThatMove) {
@@ -188,7 +191,8 @@ TEST_F(PinnedMemory, FollowsPagesThatMove) {
 TEST_F(PinnedMemory, ACallThatFailsTakesNothingFromTheProgram) {
   const Region region = register_old(mixed_pages());
   const Bytes pages = region.bytes();
-  ASSERT_EQ(mmap(pages.data(), pages.size(), kReadWrite, MAP_SHARED | MAP_FIXED, -1, 0), MAP_FAILED);
+  ASSERT_EQ(mmap(pages.data(), pages.size(), kReadWrite, MAP_SHARED | MAP_FIXED, -1, 0),
+            MAP_FAILED);
   EXPECT_EQ(errno, EBADF);
   EXPECT_TRUE(same(pages, pattern(kPinnedSize, kOld)));
   write(region);
