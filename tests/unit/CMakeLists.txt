@@ -29,6 +29,7 @@ softhca_unit_tests(host
   fault_guard_test.cpp
   limit_test.cpp
   memory_check_test.cpp
+  pin_table_test.cpp
   sockets_test.cpp
 )
 
