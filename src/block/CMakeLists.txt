@@ -6,11 +6,14 @@ softhca_layer(block USES base rtrs_protocol SOURCES
   control.cpp
   disk.cpp
   exports.cpp
+  extent_map.cpp
   messages.cpp
   network.cpp
   session_handler.cpp
   settings.cpp
   status.cpp
+  write_history.cpp
+  write_lock.cpp
 )
 target_link_libraries(softhca_block PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
 set_target_properties(softhca_block PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -20,9 +23,12 @@ set_source_files_properties(status.cpp PROPERTIES COMPILE_OPTIONS -O0)
 add_executable(softhca_block_server device_watch.cpp server_main.cpp)
 target_link_libraries(softhca_block_server PRIVATE softhca_block softhca_rtrs)
 
-add_library(softhca_nbdkit_plugin MODULE
-  device_watch.cpp ending.cpp mapping.cpp plugin.cpp remote_disk.cpp)
-target_link_libraries(softhca_nbdkit_plugin PRIVATE softhca_block softhca_rtrs)
+add_library(softhca_block_client STATIC disk_client.cpp mapping.cpp remote_disk.cpp)
+target_link_libraries(softhca_block_client PUBLIC softhca_block softhca_rtrs)
+set_target_properties(softhca_block_client PROPERTIES UNITY_BUILD ON)
+
+add_library(softhca_nbdkit_plugin MODULE device_watch.cpp ending.cpp plugin.cpp)
+target_link_libraries(softhca_nbdkit_plugin PRIVATE softhca_block_client)
 target_include_directories(softhca_nbdkit_plugin SYSTEM PRIVATE "${NBDKIT_INCLUDE_DIR}")
 target_compile_definitions(softhca_nbdkit_plugin PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")
 

@@ -23,8 +23,15 @@ bool is_unsupported(int error) { return error == EOPNOTSUPP || error == EINVAL; 
 
 }  // namespace
 
-Disk::Disk(rtrs::FileDescriptor file, const struct stat& status, AccessMode mode)
-    : file_{std::move(file)}, is_block_device_{S_ISBLK(status.st_mode)}, mode_{mode} {}
+Disk::Disk(rtrs::FileDescriptor file, const struct stat& status, const Open& request,
+           const DiskVersion& version)
+    : file_{std::move(file)},
+      is_block_device_{S_ISBLK(status.st_mode)},
+      mode_{request.mode},
+      version_{version},
+      is_write_through_{!request.extension} {
+  if (version.generation != 0) mtime_recorder_.emplace(file_.get());
+}
 
 OpenReply Disk::describe() {
   constexpr std::uint32_t kMostSectorsWithoutData = (1U << 30) / kSectorSize;
@@ -64,17 +71,32 @@ int Disk::execute(const Io& io, rtrs::MutableBytes data, const AboutToBlock& abo
   if (io.operation == Operation::kRead) return read(data, io.sector * kSectorSize, about_to_block);
 
   if (mode_ == AccessMode::kReadOnly) return EROFS;
-  if (!has_data || (io.flags & (Io::kFua | Io::kFlushFirst)) != 0) about_to_block();
-  int error = (io.flags & Io::kFlushFirst) != 0 ? flush() : 0;
+  const bool flush_precedes = (io.flags & Io::kFlushFirst) != 0;
+  const bool flush_follows = (io.flags & Io::kFua) != 0 || is_write_through_;
+  if (!has_data || flush_precedes || flush_follows) about_to_block();
+  int error = flush_precedes ? flush() : 0;
   if (error == 0 && io.length > 0) error = change(io, data);
-  return error == 0 && (io.flags & Io::kFua) != 0 ? flush() : error;
+  return error == 0 && flush_follows ? flush() : error;
 }
 
-int Disk::change(const Io& io, rtrs::Bytes data) const {
+int Disk::change(const Io& io, rtrs::Bytes data) {
+  // A write beyond the file's new end would make it grow again, and hide the loss.
+  if (has_shrunk()) return ESTALE;
   const std::uint64_t offset = io.sector * kSectorSize;
-  if (io.operation == Operation::kWrite) return write(data, offset);
-  if (io.operation == Operation::kDiscard) return discard(offset, io.length);
-  return write_zeroes(offset, io.length, (io.flags & Io::kNoUnmap) == 0);
+  if (mtime_recorder_) mtime_recorder_->before_change(io.operation != Operation::kWrite);
+  int error = 0;
+  switch (io.operation) {
+    case Operation::kWrite: error = write(data, offset); break;
+    case Operation::kDiscard: error = discard(offset, io.length); break;
+    default: error = write_zeroes(offset, io.length, (io.flags & Io::kNoUnmap) == 0);
+  }
+  if (mtime_recorder_) mtime_recorder_->after_change();
+  return error;
+}
+
+bool Disk::has_shrunk() {
+  if (lseek(file_.get(), 0, SEEK_END) < static_cast<off_t>(size_)) has_shrunk_ = true;
+  return has_shrunk_;
 }
 
 int Disk::read(rtrs::MutableBytes data, std::uint64_t offset, const AboutToBlock& about_to_block) {
@@ -135,7 +157,12 @@ int Disk::flush() {
   // One at a time, since only one of two that overlap would be told of a failure.
   const std::lock_guard lock{flush_mutex_};
   if (flush_error_ == 0) flush_error_ = errno_unless_zero(fdatasync(file_.get()));
-  return flush_error_;
+  if (mtime_recorder_) mtime_recorder_->settle();
+  // A file without a name goes, with all its data, when it is closed.
+  struct stat status{};
+  const bool is_deleted =
+      !is_block_device_ && fstat(file_.get(), &status) == 0 && status.st_nlink == 0;
+  return is_deleted || has_shrunk() ? ESTALE : flush_error_;
 }
 
 }  // namespace softhca::block

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "block/messages.hpp"
+#include "block/write_history.hpp"
 #include "rtrs/file_descriptor.hpp"
 
 namespace softhca::block {
@@ -16,14 +17,17 @@ class Disk {
  public:
   using AboutToBlock = std::function<void()>;
 
-  Disk(rtrs::FileDescriptor file, const struct stat& status, AccessMode mode);
+  Disk(rtrs::FileDescriptor file, const struct stat& status, const Open& request,
+       const DiskVersion& version);
 
   AccessMode mode() const { return mode_; }
+  const DiskVersion& version() const { return version_; }
   /// Measures the disk afresh, and describes it.
   OpenReply describe();
   std::uint64_t size() const { return size_; }
 
-  /// Returns 0 or an errno. `data` is that of the request.
+  /// Returns 0 or an errno. `data` is that of the request. Changes and flushes fail with ESTALE
+  /// once the file has shrunk, and flushes also once it has been deleted.
   int execute(const Io& io, rtrs::MutableBytes data, const AboutToBlock& about_to_block);
 
  private:
@@ -31,12 +35,19 @@ class Disk {
   int write(rtrs::Bytes data, std::uint64_t offset) const;
   int discard(std::uint64_t offset, std::uint32_t length) const;
   int write_zeroes(std::uint64_t offset, std::uint32_t length, bool may_unmap) const;
-  int change(const Io& io, rtrs::Bytes data) const;
+  int change(const Io& io, rtrs::Bytes data);
   int flush();
+  bool has_shrunk();
 
   rtrs::FileDescriptor file_;
   bool is_block_device_;
   AccessMode mode_;
+  DiskVersion version_;
+  /// Linux's client would never learn that the page cache had been lost with its writes.
+  bool is_write_through_;
+  /// Present for a writer that has a generation.
+  std::optional<MtimeRecorder> mtime_recorder_;
+  std::atomic<bool> has_shrunk_ = false;
   std::atomic<std::uint64_t> size_ = 0;
   std::atomic<bool> can_read_without_waiting_ = true;
 

@@ -25,13 +25,9 @@ int open_confined(int directory, const char* path, int flags) {
 
 }  // namespace
 
-Exports::Entry::Entry(rtrs::FileDescriptor file, const struct stat& status, Use how)
-    : disk{std::move(file), status, how.mode}, identity{identity_of(status)}, use{std::move(how)} {}
-
-Exports::Identity Exports::identity_of(const struct stat& status) {
-  return S_ISBLK(status.st_mode) ? Identity{status.st_rdev, 0}
-                                 : Identity{status.st_dev, status.st_ino};
-}
+Exports::Entry::Entry(rtrs::FileDescriptor file, const struct stat& status,
+                      const std::string& session, const Open& request, const DiskVersion& version)
+    : disk{std::move(file), status, request, version}, use{session, request.name, request.mode} {}
 
 Exports::Exports(const std::string& directory, bool read_only)
     : directory_{::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)},
@@ -53,11 +49,11 @@ tl::expected<rtrs::FileDescriptor, int> Exports::open_beneath(const std::string&
 }
 
 tl::expected<std::shared_ptr<Disk>, int> Exports::open(const std::string& session,
-                                                       const std::string& name, AccessMode mode) {
-  if (("/" + name + "/").find("/../") != std::string::npos) return tl::unexpected{EINVAL};
+                                                       const Open& request) {
+  if (("/" + request.name + "/").find("/../") != std::string::npos) return tl::unexpected{EINVAL};
   // As on Linux, a name that starts with a slash starts at the exported directory.
-  const std::string path = "./" + name;
-  const bool writes = mode != AccessMode::kReadOnly;
+  const std::string path = "./" + request.name;
+  const bool writes = request.mode != AccessMode::kReadOnly;
 
   // Look before opening, which on a pipe or a character device would have effects of its own.
   struct stat status{};
@@ -65,22 +61,40 @@ tl::expected<std::shared_ptr<Disk>, int> Exports::open(const std::string& sessio
     return tl::unexpected{seen.error()};
   }
   if (writes && read_only_) return tl::unexpected{EROFS};
-  auto file = open_beneath(path, (writes ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY, status);
-  if (!file) return tl::unexpected{file.error()};
+  // A file system that is mounted from a device takes no lock, but makes an exclusive open fail.
+  const int exclusive =
+      S_ISBLK(status.st_mode) && request.mode == AccessMode::kReadWrite ? O_EXCL : 0;
+  auto file =
+      open_beneath(path, (writes ? O_RDWR : O_RDONLY) | exclusive | O_NONBLOCK | O_NOCTTY, status);
+  if (!file) return tl::unexpected{file.error() == EBUSY ? EPERM : file.error()};
   fcntl(file->get(), F_SETFL, 0);
 
+  const auto version = admit(*file, request);
+  if (!version) return tl::unexpected{version.error()};
+  // A crash must not bring back the generation of an earlier writer.
+  if (version->generation != 0 && fsync(file->get()) != 0) return tl::unexpected{errno};
+
   std::unique_lock lock{mutex_};
-  const auto writers = std::ranges::count_if(entries_, [&](const Entry& entry) {
-    return entry.identity == identity_of(status) && entry.use.mode != AccessMode::kReadOnly;
-  });
-  if (writes && writers > (mode == AccessMode::kMigration ? 1 : 0)) return tl::unexpected{EPERM};
   const auto entry =
-      entries_.emplace(entries_.end(), std::move(*file), status, Use{session, name, mode});
+      entries_.emplace(entries_.end(), std::move(*file), status, session, request, *version);
   lock.unlock();
   return std::shared_ptr<Disk>{&entry->disk, [this, entry](Disk*) {
                                  const std::lock_guard closing{mutex_};
                                  entries_.erase(entry);
                                }};
+}
+
+tl::expected<DiskVersion, int> Exports::admit(rtrs::FileDescriptor& file, const Open& request) {
+  const DiskVersion expected = request.extension.value_or(Extension{}).version;
+  const DiskVersion found = identify(file.get());
+  if (expected.file != 0 && expected.file != found.file) return tl::unexpected{ESTALE};
+  if (request.mode == AccessMode::kReadOnly) return found;
+
+  // Two writers that came at once would turn each other away.
+  const std::lock_guard lock{mutex_};
+  const auto version = admit_writer(file.get(), request.mode, expected.generation);
+  if (!version) file = rtrs::FileDescriptor{};
+  return version;
 }
 
 std::vector<Exports::Use> Exports::uses() const {

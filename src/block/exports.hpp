@@ -24,27 +24,24 @@ class Exports {
 
   /// The disk stays open, and counts as a writer, until its last pointer is gone. Fails with an
   /// errno: EINVAL for a name with "..", EACCES for a link that leaves the directory, EPERM if the
-  /// disk has too many writers.
-  tl::expected<std::shared_ptr<Disk>, int> open(const std::string& session, const std::string& name,
-                                                AccessMode mode);
+  /// disk has too many writers, ESTALE if it is not the one that the request expects.
+  tl::expected<std::shared_ptr<Disk>, int> open(const std::string& session, const Open& request);
 
   std::vector<Use> uses() const;
 
  private:
-  /// The same for every name of one file or device.
-  using Identity = std::pair<dev_t, ino_t>;
-
   struct Entry {
-    Entry(rtrs::FileDescriptor file, const struct stat& status, Use how);
+    Entry(rtrs::FileDescriptor file, const struct stat& status, const std::string& session,
+          const Open& request, const DiskVersion& version);
 
     Disk disk;
-    Identity identity;
     Use use;
   };
 
-  static Identity identity_of(const struct stat& status);
   tl::expected<rtrs::FileDescriptor, int> open_beneath(const std::string& path, int flags,
                                                        struct stat& status) const;
+  /// Closes the file of a writer that is refused, to give up its locks.
+  tl::expected<DiskVersion, int> admit(rtrs::FileDescriptor& file, const Open& request);
 
   rtrs::FileDescriptor directory_;
   bool read_only_;

@@ -23,9 +23,9 @@ MapSettings with_session_name(MapSettings settings) {
 
 }  // namespace
 
-Mapping::Mapping(MapSettings settings)
+Mapping::Mapping(MapSettings settings, rtrs::Log on_stop)
     : settings_{with_session_name(std::move(settings))},
-      disk_{settings_},
+      disk_{settings_, std::move(on_stop)},
       control_{std::bind_front(&Mapping::respond, this)} {}
 
 template <typename Whole, typename Part>
@@ -54,8 +54,8 @@ int Mapping::read(rtrs::MutableBytes data, std::uint64_t offset) {
 
 int Mapping::write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
   const auto whole = [&](std::uint64_t start, std::uint64_t length) {
-    const auto lock = exclude_patches();
-    return disk_.write(data.subspan(start - offset, length), start, flags);
+    return apply_whole(
+        {Operation::kWrite, start, length, flags, data.subspan(start - offset, length)});
   };
   const auto part = [&](std::uint64_t start, std::uint64_t length) {
     return patch(data.subspan(start - offset, length), start, flags);
@@ -65,8 +65,7 @@ int Mapping::write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) 
 
 int Mapping::write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
   const auto whole = [&](std::uint64_t start, std::uint64_t size) {
-    const auto lock = exclude_patches();
-    return disk_.write_zeroes(start, size, flags);
+    return apply_whole({Operation::kWriteZeroes, start, size, flags});
   };
   const auto part = [&](std::uint64_t start, std::uint64_t size) {
     return patch(std::vector<std::uint8_t>(size), start, flags & Io::kFua);
@@ -76,33 +75,32 @@ int Mapping::write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint3
 
 int Mapping::discard(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
   const auto whole = [&](std::uint64_t start, std::uint64_t size) {
-    return disk_.discard(start, size, flags);
+    return apply_whole({Operation::kDiscard, start, size, flags});
   };
   return split(offset, length, whole, [](std::uint64_t, std::uint64_t) { return 0; });
 }
 
 int Mapping::patch(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
-  const std::lock_guard turnstile{turnstile_};
-  const std::lock_guard alone{writes_};
   std::vector<std::uint8_t> block(disk_.block_size());
   const std::size_t inside = offset % block.size();
+  const RangeLock::Guard alone{changing_, offset - inside, block.size()};
   if (const int error = disk_.read(block, offset - inside)) return error;
   std::ranges::copy(data, &block[inside]);
-  return disk_.write(block, offset - inside, flags);
+  return disk_.apply({Operation::kWrite, offset - inside, block.size(), flags, block});
 }
 
-std::shared_lock<std::shared_mutex> Mapping::exclude_patches() {
-  const std::lock_guard turnstile{turnstile_};
-  return std::shared_lock{writes_};
+int Mapping::apply_whole(const Change& change) {
+  const RangeLock::Guard alone{changing_, change.offset, change.length};
+  return disk_.apply(change);
 }
 
 std::string Mapping::respond(const std::string& command, const std::string& argument) {
   rtrs::Client& transport = disk_.transport();
   if (command == "text" || command == "json") {
     const MappingStatus status{
-        settings_.disk,   settings_.nbd_socket, settings_.transport.session_name,
-        settings_.mode,   disk_.size(),         transport.policy(),
-        transport.paths()};
+        settings_.disk,    settings_.nbd_socket, settings_.transport.session_name,
+        disk_.mode(),      disk_.size(),         transport.policy(),
+        transport.paths(), disk_.stop_reason()};
     return command == "text" ? as_text(status) : as_json(status);
   }
   if (command == "is-named") {

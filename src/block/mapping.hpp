@@ -1,8 +1,7 @@
 #pragma once
 
-#include <shared_mutex>
-
 #include "block/control.hpp"
+#include "block/range_lock.hpp"
 #include "block/remote_disk.hpp"
 
 namespace softhca::block {
@@ -10,8 +9,8 @@ namespace softhca::block {
 /// A remote disk as NBD clients see it, at any alignment, with the commands that steer its paths.
 class Mapping {
  public:
-  /// Throws an rtrs::Error.
-  explicit Mapping(MapSettings settings);
+  /// Throws an rtrs::Error. `on_stop` is told why the mapping has stopped, if it does.
+  Mapping(MapSettings settings, rtrs::Log on_stop);
 
   RemoteDisk& disk() { return disk_; }
 
@@ -27,15 +26,14 @@ class Mapping {
   template <typename Whole, typename Part>
   int split(std::uint64_t offset, std::uint64_t length, Whole whole, Part part) const;
   int patch(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags);
-  std::shared_lock<std::shared_mutex> exclude_patches();
+  int apply_whole(const Change& change);
   std::string respond(const std::string& command, const std::string& argument);
 
   MapSettings settings_;
   RemoteDisk disk_;
-  /// Changing part of a block means reading it and writing it back, and no other write may come
-  /// between. The turnstile keeps a stream of whole writes from starving that.
-  std::shared_mutex writes_;
-  std::mutex turnstile_;
+  /// Changes to a block go one at a time. So none comes between the reading and the writing back of
+  /// a patch, and the one that is kept for sending again is the one that the server ran last.
+  RangeLock changing_;
   ControlSocket control_;
 };
 

@@ -26,6 +26,24 @@ bool is(MessageType type, std::size_t size, rtrs::Bytes bytes) {
   return bytes.size() >= size && get<uint16_t>(bytes, 0) == type;
 }
 
+std::vector<std::uint8_t> extended(rtrs::Bytes message, const std::optional<Extension>& extension) {
+  std::vector<std::uint8_t> bytes(message.size() + (extension ? Extension::kSize : 0));
+  std::ranges::copy(message, bytes.begin());
+  if (!extension) return bytes;
+  const auto tail = std::span{bytes}.subspan(message.size());
+  put<uint64_t>(tail, 0, extension->nonce);
+  put<uint64_t>(tail, 8, extension->version.file);
+  put<uint64_t>(tail, 16, extension->version.generation);
+  tail[24] = extension->version.is_shared ? 1 : 0;
+  return bytes;
+}
+
+std::optional<Extension> decode_extension(rtrs::Bytes tail) {
+  if (tail.size() < Extension::kSize) return std::nullopt;
+  return Extension{get<uint64_t>(tail, 0),
+                   {get<uint64_t>(tail, 8), get<uint64_t>(tail, 16), (tail[24] & 1) != 0}};
+}
+
 }  // namespace
 
 std::string_view name_of(AccessMode mode) {
@@ -43,11 +61,11 @@ std::array<std::uint8_t, 36> encode(const Hello& hello) {
   return bytes;
 }
 
-std::array<std::uint8_t, 264> encode(const Open& open) {
+std::vector<std::uint8_t> encode(const Open& open) {
   auto bytes = blank<264>(kOpen);
   bytes[4] = static_cast<std::uint8_t>(open.mode);
   rtrs::put_text(std::span{bytes}.subspan(6, kMaxDiskName + 1), open.name);
-  return bytes;
+  return extended(bytes, open.extension);
 }
 
 std::array<std::uint8_t, 32> encode(const Io& io) {
@@ -80,7 +98,7 @@ std::optional<Message> decode_message(rtrs::Bytes bytes) {
   const auto mode = static_cast<AccessMode>(bytes[4]);
   const auto name = rtrs::get_text(bytes.subspan(6, kMaxDiskName + 1));
   if (!name || mode > AccessMode::kMigration) return std::nullopt;
-  return Open{mode, *name};
+  return Open{mode, *name, decode_extension(bytes.subspan(264))};
 }
 
 std::array<std::uint8_t, HelloReply::kSize> encode(const HelloReply& reply) {
@@ -94,7 +112,7 @@ std::optional<HelloReply> decode_hello_reply(rtrs::Bytes bytes) {
   return HelloReply{bytes[4]};
 }
 
-std::array<std::uint8_t, OpenReply::kSize> encode(const OpenReply& reply) {
+std::vector<std::uint8_t> encode(const OpenReply& reply) {
   auto bytes = blank<OpenReply::kSize>(kOpenReply);
   put<uint32_t>(bytes, 4, reply.disk);
   put<uint64_t>(bytes, 8, reply.sectors);
@@ -106,7 +124,7 @@ std::array<std::uint8_t, OpenReply::kSize> encode(const OpenReply& reply) {
   put<uint16_t>(bytes, 38, reply.logical_block_size);
   put<uint16_t>(bytes, 40, reply.max_segments);
   bytes[45] = (reply.supports_fua ? kFuaBit : 0) | (reply.has_write_cache ? kWriteCacheBit : 0);
-  return bytes;
+  return extended(bytes, reply.extension);
 }
 
 std::optional<OpenReply> decode_open_reply(rtrs::Bytes bytes) {
@@ -121,7 +139,8 @@ std::optional<OpenReply> decode_open_reply(rtrs::Bytes bytes) {
                         .logical_block_size = get<uint16_t>(bytes, 38),
                         .max_segments = get<uint16_t>(bytes, 40),
                         .supports_fua = (bytes[45] & kFuaBit) != 0,
-                        .has_write_cache = (bytes[45] & kWriteCacheBit) != 0};
+                        .has_write_cache = (bytes[45] & kWriteCacheBit) != 0,
+                        .extension = decode_extension(bytes.subspan(OpenReply::kSize))};
   if (!std::has_single_bit(reply.logical_block_size) || reply.logical_block_size < kSectorSize ||
       reply.sectors > INT64_MAX / kSectorSize) {
     return std::nullopt;

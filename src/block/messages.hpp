@@ -4,6 +4,7 @@
 
 #include <array>
 #include <variant>
+#include <vector>
 
 #include "rtrs/fields.hpp"
 
@@ -28,9 +29,30 @@ struct Hello {
   std::uint8_t version = kProtocolVersion;
 };
 
+/// What tells a disk from its replacement, and one writer's turn from the next. 0: not known.
+struct DiskVersion {
+  std::uint64_t file = 0;
+  /// A writer that opens the disk while it has no other starts a new generation.
+  std::uint64_t generation = 0;
+  /// The generation has had a second writer, for a migration.
+  bool is_shared = false;
+};
+
+/// Our addition after the end of Open and of its reply. Linux's client sends none, and its server
+/// does not look there. A client that adds it also sends its unflushed writes again when it must.
+struct Extension {
+  static constexpr std::size_t kSize = 32;
+
+  /// The reply repeats it. In that place, a reply of Linux holds whatever the chunk held before.
+  std::uint64_t nonce = 0;
+  /// In a request, what the client had open before it lost its session.
+  DiskVersion version;
+};
+
 struct Open {
   AccessMode mode = AccessMode::kReadOnly;
   std::string name;
+  std::optional<Extension> extension;
 };
 
 enum class Operation : std::uint8_t { kRead, kWrite, kFlush, kDiscard, kSecureErase, kWriteZeroes };
@@ -56,7 +78,7 @@ struct Close {
 using Message = std::variant<Hello, Open, Io, Close>;
 
 std::array<std::uint8_t, 36> encode(const Hello& hello);
-std::array<std::uint8_t, 264> encode(const Open& open);
+std::vector<std::uint8_t> encode(const Open& open);
 std::array<std::uint8_t, 32> encode(const Io& io);
 std::array<std::uint8_t, 8> encode(const Close& close);
 std::optional<Message> decode_message(rtrs::Bytes bytes);
@@ -81,12 +103,19 @@ struct OpenReply {
   std::uint16_t logical_block_size = kSectorSize;
   std::uint16_t max_segments = 0;
   bool supports_fua = false;
-  /// Without it every write is durable at once, and clients send no flushes.
+  /// Without it, Linux's client sends no flushes.
   bool has_write_cache = false;
+  std::optional<Extension> extension;
+
+  /// In bytes, to the last whole block.
+  std::uint64_t size() const {
+    return sectors * kSectorSize / logical_block_size * logical_block_size;
+  }
+  DiskVersion version() const { return extension ? extension->version : DiskVersion{}; }
 };
 
 std::array<std::uint8_t, HelloReply::kSize> encode(const HelloReply& reply);
-std::array<std::uint8_t, OpenReply::kSize> encode(const OpenReply& reply);
+std::vector<std::uint8_t> encode(const OpenReply& reply);
 std::optional<HelloReply> decode_hello_reply(rtrs::Bytes bytes);
 std::optional<OpenReply> decode_open_reply(rtrs::Bytes bytes);
 

@@ -64,6 +64,8 @@ int serving(const char* what, Request request) {
   if (error == 0) return 0;
   if (error == ETIMEDOUT) {
     nbdkit_error("%s: every path to the server is down", what);
+  } else if (error == ESTALE) {
+    nbdkit_error("%s: the mapping has stopped: %s", what, mapping().disk().stop_reason().c_str());
   } else {
     errno = error;
     nbdkit_error("%s: %m", what);
@@ -78,10 +80,23 @@ std::uint32_t fua_from(std::uint32_t flags) {
   return (flags & NBDKIT_FLAG_FUA) != 0 ? Io::kFua : 0;
 }
 
+/// nbdkit tells a plugin of -r only as a client connects. So in an nbdkit of the user's own, the
+/// disk is read-only until the first client comes that may write.
+void start_mapping() {
+  MapSettings settings = state().settings;
+  if (!state().has_launcher()) settings.mode = AccessMode::kReadOnly;
+  state().mapping.emplace(std::move(settings), complain);
+}
+
+void* open_connection(int read_only) {
+  const auto become_writer = [] { mapping().disk().become_writer(state().settings.mode); };
+  return read_only != 0 || starting(become_writer) == 0 ? &state() : nullptr;
+}
+
 int get_ready() {
   return starting([] {
     state().settings.transport.log = report_news;
-    state().mapping.emplace(state().settings);
+    start_mapping();
     // Failures must show before nbdkit goes into the background, but threads would not follow it.
     if (!state().has_launcher()) state().mapping.reset();
   });
@@ -100,7 +115,7 @@ void give_up() {
 
 int after_fork() {
   return starting([] {
-    if (!state().has_launcher()) state().mapping.emplace(state().settings);
+    if (!state().has_launcher()) start_mapping();
     state().devices.emplace(complain, give_up);
     if (!state().has_launcher()) return;
     state().ending.emplace(end_mapping);
@@ -136,13 +151,13 @@ nbdkit_plugin describe_plugin() {
   plugin.after_fork = after_fork;
   plugin.cleanup = cleanup;
 
-  plugin.open = [](int /*read_only*/) -> void* { return &state(); };
+  plugin.open = open_connection;
   plugin.get_size = [](void*) { return static_cast<std::int64_t>(mapping().disk().size()); };
   plugin.can_write = [](void*) -> int { return state().settings.mode != AccessMode::kReadOnly; };
   plugin.can_trim = [](void*) -> int { return mapping().disk().can_discard(); };
   plugin.can_zero = [](void*) -> int { return mapping().disk().can_write_zeroes(); };
   plugin.can_fua = [](void*) { return NBDKIT_FUA_NATIVE; };
-  plugin.can_multi_conn = [](void*) { return 1; };  // There is no cache on this side.
+  plugin.can_multi_conn = [](void*) { return 1; };  // All connections share one mapping.
   plugin.block_size = [](void*, std::uint32_t* least, std::uint32_t* best, std::uint32_t* most) {
     *least = 1;
     *best = std::max(mapping().disk().block_size(), 4096U);

@@ -1,6 +1,7 @@
 #include "block/remote_disk.hpp"
 
-#include <cstring>
+#include <algorithm>
+#include <utility>
 
 #include "base/words.hpp"
 #include "rtrs/text.hpp"
@@ -9,58 +10,223 @@
 namespace softhca::block {
 namespace {
 
-using rtrs::Direction;
-
-rtrs::Error refusal_to_open(const std::string& name, AccessMode mode, int error) {
-  std::string text = rtrs::failure_to("open " + quote_word(name) + " on the server", error).what();
-  if (error == EPERM && mode != AccessMode::kReadOnly)
-    text += "; another client has it open for writing";
-  if (error == EROFS) text += "; try --access-mode ro";
-  if (error == EINVAL && name.find("..") != std::string::npos) text += "; a name cannot hold '..'";
-  return {error, text};
-}
+/// A change that finds this much unflushed flushes it first.
+constexpr std::size_t kMostUnflushed = std::size_t{64} << 20;
+/// Enough for a partition table, or the superblock of ext4, XFS or Btrfs.
+constexpr std::uint64_t kSampleSize = std::uint64_t{128} * 1024;
 
 }  // namespace
 
-RemoteDisk::RemoteDisk(const MapSettings& settings)
-    : name_{settings.disk},
+RemoteDisk::RemoteDisk(const MapSettings& settings, rtrs::Log on_stop)
+    : log_{settings.transport.log},
+      on_stop_{std::move(on_stop)},
+      client_{settings},
       mode_{settings.mode},
-      log_{settings.transport.log},
-      client_{settings.transport},
-      traits_{open()},
-      keeper_{rtrs::start_thread("block-keeper", [this] { keep_open(); })} {}
-
-OpenReply RemoteDisk::open() {
-  const auto epoch = static_cast<std::uint32_t>(client_.epoch());
-  rtrs::Request request = client_.acquire();
-  const auto call = [&](rtrs::Bytes message, std::size_t reply_size) {
-    request.start(Direction::kRead, message, reply_size);
-    if (const int error = request.wait()) throw refusal_to_open(name_, mode_, error);
-    return request.buffer().first(reply_size);
-  };
-  const bool greeted = decode_hello_reply(call(encode(Hello{}), HelloReply::kSize)).has_value();
-  const auto reply = decode_open_reply(call(encode(Open{mode_, name_}), OpenReply::kSize));
-  if (!greeted || !reply || reply->logical_block_size > client_.max_data_size()) {
-    throw rtrs::Error{EPROTO, "the server speaks RTRS, but not RNBD"};
-  }
-  size_ = reply->sectors * kSectorSize / reply->logical_block_size * reply->logical_block_size;
-  binding_ = {reply->disk, epoch};
-  return *reply;
+      version_{client_.traits().version()} {
+  take_sample();
+  keeper_ = rtrs::start_thread("block-keeper", [this] { keep_open(); });
 }
 
-int RemoteDisk::reopen(Binding stale) {
-  const std::lock_guard lock{reopen_mutex_};
-  if (binding_.load() != stale) return 0;
-  // If no path has connected since, the server's operator has closed the disk on purpose.
-  if (static_cast<std::uint32_t>(client_.epoch()) == stale.epoch) return ENOTCONN;
-  try {
-    open();
-    return last_reopen_error_ = 0;
-  } catch (const rtrs::Error& error) {
-    if (log_ && error.code() != last_reopen_error_ && error.code() != ECANCELED) log_(error.what());
-    last_reopen_error_ = error.code();
-    return ENOTCONN;
+template <typename Requests>
+int RemoteDisk::while_open(Requests requests) {
+  for (;;) {
+    std::uint64_t attempts = attempts_;
+    std::shared_lock gate{gate_};
+    if (has_stopped_) return ESTALE;
+    if (is_open_) {
+      attempts = attempts_;
+      const int error = requests();
+      if (error == ESTALE) stop("its file has been deleted, replaced or truncated");
+      // If no path has connected since, the server's operator has closed the disk on purpose.
+      if (error != ENOTCONN || !client_.has_reconnected()) return error;
+    }
+    gate.unlock();
+    if (const int error = reopen(attempts)) return error;
   }
+}
+
+int RemoteDisk::read(rtrs::MutableBytes data, std::uint64_t offset) {
+  return while_open([&] { return client_.read(data, offset); });
+}
+
+int RemoteDisk::apply(Change change) {
+  std::unique_lock lock{extents_mutex_};
+  const bool is_full = unflushed_.memory() >= kMostUnflushed;
+  lock.unlock();
+  if (const int error = is_full ? flush() : 0) return error;
+
+  // One flush at the end is cheaper than one for each piece. Linux honours FUA on writes alone.
+  const bool flush_follows =
+      (change.flags & Io::kFua) != 0 &&
+      (!client_.traits().supports_fua || change.operation != Operation::kWrite ||
+       change.length > transport().max_data_size());
+  if (flush_follows) change.flags &= ~Io::kFua;
+
+  const int error = while_open([&] {
+    const int result = client_.apply(change);
+    remember(change, result);
+    return result;
+  });
+  return error == 0 && flush_follows ? flush() : error;
+}
+
+void RemoteDisk::remember(const Change& change, int error) {
+  const std::lock_guard lock{extents_mutex_};
+  if (error != 0) {
+    unflushed_.mark_uncertain(change.offset, change.length);
+    sample_.mark_uncertain(change.offset, change.length);
+    return;
+  }
+  if ((change.flags & Io::kFua) != 0) {
+    unflushed_.erase(change.offset, change.length);
+  } else {
+    unflushed_.record(change);
+  }
+  if (change.offset < sample_size_) {
+    Change sampled = change;
+    sampled.length = std::min(change.length, sample_size_ - change.offset);
+    sample_.record(sampled);
+  }
+}
+
+/// The server's word that it has no write cache is not taken: before 5.11, Linux never says it has.
+int RemoteDisk::flush() {
+  return while_open([&] {
+    std::unique_lock lock{extents_mutex_};
+    const std::uint64_t covered = unflushed_.sequence();
+    lock.unlock();
+    const int error = client_.flush();
+    if (!reached_disk(error)) return error;
+    lock.lock();
+    if (error != 0) flush_error_ = error;
+    if (flush_error_ == 0) unflushed_.erase_through(covered);
+    return flush_error_;
+  });
+}
+
+int RemoteDisk::reopen(std::uint64_t attempts) {
+  const std::lock_guard gate{gate_};
+  if (attempts_ == attempts && !has_stopped_) {
+    const int earlier = std::exchange(reopen_error_, 0);
+    try {
+      restore(mode_);
+    } catch (const rtrs::Error& error) {
+      if (error.code() == ESTALE) {
+        stop(error.what());
+      } else if (error.code() != ENOTCONN || !client_.has_reconnected()) {
+        reopen_error_ = error.code();
+        if (log_ && reopen_error_ != earlier && reopen_error_ != ECANCELED) log_(error.what());
+      }  // Otherwise the session has been lost once more, and the caller tries again.
+    }
+    ++attempts_;
+  }
+  return reopen_error_ == 0 || reopen_error_ == ETIMEDOUT ? reopen_error_ : ENOTCONN;
+}
+
+void RemoteDisk::become_writer(AccessMode mode) {
+  if (mode_ == mode) return;
+  const std::lock_guard gate{gate_};
+  if (mode_ == mode || has_stopped_) return;
+  if (const int error = client_.close()) throw rtrs::failure_to("reach the server", error);
+  restore(mode);
+  mode_ = mode;
+  take_sample();
+}
+
+void RemoteDisk::restore(AccessMode mode) {
+  is_open_ = false;
+  const DiskVersion found = open_same_disk(mode).version();
+
+  // Unless the server can tell that nobody else has written, nothing that differs is overwritten.
+  const bool is_sole_writer =
+      version_.generation != 0 && found.generation == version_.generation && !found.is_shared;
+  if (!is_sole_writer) {
+    require_content(unflushed_,
+                    "writes that were not flushed have been lost, or overwritten by "
+                    "another writer");
+    require_content(sample_, "it has been replaced, or another writer has had it meanwhile");
+  }
+  // Even what reads back right may be in a cache that has failed to write it.
+  for (const Change& change :
+       is_sole_writer ? unflushed_.changes() : unflushed_.certain_changes()) {
+    if (const int error = client_.apply(change)) {
+      throw rtrs::failure_to("send unflushed writes again", error);
+    }
+  }
+  flush_error_ = 0;
+  version_ = found;
+  is_open_ = true;
+}
+
+OpenReply RemoteDisk::open_same_disk(AccessMode mode) {
+  OpenReply found;
+  try {
+    found = client_.open(mode, version_);
+  } catch (const rtrs::Error& error) {
+    const bool was_writer = mode_ != AccessMode::kReadOnly;
+    if (error.code() != ESTALE && (error.code() != EPERM || !was_writer)) throw;
+    // The refusal does not say what differs, but a reader may look.
+    try {
+      require_same_disk(client_.open(AccessMode::kReadOnly, {}));
+    } catch (const rtrs::Error& difference) {
+      if (difference.code() == ESTALE) throw;
+    }
+    throw rtrs::Error{ESTALE, "another writer has had it meanwhile"};
+  }
+  require_same_disk(found);
+  return found;
+}
+
+void RemoteDisk::require_same_disk(const OpenReply& found) const {
+  const auto require_equal = [](const std::string& what, std::uint64_t was, std::uint64_t is) {
+    if (was == is) return;
+    throw rtrs::Error{ESTALE, "it is no longer the same disk: its " + what + " has changed from " +
+                                  std::to_string(was) + " to " + std::to_string(is) + " bytes"};
+  };
+  require_equal("size", size(), found.size());
+  require_equal("block size", block_size(), found.logical_block_size);
+  if (version_.file != 0 && found.version().file != version_.file) {
+    throw rtrs::Error{ESTALE, "it is no longer the same disk: another file has replaced it"};
+  }
+}
+
+void RemoteDisk::require_content(const ExtentMap& expected, const char* otherwise) {
+  constexpr std::uint64_t kStep = 1U << 20;
+  std::vector<std::uint8_t> found;
+  for (const Change& change : expected.certain_changes()) {
+    for (std::uint64_t done = 0; done < change.length; done += kStep) {
+      found.resize(std::min(kStep, change.length - done));
+      if (const int error = client_.read(found, change.offset + done)) {
+        throw rtrs::failure_to("read back " + quote_word(client_.name()), error);
+      }
+      const bool is_right =
+          change.data.empty() ? std::ranges::count(found, 0) == std::ssize(found)
+                              : std::ranges::equal(found, change.data.subspan(done, found.size()));
+      if (!is_right) throw rtrs::Error{ESTALE, otherwise};
+    }
+  }
+}
+
+void RemoteDisk::take_sample() {
+  // In the other modes, another writer may rightly change the disk at any time.
+  if (mode_ != AccessMode::kReadWrite || version_.generation != 0) return;
+  sample_size_ = std::min(size(), kSampleSize);
+  std::vector<std::uint8_t> start(sample_size_);
+  if (client_.read(start, 0) == 0) sample_.record({.length = sample_size_, .data = start});
+}
+
+void RemoteDisk::stop(const std::string& reason) {
+  const std::lock_guard lock{keeper_mutex_};
+  if (has_stopped_.exchange(true)) return;
+  stop_reason_ = reason;
+  on_stop_("the mapping of " + quote_word(client_.name()) + " has stopped: " + reason +
+           "; every request fails until it is mapped again");
+  keeper_changed_.notify_all();
+}
+
+std::string RemoteDisk::stop_reason() const {
+  const std::lock_guard lock{keeper_mutex_};
+  return stop_reason_;
 }
 
 /// A server that has restarted must hear of us even while there is no I/O, or it would give the
@@ -68,15 +234,15 @@ int RemoteDisk::reopen(Binding stale) {
 void RemoteDisk::keep_open() {
   std::unique_lock lock{keeper_mutex_};
   while (!keeper_changed_.wait_for(lock, std::chrono::milliseconds{250},
-                                   [this] { return is_closing_; })) {
+                                   [this] { return is_closing_ || has_stopped_; })) {
     lock.unlock();
-    reopen(binding_);
+    if (!is_open_ || client_.has_reconnected()) while_open([this] { return client_.probe(); });
     lock.lock();
   }
   lock.unlock();
   {
-    rtrs::Request request = client_.acquire();
-    request.start(Direction::kWrite, encode(Close{binding_.load().disk}), 0);
+    const std::shared_lock gate{gate_};
+    client_.close();
   }
   lock.lock();
   is_closed_ = true;
@@ -89,92 +255,8 @@ void RemoteDisk::close() {
   keeper_changed_.notify_all();
   keeper_changed_.wait_for(lock, std::chrono::seconds{1}, [this] { return is_closed_; });
   lock.unlock();
-  client_.cancel();
+  transport().cancel();
   keeper_.join();
-}
-
-int RemoteDisk::read(rtrs::MutableBytes data, std::uint64_t offset) {
-  return perform({.operation = Operation::kRead,
-                  .offset = offset,
-                  .length = data.size(),
-                  .largest_piece = client_.max_data_size(),
-                  .target = data.data()});
-}
-
-int RemoteDisk::write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
-  return perform(
-      {Operation::kWrite, offset, data.size(), client_.max_data_size(), flags, data.data()});
-}
-
-int RemoteDisk::discard(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
-  const std::uint64_t most = std::uint64_t{traits_.max_discard_sectors} * kSectorSize;
-  return perform({Operation::kDiscard, offset, length, most, flags});
-}
-
-int RemoteDisk::write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
-  const std::uint64_t most = std::uint64_t{traits_.max_write_zeroes_sectors} * kSectorSize;
-  return perform({Operation::kWriteZeroes, offset, length, most, flags});
-}
-
-int RemoteDisk::flush() {
-  return traits_.has_write_cache ? perform({.operation = Operation::kFlush}) : 0;
-}
-
-int RemoteDisk::perform(Transfer transfer) {
-  constexpr std::uint64_t kLargestPiece = 1U << 30;
-  transfer.largest_piece =
-      std::min(transfer.largest_piece, kLargestPiece) / block_size() * block_size();
-  if (transfer.length > 0 && transfer.largest_piece == 0) return EOPNOTSUPP;
-
-  // One flush at the end is cheaper than one for each piece. Linux honours FUA on writes alone.
-  const bool flush_follows = (transfer.flags & Io::kFua) != 0 &&
-                             (!traits_.supports_fua || transfer.operation != Operation::kWrite ||
-                              transfer.length > transfer.largest_piece);
-  if (flush_follows) transfer.flags &= ~Io::kFua;
-
-  int error = 0;
-  Binding binding{};
-  do {
-    binding = binding_;
-    error = send_pieces(transfer, binding.disk);
-  } while (error == ENOTCONN && reopen(binding) == 0);
-  return error == 0 && flush_follows ? flush() : error;
-}
-
-int RemoteDisk::send_pieces(const Transfer& transfer, std::uint32_t disk) {
-  constexpr std::size_t kWindow = 16;
-  const bool is_flush = transfer.operation == Operation::kFlush;
-  const bool has_data = transfer.source != nullptr || transfer.target != nullptr;
-  const Direction direction =
-      is_flush || transfer.operation == Operation::kRead ? Direction::kRead : Direction::kWrite;
-  const std::uint64_t step = std::max<std::uint64_t>(transfer.largest_piece, 1);
-  const std::uint64_t count = is_flush ? 1 : (transfer.length + step - 1) / step;
-  const auto length_of = [&](std::uint64_t piece) {
-    return static_cast<std::uint32_t>(std::min(step, transfer.length - piece * step));
-  };
-
-  std::array<std::optional<rtrs::Request>, kWindow> window;
-  std::uint64_t sent = 0;
-  for (std::uint64_t done = 0; done < count; ++done) {
-    for (; sent < count && sent - done < kWindow; ++sent) {
-      auto& request = window[sent % kWindow];
-      request = sent == done ? client_.acquire() : client_.try_acquire();
-      if (!request) break;
-      const Io io{disk, (transfer.offset + sent * step) / kSectorSize, transfer.operation,
-                  transfer.flags, length_of(sent)};
-      if (transfer.source != nullptr) {
-        std::memcpy(request->buffer().data(), transfer.source + sent * step, io.length);
-      }
-      request->start(direction, encode(io), has_data ? io.length : 0);
-    }
-    auto& oldest = window[done % kWindow];
-    if (const int error = oldest->wait()) return error;  // The others are waited for as they go.
-    if (transfer.target != nullptr) {
-      std::memcpy(transfer.target + done * step, oldest->buffer().data(), length_of(done));
-    }
-    oldest.reset();
-  }
-  return 0;
 }
 
 }  // namespace softhca::block

@@ -1,81 +1,91 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <shared_mutex>
 #include <thread>
 
-#include "block/settings.hpp"
+#include "block/disk_client.hpp"
 
 namespace softhca::block {
 
-/// A disk on an RNBD server. It stays open across failovers and restarts of the server.
+/// A disk on an RNBD server. When the server has lost the session, it opens the disk again and
+/// restores the changes that were not flushed. If it is no longer the same disk, it stops.
 ///
-/// Any number of threads may use it at once. Offsets and lengths are multiples of block_size().
-/// I/O returns 0 or an errno.
+/// Any number of threads may use it at once, but changes that overlap must not run at the same
+/// time. Offsets and lengths are multiples of block_size(). I/O returns 0 or an errno, which is
+/// ESTALE once it has stopped.
 class RemoteDisk {
  public:
-  /// Connects and opens the disk, or throws an rtrs::Error with the server's reason.
-  explicit RemoteDisk(const MapSettings& settings);
+  /// Connects and opens the disk, or throws an rtrs::Error with the server's reason. `on_stop` is
+  /// told why it has stopped.
+  RemoteDisk(const MapSettings& settings, rtrs::Log on_stop);
   ~RemoteDisk() { close(); }
 
+  /// Opens a disk that is read-only for writing, or throws an rtrs::Error.
+  void become_writer(AccessMode mode);
   /// Tells the server, if it can be reached soon, and fails all I/O from now on.
   void close();
 
-  rtrs::Client& transport() { return client_; }
-  std::uint64_t size() const { return size_; }
-  std::uint32_t block_size() const { return traits_.logical_block_size; }
-  bool can_discard() const { return traits_.max_discard_sectors * 512ULL >= block_size(); }
+  rtrs::Client& transport() { return client_.transport(); }
+  AccessMode mode() const { return mode_; }
+  /// Empty unless it has stopped.
+  std::string stop_reason() const;
+  std::uint64_t size() const { return client_.traits().size(); }
+  std::uint32_t block_size() const { return client_.traits().logical_block_size; }
+  bool can_discard() const { return client_.traits().max_discard_sectors * 512ULL >= block_size(); }
   bool can_write_zeroes() const {
-    return traits_.max_write_zeroes_sectors * 512ULL >= block_size();
+    return client_.traits().max_write_zeroes_sectors * 512ULL >= block_size();
   }
 
-  // `flags` are those of Io.
   int read(rtrs::MutableBytes data, std::uint64_t offset);
-  int write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags);
-  int discard(std::uint64_t offset, std::uint64_t length, std::uint32_t flags);
-  int write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint32_t flags);
+  int apply(Change change);
   int flush();
 
  private:
-  /// The server's number for the disk, and the transport's epoch from before it was given.
-  struct alignas(8) Binding {
-    std::uint32_t disk;
-    std::uint32_t epoch;
-
-    bool operator==(const Binding&) const = default;
-  };
-
-  /// An operation of any length. It goes to the server in pieces.
-  struct Transfer {
-    Operation operation;
-    std::uint64_t offset = 0;
-    std::uint64_t length = 0;
-    std::uint64_t largest_piece = 0;
-    std::uint32_t flags = 0;
-    const std::uint8_t* source = nullptr;
-    std::uint8_t* target = nullptr;
-  };
-
-  OpenReply open();
-  int reopen(Binding stale);
+  /// Runs `requests`, and runs them again after a lost session has been restored.
+  template <typename Requests>
+  int while_open(Requests requests);
+  void remember(const Change& change, int error);
+  void stop(const std::string& reason);
   void keep_open();
-  int perform(Transfer transfer);
-  int send_pieces(const Transfer& transfer, std::uint32_t disk);
 
-  std::string name_;
-  AccessMode mode_;
+  /// Does nothing but return its result if another attempt has ended since `attempts_` had that
+  /// value.
+  int reopen(std::uint64_t attempts);
+  // These need `gate_` exclusively, and throw an rtrs::Error. ESTALE means that the mapping must
+  // stop.
+  void restore(AccessMode mode);
+  OpenReply open_same_disk(AccessMode mode);
+  void require_same_disk(const OpenReply& found) const;
+  void require_content(const ExtentMap& expected, const char* otherwise);
+  void take_sample();
+
   rtrs::Log log_;
-  rtrs::Client client_;
-  std::atomic<Binding> binding_{};
-  std::atomic<std::uint64_t> size_ = 0;
-  OpenReply traits_;
+  rtrs::Log on_stop_;
+  DiskClient client_;
 
-  std::mutex reopen_mutex_;
-  int last_reopen_error_ = 0;
+  /// I/O shares it, and opening the disk again has it alone. So no request can reach a new session
+  /// before the disk has been checked and restored.
+  std::shared_mutex gate_;
+  std::atomic<AccessMode> mode_;
+  DiskVersion version_;
+  std::atomic<bool> is_open_ = true;
+  std::atomic<std::uint64_t> attempts_ = 0;
+  int reopen_error_ = 0;
 
-  std::mutex keeper_mutex_;
+  std::mutex extents_mutex_;
+  ExtentMap unflushed_;
+  /// The start of the disk, by which it is recognised on a server that keeps no generation.
+  ExtentMap sample_;
+  std::uint64_t sample_size_ = 0;
+  /// A server may report a failed flush only once, though the data is gone.
+  int flush_error_ = 0;
+
+  mutable std::mutex keeper_mutex_;
   std::condition_variable keeper_changed_;
+  std::atomic<bool> has_stopped_ = false;
+  std::string stop_reason_;
   bool is_closing_ = false;
   bool is_closed_ = false;
   std::thread keeper_;

@@ -29,7 +29,7 @@ int SessionHandler::answer(const Hello& hello, const rtrs::IncomingRequest& requ
 }
 
 int SessionHandler::answer(const Open& open, const rtrs::IncomingRequest& request) {
-  if (!has_room(request, OpenReply::kSize)) return EINVAL;
+  if (!has_room(request, OpenReply::kSize + (open.extension ? Extension::kSize : 0))) return EINVAL;
   request.about_to_block();
 
   // A client opens its disks again after it has reconnected, and may find them still open.
@@ -38,7 +38,7 @@ int SessionHandler::answer(const Open& open, const rtrs::IncomingRequest& reques
       std::ranges::find_if(disks_, [&](const auto& each) { return each.second.name == open.name; });
   if (opened == disks_.end()) {
     const std::string what = quote_word(open.name) + " (" + std::string{name_of(open.mode)} + ")";
-    auto disk = disks_.size() < kMaxDisksPerSession ? exports_.open(session_, open.name, open.mode)
+    auto disk = disks_.size() < kMaxDisksPerSession ? exports_.open(session_, open)
                                                     : tl::unexpected{EMFILE};
     if (!disk) {
       log(rtrs::failure_to("open " + what, disk.error()).what());
@@ -49,6 +49,7 @@ int SessionHandler::answer(const Open& open, const rtrs::IncomingRequest& reques
   }
   OpenReply reply = opened->second.disk->describe();
   reply.disk = opened->first;
+  if (open.extension) reply.extension = {open.extension->nonce, opened->second.disk->version()};
   std::ranges::copy(encode(reply), request.data.begin());
   return 0;
 }

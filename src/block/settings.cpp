@@ -56,8 +56,9 @@ constexpr auto kSetSpin = [](auto& settings, std::string_view value) {
 constexpr Key<ServeSettings> kServeKeys[] = {
     {"dir", "DIR", "Export the files and block devices in this directory",
      [](ServeSettings& s, std::string_view value) { s.directory = value; }},
-    {"listen", "ADDRESS[:PORT]", 
-     "Listen here; repeatable. Default: port 1234 of the loopback, or with --allow of every address",
+    {"listen", "ADDRESS[:PORT]",
+     "Listen here; repeatable. Default: port 1234 of the loopback, or with --allow of every "
+     "address",
      [](ServeSettings& s, std::string_view value) {
        s.transport.listen.push_back(rtrs::Address::parse(value, kDefaultPort));
      },

@@ -89,6 +89,7 @@ std::string as_text(const MappingStatus& status) {
       errors += fmt::format("  {}: {}\n", row[0], path.last_error);
     }
   }
+  if (!status.stop_reason.empty()) errors += fmt::format("  Stopped: {}\n", status.stop_reason);
   const std::string place = status.nbd_socket.empty() ? "" : " at " + quote_word(status.nbd_socket);
   return fmt::format("Disk {}{}: {}, {}, {}, session {}, process {}\n{}{}", quote_word(status.disk),
                      place, in_binary_units(status.size), name_of(status.mode),
@@ -114,6 +115,7 @@ std::string as_json(const MappingStatus& status) {
                     {"access_mode", name_of(status.mode)},
                     {"size", status.size},
                     {"policy", name_of(status.policy)},
+                    {"stopped", status.stop_reason.empty() ? Json() : Json(status.stop_reason)},
                     {"paths", paths}});
 }
 

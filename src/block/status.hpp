@@ -15,6 +15,8 @@ struct MappingStatus {
   std::uint64_t size;
   rtrs::Policy policy;
   std::vector<rtrs::ClientPathStatus> paths;
+  /// Empty unless the mapping has stopped.
+  std::string stop_reason;
 };
 
 struct ServerStatus {

@@ -196,7 +196,8 @@ std::string junit_of_sweep(std::span<const Trial> trials, const SweepRules& rule
       cases += fmt::format(
           R"(<{0} type="{1}" message="{2}: {3}">repeat: {4}</{0}><system-out>{5}</system-out>)",
           is_error ? "error" : "failure", word_for(trial.verdict), as_xml(trial.ending),
-          as_xml(symptom_of(trial)), as_xml(command_line_of(trial, as_plain_text)), as_xml(trial.output));
+          as_xml(symptom_of(trial)), as_xml(command_line_of(trial, as_plain_text)),
+          as_xml(trial.output));
     }
     cases += "</testcase>\n";
   }

@@ -9,6 +9,7 @@
 
 /// Waiting for a real disk would take nearly all of the time.
 extern "C" int fdatasync(int /*file*/) { return 0; }
+extern "C" int fsync(int /*file*/) { return 0; }
 
 namespace softhca::fuzz {
 namespace {
@@ -97,7 +98,8 @@ Seed disk_session(const std::string& name) {
     seed.bytes(StorageStep::kRequest, 0, reads).put(data_size).block(encode(message));
   };
   request(true, block::HelloReply::kSize, block::Hello{});
-  request(true, block::OpenReply::kSize, block::Open{block::AccessMode::kReadWrite, name});
+  request(true, block::OpenReply::kSize + block::Extension::kSize,
+          block::Open{block::AccessMode::kReadWrite, name, block::Extension{}});
   for (const auto operation : {kRead, kWrite, kFlush, kDiscard, kSecureErase, kWriteZeroes}) {
     request(operation == kRead, operation <= kWrite ? 1024 : 0,
             block::Io{0, 126, operation, block::Io::kFua, 1024});

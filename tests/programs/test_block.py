@@ -182,6 +182,17 @@ class Commands(BlockTest):
                        "path=127.0.0.1", "--run", fio])
         self.assertNotEqual(self.disk.read_bytes()[:MIB], bytes(MIB))
 
+    def test_nbdkit_r_opens_the_disk_read_only(self):
+        plugin, = self.testbed.work.parent.glob("lib*/softhca/nbdkit-softhca-plugin.so")
+        nbdkit = ["softhca", "run", "--", "nbdkit", "--unix", "-", str(plugin), "disk",
+                  "path=127.0.0.1", "--run", "qemu-io -r -f raw -c 'read -P 0x78 0 512' $uri"]
+        server = self.serve()
+        self.map()
+        self.connect().write(0, b"x" * 512)
+        self.assertIn("read 512/512", self.host.run([*nbdkit, "-r"]).stdout)
+        self.assertEqual(server.stderr.count("(rw)"), 1)
+        self.assertIn("another client has it open for writing", self.refusal(nbdkit))
+
     def test_bad_usage_is_named(self):
         for words, message in [
             ("serve", "--dir"),

@@ -1,5 +1,5 @@
-add_executable(rtrs_session_tests client_test.cpp server_test.cpp)
-target_link_libraries(rtrs_session_tests PRIVATE softhca_rtrs GTest::gtest_main)
+add_executable(rtrs_session_tests client_test.cpp remote_disk_test.cpp server_test.cpp)
+target_link_libraries(rtrs_session_tests PRIVATE softhca_block_client GTest::gtest_main)
 set_target_properties(rtrs_session_tests PROPERTIES UNITY_BUILD ON)
 
 softhca_verbs_test(rtrs.rings rtrs_session_tests --quiet)

@@ -73,6 +73,7 @@ softhca_unit_tests(rtrs
 )
 
 softhca_unit_tests(block
+  extent_map_test.cpp
   formats_test.cpp
   session_handler_test.cpp
 )

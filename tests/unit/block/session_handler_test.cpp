@@ -37,8 +37,8 @@ int call(SessionHandler& session, Direction direction, rtrs::Bytes message,
 
 int open_error(SessionHandler& session, const std::string& name,
                AccessMode mode = AccessMode::kReadOnly) {
-  Data reply(OpenReply::kSize);
-  return call(session, Direction::kRead, encode(Open{mode, name}), reply);
+  Data reply(OpenReply::kSize + Extension::kSize);
+  return call(session, Direction::kRead, encode(Open{mode, name, Extension{}}), reply);
 }
 
 class Exported : public ::testing::Test {
@@ -170,6 +170,16 @@ TEST_F(Exported, AReadFailsIfTheFileHasShrunk) {
   ASSERT_EQ(open_error(session, "disk"), 0);
   fs::resize_file(disks / "disk", 700);
   EXPECT_EQ(perform({0, 1, Operation::kRead, 0, 512}, Data(512)), EIO);
+}
+
+TEST_F(Exported, EveryChangeByAClientThatWouldNotSendItAgainIsDurableAtOnce) {
+  Data reply(OpenReply::kSize);
+  ASSERT_EQ(call(session, Direction::kRead, encode(Open{AccessMode::kReadWrite, "disk"}), reply),
+            0);
+  syncs.calls = 0;
+  EXPECT_EQ(write(0, 'x'), 0);
+  EXPECT_EQ(perform({0, 0, Operation::kWriteZeroes, 0, 512}), 0);
+  EXPECT_EQ(syncs.calls, 2);
 }
 
 TEST_F(Exported, FlushAndFuaSynchroniseBeforeTheyAnswerAndAFailureIsNotForgotten) {

@@ -1,0 +1,49 @@
+// What a server needs to tell a returning writer whether anyone else has had its file. It is kept
+// in two extended attributes, so it outlives the server and leaves the image's bytes alone.
+//
+// One holds a generation, which every new writer of ours replaces. The other holds the range of
+// modification times that this generation's writes explain, which exposes all other programs.
+#pragma once
+
+#include <chrono>
+#include <mutex>
+
+#include <tl/expected.hpp>
+
+#include "block/messages.hpp"
+
+namespace softhca::block {
+
+/// With generation 0, as a reader is told it.
+DiskVersion identify(int file);
+
+/// Locks `file` for a writer. One that returns gives the `generation` it had, and a new one gives
+/// 0. Fails with the errors of lock_for_writing(), or with ESTALE if that generation is over.
+tl::expected<DiskVersion, int> admit_writer(int file, AccessMode mode, std::uint64_t generation);
+
+/// Keeps a file's recorded range of modification times ahead of the changes that a writer makes.
+/// Recording each change afterwards would cost more, and miss the last one when the server is
+/// killed.
+class MtimeRecorder {
+ public:
+  /// `file` must outlive it.
+  explicit MtimeRecorder(int file);
+  ~MtimeRecorder() { settle(); }
+
+  void before_change(bool may_be_slow);
+  void after_change();
+  /// Narrows the range to the file's present time, unless a change may be under way.
+  void settle();
+
+ private:
+  void settle_locked();
+
+  int file_;
+  std::mutex mutex_;
+  unsigned running_ = 0;
+  std::chrono::nanoseconds earliest_;
+  /// Zero while the range is settled.
+  std::chrono::nanoseconds latest_{};
+};
+
+}  // namespace softhca::block
