@@ -1,6 +1,8 @@
 // Ways to give up part of a block or a mapping, which --check must notice at once.
 
+#include <malloc.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
@@ -46,6 +48,8 @@ TEST_F(ReleasedMemory, MremapTakesTheTailOfAMappingThatShrinks) {
 
 TEST_F(ReleasedMemory, SbrkTakesTheTopOfTheHeap) {
   const Peer peer{[](const Mailbox& /*parent*/) {
+    // Or malloc() could put the heap that it needs on top of these pages.
+    mallopt(M_MMAP_THRESHOLD, 0);
     auto* start = static_cast<std::uint8_t*>(sbrk(4 * kPage));
     expect_finding(start, "was unmapped", [&] { brk(start); });
   }};
