@@ -207,7 +207,7 @@ void Device::clear_backlog() {
 }
 
 void Device::expect_datagrams() {
-  if (settings_.link == LinkMode::kLocal) return;
+  if (!port_.hears_other_hosts() && settings_.link != LinkMode::kUdp) return;
   // Local senders can still reach the QP, and whoever sends to the network will be told.
   if (const auto opened = network_.open(); !opened) log_.trace(describe(opened.error()));
 }

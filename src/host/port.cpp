@@ -31,7 +31,10 @@ Gid link_local_address(std::uint64_t guid) {
 
 }  // namespace
 
-Port::Port(const Settings& settings, std::uint32_t device_index) {
+Port::Port(const Settings& settings, std::uint32_t device_index)
+    : is_local_only_{settings.link == LinkMode::kLocal},
+      is_bound_to_interface_{!settings.netdev.empty()},
+      udp_port_{settings.port} {
   const NoCancel guard;
   const std::vector<Interface> interfaces = list_interfaces();
   const Interface chosen = choose_interface(interfaces, settings.netdev);
@@ -47,7 +50,7 @@ Port::Port(const Settings& settings, std::uint32_t device_index) {
        has_link_local});
 
   const Gid loopback = Gid::from_ipv4(INADDR_LOOPBACK);
-  const GidEntry loopback_entry{loopback, kLoopbackInterface, 1, has_address(interfaces, loopback)};
+  const GidEntry loopback_entry{loopback, kLoopbackInterface, Ingress::kLoopback, has_address(interfaces, loopback)};
   const auto ipv4 = std::ranges::find_if(chosen.addresses, &Gid::is_ipv4);
   add(ipv4 != chosen.addresses.end() ? GidEntry{*ipv4, interface_, interface_index_}
                                      : loopback_entry);
@@ -70,6 +73,33 @@ std::uint64_t Port::guid() const {
   return load_be64(bytes.data()) ^ std::uint64_t{device_index_} << 24;
 }
 
+bool Port::hears_other_hosts() const {
+  return !is_local_only_ && (!is_bound_to_interface_ || interface_index_ != Ingress::kLoopback);
+}
+
+bool Port::listens_on(std::uint32_t interface_index) const {
+  return !is_local_only_ && (!is_bound_to_interface_ || interface_index == interface_index_);
+}
+
+bool Port::admits(const Ingress& ingress, const Gid& source) const {
+  if (ingress.interface == Ingress::kWithinHost) return true;
+  if (ingress.udp_port != udp_port_) return false;
+  if (ingress.interface == Ingress::kLoopback || listens_on(ingress.interface)) return true;
+  if (is_local_only_) return false;
+  // Linux reports a packet that the host sends to itself under the interface of its destination.
+  const std::scoped_lock lock{mutex_};
+  return std::ranges::any_of(
+      entries_, [&](const GidEntry& own) { return own.is_assigned && own.gid == source; });
+}
+
+Ingress Port::ingress_of_admitted() const {
+  return {is_bound_to_interface_ ? interface_index_ : Ingress::kUnknown, udp_port_};
+}
+
+std::string Port::restriction() const {
+  return is_local_only_ ? "--link local" : "--netdev " + interface_;
+}
+
 std::optional<GidEntry> Port::entry(std::uint32_t index) const {
   const std::scoped_lock lock{mutex_};
   if (index >= entries_.size()) return std::nullopt;
@@ -85,7 +115,7 @@ std::optional<std::uint32_t> Port::index_of(const Gid& address) {
   if (const auto index = find(address)) return index;
   if (address.is_ipv4() && address.is_loopback()) {
     const auto first = find(Gid::from_ipv4(INADDR_LOOPBACK));
-    add({address, kLoopbackInterface, 1,
+    add({address, kLoopbackInterface, Ingress::kLoopback,
          entry(first.value_or(0)).value_or(GidEntry{}).is_assigned});
   } else {
     refresh();

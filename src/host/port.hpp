@@ -8,6 +8,7 @@
 
 #include "base/gid.hpp"
 #include "base/settings.hpp"
+#include "host/ingress.hpp"
 
 namespace softhca::host {
 
@@ -37,6 +38,17 @@ class Port {
   std::uint32_t mtu() const { return mtu_; }
   std::uint64_t guid() const;
 
+  /// False under --link local and --netdev lo.
+  bool hears_other_hosts() const;
+  /// Whether --link and --netdev let packets of other hosts in through that interface.
+  bool listens_on(std::uint32_t interface_index) const;
+  /// Whether a packet from `source` may reach this process.
+  bool admits(const Ingress& ingress, const Gid& source) const;
+  /// What is known of a packet from another host, given only that it was admitted.
+  Ingress ingress_of_admitted() const;
+  /// The option that keeps an interface out, such as "--netdev eth0".
+  std::string restriction() const;
+
   std::optional<GidEntry> entry(std::uint32_t index) const;
   std::vector<GidEntry> entries() const;
 
@@ -50,6 +62,10 @@ class Port {
  private:
   void add(GidEntry entry);
 
+  bool is_local_only_;
+  /// Whether the user named the interface, and so ruled the others out.
+  bool is_bound_to_interface_;
+  std::uint16_t udp_port_;
   std::string interface_;
   std::uint32_t interface_index_ = 0;
   std::uint32_t interface_mtu_ = 1500;

@@ -7,6 +7,7 @@
 
 #include "host/connections/cm_exchange.hpp"
 #include "host/local/ring.hpp"
+#include "host/udp/network.hpp"
 #include "live_device.hpp"
 #include "wire/packet.hpp"
 
@@ -172,7 +173,8 @@ class Caller {
 
   void send_stray(Input& input) {
     Buffer message = input.block();
-    if (message.size() > sizeof(wire::Path)) aim(MutableBytes{message}.subspan(sizeof(wire::Path)));
+    constexpr std::size_t kHeaderSize = sizeof(host::StrayHeader);
+    if (message.size() > kHeaderSize) aim(MutableBytes{message}.subspan(kHeaderSize));
     send(Topic::kStray, message);
   }
 
@@ -211,7 +213,7 @@ Seeds handshake_seeds() {
         .put(label, bytes);
     seeds.emplace_back()
         .bytes(LocalStep::kStray)
-        .block(Seed{}.put(wire::Path{kLoopback, kLoopback}, bytes).content());
+        .block(Seed{}.put(host::StrayHeader{{kLoopback, kLoopback}}, bytes).content());
   }
   for (const Enclosure enclosure : {Enclosure::kUnsealed, Enclosure::kShort, Enclosure::kSocket}) {
     seeds.emplace_back().bytes(LocalStep::kRing, enclosure).put(0);

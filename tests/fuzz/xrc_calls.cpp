@@ -132,7 +132,7 @@ class XrcCaller {
     errand.domain = device_.identity;
     errand.header.xrc_srq = objects_.queue_number;
     errand.header.remote_key = device_.region.key();
-    return call(host::compose(payload, XrcCall::kErrand, errand));
+    return call(host::compose(payload, XrcCall::kErrand, host::Ingress{}, errand));
   }
 
   void send_command(XrcCommand command) {

@@ -33,26 +33,32 @@ ibv_mtu CmEnvironment::mtu() { return mtu_code(surroundings_.port.mtu()); }
 cm::Result<cm::Route> CmEnvironment::find_route(const Gid& source,
                                                 const cm::Endpoint& destination) {
   const Gid& address = destination.address;
+  const Port& port = surroundings_.port;
   if (const auto index = gid_index(address)) {
     // The routing table has no say within a host, which may not even have `lo` up.
-    const GidEntry entry = surroundings_.port.entry(*index).value_or(GidEntry{});
+    const GidEntry entry = port.entry(*index).value_or(GidEntry{});
     const bool is_alias = address.is_ipv4() && address.is_loopback();
     const Gid chosen = is_alias ? Gid::from_ipv4(INADDR_LOOPBACK) : address;
     return cm::Route{source.is_unspecified() ? chosen : source, entry.interface_index};
   }
   if (address.is_multicast() && !source.is_unspecified()) {
-    return cm::Route{source, surroundings_.port.interface_index()};
+    return cm::Route{source, port.interface_index()};
   }
   if (surroundings_.settings.link == LinkMode::kLocal && !address.is_multicast()) {
-    const std::string reason =
-        address.to_string() + " is another host, which --link local does not reach";
-    surroundings_.log.notice(reason);
-    return cm::refuse(ENETUNREACH, reason);
+    return refuse_aloud(ENETUNREACH,
+                        address.to_string() + " is another host, which --link local does not reach");
   }
-  return routes_.find_route(source, destination).map_error([&](int error) {
-    return cm::Refusal{
-        error, fmt::format("no route to {}: {}", address.to_string(), strerrordesc_np(error))};
-  });
+  const auto route = routes_.find_route(source, destination);
+  if (!route) {
+    return cm::refuse(route.error(), fmt::format("no route to {}: {}", address.to_string(),
+                                                 strerrordesc_np(route.error())));
+  }
+  if (!address.is_multicast() && route->interface != Ingress::kLoopback && !port.listens_on(route->interface)) {
+    return refuse_aloud(ENETUNREACH,
+                        fmt::format("the route to {} is through an interface that {} rules out",
+                                    address.to_string(), port.restriction()));
+  }
+  return *route;
 }
 
 bool CmEnvironment::resolve_neighbour(const cm::Route& route) {
@@ -81,6 +87,11 @@ void CmEnvironment::open_network_for_listener() const {
   // Fabrics that only work within their host are many, and all but one find the port taken.
   opened.error().error == EADDRINUSE ? surroundings_.log.trace(text)
                                      : surroundings_.log.notice(text);
+}
+
+tl::unexpected<cm::Refusal> CmEnvironment::refuse_aloud(int error, std::string reason) const {
+  surroundings_.log.notice(reason);
+  return cm::refuse(error, std::move(reason));
 }
 
 void CmEnvironment::count_dropped_request() { surroundings_.network.count_discard(true); }

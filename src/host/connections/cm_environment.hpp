@@ -30,6 +30,7 @@ class CmEnvironment final : public cm::Environment {
 
  private:
   void open_network_for_listener() const;
+  tl::unexpected<cm::Refusal> refuse_aloud(int error, std::string reason) const;
 
   const Surroundings& surroundings_;
   PortRegistry ports_;

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "cm/packet.hpp"
+#include "host/ingress.hpp"
 #include "host/local/switchboard.hpp"
 
 namespace softhca::host {
@@ -12,11 +13,13 @@ struct Letter {
   enum class Kind : std::uint16_t {
     kPacket,     ///< From `source` to `destination`, made by the sender or passed on by it.
     kEmptyHost,  ///< After `since`, nothing at `destination` had the RoCE port open.
+    kAnswer,     ///< To a packet that the receiver passed on. The receiver puts it on the network.
   };
 
   Kind kind = Kind::kPacket;
   cm::Owner sender{};
   std::uint32_t reserved = 0;
+  Ingress ingress;
   Instant since{};
   Gid source;
   Gid destination;

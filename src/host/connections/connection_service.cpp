@@ -42,8 +42,8 @@ ConnectionService::ConnectionService(const Surroundings& surroundings, EventLoop
           surroundings,
           loop,
           {.on_packet =
-               [this](const cm::Packet& packet) {
-                 serve([&](cm::Agent&, Instant time) { send_within_host(packet, time); });
+               [this](const cm::Packet& packet, const Ingress& ingress) {
+                 serve([&](cm::Agent&, Instant time) { send_within_host(packet, ingress, time); });
                },
            .on_bounce = [this](const cm::Packet& packet) { take_bounce(packet); }}},
       alarm_{loop.add_alarm([this] { take_alarm(); })},
@@ -107,7 +107,9 @@ void ConnectionService::take_letter(const Switchboard::Message& message) {
     if (letter.kind == Letter::Kind::kEmptyHost) {
       agent.handle_empty_host(letter.destination, letter.since, time);
     } else if (const auto decoded = wire::decode_mad(letter.mad)) {
-      deliver({letter.source, letter.destination, *decoded}, time);
+      const cm::Packet packet{letter.source, letter.destination, *decoded};
+      letter.kind == Letter::Kind::kAnswer ? send_to_network(packet)
+                                           : deliver(packet, letter.ingress, letter.sender, time);
     }
   });
 }
@@ -172,13 +174,31 @@ void ConnectionService::settle(Instant time) {
 
 void ConnectionService::route(const cm::Packet& packet, Instant time) {
   if (!running_->environment.is_local(packet.destination)) return send_to_network(packet);
-  send_within_host(packet, time);
+  send_within_host(packet, Ingress{}, time);
   running_->manager.settle(time);
 }
 
-void ConnectionService::deliver(const cm::Packet& packet, Instant time) {
+/// `reader` is the process that took the packet from the network, if it came from there.
+void ConnectionService::deliver(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader,
+                                Instant time) {
+  if (!surroundings_.port.admits(ingress, packet.source)) return turn_away(packet, ingress, reader);
   if (!tap_.is_needed() || tap_.admit(packet, time))
     running_->manager.agent().handle_packet(packet, time);
+}
+
+/// The peer hears what it would if this process did not exist. The reader sends that, since this
+/// process may be one that stays off the network.
+void ConnectionService::turn_away(const cm::Packet& packet, const Ingress& ingress,
+                                  cm::Owner reader) {
+  surroundings_.network.count_refusal(ingress, packet.source);
+  const std::optional<cm::Packet> answer = cm::answer_of_nobody(packet);
+  if (!answer) return;
+  if (reader == running_->self) return send_to_network(*answer);
+  exchange_.send(reader, {.kind = Letter::Kind::kAnswer,
+                          .sender = running_->self,
+                          .source = answer->source,
+                          .destination = answer->destination,
+                          .mad = wire::encode_mad(answer->message)});
 }
 
 void ConnectionService::send_to_network(const cm::Packet& packet) {
@@ -191,11 +211,12 @@ void ConnectionService::send_to_network(const cm::Packet& packet) {
 }
 
 /// Our own agent answers for a process that does not exist.
-void ConnectionService::send_within_host(const cm::Packet& packet, Instant time) {
+void ConnectionService::send_within_host(const cm::Packet& packet, const Ingress& ingress, Instant time) {
   const wire::CmBody& body = packet.message.body;
   const cm::Owner self = running_->self;
   const auto letter = [&] {
     return Letter{.sender = self,
+                  .ingress = ingress,
                   .source = packet.source,
                   .destination = packet.destination,
                   .mad = wire::encode_mad(packet.message)};
@@ -203,7 +224,7 @@ void ConnectionService::send_within_host(const cm::Packet& packet, Instant time)
 
   cm::Owner addressee = self;
   if (const auto service = cm::service_of(body)) {
-    if (hold_if_early(packet, *service, time)) return;
+    if (hold_if_early(packet, ingress, *service, time)) return;
     addressee = addressee_of_request(packet, *service);
   } else if (cm::is_anonymous_cancellation(body)) {
     broadcast(letter());
@@ -211,13 +232,13 @@ void ConnectionService::send_within_host(const cm::Packet& packet, Instant time)
     addressee = cm::owner_of(id);
   }
   if (addressee == self || !exchange_.send(addressee, letter())) {
-    deliver(packet, time);
+    deliver(packet, ingress, self, time);
   }
 }
 
 /// Some servers, such as qperf, announce the port that they were given and only then listen. On
 /// hardware they win that race, since connecting takes milliseconds. So a request waits a little.
-bool ConnectionService::hold_if_early(const cm::Packet& packet, const wire::CmService& service,
+bool ConnectionService::hold_if_early(const cm::Packet& packet, const Ingress& ingress, const wire::CmService& service,
                                       Instant time) {
   constexpr std::size_t kMostHeld = 64;
   constexpr Duration kLongestWait = 500ms;
@@ -225,7 +246,7 @@ bool ConnectionService::hold_if_early(const cm::Packet& packet, const wire::CmSe
       !running_->environment.ports().is_ephemeral(service)) {
     return false;
   }
-  early_requests_.push_back({packet, service, time + kLongestWait});
+  early_requests_.push_back({packet, ingress, service, time + kLongestWait});
   return true;
 }
 
@@ -235,7 +256,7 @@ void ConnectionService::release_early_requests(Instant time) {
     if (time < early.deadline && running_->environment.ports().is_ephemeral(early.service)) {
       return false;
     }
-    send_within_host(early.packet, time);
+    send_within_host(early.packet, early.ingress, time);
     return true;
   });
   is_releasing_ = false;

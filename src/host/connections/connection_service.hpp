@@ -60,10 +60,11 @@ class ConnectionService {
 
   void settle(Instant time);
   void route(const cm::Packet& packet, Instant time);
-  void deliver(const cm::Packet& packet, Instant time);
+  void deliver(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader, Instant time);
+  void turn_away(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader);
   void send_to_network(const cm::Packet& packet);
-  void send_within_host(const cm::Packet& packet, Instant time);
-  bool hold_if_early(const cm::Packet& packet, const wire::CmService& service, Instant time);
+  void send_within_host(const cm::Packet& packet, const Ingress& ingress, Instant time);
+  bool hold_if_early(const cm::Packet& packet, const Ingress& ingress, const wire::CmService& service, Instant time);
   void release_early_requests(Instant time);
   cm::Owner addressee_of_request(const cm::Packet& packet, const wire::CmService& service);
   void broadcast(const Letter& letter);
@@ -86,6 +87,7 @@ class ConnectionService {
   /// A request for a port that is bound, and may be about to listen.
   struct EarlyRequest {
     cm::Packet packet;
+    Ingress ingress;
     wire::CmService service;
     Instant deadline;
   };

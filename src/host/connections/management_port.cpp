@@ -63,7 +63,7 @@ void ManagementPort::receive(const Datagrams& datagrams) const {
   }
   datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
     if (const auto message = is_intact ? cm_message_in(packet) : std::nullopt) {
-      handlers_.on_packet({path.source, path.destination, *message});
+      handlers_.on_packet({path.source, path.destination, *message}, datagrams.ingress);
     } else {
       surroundings_.network.count_discard(is_intact);
     }

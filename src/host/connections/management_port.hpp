@@ -15,7 +15,7 @@ class ManagementPort {
  public:
   /// Both run on the progress thread.
   struct Handlers {
-    std::function<void(const cm::Packet&)> on_packet;
+    std::function<void(const cm::Packet&, const Ingress&)> on_packet;
     /// One of our packets has come back inside an ICMP port-unreachable.
     std::function<void(const cm::Packet&)> on_bounce;
   };

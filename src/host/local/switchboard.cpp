@@ -11,7 +11,7 @@ namespace softhca::host {
 namespace {
 
 /// Changes with the layout of rings and messages, so that other versions never meet this one.
-constexpr int kLocalProtocolVersion = 1;
+constexpr int kLocalProtocolVersion = 2;
 /// Room for the longest packet and its path.
 constexpr std::size_t kLongestMessage = 8192;
 

@@ -20,7 +20,7 @@ enum class Topic : std::uint8_t {
   kDoorbell,     ///< Nothing more: a ring has something to read.
   kRing,         ///< A shard's index, and the memory of a ring into that shard.
   kOpenNetwork,  ///< Nothing more: we are about to send you UDP.
-  kStray,        ///< A wire::Path and a packet of yours that came to our socket.
+  kStray,        ///< A StrayHeader and a packet of yours that came to our socket.
   kCallLine,     ///< A socket on which we will make calls.
   kLetter,       ///< A Letter, from one connection manager to another.
   kEnd,          ///< A check::End, from one checker to another.

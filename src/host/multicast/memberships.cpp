@@ -49,7 +49,7 @@ void Memberships::leave(const Gid& address, Qpn member) {
 /// If this fails, the group still works within the host.
 void Memberships::join_on_network(const std::shared_ptr<Group>& group) {
   const Settings& settings = surroundings_.settings;
-  if (settings.link == LinkMode::kLocal || surroundings_.port.interface() == "lo") return;
+  if (!surroundings_.port.hears_other_hosts() || surroundings_.port.interface() == "lo") return;
   const auto complain = [&](const std::string& reason) {
     surroundings_.log.notice(
         fmt::format("group {} will not hear other hosts: {}", group->address.to_string(), reason));
@@ -71,6 +71,8 @@ void Memberships::receive(const Group& group) {
     arrival.path = &datagrams.envelope.path;
     // The kernel loops back what this host sends, which has come through a ring already.
     if (surroundings_.port.find(arrival.path->source)) continue;
+    // An IPv6 socket gets its group from every interface on which any socket has joined it.
+    if (!surroundings_.port.admits(datagrams.ingress, arrival.path->source)) continue;
     datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
       if (!is_intact || !wire::parse(packet, arrival) || arrival.header.dest_qp != kMulticastQpn) {
         return surroundings_.network.count_discard(is_intact);

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "host/port.hpp"
 #include "host/reports/log.hpp"
 #include "host/system/clock.hpp"
 #include "host/system/no_cancel.hpp"
@@ -130,16 +131,21 @@ void Network::deliver(std::span<const Datagrams> reads) {
   for (const Datagrams& datagrams : reads) {
     transport::Arrival arrival;
     arrival.path = &datagrams.envelope.path;
+    const Ingress& ingress = datagrams.ingress;
+    const bool is_admitted = surroundings_.port.admits(ingress, arrival.path->source);
     datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
       if (!is_intact || !wire::parse(packet, arrival)) [[unlikely]] {
         count_discard(is_intact);
       } else if (const Qpn qp = arrival.header.dest_qp;
-                 surroundings_.switchboard.owns(adapter::block_of(qp))) [[likely]] {
+                 !surroundings_.switchboard.owns(adapter::block_of(qp))) [[unlikely]] {
+        change_to(nullptr);
+        if (!pass_on(adapter::block_of(qp), {*arrival.path, ingress}, packet)) count_discard(true);
+      } else if (is_admitted) [[likely]] {
         change_to(&lanes_[adapter::shard_of(qp)]);
         lane->deliver(arrival);
       } else {
         change_to(nullptr);
-        if (!pass_on(adapter::block_of(qp), *arrival.path, packet)) count_discard(true);
+        count_refusal(ingress, arrival.path->source);
       }
     });
   }
@@ -147,7 +153,7 @@ void Network::deliver(std::span<const Datagrams> reads) {
 }
 
 /// Over a connection of their own, since a burst of packets would leave no room for a new ring.
-bool Network::pass_on(adapter::Block block, const wire::Path& path, Bytes packet) {
+bool Network::pass_on(adapter::Block block, const StrayHeader& header, Bytes packet) {
   const NoCancel guard;
   const std::scoped_lock lock{passing_on_};
   auto owner = stray_connections_.find(block);
@@ -157,7 +163,19 @@ bool Network::pass_on(adapter::Block block, const wire::Path& path, Bytes packet
     peer->enlarge_send_buffer();
     owner = stray_connections_.emplace(block, std::move(peer)).first;
   }
-  return owner->second->send(Topic::kStray, bytes_of(path), packet);
+  return owner->second->send(Topic::kStray, bytes_of(header), packet);
+}
+
+void Network::count_refusal(const Ingress& ingress, const Gid& source) {
+  count_discard(true);
+  if (has_explained_refusal_.exchange(true)) return;
+  const std::uint16_t port = surroundings_.settings.port;
+  const std::string reason =
+      ingress.udp_port == port
+          ? fmt::format("through an interface that {} rules out", surroundings_.port.restriction())
+          : fmt::format("to UDP port {}, and this process has --port {}", ingress.udp_port, port);
+  surroundings_.log.notice(
+      fmt::format("dropped a packet from {}, which came {}", source.to_string(), reason));
 }
 
 transport::Counters Network::discards() const {
@@ -170,9 +188,10 @@ transport::Counters Network::discards() const {
 /// Another process shares our socket, or the kernel merged our packet with one of its own.
 void Network::receive_stray(Bytes message) {
   transport::Arrival arrival;
-  if (message.size() < sizeof(wire::Path)) return;
-  if (!wire::parse(message.subspan(sizeof(wire::Path)), arrival)) return;
-  const auto path = load_unaligned<wire::Path>(message.data());
+  if (message.size() < sizeof(StrayHeader)) return;
+  if (!wire::parse(message.subspan(sizeof(StrayHeader)), arrival)) return;
+  const auto [path, ingress] = load_unaligned<StrayHeader>(message.data());
+  if (!surroundings_.port.admits(ingress, path.source)) return count_refusal(ingress, path.source);
   arrival.path = &path;
 
   Lane& lane = lanes_[adapter::shard_of(arrival.header.dest_qp)];

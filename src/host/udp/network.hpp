@@ -6,6 +6,12 @@
 
 namespace softhca::host {
 
+/// Precedes a packet that one process passes on to another.
+struct StrayHeader {
+  wire::Path path;
+  Ingress ingress;
+};
+
 /// The way in for UDP: opens the port once it is needed, and takes its packets to their lanes.
 class Network {
  public:
@@ -36,6 +42,8 @@ class Network {
 
   /// For a packet that is thrown away before it reaches a lane.
   void count_discard(bool is_intact) { ++(is_intact ? dropped_ : damaged_); }
+  /// For a packet of ours that the port does not admit. The user is told of the first.
+  void count_refusal(const Ingress& ingress, const Gid& source);
   transport::Counters discards() const;
 
   /// Has the next packet wake the progress thread.
@@ -45,7 +53,7 @@ class Network {
   Result<> join_port();
   Result<> take_own_socket();
   bool read_batch();
-  bool pass_on(adapter::Block block, const wire::Path& path, Bytes packet);
+  bool pass_on(adapter::Block block, const StrayHeader& header, Bytes packet);
   void receive_stray(Bytes message);
 
   const Surroundings& surroundings_;
@@ -64,6 +72,7 @@ class Network {
 
   std::atomic<std::uint64_t> dropped_ = 0;
   std::atomic<std::uint64_t> damaged_ = 0;
+  std::atomic<bool> has_explained_refusal_ = false;
 
   SpinLock reading_;
   /// Null if the port is not steered: then the shared socket gets every packet.

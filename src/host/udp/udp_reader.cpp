@@ -9,6 +9,11 @@
 namespace softhca::host {
 namespace {
 
+/// A kernel that does not know says 0, which must not pass for a packet from within the host.
+void take_interface(std::uint32_t index, Datagrams& into) {
+  if (index != 0) into.ingress.interface = index;
+}
+
 void take_option(const cmsghdr& option, Datagrams& into) {
   const std::uint8_t* data = CMSG_DATA(&option);
   const auto is = [&](int level, int type) {
@@ -16,9 +21,13 @@ void take_option(const cmsghdr& option, Datagrams& into) {
   };
   wire::Path& path = into.envelope.path;
   if (is(IPPROTO_IPV6, IPV6_PKTINFO)) {
-    path.destination = Gid::from_bytes(data);
+    const auto info = load_unaligned<in6_pktinfo>(data);
+    path.destination = Gid::from_bytes(&info.ipi6_addr);
+    take_interface(info.ipi6_ifindex, into);
   } else if (is(IPPROTO_IP, IP_PKTINFO)) {
-    path.destination = Gid::from_ipv4(be32toh(load_unaligned<in_pktinfo>(data).ipi_addr.s_addr));
+    const auto info = load_unaligned<in_pktinfo>(data);
+    path.destination = Gid::from_ipv4(be32toh(info.ipi_addr.s_addr));
+    take_interface(info.ipi_ifindex, into);
   } else if (is(IPPROTO_IP, IP_TTL) || is(IPPROTO_IPV6, IPV6_HOPLIMIT)) {
     path.hop_limit = load_unaligned<int>(data);
   } else if (is(IPPROTO_IP, IP_TOS)) {
@@ -51,6 +60,7 @@ std::span<const Datagrams> UdpReader::read(const Descriptor& socket) {
     const Buffer& buffer = buffers_[i];
     msghdr& header = messages_[i].msg_hdr;
     results_[i] = {.envelope = {{.source = buffer.source.gid()}, buffer.source.port(), port_},
+                   .ingress = {Ingress::kUnknown, port_},
                    .bytes = {buffer.bytes.data(), messages_[i].msg_len},
                    .segment_size = messages_[i].msg_len};
     for (cmsghdr* option = CMSG_FIRSTHDR(&header); option != nullptr;

@@ -5,6 +5,7 @@
 #include <array>
 #include <span>
 
+#include "host/ingress.hpp"
 #include "host/system/descriptor.hpp"
 #include "host/system/socket_address.hpp"
 #include "wire/icrc.hpp"
@@ -15,6 +16,7 @@ namespace softhca::host {
 /// together (UDP_GRO), of which the last may be shorter.
 struct Datagrams {
   wire::Envelope envelope;
+  Ingress ingress;
   Bytes bytes;
   std::size_t segment_size = 0;
 

@@ -8,7 +8,7 @@ namespace softhca::host {
 
 /// The first byte of a call.
 enum class XrcCall : std::uint8_t {
-  kErrand,     ///< A transport::XrcErrand and its payload. An XrcErrandReport answers it.
+  kErrand,     ///< An Ingress, a transport::XrcErrand and its payload. An XrcErrandReport answers.
   kQpCommand,  ///< An XrcCommand. An XrcCommandReport answers it.
   kQpEvent,    ///< An XrcEvent.
 };

@@ -10,7 +10,7 @@ namespace {
 using transport::XrcErrand;
 using transport::XrcOutcome;
 
-static_assert(CallLines::kLongestMessage > Ring::kRunBytes + sizeof(XrcErrand));
+static_assert(CallLines::kLongestMessage > Ring::kRunBytes + sizeof(Ingress) + sizeof(XrcErrand));
 
 XrcErrandReport report_of(const XrcOutcome& outcome) {
   if (outcome) return {.found = *outcome};
@@ -44,9 +44,23 @@ XrcOutcome run_errand(transport::Shard& shard, const XrcErrand& errand, Bytes pa
 
 }  // namespace
 
+void XrcErrands::set_remote(Qpn qp, bool is_remote) {
+  const std::scoped_lock lock{remote_qps_mutex_};
+  if (is_remote) {
+    remote_qps_.insert(qp.value());
+  } else {
+    remote_qps_.erase(qp.value());
+  }
+}
+
+Ingress XrcErrands::ingress_of(Qpn qp) {
+  const std::scoped_lock lock{remote_qps_mutex_};
+  return remote_qps_.contains(qp.value()) ? port_.ingress_of_admitted() : Ingress{};
+}
+
 bool XrcErrands::carry(const XrcErrand& errand, Bytes payload) {
   return lines_.call(
-      adapter::block_of(Qpn{errand.header.xrc_srq}), compose(payload, XrcCall::kErrand, errand),
+      adapter::block_of(Qpn{errand.header.xrc_srq}), compose(payload, XrcCall::kErrand, ingress_of(errand.header.dest_qp), errand),
       [this, errand](std::optional<Bytes> answer) { deliver_outcome(errand, answer); });
 }
 
@@ -59,15 +73,18 @@ void XrcErrands::deliver_outcome(const XrcErrand& errand, std::optional<Bytes> a
 }
 
 void XrcErrands::answer(CallLines::CallerId caller, Bytes request, const CallLines::Reply& reply) {
+  const auto ingress = take_front<Ingress>(request);
   const auto errand = take_errand(request);
-  if (!errand) return reply({0});
+  if (!ingress || !errand) return reply({0});
 
   CallLines::Message answer(sizeof(XrcErrandReport) + errand->piece);
   // The shard stays locked until the answer has left, or the program could poll the completion and
   // end first.
   const adapter::LockedShard shard = lock_shard_of(*errand);
   const XrcOutcome outcome =
-      run_errand(*shard, *errand, request, MutableBytes{answer}.subspan(sizeof(XrcErrandReport)));
+      port_.admits(*ingress, Gid{})
+          ? run_errand(*shard, *errand, request, MutableBytes{answer}.subspan(sizeof(XrcErrandReport)))
+          : no_such_queue(*errand);
   store_unaligned(answer.data(), report_of(outcome));
   reply(answer);
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <set>
+
 #include "adapter/platform.hpp"
+#include "host/port.hpp"
 #include "host/xrc/call_lines.hpp"
 #include "transport/xrc_router.hpp"
 
@@ -10,7 +13,12 @@ namespace softhca::host {
 /// and runs those that others bring.
 class XrcErrands final : public transport::XrcCourier {
  public:
-  XrcErrands(adapter::Platform& platform, CallLines& lines) : platform_{platform}, lines_{lines} {}
+  XrcErrands(adapter::Platform& platform, const Port& port, CallLines& lines)
+      : platform_{platform}, port_{port}, lines_{lines} {}
+
+  /// Says whether the requests of a queue pair of this process come from another host. A queue's
+  /// process refuses those that its own port might not have admitted.
+  void set_remote(Qpn qp, bool is_remote);
 
   bool carry(const transport::XrcErrand& errand, Bytes payload) override;
 
@@ -19,11 +27,17 @@ class XrcErrands final : public transport::XrcCourier {
   void on_caller_gone(CallLines::CallerId caller);
 
  private:
+  Ingress ingress_of(Qpn qp);
   void deliver_outcome(const transport::XrcErrand& errand, std::optional<Bytes> answer);
   adapter::LockedShard lock_shard_of(const transport::XrcErrand& errand);
 
   adapter::Platform& platform_;
+  const Port& port_;
   CallLines& lines_;
+  /// Taken after a lane's lock.
+  std::mutex remote_qps_mutex_;
+  /// The numbers of the queue pairs whose peer is on another host.
+  std::set<std::uint32_t> remote_qps_;
   /// The first packet of each unfinished message, by caller and QP number.
   std::map<std::pair<CallLines::CallerId, std::uint32_t>, transport::XrcErrand> unfinished_;
 };

@@ -25,7 +25,7 @@ XrcReceivers::XrcReceivers(Device& device, adapter::Platform& platform, Switchbo
              {.answer = std::bind_front(&XrcReceivers::answer, this),
               .on_caller_gone = [this](auto caller) { on_caller_gone(caller); },
               .on_callee_gone = [this](auto block) { on_callee_gone(block); }}},
-      errands_{platform, lines_} {}
+      errands_{platform, device.port(), lines_} {}
 
 // ---- The holder's side ----
 
@@ -213,8 +213,14 @@ Result<ibv_qp_attr> XrcReceivers::obey(CallLines::CallerId caller, const XrcComm
     return device_.execute(*session_, QueryQp{receiver.handle});
   }
   if (command.action == XrcCommand::Action::kModify) {
+    const bool names_peer = (command.mask & IBV_QP_AV) != 0;
+    const bool is_remote = names_peer && !device_.port().index_of(
+                                             Gid::from_bytes(&command.attributes.ah_attr.grh.dgid));
+    // A request may arrive before the command returns.
+    if (is_remote) errands_.set_remote(command.qp, true);
     SOFTHCA_TRY(device_.execute(*session_, ModifyQp{receiver.handle, receiver.last_state,
                                                     command.attributes, command.mask}));
+    if (names_peer) errands_.set_remote(command.qp, is_remote);
     if ((command.mask & IBV_QP_STATE) != 0) receiver.last_state = command.attributes.qp_state;
   }
   SOFTHCA_TRY(destroy_if_unheld(command.qp));
@@ -228,6 +234,7 @@ Result<> XrcReceivers::destroy_if_unheld(Qpn qp) {
   SOFTHCA_TRY(device_.execute(*session_, DestroyQp{receiver.handle}));
   const adapter::Handle domain = receiver.domain_handle;
   receivers_.erase(qp.value());
+  errands_.set_remote(qp, false);
   return device_.execute(*session_, CloseXrcDomain{domain});
 }
 
