@@ -4,6 +4,7 @@ softhca_layer(cm USES base wire SOURCES
   channel.cpp
   connection.cpp
   explanation.cpp
+  fabric_tag.cpp
   history.cpp
   id.cpp
   manager.cpp

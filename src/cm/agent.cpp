@@ -43,7 +43,7 @@ std::optional<wire::RejectReason> find_flaw(const Packet& packet, const wire::Re
 
 Agent::Agent(AgentSettings settings)
     : settings_{std::move(settings)},
-      context_{.guid = settings_.guid, .timeout_scale = settings_.timeout_scale},
+      context_{.guid = settings_.guid, .timeout_scale = settings_.timeout_scale, .fabric = settings_.fabric},
       serial_{settings_.seed} {}
 
 CommId Agent::create(const Gid& local, const Gid& remote) {
@@ -110,6 +110,9 @@ void Agent::handle_packet(const Packet& packet, Instant now) {
 }
 
 void Agent::take_request(const Packet& packet, Instant now) {
+  if (const auto refusal = refusal_of_other_fabric(packet, settings_.fabric)) {
+    return context_.packets.push_back(*refusal);
+  }
   const auto* req = std::get_if<wire::Req>(&packet.message.body);
   const auto remote_id = static_cast<std::uint32_t>(wire::local_id_of(packet.message.body));
   const RemoteKey request_key{packet.source, req != nullptr ? req->guid : 0, remote_id};

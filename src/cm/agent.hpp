@@ -18,6 +18,7 @@ struct AgentSettings {
   /// Seeds the identifiers. It must differ from run to run, or a restart looks like a repeat.
   std::uint32_t seed = 0;
   double timeout_scale = 1;
+  FabricTag fabric{};
   /// Whether the host will call handle_death() for peers at an address. Others are probed.
   std::function<bool(const Gid&)> reports_deaths_at = [](const Gid&) { return false; };
 };

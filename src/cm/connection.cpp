@@ -16,8 +16,8 @@ constexpr std::uint8_t kSidrTimeout = 20;
 constexpr unsigned kSidrRetries = 15;
 
 /// Peers match on identifiers, so a transaction's number need only be distinct in a capture.
-std::uint64_t transaction_of(CommId id, std::uint16_t attribute) {
-  return std::uint64_t{attribute} << 32 | static_cast<std::uint32_t>(id);
+std::uint64_t transaction_of_disconnect(CommId id) {
+  return std::uint64_t{wire::Dreq::kAttribute} << 32 | static_cast<std::uint32_t>(id);
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ void Connection::connect(const wire::Req& req, std::uint8_t packet_lifetime, Ins
   active_ = true;
   since_ = now;
   packet_lifetime_ = packet_lifetime;
-  transaction_ = transaction_of(id_, wire::Req::kAttribute);
+  transaction_ = transaction_of_request(id_, context_.fabric);
   response_timeout_ = 2 * interval(packet_lifetime) + interval(req.remote_response_timeout);
   max_retries_ = req.max_cm_retries;
   enter(kReqSent, "connect", now);
@@ -52,7 +52,7 @@ void Connection::resolve(wire::SidrReq request, Instant now) {
   request_ = request;
   active_ = true;
   since_ = now;
-  transaction_ = transaction_of(id_, wire::SidrReq::kAttribute);
+  transaction_ = transaction_of_request(id_, context_.fabric);
   response_timeout_ = interval(kSidrTimeout);
   max_retries_ = kSidrRetries;
   enter(kSidrReqSent, "connect", now);
@@ -349,7 +349,7 @@ void Connection::send_until_answered(const wire::CmBody& body, Instant now) {
 }
 
 wire::Dreq Connection::start_disconnect() {
-  transaction_ = transaction_of(id_, wire::Dreq::kAttribute);
+  transaction_ = transaction_of_disconnect(id_);
   return {id_, remote_id_, remote_qpn()};
 }
 

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/verbs.hpp"
+#include "cm/fabric_tag.hpp"
 #include "cm/history.hpp"
 #include "cm/packet.hpp"
 
@@ -51,6 +52,7 @@ struct Notice {
 struct Context {
   std::uint64_t guid = 0;
   double timeout_scale = 1;
+  FabricTag fabric{};
   std::deque<Packet> packets;
   std::deque<Notice> notices;
 };

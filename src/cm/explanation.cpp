@@ -7,7 +7,14 @@
 namespace softhca::cm {
 namespace {
 
-std::string no_listener(Evidence evidence, const Path& path) {
+/// `answer` is a REJ or a SIDR_REP.
+std::string no_listener(const auto& answer, Evidence evidence, const Path& path) {
+  if (is_from_other_fabric(answer)) {
+    return fmt::format(
+        "no listener of this fabric: another fabric has the RoCE UDP port of {}; give both ends "
+        "the same --fabric, and each fabric its own --port",
+        path.remote.address.to_string());
+  }
   if (evidence == Evidence::kHostEmpty) {
     return fmt::format(
         "no listener: nothing on {} has the RoCE UDP port open; start the server there, with the "
@@ -32,7 +39,7 @@ std::optional<std::uint32_t> small_port_mtu_in(const wire::Rej& rej) {
 std::string why_rejected(const wire::Rej& rej, Evidence evidence, const Path& path) {
   using enum wire::RejectReason;
   const wire::RejectReason reason = rej.reason;
-  if (reason == kInvalidServiceId) return no_listener(evidence, path);
+  if (reason == kInvalidServiceId) return no_listener(rej, evidence, path);
   if (evidence != Evidence::kMessage) return "the peer went away during the handshake";
   switch (reason) {
     case kConsumer:
@@ -65,7 +72,7 @@ std::optional<std::string> verdict_on(const Notice& notice, const Connection& co
     if (reply->status == wire::SidrStatus::kSuccess) return std::nullopt;
     return fmt::format("is unreachable (status {}): {}", static_cast<int>(reply->status),
                        reply->status == wire::SidrStatus::kNoSuchService
-                           ? no_listener(notice.evidence, path)
+                           ? no_listener(*reply, notice.evidence, path)
                            : "the peer refused");
   }
   if (notice.kind == Notice::Kind::kUnanswered) {

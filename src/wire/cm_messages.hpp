@@ -172,6 +172,8 @@ struct SidrRep {
   std::uint32_t qkey = 0;
   Ece ece;
   Octets<136> private_data{};
+  std::uint8_t information_length = 0;
+  Octets<72> information{};
 };
 
 using CmBody = std::variant<Req, Mra, Rej, Rep, Rtu, Dreq, Drep, SidrReq, SidrRep>;

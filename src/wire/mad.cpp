@@ -173,11 +173,13 @@ void layout(auto io, SidrRep& reply) {
   io.field(reply.ece.options, kAttributeModifier);
   io.field(reply.remote_id, {0, 32});
   io.field(reply.status, {4, 8});
+  io.field(reply.information_length, {5, 8});
   io.piece(reply.ece.vendor, 0, {6, 16});
   io.field(reply.qpn, {8, 24});
   io.piece(reply.ece.vendor, 16, {11, 8});
   io.field(reply.service_id, {12, 64});
   io.field(reply.qkey, {20, 32});
+  io.octets(reply.information, 24);
   io.octets(reply.private_data, 96);
 }
 

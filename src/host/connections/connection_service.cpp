@@ -25,6 +25,8 @@ ConnectionService::Running::Running(const Surroundings& surroundings, PortRegist
                .owner = owner,
                .seed = static_cast<std::uint32_t>(random_number()),
                .timeout_scale = surroundings.settings.timeout_scale,
+               .fabric = static_cast<cm::FabricTag>(
+                   hash_to_bits(surroundings.settings.fabric, cm::kFabricTagBits)),
                .reports_deaths_at = [this](const Gid& at) { return environment.is_local(at); }}} {}
 
 /// As run(), for what the progress thread brings.

@@ -14,6 +14,10 @@ std::int64_t hash_to_bits(Bytes bytes, int bits) {
   return static_cast<std::int64_t>((hash ^ hash >> 32) % (1U << bits));
 }
 
+std::int64_t hash_to_bits(std::string_view text, int bits) {
+  return hash_to_bits(Bytes{reinterpret_cast<const std::uint8_t*>(text.data()), text.size()}, bits);
+}
+
 Result<LockTable> LockTable::open(std::string_view fabric) {
   const long file =
       raw_call(SYS_openat, AT_FDCWD, "/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
@@ -21,8 +25,7 @@ Result<LockTable> LockTable::open(std::string_view fabric) {
     return refuse(static_cast<int>(-file),
                   refusal::SystemError{"open /proc/thread-self/ns/net, to share ports and groups"});
   }
-  const Bytes name{reinterpret_cast<const std::uint8_t*>(fabric.data()), fabric.size()};
-  return LockTable{Descriptor{static_cast<int>(file)}, hash_to_bits(name, 63 - kNumberBits)
+  return LockTable{Descriptor{static_cast<int>(file)}, hash_to_bits(fabric, 63 - kNumberBits)
                                                            << kNumberBits};
 }
 

@@ -47,5 +47,6 @@ class LockTable {
 
 /// FNV-1a, folded to fewer than 32 `bits`.
 std::int64_t hash_to_bits(Bytes bytes, int bits);
+std::int64_t hash_to_bits(std::string_view text, int bits);
 
 }  // namespace softhca::host

@@ -12,10 +12,10 @@ namespace softhca::cm {
 
 class FakeHost : public Environment {
  public:
-  explicit FakeHost(std::uint8_t number, std::uint32_t seed = 1)
+  explicit FakeHost(std::uint8_t number, std::uint32_t seed = 1, FabricTag fabric = {})
       : address{Gid::from_ipv4(0xc0000200 + number)},
         address6{*Gid::parse("2001:db8::" + std::to_string(number))},
-        manager{*this, {.guid = number, .owner = Owner{number}, .seed = seed}} {}
+        manager{*this, {.guid = number, .owner = Owner{number}, .seed = seed, .fabric = fabric}} {}
 
   std::optional<std::uint8_t> gid_index(const Gid& gid) override {
     if (gid == address) return 1;
