@@ -50,6 +50,12 @@ void Addressing::hide_device() {
   is_placeholder_ = environment_.gid_index(*Gid::parse("127.0.0.1")) != kOwnAddress;
 }
 
+Result<> Addressing::require_other_hosts() {
+  return expect(Stage::kBound, "asking for other hosts").and_then([&] {
+    return environment_.require_other_hosts(path_.local.address);
+  });
+}
+
 Result<> Addressing::listen() {
   if (stage_ == Stage::kIdle) {
     if (auto bound = bind({Gid::from_ipv4(0)}); !bound) return bound;

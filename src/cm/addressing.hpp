@@ -30,6 +30,8 @@ class Addressing {
   Result<> bind_for_program(const Endpoint& local);
   /// A bound id has no device until it listens or resolves, unless the port is on the loopback.
   void hide_device();
+  /// Fails if the id is bound where other hosts should reach it, and they cannot.
+  Result<> require_other_hosts();
   Result<> listen();
   /// Binds if need be, and finds the route. Then call poll_address() until it has an answer.
   Result<> resolve_address(const std::optional<Endpoint>& source, Endpoint destination,

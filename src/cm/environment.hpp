@@ -92,6 +92,9 @@ class Environment {
   virtual void release(const Binding& binding) = 0;
   /// Requests may soon come to this address, which may be a wildcard.
   virtual void expect_requests(const Gid& /*address*/) {}
+  /// Fails, and tells the user why, if a listener at this address would not hear other hosts. A
+  /// loopback address passes, and so does a wildcard that the user has confined to this host.
+  virtual Result<> require_other_hosts(const Gid& /*address*/) { return {}; }
 
   /// A request has been dropped because its listener's backlog is full.
   virtual void count_dropped_request() {}

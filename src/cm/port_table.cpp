@@ -22,7 +22,7 @@ Result<> PortTable::bind(Handle id, const Binding& binding) {
       if (holder != id && held.conflicts_with(binding)) return taken_by("an id of this process");
     }
   }
-  if (!environment_.claim(binding)) return taken_by("another process of this fabric");
+  if (!environment_.claim(binding)) return taken_by("another process");
 
   const auto [slot, is_new] = bindings_[binding.service].try_emplace(id, binding);
   if (!is_new) environment_.release(std::exchange(slot->second, binding));

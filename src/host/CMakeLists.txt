@@ -10,6 +10,7 @@ softhca_layer(host USES adapter cm SOURCES
   connections/cm_tap.cpp
   connections/connection_service.cpp
   connections/management_port.cpp
+  connections/port_claims.cpp
   connections/port_registry.cpp
   connections/routing_table.cpp
   lanes/data_path.cpp

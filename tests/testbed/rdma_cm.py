@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-# src/host/connections/port_registry.cpp explains the offsets of these locks.
+# src/host/connections/port_claims.cpp explains the offsets of these locks.
 _LISTENING = 3
 
 

@@ -181,10 +181,16 @@ Outcome set_id_option(Id& id, std::uint32_t name, Bytes value) {
 }
 
 Outcome set_option(const Command& c, const rdma_ucm_set_option& in) {
+  // Our own, as docs/connection-manager.md describes.
+  constexpr std::uint32_t kSofthcaLevel = 0x5348;
+  constexpr std::uint32_t kRequireOtherHosts = 0;
   if (in.optval == 0 && in.optlen != 0) return cm::refuse(EFAULT, "the option's value is null");
   const Bytes value{reinterpret_cast<const std::uint8_t*>(in.optval), in.optlen};
   return c.with_id(in.id, [&](Id& id) -> Outcome {
     if (in.level == RDMA_OPTION_ID) return set_id_option(id, in.optname, value);
+    if (in.level == kSofthcaLevel && in.optname == kRequireOtherHosts) {
+      return id.addressing().require_other_hosts();
+    }
     if (in.level != RDMA_OPTION_IB || in.optname != RDMA_OPTION_IB_PATH) {
       return cm::refuse(ENOSYS, "unknown option");
     }

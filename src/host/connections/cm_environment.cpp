@@ -8,13 +8,6 @@
 #include "host/udp/network.hpp"
 
 namespace softhca::host {
-namespace {
-
-bool hears_other_hosts(const Gid& address, const Settings& settings) {
-  return !address.is_loopback() && settings.link != LinkMode::kLocal;
-}
-
-}  // namespace
 
 std::optional<std::uint8_t> CmEnvironment::gid_index(const Gid& address) {
   constexpr Duration kMemory = 1s;
@@ -66,27 +59,49 @@ bool CmEnvironment::resolve_neighbour(const cm::Route& route) {
 }
 
 bool CmEnvironment::claim(const cm::Binding& binding) {
-  if (!ports_.claim(binding)) return false;
-  if (binding.use == cm::Binding::Use::kListening &&
-      hears_other_hosts(binding.address, surroundings_.settings)) {
-    open_network_for_listener();
+  using Use = cm::Binding::Use;
+  const PortRegistry::Claim claim = ports_.claim(binding);
+  // Unlike a clash within the fabric, this one is with a process that `softhca ps` may not show.
+  if (claim == PortRegistry::Claim::kHeldOnHost && binding.use != Use::kEphemeral) {
+    explain(fmt::format(
+        "cannot bind {}: another user or fabric of this host holds that rdma_cm port; choose "
+        "another, or keep this job off the network with --link local",
+        cm::Endpoint{binding.address, binding.service.port}.to_string()));
+  }
+  if (claim != PortRegistry::Claim::kGranted) return false;
+  // A listener that is only told of the failure can still serve the clients on this host.
+  if (binding.use == Use::kListening && is_for_other_hosts(binding.address)) {
+    (void)require_other_hosts(binding.address);
   }
   return true;
 }
 
 /// A failure is reported if the id goes on to listen.
 void CmEnvironment::expect_requests(const Gid& address) {
-  if (hears_other_hosts(address, surroundings_.settings)) (void)surroundings_.network.open();
+  if (is_for_other_hosts(address)) (void)surroundings_.network.open();
 }
 
-void CmEnvironment::open_network_for_listener() const {
+cm::Result<> CmEnvironment::require_other_hosts(const Gid& address) {
+  const Port& port = surroundings_.port;
+  if (!address.is_unspecified() && !address.is_loopback()) {
+    const GidEntry entry = port.entry(gid_index(address).value_or(0)).value_or(GidEntry{});
+    // An address on `lo` is reached through whichever interface a route leads to.
+    if (!port.hears_other_hosts() ||
+        (entry.interface_index != Ingress::kLoopback && !port.listens_on(entry.interface_index))) {
+      return refuse_aloud(ENETUNREACH,
+                          fmt::format("a listener on {} will not hear other hosts: {} rules out {}",
+                                      address.to_string(), port.restriction(), entry.interface));
+    }
+  }
+  if (!is_for_other_hosts(address)) return {};
   const auto opened = surroundings_.network.open();
-  if (opened) return;
-  const std::string text =
-      "a listener will not hear other hosts: " + surroundings_.network.explain(opened.error());
-  // Fabrics that only work within their host are many, and all but one find the port taken.
-  opened.error().error == EADDRINUSE ? surroundings_.log.trace(text)
-                                     : surroundings_.log.notice(text);
+  if (opened) return {};
+  return refuse_aloud(opened.error().error, "a listener will not hear other hosts: " +
+                                                surroundings_.network.explain(opened.error()));
+}
+
+bool CmEnvironment::is_for_other_hosts(const Gid& address) const {
+  return !address.is_loopback() && surroundings_.port.hears_other_hosts();
 }
 
 tl::unexpected<cm::Refusal> CmEnvironment::refuse_aloud(int error, std::string reason) const {

@@ -15,7 +15,7 @@ class CmEnvironment final : public cm::Environment {
   CmEnvironment(const Surroundings& surroundings, PortRegistry ports)
       : surroundings_{surroundings}, ports_{std::move(ports)} {}
 
-  const PortRegistry& ports() const { return ports_; }
+  const PortClaims& ports() const { return ports_.fabric(); }
   bool is_local(const Gid& address) { return address.is_loopback() || gid_index(address); }
 
   std::optional<std::uint8_t> gid_index(const Gid& address) override;
@@ -23,13 +23,14 @@ class CmEnvironment final : public cm::Environment {
   cm::Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
   bool resolve_neighbour(const cm::Route& route) override;
   void expect_requests(const Gid& address) override;
+  cm::Result<> require_other_hosts(const Gid& address) override;
   bool claim(const cm::Binding& binding) override;
   void release(const cm::Binding& binding) override { ports_.release(binding); }
   void count_dropped_request() override;
   void explain(const std::string& text) override;
 
  private:
-  void open_network_for_listener() const;
+  bool is_for_other_hosts(const Gid& address) const;
   tl::unexpected<cm::Refusal> refuse_aloud(int error, std::string reason) const;
 
   const Surroundings& surroundings_;

@@ -62,7 +62,7 @@ Result<> ConnectionService::start() {
   const std::scoped_lock lock{mutex_};
   if (running_) return {};
   const auto self = static_cast<cm::Owner>(surroundings_.switchboard.first_block());
-  return PortRegistry::join(surroundings_.switchboard.name_for({}), self).map([&](auto ports) {
+  return PortRegistry::join(surroundings_, self).map([&](auto ports) {
     running_ = std::make_unique<Running>(surroundings_, std::move(ports), self);
   });
 }
@@ -267,7 +267,7 @@ void ConnectionService::release_early_requests(Instant time) {
 cm::Owner ConnectionService::addressee_of_request(const cm::Packet& packet,
                                                   const wire::CmService& service) {
   constexpr std::size_t kRoutesKept = 128;
-  const PortRegistry& ports = running_->environment.ports();
+  const PortClaims& ports = running_->environment.ports();
   const RequestKey key{packet.source, wire::local_id_of(packet.message.body)};
   if (const auto listener = ports.find_listener(service, packet.destination)) {
     if (request_routes_.insert_or_assign(key, *listener).second) request_order_.push_back(key);

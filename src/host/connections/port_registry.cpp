@@ -1,155 +1,58 @@
 #include "host/connections/port_registry.hpp"
 
-#include <algorithm>
-#include <thread>
+#include <fmt/format.h>
 
-#include "base/time.hpp"
+#include "host/local/switchboard.hpp"
+#include "host/port.hpp"
 
 namespace softhca::host {
-namespace {
 
-using Use = cm::Binding::Use;
-
-// An offset, from its low bits up: owner (10), hash of the address (14), IP version (1),
-// port (16), port space (2), use (2). Under the use kEphemeral the port
-// space and port come lowest instead, so that the kernel can merge a run of ports into one lock,
-// and above them is one lock for each process. GroupDirectory has the upper half of that use.
-constexpr int kAddressShift = cm::kOwnerBits;
-constexpr int kVersionShift = 24;
-constexpr int kServiceShift = 25;
-constexpr int kUseShift = 43;
-constexpr std::int64_t kProcessesOffset = 1 << 18;
-constexpr std::int64_t kOwnerCount = 1 << cm::kOwnerBits;
-
-std::int64_t service_index(const wire::CmService& service) {
-  using enum wire::PortSpace;
-  const std::int64_t space = service.space == kTcp   ? 0
-                             : service.space == kUdp ? 1
-                             : service.space == kIb  ? 2
-                                                     : 3;
-  return space << 16 | service.port;
-}
-
-std::int64_t version_offset(bool is_ipv4) { return is_ipv4 ? 0 : 1 << kVersionShift; }
-
-/// A wildcard has slot 0. Neighbouring addresses never share a slot; two others do with a chance
-/// of one in 16,383, and then cannot have the same port in different processes.
-std::int64_t address_offset(const Gid& address) {
-  constexpr std::int64_t kSlots = (1 << (kVersionShift - kAddressShift)) - 1;
-  const std::int64_t key =
-      hash_to_bits(Bytes{address.bytes}.first(14), 30) + load_be16(&address.bytes[14]);
-  const std::int64_t slot = address.is_unspecified() ? 0 : 1 + key % kSlots;
-  return version_offset(address.is_ipv4()) + (slot << kAddressShift);
-}
-
-std::optional<cm::Owner> owner_at(std::optional<std::int64_t> offset) {
-  if (!offset) return std::nullopt;
-  return static_cast<cm::Owner>(*offset % kOwnerCount);
-}
-
-}  // namespace
-
-Result<PortRegistry> PortRegistry::join(std::string_view fabric, cm::Owner self) {
-  auto table = LockTable::open(fabric);
+Result<PortRegistry> PortRegistry::join(const Surroundings& surroundings, cm::Owner self) {
+  const auto table = LockTable::open(surroundings.switchboard.name_for({}));
   SOFTHCA_TRY(table);
-  if (!table->hold(kProcessesOffset + static_cast<int>(self))) {
+  PortRegistry registry{*table, surroundings, self};
+  if (!registry.fabric_.announce_process()) {
     return system_error("lock /proc/thread-self/ns/net, which holds rdma_cm's ports");
   }
-  return PortRegistry{std::move(*table), self};
+  return registry;
 }
 
-bool PortRegistry::claim(const cm::Binding& binding) {
-  // A binding that only changes its use must not lose to a rival that is about to back off.
-  const bool is_ours = holds(binding, Use::kEphemeral) || holds(binding, Use::kExclusive);
+PortRegistry::PortRegistry(const LockTable& table, const Surroundings& surroundings, cm::Owner self)
+    : hears_other_hosts_{surroundings.port.hears_other_hosts()},
+      fabric_{table, self},
+      same_name_{table.sibling(fmt::format("udp/{}/{}", surroundings.settings.port,
+                                           surroundings.settings.fabric)),
+                 self},
+      host_{table.sibling(fmt::format("udp/{}", surroundings.settings.port)), self} {}
 
-  // Read locks do not exclude each other, so: lock, then look. Of two that race, at least one
-  // sees the other and backs off. If both do, they try again at different times.
-  while (is_ours || !is_contested(binding)) {
-    bool locked = true;
-    for (const std::int64_t offset : offsets_of(binding)) {
-      if (locks_[offset]++ == 0) locked &= table_.hold(offset);
-    }
-    if (locked && (is_ours || !is_contested(binding))) return true;
-    release(binding);
-    if (!locked) break;
-    std::this_thread::sleep_for(1us * (1 + static_cast<int>(self_)));
-  }
-  return false;
+PortRegistry::Claim PortRegistry::claim(const cm::Binding& binding) {
+  if (!fabric_.claim(binding)) return Claim::kHeldInFabric;
+  if (!is_reachable(binding) || claim_on_host(binding)) return Claim::kGranted;
+  fabric_.release(binding);
+  return Claim::kHeldOnHost;
 }
 
 void PortRegistry::release(const cm::Binding& binding) {
-  for (const std::int64_t offset : offsets_of(binding)) {
-    if (--locks_[offset] != 0) continue;
-    locks_.erase(offset);
-    table_.release(offset);
-  }
+  fabric_.release(binding);
+  if (!is_reachable(binding)) return;
+  same_name_.release(binding);
+  host_.release(binding);
 }
 
-std::optional<cm::Owner> PortRegistry::find_listener(const wire::CmService& service,
-                                                     const Gid& address) const {
-  return owner_at(find_overlap(range_of(Use::kListening, service), {service, address}));
+bool PortRegistry::is_reachable(const cm::Binding& binding) const {
+  return hears_other_hosts_ && !binding.address.is_loopback();
 }
 
-std::optional<cm::Owner> PortRegistry::find_listener(const wire::CmService& service) const {
-  return owner_at(table_.find_any(range_of(Use::kListening, service)));
-}
-
-bool PortRegistry::is_ephemeral(const wire::CmService& service) const {
-  const Range port = range_of(Use::kEphemeral, service);
-  return locks_.contains(port.start) || table_.find_any(port);
-}
-
-std::vector<cm::Owner> PortRegistry::others() const {
-  std::vector<cm::Owner> owners;
-  for (const std::int64_t offset : table_.find_all({kProcessesOffset, kOwnerCount})) {
-    owners.push_back(static_cast<cm::Owner>(offset % kOwnerCount));
-  }
-  return owners;
-}
-
-PortRegistry::Range PortRegistry::range_of(Use use, const wire::CmService& service) const {
-  static_assert(static_cast<int>(Use::kEphemeral) == 0);
-  if (use == Use::kEphemeral) return {service_index(service), 1};
-  return {(static_cast<std::int64_t>(use) << kUseShift) + (service_index(service) << kServiceShift),
-          1 << kServiceShift};
-}
-
-std::vector<std::int64_t> PortRegistry::offsets_of(const cm::Binding& binding) const {
-  const std::int64_t port = range_of(binding.use, binding.service).start;
-  if (binding.use == Use::kEphemeral) return {port};
-  const std::int64_t ours = port + static_cast<int>(self_);
-  if (binding.address.is_unspecified() && binding.both_versions) {
-    return {ours + version_offset(true), ours + version_offset(false)};
-  }
-  return {ours + address_offset(binding.address)};
-}
-
-bool PortRegistry::is_contested(const cm::Binding& binding) const {
-  for (const Use use : {Use::kEphemeral, Use::kShared, Use::kExclusive, Use::kListening}) {
-    if (use == Use::kShared && binding.use == use) continue;
-    const Range port = range_of(use, binding.service);
-    const bool whole_port = use == Use::kEphemeral || binding.use == Use::kEphemeral;
-    if (whole_port ? table_.find_any(port) : find_overlap(port, binding)) return true;
-  }
+/// Servers bind a wildcard even when all their clients are local, so one does not yield to a fabric
+/// of another name. Other hosts still reach one owner: a single fabric holds the UDP port, and it
+/// refuses the clients of any other.
+bool PortRegistry::claim_on_host(const cm::Binding& binding) {
+  if (!same_name_.claim(binding)) return false;
+  const bool is_wildcard =
+      binding.address.is_unspecified() && binding.use != cm::Binding::Use::kEphemeral;
+  if (is_wildcard ? host_.record(binding) : host_.claim(binding)) return true;
+  same_name_.release(binding);
   return false;
-}
-
-bool PortRegistry::holds(cm::Binding binding, Use use) const {
-  binding.use = use;
-  return std::ranges::all_of(offsets_of(binding),
-                             [&](std::int64_t offset) { return locks_.contains(offset); });
-}
-
-/// A lock within `port` whose address overlaps that of `binding`.
-std::optional<std::int64_t> PortRegistry::find_overlap(Range port,
-                                                       const cm::Binding& binding) const {
-  const std::int64_t version = port.start + version_offset(binding.address.is_ipv4());
-  if (binding.address.is_unspecified()) {
-    return table_.find_any(binding.both_versions ? port : Range{version, port.length / 2});
-  }
-  const auto wildcard = table_.find_any({version, kOwnerCount});
-  return wildcard ? wildcard
-                  : table_.find_any({port.start + address_offset(binding.address), kOwnerCount});
 }
 
 }  // namespace softhca::host

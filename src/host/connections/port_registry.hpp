@@ -1,52 +1,40 @@
 #pragma once
 
-#include <map>
-#include <optional>
-#include <string_view>
-#include <vector>
-
 #include "base/refusal.hpp"
-#include "cm/environment.hpp"
-#include "cm/packet.hpp"
-#include "host/local/lock_table.hpp"
+#include "host/connections/port_claims.hpp"
+#include "host/surroundings.hpp"
 
 namespace softhca::host {
 
-/// Which process of the fabric has which rdma_cm port. A claim is a number in the lock table that
-/// spells out the port, the address and the owner.
+/// Who on this host has which rdma_cm port.
+///
+/// A client on this host finds a listener of its own user and fabric, so those share one set of
+/// ports. A client on another host cannot name a user, so a binding that it could reach is also
+/// claimed against every user who has the same UDP port.
 class PortRegistry {
  public:
-  /// `fabric` must tell users apart as well.
-  static Result<PortRegistry> join(std::string_view fabric, cm::Owner self);
+  enum class Claim : std::uint8_t { kGranted, kHeldInFabric, kHeldOnHost };
 
-  /// Fails if another process has a claim in conflict.
-  bool claim(const cm::Binding& binding);
+  static Result<PortRegistry> join(const Surroundings& surroundings, cm::Owner self);
+
+  Claim claim(const cm::Binding& binding);
   void release(const cm::Binding& binding);
 
-  /// The other process that listens at `address`.
-  std::optional<cm::Owner> find_listener(const wire::CmService& service, const Gid& address) const;
-  /// Another process that listens on the port, at any address.
-  std::optional<cm::Owner> find_listener(const wire::CmService& service) const;
-  /// Whether any process, this one too, was given the port and does not listen on it.
-  bool is_ephemeral(const wire::CmService& service) const;
-  /// The other processes of the fabric that use rdma_cm.
-  std::vector<cm::Owner> others() const;
+  /// The claims of our user and fabric.
+  const PortClaims& fabric() const { return fabric_; }
 
  private:
-  using Range = LockTable::Range;
+  PortRegistry(const LockTable& table, const Surroundings& surroundings, cm::Owner self);
 
-  PortRegistry(LockTable table, cm::Owner self) : table_{std::move(table)}, self_{self} {}
+  bool is_reachable(const cm::Binding& binding) const;
+  bool claim_on_host(const cm::Binding& binding);
 
-  Range range_of(cm::Binding::Use use, const wire::CmService& service) const;
-  std::vector<std::int64_t> offsets_of(const cm::Binding& binding) const;
-  bool is_contested(const cm::Binding& binding) const;
-  bool holds(cm::Binding binding, cm::Binding::Use use) const;
-  std::optional<std::int64_t> find_overlap(Range port, const cm::Binding& binding) const;
-
-  LockTable table_;
-  cm::Owner self_;
-  /// How many bindings need each lock. The kernel does not count.
-  std::map<std::int64_t, unsigned> locks_;
+  bool hears_other_hosts_;
+  PortClaims fabric_;
+  /// The reachable bindings of any user whose fabric has the name of ours.
+  PortClaims same_name_;
+  /// The reachable bindings of any user and fabric.
+  PortClaims host_;
 };
 
 }  // namespace softhca::host

@@ -18,23 +18,26 @@ std::int64_t hash_to_bits(std::string_view text, int bits) {
   return hash_to_bits(Bytes{reinterpret_cast<const std::uint8_t*>(text.data()), text.size()}, bits);
 }
 
-Result<LockTable> LockTable::open(std::string_view fabric) {
+Result<LockTable> LockTable::open(std::string_view name) {
   const long file =
       raw_call(SYS_openat, AT_FDCWD, "/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
   if (file < 0) {
     return refuse(static_cast<int>(-file),
                   refusal::SystemError{"open /proc/thread-self/ns/net, to share ports and groups"});
   }
-  return LockTable{Descriptor{static_cast<int>(file)}, hash_to_bits(fabric, 63 - kNumberBits)
-                                                           << kNumberBits};
+  Descriptor opened{static_cast<int>(file)};
+  return LockTable{std::make_shared<const Descriptor>(std::move(opened)), name};
 }
+
+LockTable::LockTable(std::shared_ptr<const Descriptor> file, std::string_view name)
+    : file_{std::move(file)}, base_{hash_to_bits(name, 63 - kNumberBits) << kNumberBits} {}
 
 bool LockTable::hold(std::int64_t number) const { return set_lock(number, F_RDLCK); }
 void LockTable::release(std::int64_t number) const { set_lock(number, F_UNLCK); }
 
 bool LockTable::set_lock(std::int64_t number, short type) const {
   flock lock{.l_type = type, .l_whence = SEEK_SET, .l_start = base_ + number, .l_len = 1};
-  return fcntl(file_.get(), F_OFD_SETLK, &lock) == 0;
+  return fcntl(file_->get(), F_OFD_SETLK, &lock) == 0;
 }
 
 std::optional<std::int64_t> LockTable::find_any(Range range) const {
@@ -42,7 +45,7 @@ std::optional<std::int64_t> LockTable::find_any(Range range) const {
               .l_whence = SEEK_SET,
               .l_start = base_ + range.start,
               .l_len = range.length};
-  if (range.length <= 0 || raw_call(SYS_fcntl, file_.get(), F_OFD_GETLK, &query) != 0 ||
+  if (range.length <= 0 || raw_call(SYS_fcntl, file_->get(), F_OFD_GETLK, &query) != 0 ||
       query.l_type == F_UNLCK) {
     return std::nullopt;
   }

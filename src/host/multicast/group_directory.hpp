@@ -40,7 +40,7 @@ class GroupDirectory {
  private:
   /// A block, a shard, and a bit that stays clear so that the kernel merges no two entries.
   static constexpr int kShardBits = 24 - adapter::kShardShift + 1;
-  /// PortRegistry leaves the numbers from here to twice this alone.
+  /// PortClaims leaves the numbers from here to twice this alone.
   static constexpr int kRegionBit = 42;
 
   explicit GroupDirectory(LockTable table) : table_{std::move(table)} {}
