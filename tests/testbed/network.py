@@ -17,7 +17,6 @@ from testbed.process import PATIENCE, Process, finish
 NOBODY = 65534
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-_BECOME_NOBODY = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 _ENTER_USER_NAMESPACE = ["unshare", f"--map-user={NOBODY}", f"--map-group={NOBODY}", "--keep-caps"]
 
 
@@ -45,9 +44,10 @@ def _refusal(outside: list[str], inside: list[str]) -> str | None:
     return None if probe.returncode == 0 else probe.stderr.strip()
 
 
-def _drop_rights() -> list[str]:
+def _drop_rights(user: int = NOBODY) -> list[str]:
     # In a user namespace we have the right uid already, and only the capabilities must go.
-    identity = _BECOME_NOBODY if os.getuid() == 0 else []
+    become = [f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+    identity = become if os.getuid() == 0 else []
     return ["setpriv", *identity, "--inh-caps=-all", "--ambient-caps=-all", "--pdeathsig=KILL"]
 
 
@@ -77,20 +77,21 @@ class Host:
         """Runs an administrator's command, such as ip or tc."""
         subprocess.run([*self.enter, *shlex.split(command)], check=True)
 
-    def wait_for_carrier(self) -> None:
-        """The kernel may take a second to report that eth0 works."""
+    def wait_for_carrier(self, interface: str = "eth0") -> None:
+        """The kernel may take a second to report that an interface works."""
         deadline = time.monotonic() + PATIENCE
-        show = [*self.enter, "ip", "link", "show", "eth0"]
+        show = [*self.enter, "ip", "link", "show", interface]
         while b"state UP" not in subprocess.check_output(show):
             if time.monotonic() > deadline:
-                raise TimeoutError("eth0 did not come up")
+                raise TimeoutError(f"{interface} did not come up")
             time.sleep(0.02)
 
-    def start(self, command: str | list[str],
-              environment: Mapping[str, str] | None = None) -> Process:
-        """Starts a program, which is killed when the testbed closes."""
+    def start(self, command: str | list[str], environment: Mapping[str, str] | None = None,
+              user: int = NOBODY) -> Process:
+        """Starts a program, which is killed when the testbed closes. Only root can pick `user`."""
         base = {"PATH": f"{self._directory}/bin:{SEARCH_PATH}", "HOME": "/nonexistent"}
-        process = Process([*self.enter, "prlimit", "--memlock=0:0", "--core=0:0", *_drop_rights()],
+        limits = ["prlimit", "--memlock=0:0", "--core=0:0"]
+        process = Process([*self.enter, *limits, *_drop_rights(user)],
                           _words(command), {**base, **(environment or {})},
                           self._directory / "work")
         self._cleanup.callback(process.close)

@@ -24,6 +24,9 @@ add_test(NAME trust.older_kernel
                  "--gtest_filter=Reg*:LostMemory*:Segmentation*:Reading*:Writing*:Notification*")
 set_tests_properties(trust.older_kernel PROPERTIES LABELS verbs TIMEOUT 600)
 
+add_executable(xrc_roles xrc_roles.c)
+target_link_libraries(xrc_roles PRIVATE "${VERBS_LIBRARY}")
+
 add_executable(two_ids two_ids.c)
 target_link_libraries(two_ids PRIVATE "${RDMACM_LIBRARY}" Threads::Threads)
 

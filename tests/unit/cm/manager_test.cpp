@@ -365,6 +365,39 @@ TEST_F(TwoHosts, EveryEphemeralPortThatOthersLeaveFreeIsFoundOnce) {
   EXPECT_EQ(bound, PortTable::kLastEphemeral - PortTable::kFirstEphemeral);
 }
 
+TEST_F(TwoHosts, AClientOfAnotherFabricReachesNoListenerAndIsToldWhy) {
+  struct Case {
+    PortSpace space;
+    EventType event;
+    int status;
+  };
+  for (const auto& [space, type, status] : {Case{PortSpace::kTcp, EventType::kRejected, 8},
+                                            Case{PortSpace::kUdp, EventType::kUnreachable, 1}}) {
+    FakeHost stranger{3, 3000, FabricTag{7}};
+    listen(Gid::from_ipv4(0), space);
+    ASSERT_TRUE(stranger.route_to({server.address, 7174}, now, space).connect({}, now));
+    for (const auto& [from, to] : {std::pair{&stranger, &server}, std::pair{&server, &stranger}}) {
+      Packet packet = from->manager.agent().poll_packet().value();
+      packet.message = wire::decode_mad(wire::encode_mad(packet.message)).value();
+      to->manager.agent().handle_packet(packet, now);
+      to->manager.settle(now);
+    }
+    expect(stranger, type, status);
+    EXPECT_THAT(stranger.explanations, ElementsAre(HasSubstr("the same --fabric")));
+    EXPECT_TRUE(server.channel.events.empty());
+  }
+}
+
+TEST_F(TwoHosts, ARequestThatNamesNoFabricReachesTheListener) {
+  listen();
+  dial();
+  Packet request = client.manager.agent().poll_packet().value();
+  // Linux numbers its agents in the upper half, below 2^24.
+  request.message.transaction = 0x00ffffff'12345678;
+  server.manager.agent().handle_packet(request, now);
+  expect(server, EventType::kConnectRequest);
+}
+
 TEST_F(TwoHosts, AJoinNeedsABoundDatagramIdAndReportsTheGroup) {
   const Gid group = *Gid::parse("239.1.1.1");
   Id& id = client.create(PortSpace::kUdp);
