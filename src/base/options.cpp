@@ -148,9 +148,10 @@ constexpr Option kRunOptions[] = {
      .variable = "SOFTHCA_NETDEV",
      .kind = OptionKind::kInterface,
      .placeholder = "IFNAME",
-     .help = "The interface that gives the device its address, and the only one through which other "
-             "hosts reach it. By default the address is that of the default route's interface, "
-             "else of the first that is up, else of lo",
+     .help =
+         "The interface that gives the device its address, and the only one through which other "
+         "hosts reach it. By default the address is that of the default route's interface, "
+         "else of the first that is up, else of lo",
      .apply = apply_netdev},
     {.name = "--fabric",
      .variable = "SOFTHCA_FABRIC",

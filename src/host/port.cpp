@@ -50,7 +50,8 @@ Port::Port(const Settings& settings, std::uint32_t device_index)
        has_link_local});
 
   const Gid loopback = Gid::from_ipv4(INADDR_LOOPBACK);
-  const GidEntry loopback_entry{loopback, kLoopbackInterface, Ingress::kLoopback, has_address(interfaces, loopback)};
+  const GidEntry loopback_entry{loopback, kLoopbackInterface, Ingress::kLoopback,
+                                has_address(interfaces, loopback)};
   const auto ipv4 = std::ranges::find_if(chosen.addresses, &Gid::is_ipv4);
   add(ipv4 != chosen.addresses.end() ? GidEntry{*ipv4, interface_, interface_index_}
                                      : loopback_entry);

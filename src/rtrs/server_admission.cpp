@@ -10,7 +10,8 @@ void require_other_hosts(rdma_cm_id& id, const std::string& what) {
   constexpr int kSofthcaLevel = 0x5348;
   constexpr int kRequireOtherHosts = 0;
   int enabled = 1;
-  if (rdma_set_option(&id, kSofthcaLevel, kRequireOtherHosts, &enabled, sizeof enabled) == 0) return;
+  if (rdma_set_option(&id, kSofthcaLevel, kRequireOtherHosts, &enabled, sizeof enabled) == 0)
+    return;
   const int error = errno;
   if (error == ENOSYS) return;
   const std::string deaf = "cannot " + what + ": other hosts would not be heard, as ";

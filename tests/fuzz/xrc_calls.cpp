@@ -12,6 +12,7 @@
 
 #include "base/catalogue.hpp"
 #include "base/causes.hpp"
+#include "host/ingress.hpp"
 #include "host/xrc/call_lines.hpp"
 #include "live_device.hpp"
 

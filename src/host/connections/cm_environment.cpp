@@ -38,15 +38,16 @@ cm::Result<cm::Route> CmEnvironment::find_route(const Gid& source,
     return cm::Route{source, port.interface_index()};
   }
   if (surroundings_.settings.link == LinkMode::kLocal && !address.is_multicast()) {
-    return refuse_aloud(ENETUNREACH,
-                        address.to_string() + " is another host, which --link local does not reach");
+    return refuse_aloud(
+        ENETUNREACH, address.to_string() + " is another host, which --link local does not reach");
   }
   const auto route = routes_.find_route(source, destination);
   if (!route) {
     return cm::refuse(route.error(), fmt::format("no route to {}: {}", address.to_string(),
                                                  strerrordesc_np(route.error())));
   }
-  if (!address.is_multicast() && route->interface != Ingress::kLoopback && !port.listens_on(route->interface)) {
+  if (!address.is_multicast() && route->interface != Ingress::kLoopback &&
+      !port.listens_on(route->interface)) {
     return refuse_aloud(ENETUNREACH,
                         fmt::format("the route to {} is through an interface that {} rules out",
                                     address.to_string(), port.restriction()));

@@ -213,7 +213,8 @@ void ConnectionService::send_to_network(const cm::Packet& packet) {
 }
 
 /// Our own agent answers for a process that does not exist.
-void ConnectionService::send_within_host(const cm::Packet& packet, const Ingress& ingress, Instant time) {
+void ConnectionService::send_within_host(const cm::Packet& packet, const Ingress& ingress,
+                                         Instant time) {
   const wire::CmBody& body = packet.message.body;
   const cm::Owner self = running_->self;
   const auto letter = [&] {
@@ -240,8 +241,8 @@ void ConnectionService::send_within_host(const cm::Packet& packet, const Ingress
 
 /// Some servers, such as qperf, announce the port that they were given and only then listen. On
 /// hardware they win that race, since connecting takes milliseconds. So a request waits a little.
-bool ConnectionService::hold_if_early(const cm::Packet& packet, const Ingress& ingress, const wire::CmService& service,
-                                      Instant time) {
+bool ConnectionService::hold_if_early(const cm::Packet& packet, const Ingress& ingress,
+                                      const wire::CmService& service, Instant time) {
   constexpr std::size_t kMostHeld = 64;
   constexpr Duration kLongestWait = 500ms;
   if (is_releasing_ || early_requests_.size() == kMostHeld ||

@@ -64,7 +64,8 @@ class ConnectionService {
   void turn_away(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader);
   void send_to_network(const cm::Packet& packet);
   void send_within_host(const cm::Packet& packet, const Ingress& ingress, Instant time);
-  bool hold_if_early(const cm::Packet& packet, const Ingress& ingress, const wire::CmService& service, Instant time);
+  bool hold_if_early(const cm::Packet& packet, const Ingress& ingress,
+                     const wire::CmService& service, Instant time);
   void release_early_requests(Instant time);
   cm::Owner addressee_of_request(const cm::Packet& packet, const wire::CmService& service);
   void broadcast(const Letter& letter);

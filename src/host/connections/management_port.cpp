@@ -10,7 +10,6 @@
 #include "host/reports/log.hpp"
 #include "host/system/raw_call.hpp"
 #include "host/udp/network.hpp"
-#include "wire/packet.hpp"
 
 namespace softhca::host {
 namespace {

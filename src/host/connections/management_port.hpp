@@ -3,6 +3,7 @@
 #include "cm/packet.hpp"
 #include "host/udp/shared_socket.hpp"
 #include "host/udp/udp_socket.hpp"
+#include "wire/packet.hpp"
 
 namespace softhca::host {
 

@@ -86,7 +86,7 @@ void PortClaims::release(const cm::Binding& binding) {
 }
 
 std::optional<cm::Owner> PortClaims::find_listener(const wire::CmService& service,
-                                                     const Gid& address) const {
+                                                   const Gid& address) const {
   return owner_at(find_overlap(range_of(Use::kListening, service), {service, address}));
 }
 
@@ -141,8 +141,7 @@ bool PortClaims::holds(cm::Binding binding, Use use) const {
 }
 
 /// A lock within `port` whose address overlaps that of `binding`.
-std::optional<std::int64_t> PortClaims::find_overlap(Range port,
-                                                       const cm::Binding& binding) const {
+std::optional<std::int64_t> PortClaims::find_overlap(Range port, const cm::Binding& binding) const {
   const std::int64_t version = port.start + version_offset(binding.address.is_ipv4());
   if (binding.address.is_unspecified()) {
     return table_.find_any(binding.both_versions ? port : Range{version, port.length / 2});

@@ -14,9 +14,9 @@ namespace softhca::host {
 /// A set of numbers that the processes of a host share, with no daemon and no file of ours.
 ///
 /// Every process can open its network namespace as a file and take read locks on single bytes of
-/// it. A number is such a lock, at an offset under the hash of the set's name. So the kernel keeps the set,
-/// answers "who has anything in this range?", and drops a process's numbers as it dies. Unlike
-/// names of sockets, any amount costs one descriptor.
+/// it. A number is such a lock, at an offset under the hash of the set's name. So the kernel keeps
+/// the set, answers "who has anything in this range?", and drops a process's numbers as it dies.
+/// Unlike names of sockets, any amount costs one descriptor.
 class LockTable {
  public:
   static constexpr int kNumberBits = 45;

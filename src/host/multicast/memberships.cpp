@@ -74,7 +74,8 @@ void Memberships::receive(const Group& group) {
     // An IPv6 socket gets its group from every interface on which any socket has joined it.
     const bool is_admitted = surroundings_.port.admits(datagrams.ingress, arrival.path->source);
     datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
-      if (!is_admitted || !is_intact || !wire::parse(packet, arrival) || arrival.header.dest_qp != kMulticastQpn) {
+      if (!is_admitted || !is_intact || !wire::parse(packet, arrival) ||
+          arrival.header.dest_qp != kMulticastQpn) {
         return surroundings_.network.count_discard(is_intact);
       }
       for (adapter::ShardIndex shard = 0; shard < adapter::kShardCount; ++shard) {

@@ -60,7 +60,8 @@ Ingress XrcErrands::ingress_of(Qpn qp) {
 
 bool XrcErrands::carry(const XrcErrand& errand, Bytes payload) {
   return lines_.call(
-      adapter::block_of(Qpn{errand.header.xrc_srq}), compose(payload, XrcCall::kErrand, ingress_of(errand.header.dest_qp), errand),
+      adapter::block_of(Qpn{errand.header.xrc_srq}),
+      compose(payload, XrcCall::kErrand, ingress_of(errand.header.dest_qp), errand),
       [this, errand](std::optional<Bytes> answer) { deliver_outcome(errand, answer); });
 }
 
@@ -81,10 +82,10 @@ void XrcErrands::answer(CallLines::CallerId caller, Bytes request, const CallLin
   // The shard stays locked until the answer has left, or the program could poll the completion and
   // end first.
   const adapter::LockedShard shard = lock_shard_of(*errand);
-  const XrcOutcome outcome =
-      port_.admits(*ingress, Gid{})
-          ? run_errand(*shard, *errand, request, MutableBytes{answer}.subspan(sizeof(XrcErrandReport)))
-          : no_such_queue(*errand);
+  const XrcOutcome outcome = port_.admits(*ingress, Gid{})
+                                 ? run_errand(*shard, *errand, request,
+                                              MutableBytes{answer}.subspan(sizeof(XrcErrandReport)))
+                                 : no_such_queue(*errand);
   store_unaligned(answer.data(), report_of(outcome));
   reply(answer);
 
