@@ -55,6 +55,12 @@ class Intruders(ProgramTest):
         owner = self.host.run(visit, {"PATIENCE": "0.01"})
         self.assertEqual(owner.stdout, "block control port rings udp\n")
 
+    @unittest.skipUnless(os.getuid() == 0, "a second user needs root")
+    def test_a_user_namespace_does_not_make_every_user_ours(self):
+        launcher = self.testbed.work.parent / "bin/softhca"
+        listing = self.as_stranger(f"unshare --map-user={NOBODY} {launcher} ps --json")
+        self.assertEqual(json.loads(listing.stdout)["processes"], [])
+
     def accounted_for(self):
         """The packets that the processes, or the kernel for lack of room, have counted as lost."""
         table = Path(f"/proc/{self.host.pid}/net/snmp").read_text().splitlines()

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstddef>
 
+#include "host/system/files.hpp"
 #include "host/system/raw_call.hpp"
 
 namespace softhca::host {
@@ -45,10 +46,24 @@ uid_t first_user() {
   return user;
 }
 
+/// In a user namespace, the kernel shows every user that is not mapped as 65534.
+bool may_stand_for_others(uid_t user) {
+  constexpr uid_t kOverflowUser = 65534;
+  if (user != kOverflowUser) return false;
+  static const bool maps_everyone =
+      read_file("/proc/self/uid_map").value_or("4294967295").find("4294967295") !=
+      std::string::npos;
+  return !maps_everyone;
+}
+
+bool is_our_user(const ucred& peer) {
+  if (peer.uid != geteuid() && peer.uid != first_user()) return false;
+  // The right to send a signal depends on who the user really is.
+  return !may_stand_for_others(peer.uid) || (peer.pid != 0 && raw_call(SYS_kill, peer.pid, 0) == 0);
+}
+
 Descriptor if_our_user(Descriptor connection) {
-  if (!connection) return connection;
-  const uid_t user = credentials_of(connection).uid;
-  if (user == geteuid() || user == first_user()) return connection;
+  if (!connection || is_our_user(credentials_of(connection))) return connection;
   errno = EACCES;
   return {};
 }

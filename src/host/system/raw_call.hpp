@@ -11,10 +11,8 @@ namespace softhca::host {
 
 /// The C library's syscall() will not do, for the hooks on memory replace it. A sanitizer's calls
 /// would spoil the registers.
-[[gnu::no_sanitize("address", "thread", "undefined")]] inline long enter_kernel(long number, long a,
-                                                                                long b, long c,
-                                                                                long d, long e,
-                                                                                long f) {
+__attribute__((no_sanitize("address", "thread", "undefined"))) inline long enter_kernel(
+    long number, long a, long b, long c, long d, long e, long f) {
 #if defined(__x86_64__)
   long result = number;
   register long fourth asm("r10") = d;
