@@ -1,4 +1,4 @@
-# Completion for bash. softhca itself knows the answers: see src/cli/complete.cpp.
+# Completion for bash. softhca itself knows the answers: see src/cli/commands/complete.cpp.
 # shellcheck shell=bash
 
 _softhca() {

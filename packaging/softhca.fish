@@ -1,4 +1,4 @@
-# Completion for fish. softhca itself knows the answers: see src/cli/complete.cpp.
+# Completion for fish. softhca itself knows the answers: see src/cli/commands/complete.cpp.
 
 function __softhca_complete
     set -l current (commandline --cut-at-cursor --current-token)

@@ -1,5 +1,5 @@
 #compdef softhca
-# Completion for zsh. softhca itself knows the answers: see src/cli/complete.cpp.
+# Completion for zsh. softhca itself knows the answers: see src/cli/commands/complete.cpp.
 
 local -a answer
 answer=("${(@f)$(${words[1]/#\~\//$HOME/} complete -- "${(@)words[2,CURRENT]}" 2>/dev/null)}")

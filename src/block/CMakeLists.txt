@@ -2,19 +2,8 @@ find_package(nlohmann_json REQUIRED)
 find_path(NBDKIT_INCLUDE_DIR nbdkit-plugin.h REQUIRED)
 
 # The part that needs no device, which the launcher may link.
-softhca_layer(block USES base rtrs_protocol SOURCES
-  control.cpp
-  disk.cpp
-  exports.cpp
-  extent_map.cpp
-  messages.cpp
-  network.cpp
-  session_handler.cpp
-  settings.cpp
-  status.cpp
-  write_history.cpp
-  write_lock.cpp
-)
+softhca_layer(USES config rtrs_protocol WITHOUT
+  device_watch.cpp disk_client.cpp ending.cpp mapping.cpp plugin.cpp remote_disk.cpp server_main.cpp)
 target_link_libraries(softhca_block PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
 set_target_properties(softhca_block PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # JSON is slow to optimise, and not hot.

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "base/words.hpp"
+#include "core/base/words.hpp"
 #include "rtrs/text.hpp"
 
 namespace softhca::block {

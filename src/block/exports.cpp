@@ -4,7 +4,7 @@
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
-#include "base/words.hpp"
+#include "core/base/words.hpp"
 #include "rtrs/text.hpp"
 
 namespace softhca::block {

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <random>
 
-#include "base/words.hpp"
 #include "block/status.hpp"
+#include "core/base/words.hpp"
 
 namespace softhca::block {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "base/words.hpp"
+#include "core/base/words.hpp"
 
 namespace softhca::block {
 

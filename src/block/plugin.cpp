@@ -5,11 +5,11 @@
 
 #include <filesystem>
 
-#include "base/words.hpp"
 #include "block/device_watch.hpp"
 #include "block/ending.hpp"
 #include "block/mapping.hpp"
 #include "block/report.hpp"
+#include "core/base/words.hpp"
 
 namespace softhca::block {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/words.hpp"
+#include "core/base/words.hpp"
 #include "rtrs/text.hpp"
 #include "rtrs/thread.hpp"
 

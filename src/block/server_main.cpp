@@ -6,13 +6,13 @@
 #include <csignal>
 #include <filesystem>
 
-#include "base/words.hpp"
 #include "block/control.hpp"
 #include "block/device_watch.hpp"
 #include "block/report.hpp"
 #include "block/session_handler.hpp"
 #include "block/settings.hpp"
 #include "block/status.hpp"
+#include "core/base/words.hpp"
 
 namespace softhca::block {
 namespace {

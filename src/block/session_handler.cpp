@@ -1,6 +1,6 @@
 #include "block/session_handler.hpp"
 
-#include "base/words.hpp"
+#include "core/base/words.hpp"
 #include "rtrs/text.hpp"
 
 namespace softhca::block {

@@ -2,10 +2,10 @@
 
 #include <sys/un.h>
 
-#include "base/options.hpp"
-#include "base/quantities.hpp"
-#include "base/text.hpp"
-#include "base/words.hpp"
+#include "config/options.hpp"
+#include "core/base/quantities.hpp"
+#include "core/base/text.hpp"
+#include "core/base/words.hpp"
 #include "rtrs/checks.hpp"
 
 namespace softhca::block {

@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
-#include "base/words.hpp"
+#include "core/base/words.hpp"
 #include "rtrs/text.hpp"
 
 namespace softhca::block {

@@ -3,43 +3,10 @@ find_package(nlohmann_json REQUIRED)
 set(CURSES_NEED_NCURSES ON)
 find_package(Curses REQUIRED)
 
-add_executable(softhca_cli
-  block.cpp
-  checkup_machine.cpp
-  checkup_program.cpp
-  child.cpp
-  complete.cpp
-  demo.cpp
-  doctor.cpp
-  env.cpp
-  environment.cpp
-  explain.cpp
-  fault.cpp
-  firmware.cpp
-  glossary.cpp
-  glossary_names.cpp
-  isolation.cpp
-  main.cpp
-  manual.cpp
-  preload.cpp
-  processes.cpp
-  ps.cpp
-  readings.cpp
-  run.cpp
-  screen.cpp
-  sim.cpp
-  stat.cpp
-  supervisor.cpp
-  sweep.cpp
-  sweep_report.cpp
-  table.cpp
-  tally_file.cpp
-  top.cpp
-  trial.cpp
-  usage.cpp
-)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(softhca_cli ${sources})
 set_target_properties(softhca_cli PROPERTIES OUTPUT_NAME softhca EXPORT_NAME softhca)
-softhca_include_as(softhca_cli cli)
+softhca_show_headers(softhca_cli)
 target_link_libraries(softhca_cli PRIVATE softhca_base softhca_block softhca_sim_files CLI11::CLI11)
 # CLI11 is slow to optimise, and nothing here is hot.
 target_compile_options(softhca_cli PRIVATE -O0)
@@ -48,7 +15,7 @@ target_link_libraries(softhca_cli PRIVATE softhca_check nlohmann_json::nlohmann_
                       ${CURSES_LIBRARIES} ${CMAKE_DL_LIBS})
 target_link_options(softhca_cli PRIVATE LINKER:--as-needed)
 # The header of ncurses defines macros with names such as move and erase.
-set_source_files_properties(screen.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(inspect/screen.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 file(RELATIVE_PATH library_from_launcher
      "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
@@ -63,7 +30,7 @@ install(TARGETS softhca_cli EXPORT softhca-targets)
 # A library that is itself instrumented has nothing to hide from its sanitizer.
 if(NOT SOFTHCA_SANITIZE)
   foreach(rules tsan.supp valgrind.supp)
-    configure_file(${rules} "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/softhca/${rules}" COPYONLY)
-    install(FILES ${rules} DESTINATION "${CMAKE_INSTALL_LIBDIR}/softhca")
+    configure_file(launch/${rules} "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/softhca/${rules}" COPYONLY)
+    install(FILES launch/${rules} DESTINATION "${CMAKE_INSTALL_LIBDIR}/softhca")
   endforeach()
 endif()

@@ -2,10 +2,10 @@
 #include <cstdio>
 #include <iostream>
 
-#include "base/words.hpp"
 #include "cli/command.hpp"
 #include "cli/failure.hpp"
 #include "cli/usage.hpp"
+#include "core/base/words.hpp"
 
 namespace softhca::cli {
 namespace {

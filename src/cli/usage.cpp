@@ -5,10 +5,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "base/options.hpp"
-#include "base/text.hpp"
-#include "base/words.hpp"
 #include "cli/failure.hpp"
+#include "config/options.hpp"
+#include "core/base/text.hpp"
+#include "core/base/words.hpp"
 
 namespace softhca::cli {
 namespace {

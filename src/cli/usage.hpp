@@ -6,7 +6,7 @@
 #include <span>
 
 #include "cli/command.hpp"
-#include "cli/environment.hpp"
+#include "cli/launch/environment.hpp"
 
 namespace softhca::cli {
 

@@ -2,7 +2,7 @@
 
 # The part that needs no device. The launcher uses it, and must not link libibverbs.
 add_library(softhca_rtrs_protocol OBJECT address.cpp checks.cpp messages.cpp policy.cpp text.cpp)
-softhca_include_as(softhca_rtrs_protocol rtrs)
+softhca_show_headers(softhca_rtrs_protocol)
 target_include_directories(softhca_rtrs_protocol PUBLIC include)
 
 add_library(softhca_rtrs STATIC
@@ -19,6 +19,8 @@ add_library(softhca_rtrs STATIC
   server_path.cpp
   server_sessions.cpp
 )
+softhca_steer_fuzzers(softhca_rtrs_protocol)
+softhca_steer_fuzzers(softhca_rtrs)
 add_library(softhca::rtrs ALIAS softhca_rtrs)
 set_target_properties(softhca_rtrs PROPERTIES
   OUTPUT_NAME softhca-rtrs EXPORT_NAME rtrs UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -3,40 +3,19 @@ find_file(CHART_JS NAMES chart.min.js chart.umd.js REQUIRED
           PATHS /usr/share/javascript/chart.js /usr/share/nodejs/chart.js/dist
           DOC "Chart.js 3 or later, to go inside reports")
 
-softhca_layer(sim USES adapter SOURCES
-  built_in.cpp
-  endpoint.cpp
-  experiment.cpp
-  fabric.cpp
-  fault_stage.cpp
-  faulty_wire.cpp
-  flow.cpp
-  host.cpp
-  outcome.cpp
-  plan.cpp
-  recorder.cpp
-  scheduler.cpp
-  size_distribution.cpp
-  switch.cpp
-  transmitter.cpp
-)
-
 # Scenario files and results. Their libraries are slow to optimise, and nothing here is hot.
-add_library(softhca_sim_files STATIC
-  json_output.cpp
-  report_assets.S
-  report_page.cpp
-  scenario_file.cpp
-  table_reader.cpp
-  text_output.cpp
-)
+set(files report/json_output.cpp report/report_page.cpp report/text_output.cpp scenario_file.cpp
+          table_reader.cpp)
+softhca_layer(USES config WITHOUT ${files})
+
+add_library(softhca_sim_files STATIC ${files} report/report_assets.S)
 target_link_libraries(softhca_sim_files PUBLIC softhca_sim PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(softhca_sim_files SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
 set_target_properties(softhca_sim_files PROPERTIES UNITY_BUILD ON)
 target_compile_options(softhca_sim_files PRIVATE -O0)
 
-set(page "${CMAKE_CURRENT_SOURCE_DIR}/report.html")
-set(script "${CMAKE_CURRENT_SOURCE_DIR}/report.js")
-set_source_files_properties(report_assets.S PROPERTIES
+set(page "${CMAKE_CURRENT_SOURCE_DIR}/report/report.html")
+set(script "${CMAKE_CURRENT_SOURCE_DIR}/report/report.js")
+set_source_files_properties(report/report_assets.S PROPERTIES
   COMPILE_DEFINITIONS "REPORT_HTML=\"${page}\";REPORT_SCRIPT=\"${script}\";CHART_SCRIPT=\"${CHART_JS}\""
   OBJECT_DEPENDS "${page};${script};${CHART_JS}")

@@ -1,6 +1,6 @@
 #include "sim/experiment.hpp"
 
-#include "base/verbs.hpp"
+#include "core/base/verbs.hpp"
 #include "sim/recorder.hpp"
 
 namespace softhca::sim {

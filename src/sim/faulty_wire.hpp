@@ -1,7 +1,7 @@
 #pragma once
 
-#include "sim/delay_line.hpp"
-#include "sim/random.hpp"
+#include "sim/network/delay_line.hpp"
+#include "sim/network/random.hpp"
 
 namespace softhca::sim {
 

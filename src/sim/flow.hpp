@@ -1,7 +1,7 @@
 #pragma once
 
-#include "sim/endpoint.hpp"
-#include "sim/fabric.hpp"
+#include "sim/network/endpoint.hpp"
+#include "sim/network/fabric.hpp"
 #include "sim/plan.hpp"
 
 namespace softhca::sim {

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "sim/fabric.hpp"
+#include "sim/network/fabric.hpp"
 
 namespace softhca::sim {
 namespace {

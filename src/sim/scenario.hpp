@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "adapter/fault_rule.hpp"
-#include "base/algorithm.hpp"
-#include "congestion/parameters.hpp"
+#include "core/base/algorithm.hpp"
+#include "core/faults/fault_rule.hpp"
+#include "core/lossy/congestion/parameters.hpp"
 #include "sim/size_distribution.hpp"
 
 namespace softhca::sim {

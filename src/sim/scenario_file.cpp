@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/options.hpp"
-#include "sim/frame.hpp"
+#include "config/options.hpp"
+#include "sim/network/frame.hpp"
 #include "sim/plan.hpp"
 #include "sim/table_reader.hpp"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "sim/random.hpp"
+#include "sim/network/random.hpp"
 
 namespace softhca::sim {
 

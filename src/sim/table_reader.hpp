@@ -7,10 +7,10 @@
 
 #include <fmt/format.h>
 
-#include "adapter/toml.hpp"
-#include "base/quantities.hpp"
-#include "base/text.hpp"
-#include "base/words.hpp"
+#include "config/toml.hpp"
+#include "core/base/quantities.hpp"
+#include "core/base/text.hpp"
+#include "core/base/words.hpp"
 
 namespace softhca::sim {
 

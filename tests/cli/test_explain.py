@@ -127,7 +127,7 @@ class Firmware(LauncherTest):
             self.assert_fails(2, message, LAUNCHER, "run", *options.split(), "--", "true")
 
     def test_every_command_can_be_named_in_a_rule(self):
-        sources = "".join((ROOT / "src/adapter" / name).read_text()
+        sources = "".join((ROOT / "src/core/device" / name).read_text()
                           for name in ("commands.hpp", "commands.cpp", "bring_up.hpp"))
         names = set(re.findall(r'\{0x[0-9a-f]+, "(\w+)"\}', sources))
         self.assertIn("RTR2RTS", names)

@@ -23,8 +23,8 @@ target_link_libraries(fuzzer PRIVATE softhca_block softhca_check softhca_rtrs
 
 # librdmacm's header and the kernel's define the same constants, so these are a unit of their own.
 set_target_properties(fuzzer PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-set(commands "${PROJECT_SOURCE_DIR}/src/dropin/rdma_cm/abi.cpp"
-             "${PROJECT_SOURCE_DIR}/src/dropin/rdma_cm/commands.cpp")
+set(commands "${PROJECT_SOURCE_DIR}/src/preload/rdma_cm/abi.cpp"
+             "${PROJECT_SOURCE_DIR}/src/preload/rdma_cm/commands.cpp")
 get_target_property(sources fuzzer SOURCES)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP targets)
 set_source_files_properties(cm_messages.cpp rdma_cm_commands.cpp ${commands} PROPERTIES UNITY_GROUP cm)

@@ -1,8 +1,8 @@
 // Connection manager (CM) messages into listeners and connections in every state: those of a real
 // peer, lost, repeated and altered, and others that the input makes up.
 #include "cm_network.hpp"
+#include "core/wire/packet.hpp"
 #include "support/capture.hpp"
-#include "wire/packet.hpp"
 
 namespace softhca::fuzz {
 namespace {

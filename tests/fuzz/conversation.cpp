@@ -1,15 +1,15 @@
 #include "conversation.hpp"
 
+#include "core/transport/qp_transitions.hpp"
 #include "fenced_memory.hpp"
-#include "host/reports/failure_text.hpp"
-#include "transport/qp_transitions.hpp"
+#include "runtime/observe/failure_text.hpp"
 
 namespace softhca::fuzz {
 namespace {
 
-using transport::Domain;
+using transport::PdId;
 
-constexpr Domain kOurDomain{1};
+constexpr PdId kOurDomain{1};
 constexpr transport::XrcDomain kXrcDomain{1, 1};
 constexpr std::uint32_t kFirstQp = 0x100;
 constexpr Qpn kXrcQueue{0x200};
@@ -28,7 +28,7 @@ constexpr std::uint32_t kFullAccess = kRemoteAccess | IBV_ACCESS_LOCAL_WRITE;
 
 /// The processor enforces what each key allows. A key table is large, so inputs share this one.
 struct Regions {
-  Key add(const FencedMemory& memory, std::uint32_t access, Domain domain = kOurDomain) {
+  Key add(const FencedMemory& memory, std::uint32_t access, PdId domain = kOurDomain) {
     const auto where = reinterpret_cast<std::uintptr_t>(memory.bytes().data());
     transport::Region* region = &memories.emplace_back(where);
     return table.add_region({kRegionStart, FencedMemory::kSize, region, 0, access, domain}).value();
@@ -66,7 +66,7 @@ struct Regions {
                                  window,
                                  add(readable, IBV_ACCESS_REMOTE_READ),
                                  add(forbidden, IBV_ACCESS_LOCAL_WRITE),
-                                 add(forbidden, kFullAccess, Domain{2}),
+                                 add(forbidden, kFullAccess, PdId{2}),
                                  add_revoked()};
 };
 
@@ -252,7 +252,7 @@ void Conversation::finish() {
 
 /// A peer can send the facts of a cause, and we put them into words.
 void Conversation::report(const transport::Failure& failure) {
-  FUZZ_CHECK(!host::explanation_of(failure, {}).empty());
+  FUZZ_CHECK(!runtime::explanation_of(failure, {}).empty());
 }
 
 // ---- Made-up packets ----

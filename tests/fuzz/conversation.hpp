@@ -3,9 +3,9 @@
 
 #include <deque>
 
+#include "core/transport/shard.hpp"
+#include "core/transport/xrc/xrc_queue.hpp"
 #include "target.hpp"
-#include "transport/shard.hpp"
-#include "transport/xrc_queue.hpp"
 
 namespace softhca::fuzz {
 

@@ -1,6 +1,6 @@
 // Fault rules, read and then put to work.
-#include "adapter/fault_plan.hpp"
-#include "base/settings.hpp"
+#include "config/settings.hpp"
+#include "core/faults/fault_plan.hpp"
 #include "target.hpp"
 
 namespace softhca::fuzz {

@@ -5,19 +5,18 @@
 
 #include <thread>
 
-#include "host/connections/cm_exchange.hpp"
-#include "host/local/ring.hpp"
-#include "host/udp/network.hpp"
+#include "core/wire/packet.hpp"
 #include "live_device.hpp"
-#include "wire/packet.hpp"
+#include "runtime/cm/cm_exchange.hpp"
+#include "runtime/links/ring/ring.hpp"
+#include "runtime/links/udp/network.hpp"
 
 namespace softhca::fuzz {
 namespace {
 
-using host::Descriptor;
-using host::Topic;
 using rtrs::own;
 using rtrs::Owned;
+using runtime::Topic;
 
 constexpr std::uint16_t kLetterPort = 7174;
 
@@ -97,7 +96,7 @@ struct RunningDevice {
   LoopedQp bystander{listener->verbs};
 };
 
-enum class LocalStep : std::uint8_t { kRing, kStray, kLetter, kAnything, kCount };
+enum class LocalStep : std::uint8_t { kRing, kStray, kCmEnvelope, kAnything, kCount };
 enum class Enclosure : std::uint8_t { kRing, kUnsealed, kShort, kSocket, kNone, kCount };
 
 /// A process that has connected to the device.
@@ -105,7 +104,7 @@ class Caller {
  public:
   explicit Caller(RunningDevice& device)
       : device_{device},
-        connection_{host::connect_to(name_of_block(adapter::block_of(device.victim.number())))} {
+        connection_{connect_to(name_of_block(adapter::block_of(device.victim.number())))} {
     FUZZ_CHECK(connection_);
   }
 
@@ -113,7 +112,7 @@ class Caller {
     switch (input.choose<LocalStep>()) {
       case LocalStep::kRing: return send_ring(input);
       case LocalStep::kStray: return send_stray(input);
-      case LocalStep::kLetter: return send(Topic::kLetter, input.block());
+      case LocalStep::kCmEnvelope: return send(Topic::kCmEnvelope, input.block());
       default: {
         const Topic topic{input.byte()};
         const Descriptor enclosure = make(input.choose<Enclosure>());
@@ -126,16 +125,16 @@ class Caller {
 
  private:
   void send(Topic topic, Bytes body, const Descriptor& enclosure = {}) {
-    host::send_message(connection_, std::array{bytes_of(topic), body},
-                       {&enclosure, enclosure ? 1U : 0U});
+    send_message(connection_, std::array{bytes_of(topic), body}, {&enclosure, enclosure ? 1U : 0U});
   }
 
   static Descriptor make(Enclosure kind) {
     if (kind == Enclosure::kNone) return {};
-    if (kind == Enclosure::kRing) return host::make_ring_file().value();
+    if (kind == Enclosure::kRing) return runtime::make_ring_file().value();
     if (kind == Enclosure::kSocket) return Descriptor{socket(AF_UNIX, SOCK_SEQPACKET, 0)};
     Descriptor file{memfd_create("no ring", MFD_ALLOW_SEALING)};
-    FUZZ_CHECK(ftruncate(file.get(), kind == Enclosure::kShort ? 4096 : sizeof(host::Ring)) == 0);
+    FUZZ_CHECK(ftruncate(file.get(), kind == Enclosure::kShort ? 4096 : sizeof(runtime::Ring)) ==
+               0);
     if (kind == Enclosure::kShort) fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK);
     return file;
   }
@@ -153,14 +152,14 @@ class Caller {
     const Descriptor file = make(input.choose<Enclosure>());
     const adapter::ShardIndex shard =
         adapter::shard_of(device_.victim.number()) + input.take<adapter::ShardIndex>();
-    if (const auto ring = host::map_ring(file)) {
+    if (const auto ring = runtime::map_ring(file)) {
       store_unaligned((*ring)->slots[0].bytes.data(), wire::Path{kLoopback, kLoopback});
       (*ring)->slots[0].stamp = 1;
       for (std::uint32_t position = 1, last = input.byte() % 8; position <= last; ++position) {
-        host::RingSlot& slot = (*ring)->slots[position];
-        slot.label = input.take<host::RingSlot::Label>();
+        runtime::RingSlot& slot = (*ring)->slots[position];
+        slot.label = input.take<runtime::RingSlot::Label>();
         slot.bytes = input.take<decltype(slot.bytes)>();
-        aim(MutableBytes{slot.bytes}.last(host::RingSlot::kRiderSize));
+        aim(MutableBytes{slot.bytes}.last(runtime::RingSlot::kRiderSize));
         aim(slot.bytes);
         slot.stamp = position + 1;
       }
@@ -173,7 +172,7 @@ class Caller {
 
   void send_stray(Input& input) {
     Buffer message = input.block();
-    constexpr std::size_t kHeaderSize = sizeof(host::StrayHeader);
+    constexpr std::size_t kHeaderSize = sizeof(runtime::StrayHeader);
     if (message.size() > kHeaderSize) aim(MutableBytes{message}.subspan(kHeaderSize));
     send(Topic::kStray, message);
   }
@@ -200,12 +199,12 @@ Seeds handshake_seeds() {
   using enum wire::Operation;
   Seeds seeds;
   for (const wire::Operation operation : {kSendOnly, kWriteOnly, kReadRequest, kFetchAdd}) {
-    decltype(host::RingSlot::bytes) bytes{};
+    decltype(runtime::RingSlot::bytes) bytes{};
     const wire::Header header{.opcode = {wire::Service::kRc, operation},
                               .remote_address = GuardedRegion::kSize - 2048,
                               .length = 2048};
     wire::write_headers(header, 0, bytes.data());
-    const host::RingSlot::Label label{operation <= kWriteOnly ? 2048U : 0U, 1024};
+    const runtime::RingSlot::Label label{operation <= kWriteOnly ? 2048U : 0U, 1024};
     seeds.emplace_back()
         .bytes(LocalStep::kRing, Enclosure::kRing)
         .put(0)
@@ -213,7 +212,7 @@ Seeds handshake_seeds() {
         .put(label, bytes);
     seeds.emplace_back()
         .bytes(LocalStep::kStray)
-        .block(Seed{}.put(host::StrayHeader{{kLoopback, kLoopback}}, bytes).content());
+        .block(Seed{}.put(runtime::StrayHeader{{kLoopback, kLoopback}}, bytes).content());
   }
   for (const Enclosure enclosure : {Enclosure::kUnsealed, Enclosure::kShort, Enclosure::kSocket}) {
     seeds.emplace_back().bytes(LocalStep::kRing, enclosure).put(0);
@@ -230,11 +229,11 @@ Seeds handshake_seeds() {
       std::span{request.private_data}.first<wire::CmIpHeader::kSize>());
   for (const wire::CmBody& body : std::array<wire::CmBody, 3>{
            request, wire::Rep{kCallersId, kCallersId}, wire::Dreq{kCallersId, kCallersId}}) {
-    const host::Letter letter{.sender = cm::owner_of(kCallersId),
-                              .source = kLoopback,
-                              .destination = kLoopback,
-                              .mad = wire::encode_mad({.body = body})};
-    seeds.emplace_back().bytes(LocalStep::kLetter).block(bytes_of(letter));
+    const runtime::CmEnvelope letter{.sender = cm::owner_of(kCallersId),
+                                     .source = kLoopback,
+                                     .destination = kLoopback,
+                                     .mad = wire::encode_mad({.body = body})};
+    seeds.emplace_back().bytes(LocalStep::kCmEnvelope).block(bytes_of(letter));
   }
   return seeds;
 }

@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "base/options.hpp"
-#include "host/local/switchboard.hpp"
+#include "config/options.hpp"
+#include "runtime/directory/directory.hpp"
 
 namespace softhca::fuzz {
 namespace {
@@ -67,13 +67,13 @@ std::string name_of_block(adapter::Block block) {
   static const std::string kPrefix = [] {
     const Settings settings = settings_from_environment(std::getenv).value();
     FUZZ_CHECK(settings.link == LinkMode::kLocal);
-    host::EventLoop unused;
-    return host::Switchboard{settings, unused}.name_for("block/");
+    EventLoop unused;
+    return runtime::Directory{settings, unused}.name_for("block/");
   }();
   return kPrefix + std::to_string(block);
 }
 
-void hang_up_and_wait(const host::Descriptor& connection) {
+void hang_up_and_wait(const Descriptor& connection) {
   shutdown(connection.get(), SHUT_WR);
   pollfd closed{.fd = connection.get()};
   while ((closed.revents & POLLHUP) == 0) poll(&closed, 1, -1);

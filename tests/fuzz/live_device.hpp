@@ -1,9 +1,9 @@
 // For the targets that run under `softhca run --link local`, and use its device through the verbs.
 #pragma once
 
-#include "adapter/qp_numbers.hpp"
-#include "base/gid.hpp"
-#include "host/system/descriptor.hpp"
+#include "core/base/gid.hpp"
+#include "core/device/qp_numbers.hpp"
+#include "os/descriptor.hpp"
 #include "rtrs/handles.hpp"
 #include "target.hpp"
 
@@ -37,7 +37,7 @@ bool succeeds_soon(ibv_cq* queue);
 std::string name_of_block(adapter::Block block);
 
 /// Returns when the device has dealt with all that was sent, and has let go of its end.
-void hang_up_and_wait(const host::Descriptor& connection);
+void hang_up_and_wait(const Descriptor& connection);
 
 /// Of this process, from when it was made.
 class DescriptorCount {

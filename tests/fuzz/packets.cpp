@@ -1,9 +1,9 @@
 // RoCEv2 packets into live queue pairs: those of a real peer, lost, repeated, reordered and
 // altered, and others that the input makes up.
 #include "conversation.hpp"
+#include "core/wire/icrc.hpp"
 #include "fenced_memory.hpp"
 #include "support/capture.hpp"
-#include "wire/icrc.hpp"
 
 namespace softhca::fuzz {
 namespace {

@@ -1,13 +1,13 @@
 // The commands that a program writes to /dev/infiniband/rdma_cm, on two hosts that can connect.
 #include "cm_network.hpp"
-#include "dropin/rdma_cm/abi.hpp"
-#include "dropin/rdma_cm/commands.hpp"
-#include "dropin/rdma_cm/waits.hpp"
-#include "dropin/spare_memory.hpp"
+#include "preload/rdma_cm/abi.hpp"
+#include "preload/rdma_cm/commands.hpp"
+#include "preload/rdma_cm/waits.hpp"
+#include "preload/spare_memory.hpp"
 
 // The real ones belong to the preloaded library, which takes no part here.
-void softhca::dropin::note_id_being_destroyed(const cm::Epitaph& /*epitaph*/) {}
-bool softhca::dropin::is_out_of_memory() { return false; }
+void softhca::preload::note_id_being_destroyed(const cm::Epitaph& /*epitaph*/) {}
+bool softhca::preload::is_out_of_memory() { return false; }
 
 namespace softhca::fuzz {
 namespace {
@@ -73,9 +73,9 @@ class CommandScene {
       Buffer memory = input.block();
       if (!point_at(memory, command)) return;
       const auto result =
-          dropin::run_command({manager, channel, network_.now, 1, find_channel}, command);
+          preload::run_command({manager, channel, network_.now, 1, find_channel}, command);
       FUZZ_CHECK(result || result.error().error > 0);
-      FUZZ_CHECK(!dropin::caller_of(command).empty());
+      FUZZ_CHECK(!preload::caller_of(command).empty());
     } else if (step == CommandStep::kDeliver) {
       network_.deliver_oldest();
     } else if (step == CommandStep::kWait) {

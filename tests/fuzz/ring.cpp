@@ -1,15 +1,15 @@
 // Both ends of a ring, while the input writes what it likes into the shared memory.
-#include "host/local/ring.hpp"
+#include "runtime/links/ring/ring.hpp"
 
 #include "conversation.hpp"
-#include "host/local/ring_link.hpp"
-#include "host/local/ring_reader.hpp"
+#include "runtime/links/ring/ring_link.hpp"
+#include "runtime/links/ring/ring_reader.hpp"
 
 namespace softhca::fuzz {
 namespace {
 
-using host::Ring;
-using host::RingSlot;
+using runtime::Ring;
+using runtime::RingSlot;
 
 enum class RingStep : std::uint8_t {
   kProgram,
@@ -40,14 +40,14 @@ class PayloadBounds final : public transport::Inspector {
 };
 
 /// A new file for each input would spend most of the time on page faults.
-host::MappedRing map_shared_ring() {
-  static const host::Descriptor kFile = host::make_ring_file().value();
-  return host::map_ring(kFile).value();
+runtime::MappedRing map_shared_ring() {
+  static const Descriptor kFile = runtime::make_ring_file().value();
+  return runtime::map_ring(kFile).value();
 }
 
 class RingScene {
  public:
-  RingScene(const Conversation::Setup& setup, host::MappedRing readers_view)
+  RingScene(const Conversation::Setup& setup, runtime::MappedRing readers_view)
       : ring_{*readers_view},
         bounds_{ring_},
         reader_{*peer_, std::move(readers_view)},
@@ -98,12 +98,12 @@ class RingScene {
   Ring& ring_;
   std::uint32_t read_ = 0;
   PayloadBounds bounds_;
-  host::Log log_{{.verbosity = Verbosity::kQuiet}};
-  std::shared_ptr<host::Peer> peer_ = std::make_shared<host::Peer>(host::Descriptor{});
-  IntrusiveList<host::RingLink> unpublished_;
-  std::shared_ptr<host::RingLink> writer_ = std::make_shared<host::RingLink>(
-      host::LocalPeer{peer_, log_}, map_shared_ring(), unpublished_);
-  host::RingReader reader_;
+  runtime::Log log_{{.verbosity = Verbosity::kQuiet}};
+  std::shared_ptr<runtime::Peer> peer_ = std::make_shared<runtime::Peer>(Descriptor{});
+  IntrusiveList<runtime::RingLink> unpublished_;
+  std::shared_ptr<runtime::RingLink> writer_ = std::make_shared<runtime::RingLink>(
+      runtime::LocalPeer{peer_, log_}, map_shared_ring(), unpublished_);
+  runtime::RingReader reader_;
   Conversation conversation_;
 };
 

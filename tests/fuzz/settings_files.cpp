@@ -1,10 +1,10 @@
 // The other text that users write: options, firmware profiles, suppressions and scenarios.
 #include <sstream>
 
-#include "adapter/built_in_profiles.hpp"
-#include "adapter/profile_file.hpp"
-#include "base/options.hpp"
-#include "check/suppressions.hpp"
+#include "config/built_in_profiles.hpp"
+#include "config/options.hpp"
+#include "config/profile_file.hpp"
+#include "preload/check/suppressions.hpp"
 #include "sim/built_in.hpp"
 #include "sim/scenario_file.hpp"
 #include "target.hpp"

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/bytes.hpp"
+#include "core/base/bytes.hpp"
 
 /// A rule that must hold whatever the input.
 #define FUZZ_CHECK(condition) \

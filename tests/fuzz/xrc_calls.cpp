@@ -1,6 +1,6 @@
 // Another process of an XRC domain, which calls a running device and answers its calls with what
 // the input says. Runs under `softhca run --link local`.
-#include "host/xrc/xrc_calls.hpp"
+#include "runtime/xrc/xrc_calls.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -10,19 +10,19 @@
 #include <future>
 #include <set>
 
-#include "base/catalogue.hpp"
-#include "base/causes.hpp"
-#include "host/ingress.hpp"
-#include "host/xrc/call_lines.hpp"
+#include "core/errors/catalogue.hpp"
+#include "core/errors/causes.hpp"
 #include "live_device.hpp"
+#include "runtime/ports/ingress.hpp"
+#include "runtime/xrc/call_lines.hpp"
 
 namespace softhca::fuzz {
 namespace {
 
-using host::XrcCall;
-using host::XrcCommand;
-using host::XrcErrandReport;
-using transport::XrcErrand;
+using runtime::XrcCall;
+using runtime::XrcCommand;
+using runtime::XrcResponse;
+using transport::XrcRequest;
 
 /// What every input shares. A domain that has a file goes by the file's numbers.
 struct XrcDevice {
@@ -41,7 +41,7 @@ struct XrcDevice {
   ibv_context* context = *list;
   rtrs::Owned<ibv_pd> domain = rtrs::own(ibv_alloc_pd(context), "allocate a domain");
   GuardedRegion region{domain.get()};
-  host::Descriptor file{memfd_create("XRC domain", 0)};
+  Descriptor file{memfd_create("XRC domain", 0)};
   transport::XrcDomain identity;
   ibv_xrcd* xrc_domain = nullptr;
 };
@@ -94,7 +94,7 @@ struct XrcObjects {
   ibv_qp* receiver = nullptr;
 };
 
-bool becomes_readable(const host::Descriptor& socket, int milliseconds) {
+bool becomes_readable(const Descriptor& socket, int milliseconds) {
   pollfd readable{.fd = socket.get(), .events = POLLIN};
   return poll(&readable, 1, milliseconds) == 1;
 }
@@ -106,53 +106,52 @@ class XrcCaller {
       : device_{device}, objects_{objects} {
     std::array<int, 2> ends{};
     FUZZ_CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0);
-    line_ = host::Descriptor{ends[0]};
-    const host::Descriptor theirs{ends[1]};
-    const auto connection =
-        host::connect_to(name_of_block(adapter::block_of(Qpn{objects.queue_number})));
-    FUZZ_CHECK(host::send_message(connection, std::array{bytes_of(host::Topic::kCallLine)},
-                                  {&theirs, 1}) == 0);
+    line_ = Descriptor{ends[0]};
+    const Descriptor theirs{ends[1]};
+    const auto connection = connect_to(name_of_block(adapter::block_of(Qpn{objects.queue_number})));
+    FUZZ_CHECK(send_message(connection, std::array{bytes_of(runtime::Topic::kCallLine)},
+                            {&theirs, 1}) == 0);
     hang_up_and_wait(connection);
   }
   ~XrcCaller() { hang_up_and_wait(line_); }
 
   /// Every call must be answered.
   Bytes call(Bytes request) {
-    std::vector<host::Descriptor> ignored;
-    FUZZ_CHECK(host::send_message(line_, std::array{request}) == 0);
+    std::vector<Descriptor> ignored;
+    FUZZ_CHECK(send_message(line_, std::array{request}) == 0);
     while (!becomes_readable(line_, -1)) {
     }
-    const long size = host::receive_message(line_, answer_, ignored);
+    const long size = receive_message(line_, answer_, ignored);
     FUZZ_CHECK(size > 0);
     return Bytes{answer_}.first(size);
   }
 
   // These two fill in the numbers that no fuzzer would guess.
 
-  Bytes send_errand(XrcErrand errand, Bytes payload) {
+  Bytes send_errand(XrcRequest errand, Bytes payload) {
     errand.domain = device_.identity;
     errand.header.xrc_srq = objects_.queue_number;
     errand.header.remote_key = device_.region.key();
-    return call(host::compose(payload, XrcCall::kErrand, host::Ingress{}, errand));
+    return call(runtime::compose(payload, XrcCall::kRequest, runtime::Ingress{}, errand));
   }
 
   void send_command(XrcCommand command) {
     command.domain = device_.identity;
     command.qp = Qpn{objects_.receiver->qp_num};
-    call(host::compose({}, XrcCall::kQpCommand, command));
+    call(runtime::compose({}, XrcCall::kQpCommand, command));
   }
 
  private:
   const XrcDevice& device_;
   const XrcObjects& objects_;
-  host::Descriptor line_;
-  Buffer answer_ = Buffer(host::CallLines::kLongestMessage);
+  Descriptor line_;
+  Buffer answer_ = Buffer(runtime::CallLines::kLongestMessage);
 };
 
 /// Holds a block that no device takes, and answers the calls to it.
 class XrcCallee {
  public:
-  static constexpr adapter::Block kBlock = host::Switchboard::kSlotCount;
+  static constexpr adapter::Block kBlock = runtime::Directory::kSlotCount;
   static constexpr Qpn kObject = adapter::first_qpn(kBlock, 0);
 
   XrcCallee() { FUZZ_CHECK(listener_); }
@@ -160,25 +159,25 @@ class XrcCallee {
   /// An empty answer is a hang-up.
   void answer_until(Input& input, const std::function<bool()>& is_done) {
     while (!is_done()) {
-      if (!connection_) connection_ = host::accept_from(listener_);
-      std::vector<host::Descriptor> enclosures;
-      if (connection_) host::receive_message(connection_, request_, enclosures);
+      if (!connection_) connection_ = accept_from(listener_);
+      std::vector<Descriptor> enclosures;
+      if (connection_) receive_message(connection_, request_, enclosures);
       if (!enclosures.empty()) line_ = std::move(enclosures.front());
-      if (!line_ || host::receive_message(line_, request_, enclosures) <= 0) {
+      if (!line_ || receive_message(line_, request_, enclosures) <= 0) {
         std::this_thread::yield();
       } else if (const Buffer answer = input.block(); answer.empty()) {
         line_ = {};
       } else {
-        host::send_message(line_, std::array{Bytes{answer}});
+        send_message(line_, std::array{Bytes{answer}});
       }
     }
   }
 
  private:
-  host::Descriptor listener_ = host::listen_at(name_of_block(kBlock));
-  host::Descriptor connection_;
-  host::Descriptor line_;
-  Buffer request_ = Buffer(host::CallLines::kLongestMessage);
+  Descriptor listener_ = listen_at(name_of_block(kBlock));
+  Descriptor connection_;
+  Descriptor line_;
+  Buffer request_ = Buffer(runtime::CallLines::kLongestMessage);
 };
 
 /// The device sends a request for a queue of the callee's, and so calls it with errands.
@@ -220,7 +219,7 @@ void ask_for_commands(const XrcDevice& device, XrcCallee& callee, Input& input) 
   callee.answer_until(input, [&] { return use.wait_for(0s) == std::future_status::ready; });
 }
 
-XrcErrand errand_of(wire::Operation operation, std::uint32_t length = 0) {
+XrcRequest errand_of(wire::Operation operation, std::uint32_t length = 0) {
   return {.header{.opcode = {wire::Service::kXrc, operation}, .length = length}};
 }
 
@@ -238,7 +237,7 @@ void check_receives(const XrcDevice& device, const XrcObjects& objects) {
 }
 
 enum class XrcStep : std::uint8_t {
-  kErrand,
+  kRequest,
   kCommand,
   kAnyCall,
   kAnswerErrands,
@@ -254,8 +253,8 @@ void run_xrc_calls(Input& input) {
 
   for (XrcCaller caller{kDevice, objects}; !input.empty();) {
     switch (input.choose<XrcStep>()) {
-      case XrcStep::kErrand: {
-        auto errand = input.take<XrcErrand>();
+      case XrcStep::kRequest: {
+        auto errand = input.take<XrcRequest>();
         caller.send_errand(errand, input.block());
         break;
       }
@@ -264,7 +263,7 @@ void run_xrc_calls(Input& input) {
       case XrcStep::kAnswerCommands: ask_for_commands(kDevice, callee, input); break;
       default: {
         const std::uint8_t call = input.byte();
-        caller.call(host::compose(input.block(), call));
+        caller.call(runtime::compose(input.block(), call));
       }
     }
   }
@@ -285,8 +284,8 @@ Seeds xrc_calls_seeds() {
                                                  {kWriteFirst, kSendLast}}) {
     Seed& seed = seeds.emplace_back();
     for (const wire::Operation operation : operations) {
-      const XrcErrand errand = errand_of(operation, operation == kWriteFirst ? 16 : 8);
-      seed.bytes(XrcStep::kErrand).put(errand).block(word);
+      const XrcRequest errand = errand_of(operation, operation == kWriteFirst ? 16 : 8);
+      seed.bytes(XrcStep::kRequest).put(errand).block(word);
     }
   }
 
@@ -297,18 +296,18 @@ Seeds xrc_calls_seeds() {
         .action = action, .mask = IBV_QP_STATE, .attributes{.qp_state = IBV_QPS_ERR}};
     holder.bytes(XrcStep::kCommand).put(command);
   }
-  holder.bytes(XrcStep::kAnyCall, XrcCall::kQpEvent).block(bytes_of(host::XrcEvent{}));
+  holder.bytes(XrcStep::kAnyCall, XrcCall::kQpEvent).block(bytes_of(runtime::XrcEvent{}));
 
   constexpr auto kFatal = static_cast<std::uint32_t>(transport::Rejection::Fault::kAccess);
   for (const std::uint32_t number : {0U, cause::UnknownXrcQueue::kNumber, 0xbadU}) {
-    const XrcErrandReport report{.cause = number, .fault = kFatal};
+    const XrcResponse report{.cause = number, .fault = kFatal};
     for (int opcode = 0; opcode < 4; ++opcode) {
       Seed& seed = seeds.emplace_back().bytes(XrcStep::kAnswerErrands, opcode, word.size(), 0);
-      seed.block(bytes_of(report)).block(host::compose(word, report));
+      seed.block(bytes_of(report)).block(runtime::compose(word, report));
     }
   }
   for (const std::uint64_t error : std::array<std::uint64_t, 3>{0, EINVAL, 1ULL << 32}) {
-    const host::XrcCommandReport report{error};
+    const runtime::XrcCommandReport report{error};
     seeds.emplace_back().bytes(XrcStep::kAnswerCommands).block(bytes_of(report));
   }
   return seeds;

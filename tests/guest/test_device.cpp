@@ -6,20 +6,20 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "base/guarded_copy.hpp"
-#include "dropin/hooks/character_devices.hpp"
-#include "dropin/hooks/device_description.hpp"
-#include "host/system/fault_guard.hpp"
+#include "core/memory/guarded_copy.hpp"
+#include "os/fault_guard.hpp"
+#include "preload/hooks/character_devices.hpp"
+#include "preload/hooks/device_description.hpp"
 
-void guest_install_guard() { softhca::host::install_fault_guard(); }
+void guest_install_guard() { softhca::install_fault_guard(); }
 
 bool guest_read_byte(const void* address) {
-  softhca::host::guard_this_thread();
+  softhca::guard_this_thread();
   char byte = 0;
   return softhca::guarded_copy(&byte, address, 1);
 }
 
-namespace softhca::dropin {
+namespace softhca::preload {
 
 std::vector<DeviceDescription> describe_devices() {
   static std::atomic<std::uint64_t> reads = 0;
@@ -41,4 +41,4 @@ int open_character_device(std::string_view path, int flags) {
   return open(path == "/dev/infiniband/rdma_cm" ? "/dev/zero" : kStandInDevice, flags);
 }
 
-}  // namespace softhca::dropin
+}  // namespace softhca::preload

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "base/bytes.hpp"
-#include "base/gid.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/gid.hpp"
 
 namespace softhca::testing {
 

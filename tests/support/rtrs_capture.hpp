@@ -1,8 +1,8 @@
 // The RTRS messages in the captures of Linux's RNBD.
 #pragma once
 
+#include "core/wire/packet.hpp"
 #include "support/capture.hpp"
-#include "wire/packet.hpp"
 
 namespace softhca::testing {
 

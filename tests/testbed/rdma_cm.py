@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-# src/host/connections/port_claims.cpp explains the offsets of these locks.
+# src/runtime/directory/port_claims.cpp explains the offsets of these locks.
 _LISTENING = 3
 
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cm/manager.hpp"
+#include "core/cm/manager.hpp"
 #include "torture/endpoint.hpp"
 
 namespace softhca::torture {

@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "sim/random.hpp"
+#include "sim/network/random.hpp"
 
 namespace softhca::torture {
 

@@ -1,6 +1,6 @@
 #include "torture/endpoint.hpp"
 
-#include "base/names.hpp"
+#include "core/errors/names.hpp"
 
 namespace softhca::torture {
 

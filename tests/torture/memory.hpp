@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/bytes.hpp"
+#include "core/base/bytes.hpp"
 #include "torture/dice.hpp"
 
 namespace softhca::torture {

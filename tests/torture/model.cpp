@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/names.hpp"
+#include "core/errors/names.hpp"
 #include "torture/report.hpp"
 
 namespace softhca::torture {

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "base/gid.hpp"
-#include "base/verbs.hpp"
+#include "core/base/gid.hpp"
+#include "core/base/verbs.hpp"
 #include "torture/memory.hpp"
 
 namespace softhca::torture {

@@ -4,12 +4,12 @@
 #include <memory>
 #include <vector>
 
-#include "adapter/fault_plan.hpp"
-#include "adapter/qp_numbers.hpp"
-#include "sim/frame.hpp"
+#include "core/device/qp_numbers.hpp"
+#include "core/faults/fault_plan.hpp"
+#include "core/transport/link.hpp"
+#include "sim/network/frame.hpp"
 #include "torture/dice.hpp"
 #include "torture/report.hpp"
-#include "transport/link.hpp"
 
 namespace softhca::torture {
 

@@ -1,8 +1,8 @@
 #include "torture/node.hpp"
 
-#include "base/catalogue.hpp"
-#include "base/causes.hpp"
-#include "wire/mad.hpp"
+#include "core/errors/catalogue.hpp"
+#include "core/errors/causes.hpp"
+#include "core/wire/mad.hpp"
 
 namespace softhca::torture {
 
@@ -61,7 +61,7 @@ Node::Node(Network& network, const Config& config)
       keys_{network.dice().bits()},
       faults_{network.dice().bits()},
       firmware_{config.profile, *this, keys_},
-      session_{*firmware_.run({}, adapter::command::OpenSession{})},
+      context_id_{*firmware_.run({}, adapter::command::OpenContext{})},
       alarm_{network.scheduler(), [this] { serve(); }} {
   while (lanes_.size() < adapter::kShardCount) lanes_.push_back(std::make_unique<Lane>(*this));
 }
@@ -151,7 +151,7 @@ void Node::send_management_packet(const Gid& to, Bytes payload) {
   link->commit();
 }
 
-bool Node::carry(const transport::XrcErrand& errand, Bytes payload) {
+bool Node::carry(const transport::XrcRequest& errand, Bytes payload) {
   const Qpn queue{errand.header.xrc_srq};
   Node* owner = network_.owner_of(queue);
   if (owner == nullptr) return false;
@@ -240,7 +240,7 @@ void Node::expect_windows_free() const {
 }
 
 void Node::close() {
-  execute(adapter::command::CloseSession{});
+  execute(adapter::command::CloseContext{});
   TORTURE_EXPECT(firmware_.queue_pairs().all().empty() && firmware_.regions().all().empty() &&
                      firmware_.completion_queues().all().empty() && group_members_.empty(),
                  "objects of node {} outlive their context", index_);

@@ -3,14 +3,14 @@
 #include <deque>
 #include <set>
 
-#include "adapter/firmware.hpp"
+#include "core/device/firmware.hpp"
 #include "torture/network.hpp"
 
 namespace softhca::torture {
 
 /// One process's adapter: the product's firmware, shards, keys and fault rules, with what src/host
 /// gives them done in simulated time.
-class Node final : public transport::XrcCourier, private adapter::Platform {
+class Node final : public transport::XrcForwarder, private adapter::Platform {
  public:
   struct Config {
     adapter::Profile profile;
@@ -43,7 +43,7 @@ class Node final : public transport::XrcCourier, private adapter::Platform {
   }
   template <typename Command>
   auto attempt(const Command& command) {
-    return act([&] { return firmware_.run(session_, command); });
+    return act([&] { return firmware_.run(context_id_, command); });
   }
   /// For a command that must succeed.
   template <typename Command>
@@ -75,7 +75,7 @@ class Node final : public transport::XrcCourier, private adapter::Platform {
   void handle_at(Instant time, std::function<void()> work);
   void receive(const sim::Frame& frame);
   void poke_after(Duration delay) { alarm_.ring_by(network_.scheduler().now() + delay); }
-  bool carry(const transport::XrcErrand& errand, Bytes payload) override;
+  bool carry(const transport::XrcRequest& errand, Bytes payload) override;
 
   // ---- For the end of a run ----
 
@@ -115,7 +115,7 @@ class Node final : public transport::XrcCourier, private adapter::Platform {
   adapter::FaultPlan faults_;
   std::vector<std::unique_ptr<Lane>> lanes_;
   adapter::Firmware firmware_;
-  adapter::Session session_;
+  adapter::ContextId context_id_;
   std::set<Qpn> group_members_;
 
   std::multimap<Instant, std::function<void()>> inbox_;

@@ -1,6 +1,6 @@
 #include "torture/process.hpp"
 
-#include "base/names.hpp"
+#include "core/errors/names.hpp"
 #include "torture/endpoint.hpp"
 
 namespace softhca::torture {

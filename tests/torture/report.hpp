@@ -8,7 +8,7 @@
 
 #include <fmt/format.h>
 
-#include "sim/scheduler.hpp"
+#include "sim/network/scheduler.hpp"
 
 namespace softhca::torture {
 

@@ -1,8 +1,8 @@
-# softhca_unit_tests(LAYER file...): one test program for a layer, from the files in its folder.
-function(softhca_unit_tests layer)
+# softhca_unit_tests(FOLDER LAYER file...): one test program, for LAYER and those below it.
+function(softhca_unit_tests layer linked)
   list(TRANSFORM ARGN PREPEND "${layer}/" OUTPUT_VARIABLE sources)
   add_executable(${layer}_tests ${sources})
-  target_link_libraries(${layer}_tests PRIVATE softhca_${layer} GTest::gmock GTest::gtest_main)
+  target_link_libraries(${layer}_tests PRIVATE softhca_${linked} GTest::gmock GTest::gtest_main)
   target_include_directories(${layer}_tests PRIVATE "${PROJECT_SOURCE_DIR}/tests")
   target_compile_definitions(${layer}_tests PRIVATE
     SOFTHCA_CAPTURES_DIR="${PROJECT_SOURCE_DIR}/tests/captures")
@@ -10,7 +10,7 @@ function(softhca_unit_tests layer)
   set_tests_properties(unit.${layer} PROPERTIES LABELS unit TIMEOUT 300)
 endfunction()
 
-softhca_unit_tests(base
+softhca_unit_tests(base config
   gid_test.cpp
   guarded_copy_test.cpp
   numbers_test.cpp
@@ -19,12 +19,12 @@ softhca_unit_tests(base
   words_test.cpp
 )
 
-softhca_unit_tests(wire
+softhca_unit_tests(wire wire
   mad_test.cpp
   packet_test.cpp
 )
 
-softhca_unit_tests(host
+softhca_unit_tests(runtime runtime
   copy_chooser_test.cpp
   fault_guard_test.cpp
   limit_test.cpp
@@ -33,17 +33,17 @@ softhca_unit_tests(host
   sockets_test.cpp
 )
 
-softhca_unit_tests(cm
+softhca_unit_tests(cm cm
   agent_test.cpp
   manager_test.cpp
   state_table_test.cpp
 )
 
-softhca_unit_tests(congestion
+softhca_unit_tests(congestion lossy
   algorithm_test.cpp
 )
 
-softhca_unit_tests(transport
+softhca_unit_tests(transport sim
   completion_queue_test.cpp
   governor_test.cpp
   reliable_test.cpp
@@ -51,28 +51,26 @@ softhca_unit_tests(transport
   testbed.cpp
   unreliable_test.cpp
 )
-target_link_libraries(transport_tests PRIVATE softhca_sim)
 
-softhca_unit_tests(adapter
+softhca_unit_tests(device config
   bring_up_test.cpp
   fault_test.cpp
   profile_test.cpp
 )
-set_target_properties(adapter_tests PROPERTIES UNITY_BUILD ON)
+set_target_properties(device_tests PROPERTIES UNITY_BUILD ON)
 
-softhca_unit_tests(sim
+softhca_unit_tests(sim sim_files
   experiment_test.cpp
   scenario_test.cpp
 )
-target_link_libraries(sim_tests PRIVATE softhca_sim_files)
 set_target_properties(transport_tests sim_tests PROPERTIES UNITY_BUILD ON)
 
-softhca_unit_tests(rtrs
+softhca_unit_tests(rtrs rtrs
   messages_test.cpp
   paths_test.cpp
 )
 
-softhca_unit_tests(block
+softhca_unit_tests(block block
   extent_map_test.cpp
   formats_test.cpp
   session_handler_test.cpp

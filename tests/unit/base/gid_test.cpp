@@ -1,4 +1,4 @@
-#include "base/gid.hpp"
+#include "core/base/gid.hpp"
 
 #include <gtest/gtest.h>
 

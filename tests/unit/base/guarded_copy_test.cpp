@@ -1,4 +1,4 @@
-#include "base/guarded_copy.hpp"
+#include "core/memory/guarded_copy.hpp"
 
 #include <algorithm>
 #include <atomic>

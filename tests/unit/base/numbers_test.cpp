@@ -1,4 +1,4 @@
-#include "base/numbers.hpp"
+#include "core/base/numbers.hpp"
 
 #include <gtest/gtest.h>
 

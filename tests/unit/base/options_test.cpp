@@ -1,4 +1,4 @@
-#include "base/options.hpp"
+#include "config/options.hpp"
 
 #include <map>
 

@@ -1,8 +1,8 @@
-#include "base/quantities.hpp"
+#include "core/base/quantities.hpp"
 
 #include <gtest/gtest.h>
 
-#include "base/algorithm.hpp"
+#include "core/base/algorithm.hpp"
 
 namespace softhca {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/words.hpp"
+#include "core/base/words.hpp"
 
 #include <array>
 

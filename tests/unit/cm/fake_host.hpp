@@ -6,7 +6,7 @@
 
 #include <gtest/gtest.h>
 
-#include "cm/manager.hpp"
+#include "core/cm/manager.hpp"
 
 namespace softhca::cm {
 

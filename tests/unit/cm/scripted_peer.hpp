@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cm/agent.hpp"
+#include "core/cm/agent.hpp"
 
 namespace softhca::cm {
 

@@ -1,10 +1,10 @@
 // Each algorithm against figures worked out from its published rules.
 #include <gtest/gtest.h>
 
-#include "congestion/dcqcn.hpp"
-#include "congestion/engine.hpp"
-#include "congestion/ldcp.hpp"
-#include "congestion/swift.hpp"
+#include "core/lossy/congestion/dcqcn.hpp"
+#include "core/lossy/congestion/engine.hpp"
+#include "core/lossy/congestion/ldcp.hpp"
+#include "core/lossy/congestion/swift.hpp"
 
 namespace softhca::congestion {
 namespace {

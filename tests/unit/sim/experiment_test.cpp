@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "sim/built_in.hpp"
-#include "sim/presentation.hpp"
+#include "sim/report/presentation.hpp"
 #include "sim/scenario_file.hpp"
 
 namespace softhca::sim {

@@ -186,10 +186,12 @@ TEST(Reliable, AnAnswerDoesNotQueueBehindRequestsThatWaitForTheWindow) {
 }
 
 TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
-  struct Neighbour : XrcCourier, Listener {
-    bool carry(const XrcErrand& errand, Bytes /*payload*/) override { return asked = errand, true; }
+  struct Neighbour : XrcForwarder, Listener {
+    bool carry(const XrcRequest& errand, Bytes /*payload*/) override {
+      return asked = errand, true;
+    }
     void on_async_event(ibv_event_type /*type*/) override {}
-    std::optional<XrcErrand> asked;
+    std::optional<XrcRequest> asked;
   } neighbour;
   Testbed net{{.host{.limits{}}}};
   Shard& shard = net.b.host.shard();
@@ -214,7 +216,7 @@ TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
   ASSERT_TRUE(qp.modify(change));
 
   const auto answer_errand = [&] {
-    const XrcErrand errand = *std::exchange(neighbour.asked, std::nullopt);
+    const XrcRequest errand = *std::exchange(neighbour.asked, std::nullopt);
     qp.on_xrc_outcome(errand.ticket, 0, std::vector<std::uint8_t>(errand.piece));
   };
   Arrival read{.path = &net.a.peer_address.path};

@@ -4,7 +4,7 @@
 
 namespace softhca::transport::testing {
 
-Memory::Memory(KeyTable& keys, Domain domain, std::size_t size) : words_(size / 8) {
+Memory::Memory(KeyTable& keys, PdId domain, std::size_t size) : words_(size / 8) {
   key_ = *keys.add_region({.start = address(),
                            .length = size,
                            .region = region_.get(),

@@ -7,8 +7,8 @@
 
 #include <gtest/gtest.h>
 
-#include "sim/endpoint.hpp"
 #include "sim/faulty_wire.hpp"
+#include "sim/network/endpoint.hpp"
 
 namespace softhca::transport::testing {
 
@@ -18,7 +18,7 @@ using sim::Frame;
 /// Registered memory.
 class Memory {
  public:
-  Memory(KeyTable& keys, Domain domain, std::size_t size);
+  Memory(KeyTable& keys, PdId domain, std::size_t size);
 
   std::uint8_t* data() { return reinterpret_cast<std::uint8_t*>(words_.data()); }
   std::uint64_t address(std::size_t offset = 0) const {

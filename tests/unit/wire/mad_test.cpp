@@ -1,10 +1,10 @@
-#include "wire/mad.hpp"
+#include "core/wire/mad.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "core/wire/cm_ip_header.hpp"
 #include "support/capture.hpp"
-#include "wire/cm_ip_header.hpp"
 
 namespace softhca::wire {
 namespace {

@@ -1,9 +1,9 @@
-#include "wire/packet.hpp"
+#include "core/wire/packet.hpp"
 
 #include <gtest/gtest.h>
 
+#include "core/wire/icrc.hpp"
 #include "support/capture.hpp"
-#include "wire/icrc.hpp"
 
 namespace softhca::wire {
 namespace {

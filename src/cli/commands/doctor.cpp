@@ -1,0 +1,40 @@
+// softhca doctor: checks the machine, and a program, and says what to do.
+#include <fmt/format.h>
+
+#include "cli/inspect/checkup.hpp"
+#include "cli/inspect/processes.hpp"
+#include "cli/launch/environment.hpp"
+#include "cli/usage.hpp"
+
+namespace softhca::cli {
+
+Command add_doctor_command(CLI::App& softhca) {
+  CLI::App* const parser = softhca.add_subcommand(
+      "doctor", "Check whether this machine, and a program, will work with these options");
+  const CLI::Option* const as_json = parser->add_flag("--json")->description("Print JSON");
+  add_run_options(*parser);
+  show_operands(*parser, "[[--] PROGRAM]");
+
+  const auto execute = [=](const Words& program) {
+    std::vector<Finding> findings = check_machine(checked_settings(chosen_run_options(*parser)));
+    if (!program.empty()) findings.push_back(check_program(program.front()));
+
+    Json checks = Json::array();
+    for (const Finding& finding : findings) {
+      const char* const level =
+          std::array{"ok", "warning", "problem"}[static_cast<int>(finding.level)];
+      checks.push_back({{"check", finding.check},
+                        {"level", level},
+                        {"detail", finding.detail},
+                        {"advice", finding.advice}});
+      if (as_json->as<bool>()) continue;
+      fmt::print("{:<9}{:<13}{}\n", level, finding.check, finding.detail);
+      if (!finding.advice.empty()) fmt::print("{:<22}try: {}\n", "", finding.advice);
+    }
+    if (as_json->as<bool>()) print_json({{"checks", checks}});
+    return std::ranges::count(findings, Finding::Level::kProblem, &Finding::level) == 0 ? 0 : 1;
+  };
+  return {.parser = parser, .takes_program = true, .execute = execute};
+}
+
+}  // namespace softhca::cli

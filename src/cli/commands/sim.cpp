@@ -1,0 +1,249 @@
+// softhca sim: runs the transport and its congestion control on a simulated network.
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "cli/command.hpp"
+#include "cli/failure.hpp"
+#include "cli/usage.hpp"
+#include "core/base/text.hpp"
+#include "core/base/words.hpp"
+#include "os/files.hpp"
+#include "sim/built_in.hpp"
+#include "sim/experiment.hpp"
+#include "sim/report/presentation.hpp"
+#include "sim/scenario_file.hpp"
+
+namespace softhca::cli {
+namespace {
+
+using sim::kBuiltInScenarios;
+constexpr std::size_t kLargestScenarioFile = 16 << 20;
+
+/// An option that stands for a key of the scenario.
+struct Shorthand {
+  const char* option;
+  const char* key;
+  const char* placeholder;
+  const char* help;
+};
+
+constexpr Shorthand kShorthands[] = {
+    {"--cc", "cc", "ALGO[,ALGO...]",
+     "none, dcqcn (the default), ldcp, dip or swift. Several are run in turn and compared"},
+    {"--seed", "seed", "N", "The same seed gives the same output. By default 1"},
+    {"--duration", "duration", "TIME", "How long to simulate, such as 200ms"},
+    {"--warmup", "warmup", "TIME", "How much of the start to leave out of the figures"},
+    {"--rate", "topology.rate", "RATE", "Of every cable, such as 100gbit"},
+    {"--size", "flows.size", "BYTES", "Of every flow, such as 1MB"},
+};
+
+[[noreturn]] void refuse_usage(const std::string& message) {
+  throw Failure{ExitStatus::kUsage, message};
+}
+
+std::uint32_t chosen_count(const CLI::App& parser, const std::string& option,
+                           std::uint32_t fallback, std::uint32_t greatest) {
+  const std::optional<std::string> text = last_value(parser, option);
+  if (!text) return fallback;
+  const auto count = parse_whole_number(*text, 1, greatest);
+  if (!count) refuse_usage(fmt::format("{}: {}", option, count.error()));
+  return *count;
+}
+
+std::string read_scenario_file(const std::string& path) {
+  auto text = read_file(path.c_str(), kLargestScenarioFile);
+  if (text) return std::move(*text);
+  if (text.error() == ENOENT) {
+    refuse_usage(fmt::format("{} is neither a file nor {}{}", quote_word(path),
+                             list_alternatives(kBuiltInScenarios),
+                             did_you_mean(path, kBuiltInScenarios)));
+  }
+  if (text.error() == EFBIG) {
+    refuse_usage(fmt::format("{} is too large for a scenario: the limit is {} MiB",
+                             quote_word(path), kLargestScenarioFile >> 20));
+  }
+  refuse_usage(fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error())));
+}
+
+std::string scenario_text(const CLI::App& parser, const std::string& name) {
+  const auto forbid = [&](std::initializer_list<const char*> options) {
+    for (const char* option : options) {
+      if (parser.count(option) == 0) continue;
+      refuse_usage(fmt::format("{} does not apply to {}", option, quote_word(name)));
+    }
+  };
+  if (name == "fat-tree") {
+    forbid({"--senders"});
+    return sim::fat_tree_scenario(chosen_count(parser, "--hosts", 128, sim::kMostHosts),
+                                  chosen_count(parser, "--flows", 1000, sim::kMostFlows));
+  }
+  if (name != "incast" && name != "dumbbell") {
+    std::string text = read_scenario_file(name);
+    forbid({"--senders", "--hosts", "--flows"});
+    return text;
+  }
+  forbid({"--hosts"});
+  const bool is_incast = name == "incast";
+  const std::uint32_t senders = is_incast
+                                    ? chosen_count(parser, "--senders", 8, sim::kMostHosts - 1)
+                                    : chosen_count(parser, "--senders", 4, sim::kMostHosts / 2);
+  const std::uint32_t flows = chosen_count(parser, "--flows", senders, sim::kMostFlows);
+  return is_incast ? sim::incast_scenario(senders, flows) : sim::dumbbell_scenario(senders, flows);
+}
+
+std::vector<sim::Override> chosen_overrides(const CLI::App& parser, bool is_built_in) {
+  std::vector<sim::Override> overrides;
+  // The warm-up of a built-in scenario waits for endless flows to settle.
+  if (is_built_in && parser.count("--size") != 0) overrides.push_back({"warmup", "0s", "--size"});
+  for (const Shorthand& shorthand : kShorthands) {
+    const Words& values = parser.get_option(shorthand.option)->results();
+    if (values.empty()) continue;
+    const bool is_list = std::string_view{shorthand.key} == "cc";
+    overrides.push_back({shorthand.key,
+                         is_list ? fmt::to_string(fmt::join(values, ",")) : values.back(),
+                         shorthand.option});
+  }
+  if (parser.count("--no-pfc") != 0) overrides.push_back({"switch.pfc", "false", "--no-pfc"});
+  for (const std::string& rule : parser.get_option("--fault")->results()) {
+    overrides.push_back({"faults", rule, "--fault"});
+  }
+  for (const std::string& setting : parser.get_option("--set")->results()) {
+    const std::size_t equals = setting.find('=');
+    if (equals == std::string::npos) {
+      refuse_usage(fmt::format("--set: {} is not KEY=VALUE", quote_word(setting)));
+    }
+    overrides.push_back({setting.substr(0, equals), setting.substr(equals + 1), "--set"});
+  }
+  return overrides;
+}
+
+/// Says on standard error how far a run has got, once it has proved to be a long one.
+class ProgressLine {
+ public:
+  ProgressLine() = default;
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() {
+    if (is_shown_ && is_terminal_) std::fputs("\r\033[K", stderr);
+  }
+
+  void show(Algorithm algorithm, double done) {
+    const Clock::time_point now = Clock::now();
+    if (now < next_) return;
+    next_ = now + (is_terminal_ ? 200ms : 5s);
+    is_shown_ = true;
+    fmt::print(stderr, "{}softhca sim: {} {:.0f}% after {} s{}", is_terminal_ ? "\r\033[K" : "",
+               name_of(algorithm), 100 * done, (now - start_) / 1s, is_terminal_ ? "" : "\n");
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool is_shown_ = false;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point next_ = start_ + (is_terminal_ ? 1s : 5s);
+};
+
+std::vector<sim::Outcome> run_each_algorithm(const sim::Scenario& scenario) {
+  ProgressLine progress;
+  std::vector<sim::Outcome> outcomes;
+  outcomes.reserve(scenario.algorithms.size());
+  for (const Algorithm algorithm : scenario.algorithms) {
+    outcomes.push_back(sim::run_experiment(scenario, algorithm,
+                                           [&](double done) { progress.show(algorithm, done); }));
+  }
+  return outcomes;
+}
+
+void write_report(const std::string& path, std::ios::openmode mode, const std::string& page,
+                  ExitStatus status_on_failure) {
+  std::ofstream file{path, mode};
+  if (!(file << page << std::flush)) {
+    throw Failure{status_on_failure, fmt::format("--report: cannot write {}: {}", quote_word(path),
+                                                 std::strerror(errno))};
+  }
+}
+
+void warn_of_idle_rules(const sim::Scenario& scenario, const sim::Outcome& outcome) {
+  for (std::size_t i = 0; i < scenario.faults.size(); ++i) {
+    if (outcome.fault_firings[i] != 0) continue;
+    fmt::print(stderr, "softhca: fault rule {} never fired with {}\n",
+               quote_word(scenario.faults[i].text), name_of(outcome.algorithm));
+  }
+}
+
+int simulate(const CLI::App& parser) {
+  const std::optional<std::string> name = last_value(parser, "SCENARIO");
+  if (!name) {
+    refuse_usage(
+        fmt::format("no scenario; name a TOML file, or {}", list_alternatives(kBuiltInScenarios)));
+  }
+  const std::string text = scenario_text(parser, *name);
+  const bool is_built_in = std::ranges::count(kBuiltInScenarios, *name) != 0;
+  const std::vector<sim::Override> overrides = chosen_overrides(parser, is_built_in);
+  const Parsed<sim::Scenario> scenario = sim::parse_scenario(text, *name, overrides);
+  if (!scenario) refuse_usage(scenario.error());
+  if (parser.count("--print") != 0) {
+    if (!overrides.empty()) {
+      refuse_usage(
+          fmt::format("--print shows the scenario as it is, without {}; edit what it prints",
+                      overrides.back().origin));
+    }
+    fmt::print("{}", text);
+    return 0;
+  }
+
+  // A bad path should show before the run, and an older report should survive until after it.
+  const std::optional<std::string> report = last_value(parser, "--report");
+  if (std::error_code ignored; report && std::filesystem::equivalent(*report, *name, ignored)) {
+    refuse_usage(fmt::format("--report: {} is the scenario", quote_word(*report)));
+  }
+  if (report) write_report(*report, std::ios::app, "", ExitStatus::kUsage);
+  const std::vector<sim::Outcome> outcomes = run_each_algorithm(*scenario);
+  for (const sim::Outcome& outcome : outcomes) warn_of_idle_rules(*scenario, outcome);
+  const auto present = parser.count("--json") != 0 ? sim::to_json : sim::to_text;
+  fmt::print("{}", present(*scenario, outcomes));
+  if (report) {
+    write_report(*report, std::ios::trunc, sim::to_html(*scenario, outcomes), ExitStatus::kFailed);
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command add_sim_command(CLI::App& softhca) {
+  CLI::App* const parser =
+      softhca.add_subcommand("sim", "Try congestion control on a simulated network");
+  const auto add = [&](const char* name, const char* placeholder, const char* help) {
+    return parser->add_option(name)->type_name(placeholder)->description(help);
+  };
+  add("SCENARIO", "", "incast, dumbbell, fat-tree, or a TOML file");
+  add("--senders", "N", "For incast (by default 8) and dumbbell (4)")->take_last();
+  add("--hosts", "N", "For fat-tree: 16, 54, 128 (the default), 250, 432, 686, 1024...")
+      ->take_last();
+  add("--flows", "N", "In all. By default one for each sender, or 1000 on a fat tree")->take_last();
+  for (const Shorthand& shorthand : kShorthands) {
+    add(shorthand.option, shorthand.placeholder, shorthand.help)->take_all();
+  }
+  parser->add_flag("--no-pfc")
+      ->description("Switches drop what does not fit, and never pause a sender");
+  add("--fault", "RULE", "A packet fault as for run, such as drop=1%,after=2ms. Repeatable")
+      ->take_all();
+  add("--set", "KEY=VALUE", "Change any key of the scenario, such as switch.buffer=1MB. Repeatable")
+      ->take_all();
+  parser->add_flag("--json")->description("Print the results as JSON");
+  add("--report", "FILE.html", "Also write a page with plots, which needs no network")->take_last();
+  parser->add_flag("--print")->description(
+      "Print the scenario as TOML, to start your own from, and do not run");
+  return {.parser = parser, .execute = [parser](const Words&) { return simulate(*parser); }};
+}
+
+}  // namespace softhca::cli

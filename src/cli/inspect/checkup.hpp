@@ -1,0 +1,24 @@
+// What `softhca doctor` looks at.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/settings.hpp"
+
+namespace softhca::cli {
+
+struct Finding {
+  enum class Level { kOk, kWarning, kProblem };
+
+  Level level;
+  std::string check;
+  std::string detail;
+  std::string advice;
+};
+
+std::vector<Finding> check_machine(const Settings& settings);
+/// Reads the program's file, and never runs it.
+Finding check_program(const std::string& name);
+
+}  // namespace softhca::cli

@@ -1,0 +1,160 @@
+#include "cli/launch/child.hpp"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include <fmt/format.h>
+
+#include "cli/failure.hpp"
+#include "core/base/words.hpp"
+
+namespace softhca::cli {
+namespace {
+
+[[noreturn]] void throw_errno(const char* what) {
+  throw std::system_error{errno, std::generic_category(), what};
+}
+
+Failure cannot_run(const std::string& name, int error) {
+  const bool searched = error == ENOENT && name.find('/') == std::string::npos;
+  return {error == ENOENT ? ExitStatus::kProgramNotFound : ExitStatus::kProgramNotRunnable,
+          fmt::format("cannot run {}: {}", quote_word(name),
+                      searched ? "not found in PATH" : std::strerror(error))};
+}
+
+std::vector<std::string> places_in_path(const std::string& name) {
+  const char* const path = std::getenv("PATH");
+  std::istringstream directories{path == nullptr ? "/bin:/usr/bin" : path};
+  std::vector<std::string> files;
+  for (std::string directory; std::getline(directories, directory, ':');) {
+    files.push_back(fmt::format("{}/{}", directory.empty() ? "." : directory, name));
+  }
+  return files;
+}
+
+/// For a file that exists, and that execve() says does not.
+Failure lacks_interpreter(const std::string& name, const std::string& file) {
+  std::array<char, 256> line{};
+  std::ifstream{file}.get(line.data(), line.size());
+  std::string_view text{line.data()};
+  std::string reason = "the dynamic loader that it names is not on this system";
+  if (text.starts_with("#!")) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t", 2), text.size()));
+    text = text.substr(0, text.find_first_of(" \t"));
+    reason = fmt::format("its interpreter {} was not found{}", quote_word(text),
+                         text.ends_with('\r') ? "; the script has Windows line endings" : "");
+  }
+  return {ExitStatus::kProgramNotFound, fmt::format("cannot run {}: {}", quote_word(name), reason)};
+}
+
+/// 0 or an errno.
+int obstacle_to_running(const std::string& file) {
+  if (access(file.c_str(), X_OK) != 0) return errno;
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(file, ignored) ? 0 : EACCES;
+}
+
+}  // namespace
+
+void become_program(const std::vector<std::string>& program, const Environment& environment) {
+  for (const auto& [name, value] : environment) {
+    if (setenv(name.c_str(), value.c_str(), 1) != 0) throw_errno("cannot set the environment");
+  }
+  std::vector<char*> arguments;
+  arguments.reserve(program.size() + 1);
+  for (const std::string& word : program) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+
+  execvp(arguments.front(), arguments.data());
+
+  const int error = errno;
+  const std::string& name = program.front();
+  if (const auto file = find_program(name); file && error == ENOENT) {
+    throw lacks_interpreter(name, *file);
+  }
+  // execvp() also gives EACCES if it merely could not look into some directory.
+  const auto exists = [](const std::string& file) { return access(file.c_str(), F_OK) == 0; };
+  const bool is_absent =
+      name.find('/') == std::string::npos && std::ranges::none_of(places_in_path(name), exists);
+  throw cannot_run(name, is_absent ? ENOENT : error);
+}
+
+tl::expected<std::string, Failure> find_program(const std::string& name) {
+  if (name.find('/') != std::string::npos) {
+    if (const int error = obstacle_to_running(name)) return tl::unexpected{cannot_run(name, error)};
+    return name;
+  }
+  for (const std::string& file : places_in_path(name)) {
+    if (obstacle_to_running(file) == 0) return file;
+  }
+  return tl::unexpected{cannot_run(name, ENOENT)};
+}
+
+Child::Child(const std::vector<std::string>& program, const Environment& environment)
+    : output_{fdopen(memfd_create("output", MFD_CLOEXEC), "a"), std::fclose} {
+  if (!output_) throw_errno("cannot make a file for a program's output");
+  std::signal(SIGCHLD, SIG_DFL);  // If it came to us ignored, the exit status would be lost.
+  pid_ = fork();
+  if (pid_ < 0) throw_errno("cannot start a process");
+  if (pid_ > 0) return;
+
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  dup2(fileno(output_.get()), STDOUT_FILENO);
+  dup2(fileno(output_.get()), STDERR_FILENO);
+  try {
+    become_program(program, environment);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+  }
+  _exit(static_cast<int>(ExitStatus::kProgramNotRunnable));
+}
+
+Child::~Child() {
+  if (status_) return;
+  kill(pid_, SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+std::optional<int> Child::poll_status() {
+  if (int status = 0; !status_ && waitpid(pid_, &status, WNOHANG) == pid_) {
+    status_ = shell_status(status);
+  }
+  return status_;
+}
+
+std::string Child::output() const {
+  std::string text;
+  std::array<char, 4096> block{};
+  while (true) {
+    const ssize_t length =
+        pread(fileno(output_.get()), block.data(), block.size(), static_cast<off_t>(text.size()));
+    if (length <= 0) return text;
+    text.append(block.data(), static_cast<std::size_t>(length));
+  }
+}
+
+int shell_status(int wait_status) {
+  return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
+}
+
+pid_t parent_of(pid_t process) {
+  std::string status;
+  std::getline(std::ifstream{fmt::format("/proc/{}/stat", process)}, status, '\0');
+  // The name is in brackets, and may contain anything. The state and the parent follow it.
+  const std::size_t name_end = status.rfind(") ");
+  return name_end != std::string::npos ? std::atoi(&status[name_end + 3]) : 0;
+}
+
+}  // namespace softhca::cli

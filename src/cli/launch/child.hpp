@@ -1,0 +1,53 @@
+// Starting other programs: in place of this process, or under it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <tl/expected.hpp>
+
+#include "cli/failure.hpp"
+#include "cli/launch/environment.hpp"
+
+namespace softhca::cli {
+
+/// Replaces this process with `program`, which is looked for as a shell would, after adding
+/// `environment` to ours. Throws a Failure if that cannot be done.
+[[noreturn]] void become_program(const std::vector<std::string>& program,
+                                 const Environment& environment);
+
+/// The file that become_program() would run, or else the Failure that it would throw.
+tl::expected<std::string, Failure> find_program(const std::string& name);
+
+/// A program whose output is collected. It does not outlive this object, or this process.
+class Child {
+ public:
+  Child(const std::vector<std::string>& program, const Environment& environment);
+  ~Child();
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+
+  /// The exit status as a shell gives it, or nothing while the program runs.
+  std::optional<int> poll_status();
+
+  /// What it has written so far, to standard output and standard error.
+  std::string output() const;
+
+ private:
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> output_;
+  pid_t pid_ = -1;
+  std::optional<int> status_;
+};
+
+/// What a shell makes of the status from waitpid().
+int shell_status(int wait_status);
+
+/// 0 if there is no such process.
+pid_t parent_of(pid_t process);
+
+}  // namespace softhca::cli

@@ -1,0 +1,9 @@
+softhca_layer(USES faults)
+
+# toml++ is compiled into the one file that uses it. As a shared library it would be loaded, with
+# libstdc++, into every program that softhca runs.
+find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
+target_include_directories(softhca_config SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
+set_source_files_properties(profile_file.cpp PROPERTIES
+  COMPILE_OPTIONS -Og
+  SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,0 +1,183 @@
+#include "core/cm/addressing.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include <fmt/format.h>
+
+namespace softhca::cm {
+namespace {
+
+Gid wildcard_like(const Gid& address) { return address.is_ipv4() ? Gid::from_ipv4(0) : Gid{}; }
+
+Gid loopback_like(const Gid& address) {
+  return *Gid::parse(address.is_ipv4() ? "127.0.0.1" : "::1");
+}
+
+}  // namespace
+
+Addressing::~Addressing() {
+  if (use_) ports_.unbind(id_, {space_, path_.local.port});
+}
+
+Result<> Addressing::bind(const Endpoint& local) {
+  if (auto idle = expect(Stage::kIdle, "binding"); !idle) return idle;
+  if (!local.address.is_unspecified() && !environment_.gid_index(local.address)) {
+    return refuse(EADDRNOTAVAIL, local.address.to_string() + " is not an address of this host");
+  }
+
+  if (local.port != 0) {
+    auto claimed = claim(local, reuse_address_ ? Binding::Use::kShared : Binding::Use::kExclusive);
+    if (!claimed) return claimed;
+  } else {
+    const Result<std::uint16_t> port = ports_.bind_ephemeral(id_, space_);
+    if (!port) return tl::unexpected{port.error()};
+    use_ = Binding::Use::kEphemeral;
+    path_.local = {local.address, *port, local.scope};
+    // Cannot fail: the id already holds more than this.
+    if (reuse_address_) claim(path_.local, Binding::Use::kShared);
+  }
+  stage_ = Stage::kBound;
+  return {};
+}
+
+Result<> Addressing::bind_for_program(const Endpoint& local) {
+  return bind(local).map([&] { environment_.expect_requests(local.address); });
+}
+
+void Addressing::hide_device() {
+  constexpr std::uint8_t kOwnAddress = 1;
+  is_placeholder_ = environment_.gid_index(*Gid::parse("127.0.0.1")) != kOwnAddress;
+}
+
+Result<> Addressing::require_other_hosts() {
+  return expect(Stage::kBound, "asking for other hosts").and_then([&] {
+    return environment_.require_other_hosts(path_.local.address);
+  });
+}
+
+Result<> Addressing::listen() {
+  if (stage_ == Stage::kIdle) {
+    if (auto bound = bind({Gid::from_ipv4(0)}); !bound) return bound;
+  }
+  return expect(Stage::kBound, "listening")
+      .and_then([&] { return claim(path_.local, Binding::Use::kListening); })
+      .map([&] { stage_ = Stage::kListening; });
+}
+
+Result<> Addressing::resolve_address(const std::optional<Endpoint>& source, Endpoint destination,
+                                     Duration timeout, Instant now) {
+  if (stage_ == Stage::kIdle) {
+    auto bound = bind(source.value_or(Endpoint{wildcard_like(destination.address)}));
+    if (!bound) return bound;
+  }
+  if (auto bound = expect(Stage::kBound, "resolving an address"); !bound) return bound;
+  if (path_.local.address.is_ipv4() != destination.address.is_ipv4()) {
+    return refuse(EINVAL, fmt::format("{} and {} are of different IP versions",
+                                      path_.local.to_string(), destination.to_string()));
+  }
+  if (destination.address.is_unspecified()) {
+    destination.address = has_device() ? path_.local.address : loopback_like(destination.address);
+  }
+
+  const Result<Route> route = environment_.find_route(path_.local.address, destination);
+  if (!route) return tl::unexpected{route.error()};
+  route_ = *route;
+  path_.remote = destination;
+  resolve_start_ = now;
+  resolve_deadline_ = now + timeout;
+  stage_ = Stage::kResolvingAddress;
+  return {};
+}
+
+std::optional<int> Addressing::poll_address(Instant now) {
+  if (!route_.next_hop || environment_.resolve_neighbour(route_)) {
+    path_.local.address = route_.source;
+    if (route_.source.is_link_local()) path_.local.scope = route_.interface;
+    stage_ = Stage::kAddressResolved;
+    return 0;
+  }
+  if (now >= resolve_deadline_) {
+    stage_ = Stage::kBound;
+    environment_.explain(
+        fmt::format("cannot resolve {}: {} did not answer ARP or neighbour discovery in {} ms",
+                    path_.remote.to_string(), route_.next_hop->to_string(),
+                    (resolve_deadline_ - resolve_start_) / 1ms));
+    return -ETIMEDOUT;
+  }
+  next_poll_ =
+      std::min(now + std::clamp<Duration>(now - resolve_start_, 1ms, 50ms), resolve_deadline_);
+  return std::nullopt;
+}
+
+Result<> Addressing::resolve_route() {
+  // The label spreads connections over a network's paths. This is the hash that Linux uses.
+  const std::uint32_t flow_label = (31U * path_.local.port + path_.remote.port) & 0xfffff;
+  Path route = path_;
+  route.mtu = environment_.mtu();
+  route.flow_label = flow_label;
+  return set_route(route);
+}
+
+Result<> Addressing::set_route(const Path& route) {
+  if (auto resolved = expect(Stage::kAddressResolved, "resolving a route"); !resolved) {
+    return resolved;
+  }
+  if (route.mtu < IBV_MTU_256 || route.mtu > environment_.mtu()) {
+    return refuse(EINVAL, "the path's MTU is not one that the port supports");
+  }
+  path_ = {path_.local,     path_.remote,         route.mtu, route.flow_label, route.traffic_class,
+           route.hop_limit, route.packet_lifetime};
+  stage_ = Stage::kRouteResolved;
+  return {};
+}
+
+void Addressing::adopt(const Path& path) {
+  path_ = path;
+  stage_ = Stage::kRouteResolved;
+}
+
+Result<> Addressing::set_reuse_address(bool reuse) {
+  if (stage_ == Stage::kListening || (!reuse && stage_ != Stage::kIdle)) {
+    return expect(Stage::kIdle, "changing REUSEADDR");
+  }
+  reuse_address_ = reuse;
+  return reuse && use_ ? claim(path_.local, Binding::Use::kShared) : Result<>{};
+}
+
+Result<> Addressing::set_single_version(bool single) {
+  if (stage_ > Stage::kBound) return expect(Stage::kBound, "changing AFONLY");
+  const std::optional<bool> before = std::exchange(single_version_, single);
+  Result<> claimed = use_ ? claim(path_.local, *use_) : Result<>{};
+  if (!claimed) single_version_ = before;
+  return claimed;
+}
+
+std::string_view Addressing::stage_name() const {
+  static constexpr std::array<std::string_view, 6> kNames{
+      "IDLE", "ADDR_BOUND", "LISTEN", "ADDR_QUERY", "ADDR_RESOLVED", "ROUTE_RESOLVED"};
+  return kNames[static_cast<std::size_t>(stage_)];
+}
+
+ibv_ah_attr Addressing::address() const { return address(path_.remote.address); }
+
+ibv_ah_attr Addressing::address(const Gid& destination) const {
+  Path path = path_;
+  path.remote.address = destination;
+  return address_of(path, environment_.gid_index(path.local.address).value_or(0));
+}
+
+Result<> Addressing::expect(Stage stage, std::string_view call) const {
+  if (stage_ == stage) return {};
+  return refuse(EINVAL, fmt::format("{} is not possible in state {}", call, stage_name()));
+}
+
+Result<> Addressing::claim(const Endpoint& local, Binding::Use use) {
+  const bool both_versions = !single_version_.value_or(local.address.is_ipv4());
+  return ports_.bind(id_, {{space_, local.port}, local.address, both_versions, use}).map([&] {
+    use_ = use;
+    path_.local = local;
+  });
+}
+
+}  // namespace softhca::cm

@@ -1,0 +1,106 @@
+// What rdma_cm needs from the host that it runs on.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <optional>
+#include <string>
+
+#include <tl/expected.hpp>
+
+#include "core/base/gid.hpp"
+#include "core/wire/cm_ip_header.hpp"
+
+namespace softhca::cm {
+
+/// Why a call failed: an errno for the program, and a sentence for its user.
+struct Refusal {
+  int error = 0;
+  std::string reason;
+};
+
+template <typename T = void>
+using Result = tl::expected<T, Refusal>;
+
+inline tl::unexpected<Refusal> refuse(int error, std::string reason) {
+  return tl::unexpected{Refusal{error, std::move(reason)}};
+}
+
+struct Endpoint {
+  Gid address;
+  std::uint16_t port = 0;
+  /// The interface of a link-local IPv6 address.
+  std::uint32_t scope = 0;
+
+  /// 192.0.2.1:7174 or [2001:db8::1]:7174.
+  std::string to_string() const {
+    const std::string host = address.to_string();
+    return (address.is_ipv4() ? host : '[' + host + ']') + ':' + std::to_string(port);
+  }
+  bool operator==(const Endpoint&) const = default;
+};
+
+/// A claim on a port.
+struct Binding {
+  enum class Use : std::uint8_t {
+    kEphemeral,  ///< Chosen for the id. It takes the port on every address.
+    kShared,     ///< Made with REUSEADDR, so others of its kind may overlap it.
+    kExclusive,
+    kListening,  ///< Exclusive, and where requests for the port go.
+  };
+
+  wire::CmService service;
+  /// :: and 0.0.0.0 stand for every address of their IP version.
+  Gid address;
+  /// Whether a wildcard covers the other IP version too.
+  bool both_versions = false;
+  Use use = Use::kExclusive;
+
+  bool covers(const Gid& other) const {
+    if (!address.is_unspecified()) return address == other;
+    return both_versions || address.is_ipv4() == other.is_ipv4();
+  }
+  bool conflicts_with(const Binding& other) const {
+    if (service != other.service || (use == Use::kShared && other.use == use)) return false;
+    return use == Use::kEphemeral || other.use == Use::kEphemeral || covers(other.address) ||
+           other.covers(address);
+  }
+};
+
+struct Route {
+  Gid source;
+  std::uint32_t interface = 0;
+  /// The gateway, or the destination itself. Empty if no neighbour has to answer first.
+  std::optional<Gid> next_hop;
+};
+
+class Environment {
+ public:
+  virtual ~Environment() = default;
+
+  /// The place of an address in the port's GID table. Empty if this host does not have it.
+  virtual std::optional<std::uint8_t> gid_index(const Gid& address) = 0;
+  virtual ibv_mtu mtu() = 0;
+
+  /// `source` is unspecified if the host is to choose it.
+  virtual Result<Route> find_route(const Gid& source, const Endpoint& destination) = 0;
+  /// Whether the link address of the route's next hop is known. If not, asks for it.
+  virtual bool resolve_neighbour(const Route& route) = 0;
+
+  /// Fails if another process has a binding in conflict. Those of this process are not checked.
+  virtual bool claim(const Binding& binding) = 0;
+  virtual void release(const Binding& binding) = 0;
+  /// Requests may soon come to this address, which may be a wildcard.
+  virtual void expect_requests(const Gid& /*address*/) {}
+  /// Fails, and tells the user why, if a listener at this address would not hear other hosts. A
+  /// loopback address passes, and so does a wildcard that the user has confined to this host.
+  virtual Result<> require_other_hosts(const Gid& /*address*/) { return {}; }
+
+  /// A request has been dropped because its listener's backlog is full.
+  virtual void count_dropped_request() {}
+
+  /// Tells the user why a connection failed.
+  virtual void explain(const std::string& text) = 0;
+};
+
+}  // namespace softhca::cm

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/cm/connection.hpp"
+#include "core/cm/negotiation.hpp"
+
+namespace softhca::cm {
+
+/// Says why `connection` failed, and lists its last transitions. Empty if `notice` is not about a
+/// failure.
+std::optional<std::string> explain(const Notice& notice, const Connection& connection,
+                                   const Path& path);
+
+/// For a request whose path has a larger MTU than the listener's port.
+std::string explain_small_port(const Path& path, ibv_mtu port_mtu);
+
+}  // namespace softhca::cm

@@ -1,0 +1,256 @@
+#include "core/cm/id.hpp"
+
+#include <cerrno>
+
+#include <fmt/format.h>
+
+#include "core/cm/explanation.hpp"
+
+namespace softhca::cm {
+
+using Stage = Addressing::Stage;
+
+Id::Id(IdContext& context, Handle handle, Channel& channel, std::uint64_t cookie,
+       wire::PortSpace space, ibv_qp_type type)
+    : context_{context},
+      handle_{handle},
+      cookie_{cookie},
+      type_{type},
+      mailbox_{handle, channel},
+      addressing_{context.environment, context.ports, handle, space},
+      starting_psn_{static_cast<std::uint32_t>(context.random())} {}
+
+/// Runs `action` on the connection. It returns false if the state does not allow `call`.
+template <typename Action>
+Result<> Id::act(std::string_view call, Instant now, Action action) {
+  if (connection() == nullptr) {
+    return refuse(EINVAL, fmt::format("{} is not possible in state {}", call, state_name()));
+  }
+  if (context_.agent.act(connection_, now, action)) return {};
+  return refuse(EINVAL, fmt::format("{} is not possible after {}", call,
+                                    connection()->history().to_string()));
+}
+
+Result<> Id::listen(std::uint32_t backlog) {
+  return addressing_.listen().map(
+      [&] { backlog_ = backlog == 0 ? kMaxBacklog : std::min(backlog, kMaxBacklog); });
+}
+
+Result<> Id::resolve_address(const std::optional<Endpoint>& source, const Endpoint& destination,
+                             Duration timeout, Instant now) {
+  return addressing_.resolve_address(source, destination, timeout, now).map([&] {
+    poll_address(now);
+  });
+}
+
+void Id::poll_address(Instant now) {
+  if (const std::optional<int> status = addressing_.poll_address(now)) {
+    post({.type = *status == 0 ? EventType::kAddrResolved : EventType::kAddrError,
+          .status = *status});
+  }
+  context_.resolutions.set(handle_, addressing_.next_poll());
+}
+
+Result<> Id::resolve_route(const std::optional<Path>& route) {
+  return (route ? addressing_.set_route(*route) : addressing_.resolve_route()).map([&] {
+    post({.type = EventType::kRouteResolved});
+  });
+}
+
+Result<> Id::connect(const Parameters& parameters, Instant now) {
+  if (addressing_.stage() != Stage::kRouteResolved || connection() != nullptr) {
+    return refuse(EINVAL, fmt::format("an id connects once, after its route is resolved; this one "
+                                      "is in state {}",
+                                      state_name()));
+  }
+  const Path& path = addressing_.path();
+  const auto start = [&](auto action) {
+    attach(context_.agent.create(path.local.address, path.remote.address));
+    context_.agent.act(connection_, now, action);
+  };
+  if (type_ == IBV_QPT_UD) {
+    return make_sidr_req(path, addressing_.space(), parameters).map([&](const auto& request) {
+      start([&](Connection& fresh) { fresh.resolve(request, now); });
+    });
+  }
+  return make_req(path, addressing_.space(), type_, parameters, starting_psn_)
+      .map([&](const wire::Req& req) {
+        start([&](Connection& fresh) { fresh.connect(req, path.packet_lifetime, now); });
+      });
+}
+
+Result<> Id::accept(std::uint64_t cookie, const Parameters& parameters, Instant now) {
+  const auto answer_resolution = [&](const wire::SidrRep& reply) {
+    return act("accepting", now, [&](Connection& c) { return c.answer_resolution(reply, now); });
+  };
+  const auto send_reply = [&](const wire::Rep& rep) {
+    return act("accepting", now, [&](Connection& c) { return c.accept(rep, now); });
+  };
+  Result<> accepted =
+      type_ == IBV_QPT_UD
+          ? make_sidr_rep(wire::SidrStatus::kSuccess, parameters).and_then(answer_resolution)
+          : make_rep(parameters, starting_psn_).and_then(send_reply);
+  if (accepted) {
+    cookie_ = cookie;
+  } else if (connection() != nullptr && !connection()->is_active() && cookie_ == 0) {
+    // The library has already put the QP in the error state, so there will be no second try.
+    reject(wire::RejectReason::kConsumer, {}, now);
+  }
+  return accepted;
+}
+
+Result<> Id::confirm(Instant now) {
+  return act("establishing", now, [&](Connection& c) { return c.confirm(now); });
+}
+
+Result<> Id::notify_established(Instant now) {
+  if (connection() != nullptr && connection()->state() == State::kEstablished) {
+    return refuse(EISCONN, "the connection is already established");
+  }
+  return act("notifying", now, [&](Connection& c) { return c.establish(now); });
+}
+
+Result<> Id::reject(wire::RejectReason reason, const Parameters& parameters, Instant now) {
+  if (type_ == IBV_QPT_UD) {
+    return make_sidr_rep(wire::SidrStatus::kRejected, parameters).and_then([&](const auto& reply) {
+      return act("rejecting", now, [&](Connection& c) { return c.answer_resolution(reply, now); });
+    });
+  }
+  if (parameters.private_data.size() > sizeof wire::Rej::private_data) {
+    return refuse(EINVAL, fmt::format("a reject carries at most {} bytes of private data",
+                                      sizeof wire::Rej::private_data));
+  }
+  return act("rejecting", now,
+             [&](Connection& c) { return c.reject(reason, parameters.private_data, now); });
+}
+
+Result<> Id::disconnect(Instant now) {
+  if (addressing_.stage() == Stage::kListening && addressing_.has_device()) return {};
+  // Once there is a connection, the call succeeds even if its state leaves nothing to do.
+  return act("disconnecting", now, [&](Connection& c) {
+    c.disconnect(now);
+    return true;
+  });
+}
+
+Result<> Id::set_ack_timeout(std::uint8_t timeout) {
+  if (type_ != IBV_QPT_RC && type_ != IBV_QPT_XRC_SEND) {
+    return refuse(EINVAL, "only RC and XRC send QPs have an ACK timeout");
+  }
+  ack_timeout_ = timeout;
+  // A round trip is two lifetimes, which in this encoding is one more.
+  addressing_.set_packet_lifetime(timeout == 0 ? 0 : std::min(timeout - 1, 31));
+  return {};
+}
+
+Result<QpAttributes> Id::qp_attributes(ibv_qp_state state) const {
+  if (!addressing_.has_device()) {
+    return refuse(EINVAL, "the id has no device yet: bind it to an address, or resolve one");
+  }
+  if (type_ == IBV_QPT_UD || connection() == nullptr) {
+    QpAttributes attributes = unconnected_attributes(type_);
+    attributes.values.qp_state = state;
+    return attributes;
+  }
+  return connected_attributes(*connection(), type_, state, addressing_.address(), starting_psn_)
+      .map([&](QpAttributes attributes) {
+        attributes.values.timeout = ack_timeout_.value_or(attributes.values.timeout);
+        return attributes;
+      });
+}
+
+Result<> Id::write_event(EventType type, int status, std::uint64_t argument) {
+  if (cookie_ == 0) return refuse(EINVAL, "a request gets no events until it has been accepted");
+  post({.type = type, .status = status, .argument = argument});
+  return {};
+}
+
+void Id::take_request(Id& listener, CommId connection_id, const Path& path, Instant now) {
+  attach(connection_id);
+  addressing_.adopt(path);
+  const wire::Req* req = connection()->request();
+  listener.mailbox_.post({.type = EventType::kConnectRequest,
+                          .parameters = req != nullptr
+                                            ? parameters_of(*req)
+                                            : parameters_of(*connection()->resolution_request()),
+                          .is_datagram = req == nullptr,
+                          .id = handle_,
+                          .cookie = listener.cookie_});
+  context_.agent.act(connection_, now, [&](Connection& c) { c.delay_answer(now); });
+}
+
+void Id::handle(const Notice& notice, Instant now) {
+  // After DISCONNECTED there is only TIMEWAIT_EXIT, and there is none without it.
+  if (disconnected_ != (notice.kind == Notice::Kind::kTimeWaitEnded)) return;
+  disconnected_ |= notice.kind == Notice::Kind::kDisconnected;
+
+  if (const auto text = explain(notice, *connection(), addressing_.path())) {
+    context_.environment.explain(*text);
+  }
+  post(event_for(notice));
+  if (notice.kind == Notice::Kind::kReply) {
+    context_.agent.act(connection_, now, [&](Connection& c) { c.delay_answer(now); });
+  }
+}
+
+Event Id::event_for(const Notice& notice) const {
+  using Kind = Notice::Kind;
+  const int timed_out = notice.evidence == Evidence::kSilence ? -ETIMEDOUT : 0;
+  if (const auto* rej = std::get_if<wire::Rej>(&notice.answer)) {
+    return {EventType::kRejected, static_cast<int>(rej->reason), parameters_of(*rej)};
+  }
+  if (const auto* reply = std::get_if<wire::SidrRep>(&notice.answer)) {
+    const int status = static_cast<int>(reply->status);
+    return {status == 0 ? EventType::kEstablished : EventType::kUnreachable, status,
+            parameters_of(*reply), addressing_.address()};
+  }
+  switch (notice.kind) {
+    case Kind::kReply:
+      return {EventType::kConnectResponse, 0, parameters_of(*connection()->reply())};
+    case Kind::kEstablished: return {EventType::kEstablished};
+    case Kind::kDisconnected: return {EventType::kDisconnected, timed_out};
+    case Kind::kTimeWaitEnded: return {EventType::kTimeWaitExit};
+    default: return {EventType::kUnreachable, timed_out};
+  }
+}
+
+void Id::close(Instant now) {
+  context_.resolutions.set(handle_, kNever);
+  if (connection() == nullptr) return;
+  context_.ids_by_connection.erase(connection_);
+  context_.agent.destroy(std::exchange(connection_, CommId::kNone), now);
+}
+
+void Id::lose_device(Instant now) {
+  if (addressing_.path().local.address.is_unspecified()) return;
+  close(now);
+  post({.type = EventType::kDeviceRemoval});
+}
+
+std::string_view Id::state_name() const {
+  return connection() != nullptr ? name_of(connection()->state()) : addressing_.stage_name();
+}
+
+std::string Id::describe() const {
+  const Path& path = addressing_.path();
+  if (addressing_.stage() == Stage::kIdle) return fmt::format("id {}", handle_);
+  if (!addressing_.has_peer()) return fmt::format("id {} ({})", handle_, path.local.to_string());
+  return fmt::format("id {} ({} to {})", handle_, path.local.to_string(), path.remote.to_string());
+}
+
+void Id::attach(CommId connection) {
+  connection_ = connection;
+  context_.ids_by_connection.emplace(connection, handle_);
+}
+
+void Id::post(Event event) {
+  // As in Linux, a request that has not been accepted gets no events: the library could not tell
+  // whose they are.
+  if (cookie_ == 0) return;
+  event.is_datagram = type_ == IBV_QPT_UD;
+  event.id = handle_;
+  event.cookie = cookie_;
+  mailbox_.post(std::move(event));
+}
+
+}  // namespace softhca::cm

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/algorithm.hpp"
+#include "core/lossy/congestion/parameters.hpp"
+#include "core/queues/receive_queue.hpp"
+
+namespace softhca::adapter {
+
+inline constexpr std::size_t kMostDevices = 16;
+
+struct DeviceProfile {
+  std::string name = "softhca0";
+  std::uint32_t ports = 1;
+  /// Empty: that of --netdev.
+  std::string netdev;
+};
+
+/// What the firmware says the adapter is, and the limits that it enforces.
+struct Profile {
+  /// The devices share everything else. Each has a copy of the profile, with its own index.
+  std::vector<DeviceProfile> devices{1};
+  std::uint32_t device_index = 0;
+  const DeviceProfile& device() const { return devices[device_index]; }
+
+  std::string board_id = "SOFTHCA";
+  /// A locally administered identifier, so that no program takes us for a vendor's adapter.
+  std::uint32_t vendor_id = 0x025348;
+  /// perftest uses inline data only on parts that it knows, and warns about the others.
+  std::uint32_t vendor_part_id = 4099;
+  std::uint32_t hardware_version = 1;
+
+  Duration command_timeout = 2s;
+  /// What `ulimit -l` is to a real adapter, in bytes.
+  std::optional<std::uint64_t> locked_memory;
+
+  std::uint32_t max_domains = 1 << 20;
+  std::uint32_t max_regions = 1 << 19;
+  std::uint32_t max_windows = 1 << 18;
+  std::uint32_t max_address_handles = 1 << 20;
+  std::uint32_t max_completion_queues = 1 << 17;
+  std::uint32_t max_completions = (1 << 22) - 1;
+  std::uint32_t max_shared_receive_queues = 1 << 16;
+  std::uint32_t max_queue_pairs = 1 << 16;
+  std::uint32_t max_requests = 1 << 15;
+  std::uint32_t max_buffers = transport::kMaxBuffersPerRequest;
+  std::uint32_t max_inline = 1024;
+  /// As on rxe, since perftest's client takes its server's depth without asking its own device.
+  std::uint32_t max_read_depth = 128;
+  std::uint32_t max_groups = 1024;
+  std::uint32_t max_queue_pairs_per_group = 256;
+  std::uint32_t max_xrc_domains = 1 << 16;
+  std::uint32_t max_device_memory = 256 * 1024;
+
+  // The optional features. Queries report them, and commands refuse those that are off.
+  bool has_atomics = true;
+  bool has_work_request_builders = true;  ///< ibv_wr_*
+  bool has_extended_cqs = true;
+  bool has_timestamps = true;
+  bool has_xrc = true;
+  /// Whether queues get no more room than was asked for. No profile sets this; --hostile does.
+  bool grants_exact_sizes = false;
+  bool has_windows = true;
+  bool has_reregistration = true;
+  bool has_null_region = true;
+  bool has_on_demand_paging = true;
+  bool has_device_memory = true;
+  bool has_parent_domains = true;  ///< And thread domains.
+  bool has_atomic_write = true;
+  bool has_flush = true;
+
+  /// The congestion control algorithms on offer, each as its bit_of().
+  std::uint32_t algorithms = kImplementedAlgorithmBits;
+  Algorithm default_algorithm = Algorithm::kDcqcn;
+  congestion::Parameters congestion;
+};
+
+}  // namespace softhca::adapter

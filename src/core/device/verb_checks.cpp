@@ -1,0 +1,156 @@
+#include "core/device/verb_checks.hpp"
+
+namespace softhca::adapter {
+namespace {
+
+constexpr std::uint32_t kLargestTimerCode = 31;
+constexpr std::uint32_t kLargestRetryCount = 7;
+
+Result<> check_path_mtu(const ibv_qp_attr& attributes, std::uint32_t port_mtu) {
+  const auto code = load_unaligned<std::uint32_t>(&attributes.path_mtu);
+  if (code < IBV_MTU_256 || code > IBV_MTU_4096) {
+    return bad_value("path_mtu", code, "it must be one of IBV_MTU_256 to IBV_MTU_4096");
+  }
+  const std::uint32_t path_mtu = mtu_bytes(attributes.path_mtu);
+  if (path_mtu > port_mtu) return refuse(EINVAL, refusal::OverPortMtu{path_mtu, port_mtu});
+  return {};
+}
+
+}  // namespace
+
+Result<> check_port(std::uint32_t port_number, const Profile& profile) {
+  if (port_number == 0) return bad_value("the port number", 0, "ports are numbered from 1");
+  return check_limit("the port number", port_number, profile.device().ports);
+}
+
+Result<> check_region_access(std::uint32_t access) {
+  constexpr std::uint32_t kKnown = (kAccessFlushPersistent << 1) - 1;
+  constexpr std::uint32_t kOptional = 0x3ff * IBV_ACCESS_OPTIONAL_FIRST;
+  if ((access & ~(kKnown | kOptional)) != 0) {
+    return bad_value("access", access, "it has flags that do not exist");
+  }
+  if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0 &&
+      (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    return bad_value("access", access, "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE");
+  }
+  return {};
+}
+
+Result<> check_cq_capacity(std::int64_t capacity, const Profile& profile) {
+  if (capacity == 0) return bad_value("cqe", 0, "a CQ needs at least one entry");
+  return check_limit("cqe", capacity, profile.max_completions);
+}
+
+Result<ibv_qp_cap> grant_capacities(ibv_qp_cap wanted, bool has_srq, const Profile& profile) {
+  if (has_srq) wanted.max_recv_wr = wanted.max_recv_sge = 0;
+  SOFTHCA_TRY(check_limit("max_send_wr", wanted.max_send_wr, profile.max_requests));
+  SOFTHCA_TRY(check_limit("max_recv_wr", wanted.max_recv_wr, profile.max_requests));
+  SOFTHCA_TRY(check_limit("max_send_sge", wanted.max_send_sge, profile.max_buffers));
+  SOFTHCA_TRY(check_limit("max_recv_sge", wanted.max_recv_sge, profile.max_buffers));
+  SOFTHCA_TRY(check_limit("max_inline_data", wanted.max_inline_data, profile.max_inline));
+
+  wanted.max_send_sge = std::max(wanted.max_send_sge, 1U);
+  if (!has_srq) wanted.max_recv_sge = std::max(wanted.max_recv_sge, 1U);
+  if (profile.grants_exact_sizes) return wanted;
+
+  // Hardware rounds up too, and programs have come to rely on it.
+  const auto round_up = [&](std::uint32_t& depth) {
+    if (depth != 0) depth = std::min(std::bit_ceil(depth), profile.max_requests);
+  };
+  round_up(wanted.max_send_wr);
+  round_up(wanted.max_recv_wr);
+  const std::uint32_t free_inline = wanted.max_send_sge * sizeof(ibv_sge);
+  wanted.max_inline_data =
+      std::max(wanted.max_inline_data, std::min(free_inline, profile.max_inline));
+  return wanted;
+}
+
+std::uint32_t missing_opcodes(const Profile& profile) {
+  constexpr std::uint32_t kAtomics =
+      1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD;
+  return (profile.has_atomics ? 0 : kAtomics) |
+         (profile.has_atomic_write ? 0 : 1U << IBV_WR_ATOMIC_WRITE) |
+         (profile.has_flush ? 0 : 1U << kWrFlush);
+}
+
+Result<> check_offered(Algorithm algorithm, const Profile& profile) {
+  if (algorithm == Algorithm::kHc3) return unsupported("HC3, which is unpublished");
+  if ((profile.algorithms & bit_of(algorithm)) == 0) {
+    return unsupported("that congestion control algorithm with this firmware profile");
+  }
+  return {};
+}
+
+Result<Algorithm> grant_algorithm(std::optional<std::uint32_t> wanted, ibv_qp_type type,
+                                  Algorithm default_algorithm, const Profile& profile) {
+  // As on hns adapters, datagrams always use DCQCN. And a window needs acknowledgements.
+  const auto suits = [&](Algorithm algorithm) {
+    if (type == IBV_QPT_UD) return algorithm == Algorithm::kDcqcn;
+    return type != IBV_QPT_UC || (algorithm != Algorithm::kLdcp && algorithm != Algorithm::kSwift);
+  };
+  if (!wanted) return suits(default_algorithm) ? default_algorithm : Algorithm::kDcqcn;
+
+  if (*wanted > static_cast<std::uint32_t>(Algorithm::kNone)) {
+    return bad_value("cc_algorithm", *wanted, "no congestion control algorithm has that number");
+  }
+  const auto algorithm = static_cast<Algorithm>(*wanted);
+  if (type != IBV_QPT_UD || !suits(algorithm)) SOFTHCA_TRY(check_offered(algorithm, profile));
+  if (!suits(algorithm)) return unsupported("that congestion control algorithm on that type of QP");
+  return algorithm;
+}
+
+Result<wire::Path> resolve_path(const ibv_ah_attr& address, const Profile& profile,
+                                Platform& platform) {
+  SOFTHCA_TRY(check_port(address.port_num, profile));
+  if (address.is_global == 0) {
+    return bad_value("is_global", 0, "RoCE has no LIDs, so set it and give the peer's GID");
+  }
+  const ibv_global_route& route = address.grh;
+  const std::optional<Gid> source = platform.gid(route.sgid_index);
+  if (!source) return bad_value("sgid_index", route.sgid_index, "the port has no such GID");
+
+  wire::Path path{*source, Gid::from_bytes(route.dgid.raw), route.flow_label & 0xfffff,
+                  route.traffic_class};
+  if (route.hop_limit != 0) path.hop_limit = route.hop_limit;
+  if (path.destination.is_unspecified()) return bad_value("dgid", 0, "give the peer's GID");
+  if (path.source.is_ipv4() != path.destination.is_ipv4()) {
+    return bad_value("sgid_index", route.sgid_index,
+                     "that GID and dgid must be both IPv4 or both IPv6 (GID 1 is IPv4)");
+  }
+  return path;
+}
+
+Result<transport::QueuePair::Change> prepare_change(const ibv_qp_attr& attributes, int mask,
+                                                    const Profile& profile, Platform& platform) {
+  const auto names = [&](int bits) { return (mask & bits) != 0; };
+  struct Bound {
+    int bit;
+    std::string_view name;
+    std::uint32_t value, limit;
+  };
+  const auto& a = attributes;
+  for (const Bound& bound : std::initializer_list<Bound>{
+           {IBV_QP_PKEY_INDEX, "pkey_index", a.pkey_index, 0},
+           {IBV_QP_DEST_QPN, "dest_qp_num", a.dest_qp_num, kMask24},
+           {IBV_QP_TIMEOUT, "timeout", a.timeout, kLargestTimerCode},
+           {IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", a.min_rnr_timer, kLargestTimerCode},
+           {IBV_QP_RETRY_CNT, "retry_cnt", a.retry_cnt, kLargestRetryCount},
+           {IBV_QP_RNR_RETRY, "rnr_retry", a.rnr_retry, kLargestRetryCount},
+           {IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", a.max_rd_atomic, profile.max_read_depth},
+           {IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", a.max_dest_rd_atomic,
+            profile.max_read_depth}}) {
+    if (names(bound.bit)) SOFTHCA_TRY(check_limit(bound.name, bound.value, bound.limit));
+  }
+  if (names(IBV_QP_PORT)) SOFTHCA_TRY(check_port(attributes.port_num, profile));
+  if (names(IBV_QP_PATH_MTU)) SOFTHCA_TRY(check_path_mtu(attributes, platform.port_mtu()));
+  if (names(IBV_QP_RATE_LIMIT)) return unsupported("rate limits");
+
+  transport::QueuePair::Change change{attributes, mask, {}, platform.port_mtu()};
+  if (!names(IBV_QP_AV)) return change;
+  return resolve_path(attributes.ah_attr, profile, platform).map([&](const wire::Path& path) {
+    change.path = path;
+    return change;
+  });
+}
+
+}  // namespace softhca::adapter

@@ -1,0 +1,367 @@
+#include "core/errors/catalogue.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/errors/causes.hpp"
+#include "core/errors/names.hpp"
+
+namespace softhca {
+namespace {
+
+using namespace cause;
+
+std::string attempts(std::uint64_t count) {
+  return fmt::format("{} attempt{}", count, count == 1 ? "" : "s");
+}
+
+template <CauseFacts T, typename Wording>
+constexpr CatalogueEntry entry(std::string_view name, std::string_view meaning, Wording /*wording*/,
+                               std::string_view advice) {
+  return {T::kNumber, name, meaning, [](const Cause& cause) { return Wording{}(*cause.as<T>()); },
+          advice};
+}
+
+constexpr std::array kEntries{
+    entry<UnknownKey>(
+        "unknown-key", "no region or window has the key",
+        [](auto c) { return fmt::format("no region or window has key {:#x}", c.key); },
+        "Check that the key comes from the process that owns the memory, and its byte order."),
+    entry<DeregisteredKey>(
+        "deregistered-key", "the key's region has been deregistered",
+        [](auto c) {
+          return fmt::format("the region with key {:#x} has been deregistered", c.key);
+        },
+        "Keep a region registered until every request that uses it has completed."),
+    entry<OtherDomain>(
+        "other-domain", "the key belongs to another protection domain",
+        [](auto c) {
+          return fmt::format(
+              "key {:#x} belongs to protection domain {}, but the queue is in domain {}", c.key,
+              c.key_domain, c.queue_domain);
+        },
+        "Register the memory in the protection domain of the queue that uses it."),
+    entry<MissingRight>(
+        "missing-right", "the key lacks an access right that the request needs",
+        [](auto c) {
+          return fmt::format("key {:#x} lacks {}; it has {}", c.key,
+                             access_names(c.needed & ~c.granted), access_names(c.granted));
+        },
+        "Add the missing IBV_ACCESS_ flag where the memory is registered or the window is bound."),
+    entry<OutOfBounds>(
+        "out-of-bounds", "the range runs past the end of the region or window, or lies outside it",
+        [](auto c) {
+          return fmt::format(
+              "{} bytes at {:#x} are outside key {:#x}, which covers {} bytes at {:#x}", c.length,
+              c.address, c.key, c.region_length, c.region_start);
+        },
+        "Check the offset and length, and that the address was not truncated or byte-swapped."),
+    entry<MemoryUnmapped>(
+        "memory-unmapped", "the memory is registered, but its pages are not there",
+        [](auto c) {
+          return fmt::format(
+              "{} bytes at {:#x} are registered, but not mapped with the rights needed", c.length,
+              c.address);
+        },
+        "An on-demand region needs its memory to be mapped. Any other keeps its pages, unless "
+        "their "
+        "file is truncated or they are unmapped without the C library."),
+
+    entry<WindowNotBound>(
+        "window-not-bound", "the window is not bound with that key",
+        [](auto c) {
+          return fmt::format("key {:#x} names a window that is not bound with it", c.key);
+        },
+        "A window's key stops working when it is invalidated or bound again; use the newest."),
+    entry<WindowOfOtherQp>(
+        "window-of-other-qp", "a type 2 window was used through a QP that did not bind it",
+        [](auto c) {
+          return fmt::format("the window with key {:#x} was bound through QP {:#x}, not QP {:#x}",
+                             c.key, c.bound_qp, c.used_qp);
+        },
+        "Use a type 2 window only through the QP that bound it."),
+    entry<WindowAsLocalKey>(
+        "window-as-local-key", "a window's key was used as an lkey",
+        [](auto c) {
+          return fmt::format("key {:#x} names a window, where a region is needed", c.key);
+        },
+        "Use the lkey of the region; a window's key is for peers only."),
+    entry<WindowStillBound>(
+        "window-still-bound", "a type 2 window was bound twice",
+        [](auto c) {
+          return fmt::format("the type 2 window with key {:#x} is still bound", c.key);
+        },
+        "Invalidate the window before binding it again."),
+    entry<CannotInvalidate>(
+        "cannot-invalidate", "the key to invalidate is not that of a type 2 window",
+        [](auto c) { return fmt::format("key {:#x} does not name a type 2 window", c.key); },
+        "Only type 2 windows can be invalidated. Deregister a region; rebind a type 1 window."),
+    entry<EmptyWindow>(
+        "empty-window", "a type 2 window was bound with length 0",
+        [](auto c) {
+          return fmt::format("the type 2 window {:#x} was bound with length 0", c.key);
+        },
+        "Give the window a length. To unbind it, invalidate its key."),
+    entry<ZeroBasedBind>(
+        "zero-based-bind", "the bind cannot be zero-based",
+        [](auto c) { return fmt::format("the bind of window {:#x} cannot be zero-based", c.key); },
+        "Neither a type 1 window nor the region under a window may be zero-based."),
+
+    entry<MessageTooLong>(
+        "message-too-long", "the message is longer than the service allows",
+        [](auto c) {
+          return fmt::format("the message has {} bytes; the limit is {}", c.length, c.limit);
+        },
+        "Split the message. A datagram is limited to the port's MTU."),
+    entry<ReceiveTooSmall>(
+        "receive-too-small", "the message is longer than the receive buffer",
+        [](auto c) {
+          return fmt::format("at least {} bytes arrived for a receive buffer of {}", c.arrived,
+                             c.capacity);
+        },
+        "Post larger receive buffers. A datagram needs 40 more bytes for its routing header."),
+    entry<MtuMismatch>(
+        "mtu-mismatch", "the two ends have different path MTUs",
+        [](auto c) {
+          return fmt::format(
+              "the sender cuts packets of {} bytes, but the receiving QP's path MTU is {}",
+              c.packet_payload, c.path_mtu);
+        },
+        "Give both ends the same path_mtu."),
+    entry<LengthMismatch>(
+        "length-mismatch", "a message's packets do not add up to its length",
+        [](auto c) {
+          return fmt::format("{} bytes were announced but {} came", c.announced, c.arrived);
+        },
+        "The peer's packets contradict each other. Check that both ends have the same path_mtu."),
+    entry<AtomicLength>(
+        "atomic-length", "an atomic request's buffer is not of 8 bytes",
+        [](auto c) {
+          return fmt::format("an atomic operation has {} bytes instead of 8", c.length);
+        },
+        "Give an atomic request a buffer of exactly 8 bytes."),
+
+    entry<OperationDisabled>(
+        "operation-disabled", "the target QP does not allow the operation",
+        [](auto c) {
+          return fmt::format("the target QP lacks {}; it has {}", access_names(c.needed),
+                             access_names(c.granted));
+        },
+        "Add the flag to qp_access_flags when the target QP goes to INIT. With rdma_cm, reads and "
+        "atomics need responder_resources above 0."),
+    entry<OpcodeOutOfOrder>(
+        "opcode-out-of-order", "a packet cannot follow the one before it",
+        [](auto c) {
+          return fmt::format("opcode {:#04x} cannot follow the packet before", c.opcode);
+        },
+        "Check that rq_psn equals the peer's sq_psn, and that only one QP sends to this one."),
+    entry<MisalignedAtomic>(
+        "misaligned-atomic", "an atomic's address is not aligned",
+        [](auto c) {
+          return fmt::format("the atomic's address {:#x} is not 8-byte aligned", c.address);
+        },
+        "Align the target word to 8 bytes."),
+    entry<TooManyReads>(
+        "too-many-reads", "more reads and atomics are in flight than the target allows",
+        [](auto c) {
+          return fmt::format("the target QP takes only {} reads and atomics at a time", c.limit);
+        },
+        "Make the target's max_dest_rd_atomic at least the requester's max_rd_atomic, and not 0."),
+    entry<FlushFailed>(
+        "flush-failed", "memory could not be made persistent",
+        [](auto c) {
+          return fmt::format("{} bytes at {:#x} could not be made persistent", c.length, c.address);
+        },
+        "Check that the memory is still mapped, and the file system under it."),
+    entry<UnknownXrcQueue>(
+        "unknown-xrc-queue", "the XRC domain has no SRQ with that number",
+        [](auto c) {
+          return fmt::format("the XRC domain of QP {:#x} has no SRQ with number {:#x}", c.qp,
+                             c.srq);
+        },
+        "Send the number from ibv_get_srq_num, of an SRQ in the same domain as the receiving QP."),
+
+    entry<NoAnswer>(
+        "no-answer", "the peer answered neither the request nor the question why",
+        [](auto c) {
+          return fmt::format("QP {:#x} did not acknowledge PSN {:#x} in {}", c.peer_qp, c.psn,
+                             attempts(c.attempts));
+        },
+        "Check that the peer QP exists, has reached RTR and is not in error, and that each end "
+        "has the other's GID and QP number."),
+    entry<PeerProcessGone>(
+        "peer-process-gone", "no process on this host has the peer's QP",
+        [](auto c) {
+          return fmt::format("no process on this host and fabric has QP {:#x} ({})", c.peer_qp,
+                             attempts(c.attempts));
+        },
+        "The peer has exited, runs as another user or on another --fabric, or dest_qp_num is "
+        "wrong. A peer in a container or network namespace of its own needs its own address, and "
+        "a --link other than local."),
+    entry<OutOfSequence>(
+        "out-of-sequence", "the peer expects another PSN",
+        [](auto c) {
+          return fmt::format(
+              "QP {:#x} expects PSN {:#x}, and the oldest unacknowledged one is {:#x}", c.peer_qp,
+              c.expected_psn, c.sent_psn);
+        },
+        "Make sq_psn equal to the peer's rq_psn. If they are equal, packets are being lost."),
+    entry<ReceiverNotReady>(
+        "receiver-not-ready", "the peer had no receive posted",
+        [](auto c) {
+          return fmt::format("the receive queue or SRQ of QP {:#x} was empty in {}{}", c.peer_qp,
+                             attempts(c.attempts),
+                             c.attempts == 1 ? "" : fmt::format(", {} us apart", c.delay_us));
+        },
+        "Post receives before the peer sends, or raise rnr_retry; 7 means for ever."),
+    entry<BadResponse>(
+        "bad-response", "a response does not fit its request",
+        [](auto c) {
+          return fmt::format("opcode {:#04x} does not answer the request at PSN {:#x}", c.opcode,
+                             c.psn);
+        },
+        "Check that both ends have the same path_mtu, and that only one QP answers this one."),
+    entry<UnexplainedNak>(
+        "unexplained-nak", "a peer that is not softhca refused the request",
+        [](auto c) {
+          return fmt::format("QP {:#x} refused the request with syndrome {:#x} and gave no reason",
+                             c.peer_qp, c.syndrome);
+        },
+        "Look at the peer's completions and events. Check the rkey, the range and the rights."),
+    entry<PeerQpAbsent>(
+        "peer-qp-absent", "the peer's process has no QP with that number",
+        [](auto c) {
+          return fmt::format("the peer's process is alive, but has no QP {:#x}", c.peer_qp);
+        },
+        "Check dest_qp_num, and that the peer does not destroy its QP before your work completes."),
+    entry<PeerNotReady>(
+        "peer-not-ready", "the peer's QP has not reached RTR",
+        [](auto c) {
+          return fmt::format("QP {:#x} is still in {}, so it drops every packet", c.peer_qp,
+                             c.state == IBV_QPS_RESET ? "RESET" : "INIT");
+        },
+        "Wait until the peer's QP has reached RTR before sending to it."),
+    entry<PeerInError>(
+        "peer-in-error", "the peer's QP is in the error state",
+        [](auto c) {
+          return fmt::format("QP {:#x} is in ERR, {}", c.peer_qp,
+                             c.first_cause == 0 ? "where its program put it"
+                                                : "after error " + cause_title(c.first_cause));
+        },
+        "Look at the peer's first error, or at why it disconnected."),
+    entry<PeerOfOtherType>(
+        "peer-of-other-type", "the peer's QP is of another type",
+        [](auto c) {
+          const auto type = static_cast<ibv_qp_type>(std::min<Fact>(c.type, IBV_QPT_DRIVER));
+          return fmt::format("QP {:#x} is of type {}", c.peer_qp, name_of(type));
+        },
+        "Give both ends the same qp_type, and check dest_qp_num."),
+    entry<PeerConnectedElsewhere>(
+        "peer-connected-elsewhere", "the peer's QP is connected to another QP",
+        [](auto c) {
+          return fmt::format(
+              "QP {:#x} is connected to {}, and not to this one", c.peer_qp,
+              c.other_qp == 0 ? "a QP at another address" : fmt::format("QP {:#x}", c.other_qp));
+        },
+        "Give each end the other's number as dest_qp_num."),
+    entry<WrongSourceGid>(
+        "wrong-source-gid", "this QP sends from a GID that the peer does not expect",
+        [](auto c) {
+          return fmt::format(
+              "QP {:#x} takes packets only from {}, and this QP sends from another GID", c.peer_qp,
+              gid_of_facts(c.wanted_high, c.wanted_low).to_string());
+        },
+        "Set sgid_index to the index of the GID that the peer was given as dgid."),
+    entry<WrongDestinationGid>(
+        "wrong-destination-gid", "this QP sends to a GID that is not that of the peer's QP",
+        [](auto c) {
+          return fmt::format("QP {:#x} has the GID {}, and this QP sends to another of that host's",
+                             c.peer_qp, gid_of_facts(c.wanted_high, c.wanted_low).to_string());
+        },
+        "Set dgid to the GID that the peer chose with its sgid_index."),
+    entry<PacketsLost>(
+        "packets-lost", "the peer is healthy, but every attempt was lost",
+        [](auto c) {
+          return fmt::format(
+              "QP {:#x} is ready and rightly addressed, but {} PSN {:#x} was lost each time",
+              c.peer_qp,
+              c.expected_psn == c.unacknowledged_psn ? "the packet with" : "the answer to",
+              c.unacknowledged_psn);
+        },
+        "Check that path_mtu fits the network, and for fault rules. Raise retry_cnt or timeout."),
+    entry<ReceiverStalled>(
+        "receiver-stalled",
+        "a request has long been waiting for a receive; this is a notice, and nothing has failed",
+        [](auto c) {
+          return fmt::format("the receive queue or SRQ of QP {:#x} has been empty for {} ms",
+                             c.peer_qp, c.waited_ms);
+        },
+        "Post a receive at the peer. With rnr_retry 7, the request waits for ever."),
+
+    entry<FlushedOnRequest>(
+        "flushed-on-request", "the program moved the QP to the error state",
+        [](auto) { return std::string{"the program moved the QP to the error state"}; },
+        "This is the usual way to drain a QP, and rdma_disconnect does it too."),
+    entry<FlushedAfterError>(
+        "flushed-after-error", "an earlier error stopped the QP",
+        [](auto c) {
+          return fmt::format("an earlier error ({}) stopped the QP", cause_title(c.first_cause));
+        },
+        "Look for the first completion or event of this QP that is not a flush."),
+    entry<CompletionQueueOverrun>(
+        "cq-overrun", "a completion found its CQ full",
+        [](auto c) {
+          return fmt::format("a completion found all {} CQ entries in use", c.capacity);
+        },
+        "Size a CQ for all the queues that feed it, or poll it sooner."),
+
+    entry<InjectedCompletion>(
+        "injected-completion", "a fault rule made the request fail",
+        [](auto) { return std::string{"the fault rule complete= made the request fail"}; },
+        "Nothing is wrong with the request. Check how the program recovers."),
+    entry<InjectedQpError>(
+        "injected-qp-error", "a fault rule made the QP fail",
+        [](auto) { return std::string{"the fault rule qp-error made the QP fail"}; },
+        "Nothing is wrong with the QP. Check how the program recovers."),
+    entry<DeviceFailed>(
+        "device-failed", "a fault rule made the device fail, or removed it",
+        [](auto c) {
+          return std::string{c.is_removed != 0
+                                 ? "the fault rule device-removal took the device away"
+                                 : "the fault rule fatal made the device fail"};
+        },
+        "Destroy the objects, close the device and open it again."),
+};
+
+static_assert(std::ranges::adjacent_find(kEntries, std::greater_equal{}, &CatalogueEntry::number) ==
+                  kEntries.end(),
+              "numbers are unique and in order");
+
+}  // namespace
+
+std::span<const CatalogueEntry> catalogue() { return kEntries; }
+
+const CatalogueEntry* find_in_catalogue(std::uint32_t number) {
+  const auto* found = std::ranges::find(kEntries, number, &CatalogueEntry::number);
+  return found == kEntries.end() ? nullptr : found;
+}
+
+std::string cause_title(std::uint32_t number) {
+  const CatalogueEntry* found = find_in_catalogue(number);
+  return fmt::format("{:#x} {}", number, found != nullptr ? found->name : "unknown");
+}
+
+Gid gid_of_facts(std::uint64_t high, std::uint64_t low) {
+  Gid gid;
+  store_be64(gid.bytes.data(), high);
+  store_be64(&gid.bytes[8], low);
+  return gid;
+}
+
+std::string describe(const Cause& cause) {
+  const CatalogueEntry* found = find_in_catalogue(cause.number());
+  return found != nullptr ? found->describe(cause) : fmt::format("cause {:#x}", cause.number());
+}
+
+}  // namespace softhca

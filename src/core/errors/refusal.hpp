@@ -1,0 +1,142 @@
+// Why a call was refused. The program gets the errno; a person can be given the facts.
+#pragma once
+
+#include <cerrno>
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include <tl/expected.hpp>
+
+#include "core/base/verbs.hpp"
+
+namespace softhca {
+
+/// Text in these is always a literal, so a refusal allocates nothing.
+namespace refusal {
+
+struct OverLimit {
+  std::string_view what;
+  std::uint64_t given, limit;
+};
+struct OverPortMtu {
+  std::uint32_t path_mtu, port_mtu;
+};
+struct BadValue {
+  std::string_view what;
+  std::uint64_t given;
+  std::string_view rule;
+};
+struct Unsupported {
+  std::string_view what;
+};
+struct StaleHandle {
+  std::string_view kind;
+  std::uint32_t handle;
+};
+struct InUse {
+  std::string_view kind;
+  std::uint64_t users;
+};
+struct TooMany {
+  std::string_view kind;
+  std::uint64_t limit;
+};
+struct QueueFull {
+  std::string_view queue;
+  /// `finished` requests hold their slots only because no completion for them has been polled.
+  std::uint32_t capacity, finished;
+};
+struct WrongState {
+  std::string_view action;
+  ibv_qp_state state;
+};
+struct BadTransition {
+  ibv_qp_state from, to;
+};
+struct WrongAttributes {
+  ibv_qp_state from, to;
+  std::uint32_t missing, extra;
+};
+struct WrongOpcode {
+  std::uint32_t opcode;
+  ibv_qp_type type;
+};
+struct Inaccessible {
+  std::uint64_t address, length;
+  bool for_writing;
+};
+struct SystemError {
+  std::string_view action;
+};
+struct FirmwareStatus {
+  std::string_view command, name;
+  std::uint8_t code;
+};
+struct CommandTimeout {
+  std::string_view command;
+};
+struct DeviceGone {
+  bool is_removed;
+};
+struct LockedMemory {
+  std::uint64_t wanted, in_use, limit;
+};
+
+}  // namespace refusal
+
+struct Refusal {
+  using Reason =
+      std::variant<refusal::OverLimit, refusal::OverPortMtu, refusal::BadValue,
+                   refusal::Unsupported, refusal::StaleHandle, refusal::InUse, refusal::TooMany,
+                   refusal::QueueFull, refusal::WrongState, refusal::BadTransition,
+                   refusal::WrongAttributes, refusal::WrongOpcode, refusal::Inaccessible,
+                   refusal::SystemError, refusal::FirmwareStatus, refusal::CommandTimeout,
+                   refusal::DeviceGone, refusal::LockedMemory>;
+
+  int error;
+  Reason reason;
+};
+
+template <typename T = void>
+using Result = tl::expected<T, Refusal>;
+
+template <std::convertible_to<Refusal::Reason> Reason>
+tl::unexpected<Refusal> refuse(int error, const Reason& reason) {
+  return tl::unexpected{Refusal{error, reason}};
+}
+
+inline tl::unexpected<Refusal> unsupported(std::string_view what) {
+  return refuse(EOPNOTSUPP, refusal::Unsupported{what});
+}
+
+inline tl::unexpected<Refusal> bad_value(std::string_view what, std::uint64_t given,
+                                         std::string_view rule) {
+  return refuse(EINVAL, refusal::BadValue{what, given, rule});
+}
+
+/// For a system call that has just failed. `action` completes "cannot ...".
+inline tl::unexpected<Refusal> system_error(std::string_view action) {
+  return refuse(errno, refusal::SystemError{action});
+}
+
+inline Result<> check_limit(std::string_view what, std::uint64_t given, std::uint64_t limit) {
+  if (given > limit) return refuse(EINVAL, refusal::OverLimit{what, given, limit});
+  return {};
+}
+
+std::string describe(const Refusal& refusal);
+/// What to try. Empty where the description says it all.
+std::string_view advice_for(const Refusal& refusal);
+
+}  // namespace softhca
+
+/// Leaves the function with the error of a `tl::expected`, if it holds one.
+#define SOFTHCA_TRY(expression)                                  \
+  do {                                                           \
+    if (const auto& tried = (expression); !tried) [[unlikely]] { \
+      return tl::unexpected{tried.error()};                      \
+    }                                                            \
+  } while (false)

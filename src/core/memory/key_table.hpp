@@ -1,0 +1,152 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <random>
+
+#include "core/base/bytes.hpp"
+#include "core/base/numbers.hpp"
+#include "core/base/zeroed_array.hpp"
+#include "core/errors/causes.hpp"
+#include "core/errors/refusal.hpp"
+#include "core/memory/region.hpp"
+
+namespace softhca::transport {
+
+/// A protection domain.
+enum class PdId : std::uint32_t {};
+
+/// The memory behind a key.
+struct Grant {
+  /// The address by which requests name the first byte.
+  std::uint64_t start = 0;
+  std::uint64_t length = 0;
+  Region* region = nullptr;
+  /// Of the first byte in `region`. It is 0 except in a window.
+  std::uint64_t offset = 0;
+  std::uint32_t access = 0;
+  PdId domain{};
+};
+
+/// Who asks to use a key.
+struct Accessor {
+  PdId domain{};
+  Qpn qp;
+};
+
+/// What a request asks of a key.
+struct Access {
+  Key key;
+  /// 0 for a local read.
+  std::uint32_t rights = 0;
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  Accessor who;
+};
+
+struct WindowBinding {
+  /// The window's index with its new tag.
+  Key window;
+  Key region;
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  std::uint32_t access = 0;
+};
+
+/// The regions and windows of one adapter, shared by all its shards.
+///
+/// Checking a region's key takes no lock. So removal has two steps: revoke(), and, once every
+/// shard has finished what it was doing, release() or republish().
+class KeyTable {
+ public:
+  static constexpr std::uint32_t kCapacity = 1 << 20;
+
+  explicit KeyTable(std::uint64_t seed);
+
+  Result<Key> add_region(const Grant& grant);
+  Result<Key> add_window(PdId domain, ibv_mw_type type);
+  /// Refuses a region that still has windows.
+  Result<> revoke(Key key);
+  void release(Key key);
+  void republish(Key key, const Grant& grant);
+
+  Checked<> bind(const WindowBinding& binding, const Accessor& who);
+  Checked<> invalidate(Key key, const Accessor& who);
+
+  /// If the key allows `access`, returns `action(region, offset of the first byte)`. No window is
+  /// bound or invalidated while an action works through one.
+  template <typename Action>
+  Checked<> use(const Access& access, Action action) const {
+    const Entry& entry = entry_for(access.key);
+    if (entry.published.load(std::memory_order_acquire) == published_form(access.key) &&
+        allows(entry.grant, access)) [[likely]] {
+      return action(*entry.grant.region, access.address - entry.grant.start);
+    }
+    return use_slow(access, action);
+  }
+
+  /// The access to all the memory behind `key`.
+  Checked<Access> access_to_all(Key key, std::uint32_t rights, const Accessor& who) const;
+
+ private:
+  enum class Use : std::uint8_t { kNever, kRegion, kWindow1, kWindow2, kRevoked };
+
+  struct Entry {
+    /// The key of a live region, in published_form(); otherwise 0.
+    std::atomic<std::uint64_t> published;
+    Grant grant;
+    Key key;
+    /// The key that this entry had before, to tell a stale key from a wrong one.
+    Key former_key;
+    Use use;
+    bool is_bound;
+    /// Of a region: the windows bound to it.
+    std::uint32_t windows;
+    /// Of a bound window.
+    Key region;
+    Qpn bound_qp;
+  };
+
+  static std::uint64_t published_form(Key key) { return std::uint64_t{1} << 32 | key.value(); }
+
+  static bool allows(const Grant& grant, const Access& access) {
+    return grant.domain == access.who.domain && (access.rights & ~grant.access) == 0 &&
+           access.address >= grant.start && access.length <= grant.length &&
+           access.address - grant.start <= grant.length - access.length;
+  }
+
+  // An index is a slot number scrambled with a secret, so that one key does not give away others.
+  std::uint32_t slot_of(Key key) const { return (key.index() ^ mask_) * unscramble_ % kCapacity; }
+  Entry& entry_for(Key key) const { return entries_[slot_of(key)]; }
+
+  /// For a window, or to find out what is wrong.
+  template <typename Action>
+  [[gnu::noinline]] Checked<> use_slow(Access access, Action action) const {
+    const std::scoped_lock lock{mutex_};
+    return grant_allowing(access).and_then([&](const Grant* grant) {
+      return action(*grant->region, grant->offset + (access.address - grant->start));
+    });
+  }
+
+  Result<Entry*> allocate(Use use);
+  void unbind(Entry& window);
+  Checked<Entry*> find(Key key) const;
+  Checked<const Grant*> find_grant(Key key, std::uint32_t rights, const Accessor& who) const;
+  Checked<const Grant*> grant_allowing(const Access& access) const;
+  Checked<Grant> grant_for_window(const WindowBinding& binding, const Accessor& who) const;
+
+  ZeroedArray<Entry> entries_{kCapacity};
+  std::uint32_t mask_;
+  std::uint32_t scramble_;
+  std::uint32_t unscramble_;
+
+  /// Guards windows, which requests change, and everything below.
+  mutable std::mutex mutex_;
+  std::mt19937_64 random_;
+  std::uint32_t slots_used_ = 0;
+  std::deque<std::uint32_t> free_slots_;
+};
+
+}  // namespace softhca::transport

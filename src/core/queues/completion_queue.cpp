@@ -1,0 +1,59 @@
+#include "core/queues/completion_queue.hpp"
+
+#include <bit>
+#include <utility>
+
+namespace softhca::transport {
+
+CompletionQueue::CompletionQueue(std::uint32_t capacity, bool wants_timestamps, Listener& listener)
+    : mask_{std::bit_ceil(capacity + 1) - 1},
+      wants_timestamps_{wants_timestamps},
+      entries_{mask_ + 1},
+      listener_{listener} {}
+
+void CompletionQueue::arm(bool solicited_only) {
+  // Asking for solicited events does not narrow an earlier request for all.
+  armed_ = std::max(armed_, solicited_only ? Armed::kForSolicited : Armed::kForAny);
+}
+
+Result<> CompletionQueue::resize(std::uint32_t capacity) {
+  if (capacity < size()) return bad_value("cqe", capacity, "the CQ holds more entries than that");
+  const std::uint32_t mask = std::bit_ceil(capacity + 1) - 1;
+  ZeroedArray<Completion> entries{mask + 1};
+  for (std::uint32_t at = head_; at != tail_; ++at) entries[at & mask] = entries_[at & mask_];
+  entries_ = std::move(entries);
+  capacity_ = mask_ = mask;
+  return {};
+}
+
+void CompletionQueue::purge(Qpn qp) {
+  purge_if([&](const Completion& completion) { return completion.wc.qp_num == qp.value(); });
+}
+
+void CompletionQueue::purge(const Occupancy& queue) {
+  purge_if([&](const Completion& completion) { return completion.queue == &queue; });
+}
+
+template <typename Predicate>
+void CompletionQueue::purge_if(Predicate is_unwanted) {
+  std::uint32_t kept = head_;
+  for (std::uint32_t at = head_; at != tail_; ++at) {
+    const Completion& completion = entries_[at & mask_];
+    if (is_unwanted(completion)) {
+      completion.queue->slots -= completion.slots;
+    } else {
+      entries_[kept++ & mask_] = completion;
+    }
+  }
+  tail_ = kept;
+}
+
+bool CompletionQueue::declare_overrun() {
+  // Nobody will poll the lost completion, and a shared receive queue outlives this one.
+  next().queue->slots -= next().slots;
+  if (ignores_overruns_ || std::exchange(overrun_, true)) return false;
+  listener_.on_async_event(IBV_EVENT_CQ_ERR);
+  return true;
+}
+
+}  // namespace softhca::transport

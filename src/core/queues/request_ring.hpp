@@ -1,0 +1,30 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "core/base/zeroed_array.hpp"
+
+namespace softhca::transport {
+
+/// The storage of a work queue: each slot is a `Request` followed by room for its scatter/gather
+/// entries or inline data. Positions count up for ever and wrap at 2^32.
+template <typename Request>
+class RequestRing {
+ public:
+  RequestRing(std::uint32_t capacity, std::size_t trailing_bytes)
+      : mask_{std::bit_ceil(capacity) - 1},
+        stride_(sizeof(Request) + (trailing_bytes + 7) / 8 * 8),
+        bytes_{(std::size_t{mask_} + 1) * stride_} {}
+
+  Request& operator[](std::uint32_t position) const {
+    return *reinterpret_cast<Request*>(&bytes_[std::size_t{position & mask_} * stride_]);
+  }
+
+ private:
+  std::uint32_t mask_;
+  std::uint32_t stride_;
+  ZeroedArray<std::uint8_t> bytes_;
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,152 @@
+#include "core/queues/send_queue.hpp"
+
+#include "core/memory/buffer_list.hpp"
+
+namespace softhca::transport {
+namespace {
+
+std::uint8_t service_bit_of(ibv_qp_type type) {
+  if (type == IBV_QPT_UD) return Verb::kUd;
+  return type == IBV_QPT_UC ? Verb::kUc : Verb::kReliable;
+}
+
+std::uint32_t opcodes_of(ibv_qp_type type) {
+  std::uint32_t opcodes = 0;
+  for (std::uint32_t opcode = 0; opcode < kVerbs.size(); ++opcode) {
+    if ((kVerbs[opcode].services & service_bit_of(type)) != 0) opcodes |= 1U << opcode;
+  }
+  return opcodes;
+}
+
+[[gnu::noinline]] Result<> refuse_opcode(std::uint32_t opcode, ibv_qp_type type) {
+  if (opcode < kVerbs.size() && (opcodes_of(type) >> opcode & 1) != 0) {
+    return bad_value("the opcode", opcode, "the firmware profile has that operation turned off");
+  }
+  return refuse(EINVAL, refusal::WrongOpcode{opcode, type});
+}
+
+[[gnu::noinline]] Result<> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
+  const ibv_mw_bind_info& info = wr.bind_mw.bind_info;
+  if (wr.bind_mw.mw == nullptr) return bad_value("bind_mw.mw", 0, "a bind needs a window");
+  if (info.mr == nullptr && info.length != 0) {
+    return bad_value("bind_info.mr", 0, "only a bind of length 0 needs no region");
+  }
+  request.binding = {.window = Key{Key{wr.bind_mw.mw->rkey}.index(), Key{wr.bind_mw.rkey}.tag()},
+                     .region = Key{info.mr != nullptr ? info.mr->rkey : 0},
+                     .address = info.addr,
+                     .length = info.length,
+                     .access = info.mw_access_flags};
+  return {};
+}
+
+}  // namespace
+
+SendQueue::SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signals_all,
+                     std::uint32_t missing_opcodes)
+    : ring_{capacities.max_send_wr, std::max<std::size_t>(capacities.max_send_sge * sizeof(ibv_sge),
+                                                          capacities.max_inline_data)},
+      capacity_{capacities.max_send_wr},
+      max_buffers_{capacities.max_send_sge},
+      max_inline_{capacities.max_inline_data},
+      type_{type},
+      opcodes_{opcodes_of(type) & ~missing_opcodes},
+      forced_flags_(signals_all ? IBV_SEND_SIGNALED : 0) {}
+
+[[gnu::hot, gnu::flatten]] Result<> SendQueue::post(const ibv_send_wr& wr) {
+  if (occupancy_.slots == capacity_) [[unlikely]] {
+    const std::uint32_t finished = capacity_ - (posted_ - oldest_);
+    return refuse(ENOMEM, refusal::QueueFull{"send queue", capacity_, finished});
+  }
+  const auto opcode = load_unaligned<std::uint32_t>(&wr.opcode);
+  if (opcode >= kVerbs.size() || (opcodes_ >> opcode & 1) == 0) [[unlikely]] {
+    return refuse_opcode(opcode, type_);
+  }
+
+  SendRequest& request = ring_[posted_];
+  request.wr_id = wr.wr_id;
+  request.opcode = opcode;
+  request.flags = wr.send_flags | forced_flags_;
+  request.xrc_srq = wr.qp_type.xrc.remote_srqn;
+  const bool invalidates = opcode == IBV_WR_SEND_WITH_INV || opcode == IBV_WR_LOCAL_INV;
+  request.immediate = invalidates ? wr.invalidate_rkey : be32toh(wr.imm_data);
+  SOFTHCA_TRY(copy_data(wr, request));
+  SOFTHCA_TRY(copy_target(wr, request));
+  ++posted_;
+  ++occupancy_.slots;
+  return {};
+}
+
+inline Result<> SendQueue::copy_data(const ibv_send_wr& wr, SendRequest& request) const {
+  const Verb& verb = request.verb();
+  request.length = 0;
+  request.buffer_count = 0;
+  if (verb.is_local() || verb.kind == wire::Kind::kFlush) return {};
+
+  // Hardware ignores the inline flag on requests that bring data back.
+  if (verb.kind == wire::Kind::kRead || verb.kind == wire::Kind::kAtomic) {
+    request.flags &= ~IBV_SEND_INLINE;
+  }
+  if (static_cast<std::uint32_t>(wr.num_sge) > max_buffers_) [[unlikely]] {
+    return refuse(ENOMEM, refusal::OverLimit{"num_sge", static_cast<std::uint64_t>(wr.num_sge),
+                                             max_buffers_});
+  }
+  const std::span<const ibv_sge> buffers{wr.sg_list, static_cast<std::size_t>(wr.num_sge)};
+  request.length = total_length(buffers);
+
+  if (!request.has(IBV_SEND_INLINE)) {
+    auto* stored = reinterpret_cast<ibv_sge*>(&request + 1);
+    for (const ibv_sge& buffer : buffers) stored[request.buffer_count++] = buffer;
+    return {};
+  }
+  if (request.length > max_inline_) [[unlikely]] {
+    return refuse(ENOMEM, refusal::OverLimit{"the inline length", request.length, max_inline_});
+  }
+  auto* stored = reinterpret_cast<std::uint8_t*>(&request + 1);
+  for (const ibv_sge& buffer : buffers) {
+    if (!guarded_copy(stored, reinterpret_cast<const void*>(buffer.addr), buffer.length)) {
+      return refuse(EFAULT, refusal::Inaccessible{buffer.addr, buffer.length, false});
+    }
+    stored += buffer.length;
+  }
+  return {};
+}
+
+inline Result<> SendQueue::copy_target(const ibv_send_wr& wr, SendRequest& request) const {
+  if (type_ == IBV_QPT_UD) {
+    const auto& ud = wr.wr.ud;
+    if (ud.ah == nullptr) return bad_value("wr.ud.ah", 0, "a datagram needs an address handle");
+    request.datagram = {static_cast<const AddressHandle*>(ud.ah)->path, Qpn{ud.remote_qpn},
+                        ud.remote_qkey};
+    return {};
+  }
+
+  const auto& atomic = wr.wr.atomic;
+  switch (request.opcode) {
+    case IBV_WR_BIND_MW: return copy_binding(wr, request);
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      request.remote = {atomic.remote_addr, Key{atomic.rkey}, 0, atomic.compare_add, 0};
+      break;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+      request.remote = {atomic.remote_addr, Key{atomic.rkey}, 0, atomic.swap, atomic.compare_add};
+      break;
+    case kWrFlush:
+      request.remote = {atomic.remote_addr, Key{atomic.rkey},
+                        static_cast<std::uint8_t>(atomic.swap)};
+      request.length = atomic.compare_add;
+      break;
+    default: request.remote = {wr.wr.rdma.remote_addr, Key{wr.wr.rdma.rkey}};
+  }
+  return {};
+}
+
+void SendQueue::withdraw(std::uint32_t count) {
+  posted_ -= count;
+  occupancy_.slots -= count;
+}
+
+void SendQueue::clear() {
+  oldest_ = reported_ = posted_;
+  occupancy_ = {};
+}
+
+}  // namespace softhca::transport

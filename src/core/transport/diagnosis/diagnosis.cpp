@@ -1,0 +1,96 @@
+#include "core/transport/diagnosis/diagnosis.hpp"
+
+#include "core/transport/diagnosis/explanation.hpp"
+#include "core/transport/shard.hpp"
+
+namespace softhca::transport {
+namespace {
+
+/// In the place of a cause's number. The asker's QP, its service and its count of packets follow.
+constexpr std::uint32_t kQuestion = 0;
+constexpr std::uint32_t kQuestionSize = kExplanationSize;
+
+struct Question {
+  Qpn asker;
+  wire::Service service;
+  std::uint32_t in_flight;
+};
+
+template <typename WrongGid>
+Cause wrong_gid(Qpn peer, const Gid& wanted) {
+  return WrongGid{peer.value(), load_be64(wanted.bytes.data()), load_be64(&wanted.bytes[8])};
+}
+
+Cause diagnose(const QueuePair* qp, const Arrival& packet, const Question& question) {
+  const Qpn self = packet.header.dest_qp;
+  if (qp == nullptr) return cause::PeerQpAbsent{self.value()};
+  if (qp->state() < IBV_QPS_RTR) return cause::PeerNotReady{self.value(), qp->state()};
+  if (qp->state() == IBV_QPS_ERR) {
+    return cause::PeerInError{self.value(), qp->first_cause().value_or(0)};
+  }
+  const Connection& connection = qp->connection();
+  if (connection.service != question.service)
+    return cause::PeerOfOtherType{self.value(), qp->type()};
+
+  // Whom a QP talks to would help a forger, so a stranger hears only what it has shown to know.
+  const bool is_from_peers_address = packet.path->source == connection.path.destination;
+  if (connection.peer_qp != question.asker) {
+    return cause::PeerConnectedElsewhere{self.value(),
+                                         is_from_peers_address ? connection.peer_qp.value() : 0};
+  }
+  if (!is_from_peers_address) {
+    return wrong_gid<cause::WrongSourceGid>(self, connection.path.destination);
+  }
+  if (packet.path->destination != connection.path.source) {
+    return wrong_gid<cause::WrongDestinationGid>(self, connection.path.source);
+  }
+  const Psn expected{qp->query().rq_psn};
+  if (expected.since(packet.header.psn) > question.in_flight) {
+    return cause::OutOfSequence{self.value(), expected.value(), packet.header.psn.value()};
+  }
+  return cause::PacketsLost{self.value(), packet.header.psn.value(), expected.value()};
+}
+
+}  // namespace
+
+void ask_why_silent(const Connection& connection, Psn oldest, std::uint32_t in_flight) {
+  wire::Header header = connection.header({}, oldest);
+  header.opcode = wire::kExplanation;
+  std::uint8_t* payload = connection.begin(header, kQuestionSize);
+  if (payload == nullptr) return;
+  // As long as its answer, so that nobody gains by forging it.
+  std::memset(payload, 0, kQuestionSize);
+  store_be32(payload, kQuestion);
+  store_be32(payload + 4,
+             static_cast<std::uint32_t>(connection.service) << 24 | connection.self.qp.value());
+  store_be32(payload + 8, in_flight);
+  connection.link->commit();
+}
+
+bool answer_why_silent(Shard& shard, const QueuePair* qp, const Arrival& packet) {
+  const Bytes asked = packet.payload;
+  if (asked.size() < kQuestionSize || load_be32(asked.data()) != kQuestion) return false;
+  const Question question{Qpn{load_be32(&asked[4])}, static_cast<wire::Service>(asked[4]),
+                          load_be32(&asked[8])};
+  if (packet.path->destination.is_multicast() || packet.path->source.is_multicast()) return true;
+
+  const wire::Path back{packet.path->destination, packet.path->source};
+  const wire::Header header{.opcode = wire::kExplanation,
+                            .dest_qp = question.asker,
+                            .psn = packet.header.psn,
+                            .source_qp = packet.header.dest_qp};
+  const std::shared_ptr<Link> link = shard.environment().link_to(back, question.asker);
+  if (std::uint8_t* payload = link->begin(back, header, kExplanationSize, wire::kMinMtu)) {
+    write_explanation(diagnose(qp, packet, question), payload);
+    link->commit();
+  }
+  return true;
+}
+
+bool is_diagnosis(const Cause& cause) {
+  return cause.number() == cause::OutOfSequence::kNumber ||
+         (cause.number() >= cause::PeerQpAbsent::kNumber &&
+          cause.number() <= cause::PacketsLost::kNumber);
+}
+
+}  // namespace softhca::transport

@@ -1,0 +1,53 @@
+// What the transport needs from the world around it: a real host, or a simulation.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/base/time.hpp"
+#include "core/base/verbs.hpp"
+#include "core/errors/cause.hpp"
+#include "core/transport/link.hpp"
+
+namespace softhca::transport {
+
+/// A request that failed, or a queue that did.
+struct Failure {
+  /// A status for a completion, an event type where there is none to carry it. With neither, the
+  /// request has not failed, and is waiting.
+  std::optional<ibv_wc_status> status;
+  std::optional<ibv_event_type> event;
+  Cause cause;
+  /// Whether the peer found the cause and told us.
+  bool found_by_peer = false;
+
+  Qpn qp;
+  Gid peer_address;
+  Qpn peer_qp;
+
+  struct Request {
+    std::uint64_t wr_id;
+    /// Absent for a receive.
+    std::optional<ibv_wr_opcode> opcode;
+    std::uint64_t length;
+    /// Of a send request: its first buffer, unless the data is inline, and its remote target.
+    std::optional<ibv_sge> buffer;
+    std::optional<ibv_sge> target;
+  };
+  std::optional<Request> request;
+};
+
+class Environment {
+ public:
+  virtual ~Environment() = default;
+
+  /// Never null: a link to nowhere discards what it is given.
+  virtual std::shared_ptr<Link> link_to(const wire::Path& path, Qpn destination) = 0;
+  virtual void report(const Failure& failure) = 0;
+  /// The exact time. Asked only for completion queues that want timestamps.
+  virtual Instant timestamp() = 0;
+  /// Writes memory through to the file behind it, if there is one.
+  virtual bool persist(MutableBytes memory) = 0;
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,35 @@
+#include "core/transport/gap_report.hpp"
+
+namespace softhca::transport {
+
+std::optional<GapReport> GapReport::parse(Bytes payload) {
+  if (payload.empty() || payload.size() % kStretchSize != 0) return std::nullopt;
+  GapReport report;
+  for (std::size_t at = 0; at < payload.size(); at += kStretchSize) {
+    const Stretch held{load_be32(&payload[at]), load_be32(&payload[at + 4])};
+    if (held.begin <= report.reach() || held.end <= held.begin || !report.add(held)) {
+      return std::nullopt;
+    }
+  }
+  return report;
+}
+
+bool GapReport::add(Stretch held) {
+  if (count_ != 0 && held.begin == reach()) {
+    held_[count_ - 1].end = held.end;
+    return true;
+  }
+  if (count_ == kMostStretches) return false;
+  held_[count_++] = held;
+  return true;
+}
+
+void GapReport::write(std::uint8_t* payload) const {
+  for (const Stretch& stretch : held()) {
+    store_be32(payload, stretch.begin);
+    store_be32(payload + 4, stretch.end);
+    payload += kStretchSize;
+  }
+}
+
+}  // namespace softhca::transport

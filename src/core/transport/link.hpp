@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/base/intrusive_list.hpp"
+#include "core/memory/dma_engine.hpp"
+#include "core/wire/ip_header.hpp"
+#include "core/wire/packet.hpp"
+
+namespace softhca::transport {
+
+class QueuePair;
+
+/// What arrives from a link: one packet, or a run of consecutive packets of one message. A run has
+/// the headers of its first and last packets and the PSN of the first.
+struct Arrival : wire::Packet {
+  const wire::Path* path = nullptr;
+  /// The path MTU with which the sender would have cut up a run; 0 for a true packet.
+  std::uint32_t run_mtu = 0;
+
+  bool is_run() const { return run_mtu != 0 && payload.size() > run_mtu; }
+  std::uint32_t packets() const { return is_run() ? (payload.size() - 1) / run_mtu + 1 : 1; }
+  /// The size of the payload of the first packet.
+  std::size_t packet_payload() const { return is_run() ? run_mtu : payload.size(); }
+};
+
+struct Acknowledgement {
+  Qpn dest_qp;
+  Psn psn;
+  std::uint32_t message_count;
+
+  wire::Header header() const {
+    return {.opcode = {wire::Service::kRc, wire::Operation::kAcknowledge},
+            .dest_qp = dest_qp,
+            .psn = psn,
+            .message_count = message_count};
+  }
+};
+
+/// What a link knows about the process at its far end.
+enum class PeerState {
+  kUnknown,
+  kBehind,  ///< Alive, but stopped or starved before it could read what we sent.
+  kGone,
+};
+
+/// The way from one shard to a group of remote queue pairs that share a receive buffer.
+class Link {
+ public:
+  struct Limits {
+    /// The most payload in one run: a multiple of every MTU, or 0 if only true packets travel.
+    std::uint32_t run_bytes = 0;
+    /// On a link that drops what does not fit, the most bytes that all its queue pairs together
+    /// should have in flight. 0 on a lossless link.
+    std::uint32_t window_bytes = 0;
+  };
+
+  explicit Link(const Limits& limits) : limits_{limits} {}
+  virtual ~Link() = default;
+
+  /// Starts a packet or run and returns where its payload goes, or null if the link is full for
+  /// now. Nothing is sent until commit(); the next begin() abandons it.
+  virtual std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
+                              std::uint32_t payload_size, std::uint32_t mtu) = 0;
+  virtual void commit() = 0;
+  /// In the place of commit(): the packet fails its checksum, or where there is none, is lost.
+  virtual void commit_damaged() {}
+
+  // Short cuts for the express way, which a link may do faster than by the calls above.
+
+  /// Sends one packet. False if the link is full, or if `payload` cannot be read.
+  [[gnu::noinline]] virtual bool send(const wire::Path& path, const wire::Header& header,
+                                      const Payload& payload, std::uint32_t mtu) {
+    std::uint8_t* place = begin(path, header, payload.size(), mtu);
+    if (place == nullptr || !payload.copy_to(place)) return false;
+    commit();
+    return true;
+  }
+  /// Sends a positive acknowledgement of RC. False if the link is full.
+  [[gnu::noinline]] virtual bool acknowledge(const wire::Path& path,
+                                             const Acknowledgement& acknowledgement,
+                                             std::uint32_t mtu) {
+    return Link::send(path, acknowledgement.header(), {}, mtu);
+  }
+
+  /// Whether the payload that has been begun is best written past the cache.
+  bool streams() const { return streams_; }
+
+  /// Asked when a request times out.
+  virtual PeerState peer_state() { return PeerState::kUnknown; }
+
+  const Limits& limits() const { return limits_; }
+  bool is_lossy() const { return limits_.window_bytes != 0; }
+  bool has_waiters() const { return !waiting_.empty(); }
+
+  /// How `window_bytes` is spent. SendWindow keeps this.
+  struct Account {
+    std::uint32_t bytes_in_flight = 0;
+    /// Counts repayments, to tell a busy link from a stuck one.
+    std::uint32_t repayments = 0;
+    /// Advances when all debts are written off.
+    std::uint32_t epoch = 0;
+  };
+  Account& account() { return account_; }
+
+ protected:
+  void set_streams(bool streams) { streams_ = streams; }
+
+ private:
+  friend class Shard;
+
+  Limits limits_;
+  bool streams_ = false;
+  Account account_;
+  IntrusiveList<QueuePair> waiting_;
+  ListHook<Link> blocked_hook_{this};
+};
+
+}  // namespace softhca::transport

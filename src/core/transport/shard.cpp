@@ -1,0 +1,133 @@
+#include "core/transport/shard.hpp"
+
+#include <algorithm>
+
+#include "core/transport/diagnosis/diagnosis.hpp"
+
+namespace softhca::transport {
+
+void Shard::add(QueuePair& qp) {
+  constexpr std::size_t kShortcutsPerQp = 8;
+  if (shortcuts_.size() <= queue_pairs_.size() * kShortcutsPerQp) {
+    shortcuts_ = std::vector<QueuePair*>(shortcuts_.size() * 2);
+    shortcut_mask_ = shortcuts_.size() - 1;
+  }
+  queue_pairs_.emplace(qp.number().value(), &qp);
+}
+
+void Shard::remove(QueuePair& qp) {
+  queue_pairs_.erase(qp.number().value());
+  shortcut_for(qp.number()) = nullptr;
+}
+
+[[gnu::noinline]] QueuePair* Shard::look_up(Qpn number) {
+  const auto found = queue_pairs_.find(number.value());
+  return found == queue_pairs_.end() ? nullptr : shortcut_for(number) = found->second;
+}
+
+[[gnu::noinline]] void Shard::deliver_with_care(const Arrival& packet) {
+  if (inspector_ != nullptr && !inspector_->admit(packet)) [[unlikely]]
+    return;
+  // The top bit of a partition key says only whether its holder is a full member, and we are.
+  constexpr std::uint16_t kFullMember = 0x8000;
+  if ((packet.header.partition_key | kFullMember) != wire::kDefaultPartitionKey) [[unlikely]] {
+    ++counters_[Counter::kBadPartitionKeys];
+    return;
+  }
+  counters_[Counter::kReceivedPackets] += packet.packets();
+  counters_[Counter::kReceivedBytes] += packet.payload.size();
+
+  QueuePair* qp = find(packet.header.dest_qp);
+  if (packet.header.opcode == wire::kExplanation) [[unlikely]]
+    return deliver_explanation(qp, packet);
+  if (!(qp != nullptr ? qp->receive(packet) : deliver_to_group(packet))) [[unlikely]] {
+    counters_[Counter::kDroppedPackets] += packet.packets();
+  }
+}
+
+void Shard::deliver_explanation(QueuePair* qp, const Arrival& packet) {
+  if (answer_why_silent(*this, qp, packet)) return;
+  if (qp == nullptr || !qp->receive(packet)) ++counters_[Counter::kDroppedPackets];
+}
+
+void Shard::relink() {
+  for (const auto& [number, qp] : queue_pairs_) qp->relink();
+}
+
+bool Shard::deliver_to_group(const Arrival& packet) {
+  if (packet.header.dest_qp != kMulticastQpn) return false;
+  const auto group = groups_.find(packet.path->destination);
+  if (group == groups_.end()) return false;
+  for (QueuePair* member : group->second) member->receive(packet);
+  return true;
+}
+
+void Shard::deliver_xrc_outcome(Qpn qp, std::uint32_t ticket, const XrcOutcome& outcome,
+                                Bytes fetched) {
+  if (QueuePair* found = find(qp)) found->on_xrc_outcome(ticket, outcome, fetched);
+}
+
+void Shard::attach(QueuePair& qp, const Gid& group) { groups_[group].push_back(&qp); }
+
+void Shard::detach(QueuePair& qp, const Gid& group) {
+  std::erase(groups_[group], &qp);
+  if (groups_[group].empty()) groups_.erase(group);
+}
+
+void Shard::wait_for_link(QueuePair& qp) {
+  Link& link = *qp.connection_.link;
+  link.waiting_.push_back(qp.link_hook_);
+  blocked_.push_back(link.blocked_hook_);
+}
+
+/// On a lossy link requesters also wait for its window, which an answer does not need and may be
+/// the very thing to free. So there it does not queue behind them.
+void Shard::wait_to_answer(QueuePair& qp) {
+  if (!qp.connection_.link->is_lossy()) return wait_for_link(qp);
+  unable_to_answer_.push_back(qp.acknowledgement_hook_);
+}
+
+void Shard::resume_blocked() {
+  IntrusiveList<QueuePair> answering;
+  unable_to_answer_.move_to(answering);
+  while (QueuePair* qp = answering.pop_front()) qp->responder_.transmit();
+
+  IntrusiveList<Link> links;
+  blocked_.move_to(links);
+  while (Link* link = links.pop_front()) {
+    if (!link->has_waiters()) continue;
+    // A datagram QP that moves on to another destination may be the last to hold this link.
+    std::shared_ptr<Link> keep_alive;
+    // One that fills the link again has gone to the back, and so ends this link's turn.
+    while (!link->blocked_hook_.is_linked() && link->has_waiters()) {
+      QueuePair& qp = *link->waiting_.pop_front();
+      if (qp.type() == IBV_QPT_UD) keep_alive = qp.connection_.link;
+      qp.resume();
+    }
+  }
+}
+
+void Shard::advance(Instant now) {
+  while (QueuePair* qp = overrun_.pop_front()) {
+    if (qp->state() == IBV_QPS_RESET || qp->state() == IBV_QPS_ERR) continue;
+    const CompletionQueue& sends = qp->requester_.completions();
+    const CompletionQueue& queue =
+        sends.is_overrun() ? sends : *qp->responder_.target().completions;
+    const Cause cause = cause::CompletionQueueOverrun{queue.capacity()};
+    qp->report({.event = IBV_EVENT_QP_FATAL, .cause = cause});
+    qp->fail(cause, IBV_EVENT_QP_FATAL);
+  }
+  timers_.advance(now);
+}
+
+[[gnu::noinline]] void Shard::on_overrun(CompletionQueue& queue) {
+  if (!queue.declare_overrun()) return;
+  for (QueuePair* user : queue.users()) overrun_.push_back(user->overrun_hook_);
+}
+
+Duration Shard::scale(Duration timeout) const {
+  constexpr std::chrono::duration<double, std::nano> kLongest = 24h * 365;
+  return std::chrono::duration_cast<Duration>(std::min(timeout * timeout_scale_, kLongest));
+}
+
+}  // namespace softhca::transport

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "core/transport/counters.hpp"
+#include "core/transport/inspector.hpp"
+#include "core/transport/placer.hpp"
+#include "core/transport/queue_pair.hpp"
+
+namespace softhca::transport {
+
+/// A group of queue pairs that one thread at a time works on. It takes packets and the time, and
+/// gives packets to links and completions to queues.
+///
+/// Whoever drives it calls deliver() for each packet of a batch and then send_acknowledgements();
+/// resume_blocked() whenever a link may have room again; and advance() by its deadline().
+class Shard {
+ public:
+  Shard(Environment& environment, KeyTable& keys, double timeout_scale = 1)
+      : environment_{environment}, keys_{keys}, dma_{keys}, timeout_scale_{timeout_scale} {}
+
+  void deliver(const Arrival& packet);
+
+  /// Sends one acknowledgement for each queue pair that owes any.
+  void send_acknowledgements() {
+    while (!owing_.empty()) owing_.pop_front()->responder_.acknowledge();
+  }
+  bool owes_acknowledgements() const { return !owing_.empty(); }
+
+  void resume_blocked();
+  bool is_blocked() const { return !blocked_.empty() || !unable_to_answer_.empty(); }
+
+  void advance(Instant now);
+  Instant deadline() const { return overrun_.empty() ? timers_.deadline() : timers_.now(); }
+
+  void attach(QueuePair& qp, const Gid& group);
+  void detach(QueuePair& qp, const Gid& group);
+
+  /// By their numbers.
+  std::unordered_map<std::uint32_t, XrcQueue*>& xrc_queues() { return xrc_queues_; }
+  /// Hands a queue pair what its XrcForwarder has brought back.
+  void deliver_xrc_outcome(Qpn qp, std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
+
+  void set_inspector(Inspector& inspector) { inspector_ = &inspector; }
+  Inspector* inspector() const { return inspector_; }
+  void set_placer(Placer& placer) { placer_ = &placer; }
+  Placer* placer() const { return placer_; }
+  bool is_undisturbed() const { return inspector_ == nullptr && placer_ == nullptr; }
+  /// Has every queue pair ask the environment for its link again, and carry on over that.
+  void relink();
+
+  DmaEngine& dma() { return dma_; }
+  Counters& counters() { return counters_; }
+  /// Counts the writes that have landed with no completion to tell the program.
+  std::uint32_t silent_writes() const { return silent_writes_; }
+
+  // The rest is for the parts of a queue pair.
+
+  Environment& environment() const { return environment_; }
+  KeyTable& keys() const { return keys_; }
+  HoldPool& hold_pool() { return hold_pool_; }
+  TimerQueue& timers() { return timers_; }
+  Duration scale(Duration timeout) const;
+
+  void add(QueuePair& qp);
+  void remove(QueuePair& qp);
+  void acknowledge_later(QueuePair& qp) { owing_.push_back(qp.acknowledgement_hook_); }
+  void wait_for_link(QueuePair& qp);
+  void wait_to_answer(QueuePair& qp);
+  void count_silent_write() { ++silent_writes_; }
+
+  /// Sends the packet or run that was begun on the connection's link.
+  void commit(const Connection& connection, std::uint32_t payload_size) {
+    connection.link->commit();
+    counters_[Counter::kSentPackets] += connection.packets_for(payload_size);
+    counters_[Counter::kSentBytes] += payload_size;
+  }
+
+  /// Commits the completion that was filled in at `queue.next()`.
+  void publish(CompletionQueue& queue, bool solicited) {
+    if (queue.wants_timestamps()) queue.next().time = environment_.timestamp();
+    if (!queue.commit(solicited)) [[unlikely]]
+      on_overrun(queue);
+  }
+
+ private:
+  QueuePair* find(Qpn number) {
+    QueuePair* guess = shortcut_for(number);
+    if (guess == nullptr) return look_up(number);
+    if (std::exchange(latest_, guess) != guess) guess->prefetch();
+    return guess->number() == number ? guess : look_up(number);
+  }
+  /// Numbers are issued in runs. This keeps a run together, and scatters the runs.
+  QueuePair*& shortcut_for(Qpn number) {
+    constexpr std::uint32_t kScatter = 0x9e3779b1;
+    return shortcuts_[(number.value() + (number.value() >> 8) * kScatter) & shortcut_mask_];
+  }
+  QueuePair* look_up(Qpn number);
+  void deliver_with_care(const Arrival& packet);
+  bool deliver_to_group(const Arrival& packet);
+  void deliver_explanation(QueuePair* qp, const Arrival& packet);
+  void on_overrun(CompletionQueue& queue);
+
+  Environment& environment_;
+  KeyTable& keys_;
+  DmaEngine dma_;
+  /// In front of `queue_pairs_`, where a search costs three cache misses once there are thousands.
+  std::vector<QueuePair*> shortcuts_{nullptr};
+  std::uint32_t shortcut_mask_ = 0;
+  const QueuePair* latest_ = nullptr;
+  Inspector* inspector_ = nullptr;
+  Placer* placer_ = nullptr;
+  IntrusiveList<QueuePair> owing_;
+  IntrusiveList<Link> blocked_;
+  /// Responders that found a lossy link full. They use the same hook as in `owing_`.
+  IntrusiveList<QueuePair> unable_to_answer_;
+  std::uint32_t silent_writes_ = 0;
+  Counters counters_;
+  /// Queue pairs whose completion queue has overrun. They fail at the next advance(), because an
+  /// overrun is found in the middle of their work.
+  IntrusiveList<QueuePair> overrun_;
+  TimerQueue timers_;
+  double timeout_scale_;
+  HoldPool hold_pool_;
+  std::unordered_map<std::uint32_t, QueuePair*> queue_pairs_;
+  std::map<Gid, std::vector<QueuePair*>> groups_;
+  std::unordered_map<std::uint32_t, XrcQueue*> xrc_queues_;
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,44 @@
+// Turns a fault inside core/memory/guarded_copy.hpp into a return value, and leaves every other
+// SIGSEGV and SIGBUS to the program.
+#pragma once
+
+#include <csignal>
+
+namespace softhca {
+
+/// Puts the guard in front of the program's handlers. Call before the first guarded access; later
+/// calls cost one load.
+void install_fault_guard();
+
+namespace detail {
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool thread_is_guarded = false;
+void unblock_fault_signals();
+}  // namespace detail
+
+/// Call on entry to anything that may make a guarded access: the kernel kills a process whose
+/// thread faults with the signal blocked. Costs one load, unless the thread has just blocked it.
+inline void guard_this_thread() {
+  if (!detail::thread_is_guarded) [[unlikely]] {
+    detail::unblock_fault_signals();
+  }
+}
+
+// The rest serves the hooks on the C library's signal functions.
+
+constexpr bool is_fault_signal(int signal) { return signal == SIGSEGV || signal == SIGBUS; }
+
+using SigactionFunction = int(int, const struct sigaction*, struct sigaction*);
+
+/// Does for a fault signal what the program expects of `real_sigaction`, but keeps the guard in
+/// front and out of sight.
+int exchange_fault_action(SigactionFunction* real_sigaction, int signal,
+                          const struct sigaction* action, struct sigaction* previous);
+
+/// Call when the thread has added `blocked` to its mask, or made it its mask.
+inline void note_blocked_signals(const sigset_t& blocked) {
+  if (sigismember(&blocked, SIGSEGV) == 1 || sigismember(&blocked, SIGBUS) == 1) {
+    detail::thread_is_guarded = false;
+  }
+}
+
+}  // namespace softhca

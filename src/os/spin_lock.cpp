@@ -1,0 +1,30 @@
+#include "os/spin_lock.hpp"
+
+#include <sched.h>
+
+#include <ctime>
+
+#include "os/raw_call.hpp"
+
+namespace softhca {
+
+void SpinLock::wait_and_lock() {
+  constexpr unsigned kSpins = 200;
+  constexpr unsigned kYields = 20;
+  constexpr timespec kNap{.tv_nsec = 50'000};
+
+  ++waiters_;
+  for (unsigned tries = 0; held_.load(std::memory_order_relaxed) || !try_lock(); ++tries) {
+    if (tries < kSpins) {
+      relax();
+    } else if (tries < kSpins + kYields) {
+      sched_yield();
+    } else {
+      // Yielding does not help a holder of lower priority.
+      raw_call(SYS_nanosleep, &kNap, nullptr);
+    }
+  }
+  --waiters_;
+}
+
+}  // namespace softhca

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace softhca {
+
+/// Tells the processor that this is a waiting loop.
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("isb");
+#endif
+}
+
+/// One atomic instruction to take and a plain store to release, which is half the cost of a mutex.
+class SpinLock {
+ public:
+  bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
+  void lock() {
+    if (!try_lock()) [[unlikely]]
+      wait_and_lock();
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+  bool is_held() const { return held_.load(std::memory_order_relaxed); }
+  /// A thread that takes the lock in a tight loop must ask this, and stand back if so.
+  bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
+
+ private:
+  void wait_and_lock();
+
+  std::atomic<bool> held_ = false;
+  std::atomic<std::uint32_t> waiters_ = 0;
+};
+
+}  // namespace softhca

@@ -1,0 +1,22 @@
+// The adapter's threads, and what the kernel says of the program's.
+#pragma once
+
+#include <functional>
+
+namespace softhca {
+
+/// Starts a thread that gets none of the program's signals, and does not keep the process alive
+/// once the program's own threads have ended. Returns 0 or an errno.
+int start_own_thread(const char* name, std::function<void()> body);
+
+/// Call on the main thread, which may leave by pthread_exit(). On another it does nothing.
+void watch_main_thread();
+
+/// Returns once `thread` has been seen asleep, or has run for a while.
+void let_thread_move_on(int thread);
+void let_other_threads_move_on();
+
+/// By a signal or a debugger.
+bool is_process_stopped(int process);
+
+}  // namespace softhca

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <mutex>
+
+#include "preload/check/connections.hpp"
+#include "preload/check/events.hpp"
+#include "preload/check/reporter.hpp"
+#include "preload/check/work_queues.hpp"
+
+namespace softhca::check {
+
+/// What the checker knows of one process.
+struct Ledger {
+  Stacks stacks;
+  Findings findings;
+  Regions regions{findings, stacks};
+  WorkQueues queues{findings, stacks, regions};
+  Events events{findings, stacks};
+  Connections connections{findings, stacks};
+};
+
+/// The ledger behind its lock, and the way out for its findings.
+class Checker {
+ public:
+  explicit Checker(const Settings& settings) : reporter_{settings} {}
+
+  /// Calls `action(ledger)`, which must take no other lock. So this can be called under any.
+  template <typename Action>
+  void record(Action action) noexcept {
+    // Our own calls to free() come back here, and so may a signal handler.
+    if (is_inside) return;
+    const Inside inside;
+    try {
+      const std::scoped_lock lock{ledger_mutex_};
+      if (!has_given_up_) action(ledger_);
+    } catch (const std::exception&) {
+      // A ledger with an entry missing would raise false alarms.
+      has_given_up_ = true;
+    }
+  }
+
+  /// Reports what has been found. That takes long, so call it with no lock held.
+  void publish() noexcept {
+    if (ledger_.findings.has_any()) [[unlikely]]
+      publish_all();
+  }
+
+  /// Returns whether the process's own exit status must tell of findings.
+  bool finish() noexcept;
+
+ private:
+  struct Inside {
+    Inside() { is_inside = true; }
+    ~Inside() { is_inside = false; }
+  };
+
+  void publish_all() noexcept;
+
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local bool is_inside = false;
+
+  std::mutex ledger_mutex_;
+  Ledger ledger_;
+  std::atomic<bool> has_given_up_ = false;
+
+  /// Taken before the ledger's.
+  std::mutex reporter_mutex_;
+  Reporter reporter_;
+};
+
+}  // namespace softhca::check

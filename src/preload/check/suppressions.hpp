@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/base/quantities.hpp"
+#include "preload/check/symbolizer.hpp"
+
+namespace softhca::check {
+
+/// Lines of the form CHECK or CHECK:PATTERN. docs/checking.md is the reference.
+class Suppressions {
+ public:
+  /// An error names the line and what is wrong with it.
+  static Parsed<Suppressions> parse(std::string_view text);
+  static Parsed<Suppressions> read(const std::string& path);
+
+  /// `frames` are those of all the finding's stacks.
+  bool covers(std::string_view check, std::span<const Frame> frames) const;
+  std::optional<int> line_that_covers_ignoring_case(std::string_view check,
+                                                    std::span<const Frame> frames) const;
+
+ private:
+  struct Rule {
+    std::string check;
+    std::string pattern;
+    int line;
+  };
+
+  std::optional<int> first_match(std::string_view check, std::span<const Frame> frames,
+                                 int fnmatch_flags) const;
+
+  std::vector<Rule> rules_;
+};
+
+}  // namespace softhca::check

@@ -1,0 +1,255 @@
+#include "preload/rdma_cm/channels.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "os/raw_call.hpp"
+#include "os/threads.hpp"
+#include "preload/last_words.hpp"
+#include "preload/loaded_libraries.hpp"
+#include "preload/process_device.hpp"
+#include "preload/rdma_cm/commands.hpp"
+#include "preload/unseen_by_sanitizer.hpp"
+#include "preload/verb.hpp"
+#include "runtime/cm/connection_service.hpp"
+
+namespace softhca::preload {
+namespace {
+
+/// An errno that no command gives.
+constexpr int kAbandoned = EOWNERDEAD;
+
+/// What is known of a descriptor without a lock.
+class ChannelMarks {
+ public:
+  /// 0 unless it is a channel. A raw system call may close one unseen, so this has the last word.
+  std::atomic_ref<std::uint32_t> inode() { return std::atomic_ref{inode_}; }
+  /// The thread that last asked for an event.
+  std::atomic_ref<pid_t> asker() { return std::atomic_ref{asker_}; }
+
+ private:
+  // A million of std::atomic would take clang too many steps to initialise.
+  std::uint32_t inode_;
+  pid_t asker_;
+};
+
+/// By descriptor. Only the pages that are used take memory.
+constinit std::array<ChannelMarks, 1 << 20> channel_marks{};
+constinit std::atomic<int> highest_channel = -1;
+
+std::uint32_t recorded_inode(int descriptor) {
+  const auto index = static_cast<std::size_t>(descriptor);
+  return index < channel_marks.size() ? channel_marks[index].inode().load(std::memory_order_relaxed)
+                                      : 0;
+}
+
+std::uint32_t inode_of_socket(int descriptor) {
+  struct stat status{};
+  const bool is_socket = raw_call(SYS_fstat, descriptor, &status) == 0 && S_ISSOCK(status.st_mode);
+  return is_socket ? status.st_ino : 0;
+}
+
+Result<int> open_looped_socket(int flags) {
+  const int made = socket(AF_UNIX,
+                          SOCK_DGRAM | ((flags & O_CLOEXEC) != 0 ? SOCK_CLOEXEC : 0) |
+                              ((flags & O_NONBLOCK) != 0 ? SOCK_NONBLOCK : 0),
+                          0);
+  if (made < 0) return system_error("make an event channel");
+  // With an empty address the kernel chooses a name.
+  sockaddr_un name{.sun_family = AF_UNIX};
+  socklen_t size = sizeof name;
+  long result = raw_call(SYS_bind, made, &name, sizeof name.sun_family);
+  if (result == 0) result = raw_call(SYS_getsockname, made, &name, &size);
+  if (result == 0) result = raw_call(SYS_connect, made, &name, size);
+  if (std::cmp_greater_equal(made, channel_marks.size())) result = -EMFILE;
+  if (result == 0) return made;
+  raw_call(SYS_close, made);
+  return refuse(static_cast<int>(-result), refusal::SystemError{"make an event channel"});
+}
+
+void set_socket_readable(int descriptor, std::uint32_t inode, bool readable) {
+  if (inode_of_socket(descriptor) != inode) return;
+  char token = 0;
+  raw_call(readable ? SYS_sendto : SYS_recvfrom, descriptor, &token, 1, MSG_DONTWAIT, nullptr, 0);
+}
+
+/// The channels that this process opened. The connection service's lock guards `open`.
+struct ProcessChannels {
+  runtime::Device& device;
+  pid_t process = getpid();
+  std::map<int, cm::Channel> open;
+  /// Those of our ancestors, which stay as the fork found them.
+  ProcessChannels* inherited = nullptr;
+  /// The last blocking channel to be closed.
+  int abandoned = -1;
+
+  cm::Channel* find(int descriptor) {
+    const auto found = open.find(descriptor);
+    return found != open.end() ? &found->second : nullptr;
+  }
+
+  void close(cm::Manager& manager, int descriptor, Instant now) {
+    if (cm::Channel* channel = find(descriptor)) manager.close(*channel, now);
+    open.erase(descriptor);
+    channel_marks[descriptor].inode() = 0;
+    channel_marks[descriptor].asker() = 0;
+  }
+};
+
+constinit std::atomic<ProcessChannels*> newest_channels = nullptr;
+
+/// The process id also exposes a child of vfork(), which shares our memory and closes descriptors.
+ProcessChannels* own_channels() {
+  ProcessChannels* channels = newest_channels.load(std::memory_order_acquire);
+  return channels != nullptr && channels->process == getpid() ? channels : nullptr;
+}
+
+Result<int> make_channel(int flags) {
+  runtime::Device* device = process_device();
+  if (device == nullptr) return refuse(ENODEV, refusal::SystemError{"find the device"});
+  SOFTHCA_TRY(device->start_connections());
+  return open_looped_socket(flags).map([&](int descriptor) {
+    const std::uint32_t inode = inode_of_socket(descriptor);
+    device->connections().run([&](cm::Manager& manager, Instant now) {
+      if (own_channels() == nullptr) {
+        newest_channels = new ProcessChannels{.device = *device, .inherited = newest_channels};
+      }
+      ProcessChannels& channels = *newest_channels;
+      channels.close(manager, descriptor, now);
+      channels.open[descriptor].set_readable = [descriptor, inode](bool readable) {
+        set_socket_readable(descriptor, inode, readable);
+      };
+      channel_marks[descriptor].inode() = inode;
+      if (descriptor > highest_channel) highest_channel = descriptor;
+    });
+    return descriptor;
+  });
+}
+
+cm::Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes command) {
+  cm::Result<> result = cm::refuse(EACCES, "the channel is the parent's");
+  channels.device.connections().run([&](cm::Manager& manager, Instant now) {
+    cm::Channel* channel = channels.find(descriptor);
+    if (channel == nullptr) {
+      if (asks_for_event(command) && descriptor == channels.abandoned) {
+        result = cm::refuse(kAbandoned, "another thread has closed the channel");
+      }
+      return;
+    }
+    if (asks_for_event(command)) channel_marks[descriptor].asker() = gettid();
+    const std::size_t waiting = channel->events.size();
+    result = run_command({manager, *channel, now, channels.device.port().guid(),
+                          [](int other) { return newest_channels.load()->find(other); },
+                          [] { return path_of_library(kLibfabric) != nullptr; }},
+                         command);
+    // The byte wakes one thread, and another may be waiting for the next event.
+    if (!channel->events.empty() && channel->events.size() < waiting) {
+      channel->set_readable(false);
+      channel->set_readable(true);
+    }
+  });
+  return result;
+}
+
+/// Returns 0 or an errno. As on Linux, a forked child cannot use its parent's channels.
+[[gnu::noinline]] int try_command(int descriptor, Bytes command) noexcept {
+  ProcessChannels* channels = own_channels();
+  if (channels == nullptr) return EACCES;
+  const UnseenBySanitizer unseen;
+  try {
+    const cm::Result<> result = run_on_channel(*channels, descriptor, command);
+    if (result) return 0;
+    const auto& [error, reason] = result.error();
+    if (const runtime::Log& log = channels->device.log(); !log.is_verbose()) {
+      keep_for_exit(channels->device, caller_of(command), error, reason);
+    } else if (error != EAGAIN) {
+      log.trace(explanation_of(caller_of(command), error, reason));
+    }
+    return error;
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
+  }
+}
+
+}  // namespace
+
+int open_channel(int flags) {
+  const Result<int> made = attempt([&] { return make_channel(flags); });
+  if (made) return *made;
+  // librdmacm reports any failure here as the lack of a device.
+  if (runtime::Device* device = process_device()) {
+    device->log().notice("rdma_cm: " + describe(made.error()));
+  }
+  return -made.error().error;
+}
+
+bool is_channel(int descriptor) {
+  const std::uint32_t inode = recorded_inode(descriptor);
+  return inode != 0 && inode == inode_of_socket(descriptor);
+}
+
+bool is_inode_of_channel(int descriptor, mode_t mode, ino_t inode) {
+  return S_ISSOCK(mode) && inode != 0 && inode == recorded_inode(descriptor);
+}
+
+ssize_t write_to_channel(int descriptor, Bytes command) {
+  for (bool was_closed = false;;) {
+    const int error = try_command(descriptor, command);
+    if (error == 0) return static_cast<ssize_t>(command.size());
+    // On Linux a call that is under way keeps the channel alive, and sleeps on.
+    if (error == kAbandoned) return pause();
+    if (error != EAGAIN) {
+      errno = error;
+      return -1;
+    }
+    // This waits as the kernel's own device would: it heeds O_NONBLOCK, signals and SA_RESTART.
+    char token = 0;
+    if (recv(descriptor, &token, 1, MSG_PEEK) < 0 && errno != EBADF) return -1;
+    if (!is_channel(descriptor) && std::exchange(was_closed, true)) {
+      errno = EBADF;
+      return -1;
+    }
+  }
+}
+
+void release_channel(int descriptor) {
+  ProcessChannels* channels = own_channels();
+  if (channels == nullptr) return;
+  (void)attempt([&]() -> Result<> {
+    // Programs such as rping close a channel under their event thread, and count on its being
+    // asleep by then. On Linux, destroying an id takes long enough for that.
+    const bool is_blocking = (raw_call(SYS_fcntl, descriptor, F_GETFL) & O_NONBLOCK) == 0;
+    const pid_t asker = channel_marks[descriptor].asker();
+    if (is_blocking && asker != 0 && asker != gettid()) {
+      const NoCancel guard;
+      let_thread_move_on(asker);
+    }
+    channels->device.connections().run([&](cm::Manager& manager, Instant now) {
+      channels->abandoned = is_blocking ? descriptor : -1;
+      channels->close(manager, descriptor, now);
+    });
+    return {};
+  });
+}
+
+void release_closed_channels() {
+  ProcessChannels* channels = own_channels();
+  if (channels == nullptr) return;
+  const auto was_closed = [](int number) {
+    return recorded_inode(number) != 0 && !is_channel(number);
+  };
+  // The lock is taken only for a channel, since a signal handler may close other descriptors.
+  for (int descriptor = 0; descriptor <= highest_channel; ++descriptor) {
+    if (!was_closed(descriptor)) continue;
+    (void)attempt([&]() -> Result<> {
+      channels->device.connections().run([&](cm::Manager& manager, Instant now) {
+        if (was_closed(descriptor)) channels->close(manager, descriptor, now);
+      });
+      return {};
+    });
+  }
+}
+
+}  // namespace softhca::preload

@@ -1,0 +1,28 @@
+// The commands that librdmacm writes to /dev/infiniband/rdma_cm.
+#pragma once
+
+#include "core/cm/manager.hpp"
+
+namespace softhca::preload {
+
+/// What a command works on.
+struct CommandContext {
+  cm::Manager& manager;
+  /// That of the descriptor which was written to.
+  cm::Channel& channel;
+  Instant now;
+  std::uint64_t guid;
+  /// The channel behind another descriptor, or null.
+  cm::Channel* (*find_channel)(int descriptor);
+  /// Whether the program has loaded libfabric.
+  bool (*has_libfabric)() = [] { return false; };
+};
+
+/// Never blocks: with no event waiting, the command to get one fails with EAGAIN.
+cm::Result<> run_command(const CommandContext& context, Bytes command);
+
+bool asks_for_event(Bytes command);
+/// The librdmacm function that writes `command`.
+std::string_view caller_of(Bytes command);
+
+}  // namespace softhca::preload

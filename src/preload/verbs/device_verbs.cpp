@@ -1,0 +1,148 @@
+// Listing, opening and closing the device.
+#include <dlfcn.h>
+
+#include "preload/hooks/dlopen_hook.hpp"
+#include "preload/hooks/system_call_hooks.hpp"
+#include "preload/objects.hpp"
+#include "preload/process_device.hpp"
+#include "preload/verbs/data_verbs.hpp"
+#include "preload/verbs/extended_verbs.hpp"
+#include "preload/verbs/query_verbs.hpp"
+#include "preload/watch/watched_verbs.hpp"
+
+namespace softhca::preload {
+namespace {
+
+/// Vendors' libraries read the words after an ibv_device to see whether it is one of theirs.
+struct PaddedDevice {
+  ibv_device device;
+  std::array<std::uint8_t, 128> padding;
+};
+
+template <std::size_t kSize>
+void set_text(char (&field)[kSize], const std::string& text) {
+  text.copy(field, kSize - 1);
+}
+
+/// Programs compare these pointers, so a device keeps its own for good, and across a fork.
+ibv_device* listed_device(const adapter::Profile& profile) {
+  static constinit std::array<std::atomic<PaddedDevice*>, adapter::kMostDevices> listed{};
+  std::atomic<PaddedDevice*>& place = listed[profile.device_index];
+  if (place == nullptr) {
+    auto made = std::make_unique<PaddedDevice>();
+    const std::string uverbs = "uverbs" + std::to_string(profile.device_index);
+    made->device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB};
+    set_text(made->device.name, profile.device().name);
+    set_text(made->device.dev_name, uverbs);
+    set_text(made->device.dev_path, "/sys/class/infiniband_verbs/" + uverbs);
+    set_text(made->device.ibdev_path, "/sys/class/infiniband/" + profile.device().name);
+    if (PaddedDevice* none = nullptr; place.compare_exchange_strong(none, made.get()))
+      return &made.release()->device;
+  }
+  return &place.load()->device;
+}
+
+/// A verb that is newer than softhca reaches the stock library, which calls through a private
+/// table. With a table of the library's own making, such a verb fails instead of crashing.
+verbs_ex_private* table_of_refusals(ibv_device* device) {
+  static constinit std::atomic<verbs_ex_private*> table = nullptr;
+  static constinit std::atomic<void*> kept_context = nullptr;
+  static constinit std::mutex making;
+  if (table != nullptr) return table;
+  const std::scoped_lock lock{making};
+  if (table != nullptr) return table;
+
+  void* stock = real_dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (stock == nullptr) return nullptr;
+  using Maker = void* (*)(ibv_device*, int, std::size_t, void*, std::uint32_t);
+  const auto make = reinterpret_cast<Maker>(dlsym(stock, "_verbs_init_and_alloc_context"));
+  constexpr std::size_t kAmpleSize = 8192;
+  auto* made =
+      static_cast<char*>(make != nullptr ? make(device, -1, kAmpleSize, nullptr, 0) : nullptr);
+  if (made == nullptr) return nullptr;
+  kept_context = made;
+
+  // The structure grows at the front, so only the device's address tells where its end is.
+  constexpr std::size_t kPrivateBeforeDevice =
+      offsetof(verbs_context, context) - offsetof(verbs_context, priv);
+  for (std::size_t at = kPrivateBeforeDevice; at < kAmpleSize; at += sizeof(void*)) {
+    if (load_unaligned<std::uintptr_t>(made + at) != reinterpret_cast<std::uintptr_t>(device))
+      continue;
+    return table = reinterpret_cast<verbs_ex_private*>(
+               load_unaligned<std::uintptr_t>(made + at - kPrivateBeforeDevice));
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+SOFTHCA_VERB ibv_device** ibv_get_device_list(int* num_devices) {
+  return object_or_null(__func__, [&]() -> Result<ibv_device**> {
+    auto list = std::make_unique<ibv_device*[]>(process_devices().size() + 1);
+    int count = 0;
+    for (const auto& device : process_devices()) {
+      if (!device->faults().is_removed()) list[count++] = listed_device(device->profile());
+    }
+    if (num_devices != nullptr) *num_devices = count;
+    return list.release();
+  });
+}
+
+SOFTHCA_VERB void ibv_free_device_list(ibv_device** list) { delete[] list; }
+
+SOFTHCA_VERB const char* ibv_get_device_name(ibv_device* device) {
+  return device != nullptr ? device->name : nullptr;
+}
+
+SOFTHCA_VERB __be64 ibv_get_device_guid(ibv_device* listed) {
+  runtime::Device* device = listed != nullptr ? process_device(listed->name) : nullptr;
+  return device != nullptr ? htobe64(device->port().guid()) : 0;
+}
+
+/// The kernel has no index for this device. Programs that were given one would ask it.
+SOFTHCA_VERB int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
+
+SOFTHCA_VERB ibv_context* ibv_open_device(ibv_device* device) {
+  return object_or_null(__func__, [&]() -> Result<ibv_context*> {
+    SOFTHCA_TRY(require(device, "the device"));
+    const NoCancel guard;
+    auto opened = std::make_unique<Context>();
+    opened->sz = sizeof(verbs_context);
+    opened->priv = table_of_refusals(device);
+    opened->context = {.device = device,
+                       .num_comp_vectors = adapter::kShardCount,
+                       .mutex = PTHREAD_MUTEX_INITIALIZER,
+                       .abi_compat = __VERBS_ABI_IS_EXTENDED};
+    install_data_verbs(opened->context.ops);
+    install_query_verbs(*opened);
+    install_domain_verbs(*opened);
+    install_memory_verbs(*opened);
+    install_queue_verbs(*opened);
+    install_xrc_verbs(*opened);
+    const auto bound = opened->open();
+    SOFTHCA_TRY(bound);
+    watch_memory_calls(bound->device->log());
+    if (Watcher::start(bound->device->settings()) != nullptr) {
+      install_watched_verbs(opened->context.ops);
+    }
+    return &opened.release()->context;
+  });
+}
+
+SOFTHCA_VERB int ibv_close_device(ibv_context* context) {
+  return minus_one(__func__, [&]() -> Result<> {
+    SOFTHCA_TRY(require(context, "the context"));
+    SOFTHCA_TRY(Context::of(context).close());
+    retire(Context::of(context));
+    return {};
+  });
+}
+
+// Regions are not pinned, so a fork cannot take their pages away and needs no preparation.
+
+SOFTHCA_VERB int ibv_fork_init() { return 0; }
+SOFTHCA_VERB ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+SOFTHCA_VERB int ibv_dontfork_range(void* /*base*/, std::size_t /*size*/) { return 0; }
+SOFTHCA_VERB int ibv_dofork_range(void* /*base*/, std::size_t /*size*/) { return 0; }
+
+}  // namespace softhca::preload

@@ -1,0 +1,160 @@
+// Completion queues, shared receive queues and queue pairs.
+#include "preload/verbs/event_verbs.hpp"
+#include "preload/verbs/queue_creation.hpp"
+#include "preload/verbs/xrc_verbs.hpp"
+#include "preload/watch/adversary.hpp"
+#include "runtime/device/mtu_comparison.hpp"
+
+namespace softhca::preload {
+
+namespace command = adapter::command;
+
+// ---- Completion queues ----
+
+SOFTHCA_VERB ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* cq_context,
+                                   ibv_comp_channel* channel, int vector) {
+  return object_or_null(__func__, [&] {
+    return create_cq(context, {static_cast<std::uint32_t>(capacity), cq_context, channel,
+                               static_cast<std::uint32_t>(vector)});
+  });
+}
+
+SOFTHCA_VERB int ibv_resize_cq(ibv_cq* cq, int capacity) {
+  return error_number(__func__, [&] {
+    return execute(cq, command::ResizeCq{handle_of(cq), capacity}).map([&](std::uint32_t granted) {
+      std::atomic_ref{cq->cqe} = static_cast<int>(granted);
+    });
+  });
+}
+
+SOFTHCA_VERB int ibv_destroy_cq(ibv_cq* cq) {
+  return error_number(__func__, [&] {
+    ibv_comp_channel* channel = cq != nullptr ? cq->channel : nullptr;
+    return destroy<command::DestroyCq>(cq, [](CompletionQueue& gone) { settle_events(gone); })
+        .map([&] {
+          if (channel != nullptr) --std::atomic_ref{channel->refcnt};
+        });
+  });
+}
+
+// ---- Shared receive queues ----
+
+SOFTHCA_VERB ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
+  return object_or_null(__func__, [&] {
+    return require(wanted, "the attributes").and_then([&] {
+      return create_srq(pd, wanted->srq_context, wanted->attr, std::nullopt);
+    });
+  });
+}
+
+SOFTHCA_VERB int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
+  return error_number(__func__, [&]() -> Result<> {
+    if ((mask & ~IBV_SRQ_LIMIT) != 0) {
+      return bad_value("srq_attr_mask", mask, "as on hardware, only the limit can change");
+    }
+    if (mask == 0) return {};
+    return execute(srq, command::ArmSrq{handle_of(srq), attributes->srq_limit});
+  });
+}
+
+SOFTHCA_VERB int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
+  return error_number(__func__, [&] {
+    return execute(srq, command::QuerySrq{handle_of(srq)}).map([&](const ibv_srq_attr& found) {
+      *attributes = found;
+    });
+  });
+}
+
+SOFTHCA_VERB int ibv_destroy_srq(ibv_srq* srq) {
+  return error_number(__func__, [&] {
+    return destroy<command::DestroySrq>(srq, [](SharedReceiveQueue& gone) { settle_events(gone); });
+  });
+}
+
+// ---- Queue pairs ----
+
+SOFTHCA_VERB ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
+  return object_or_null(__func__, [&]() -> Result<ibv_qp*> {
+    SOFTHCA_TRY(require(pd, "the protection domain"));
+    SOFTHCA_TRY(require(wanted, "the attributes"));
+    ibv_qp_init_attr_ex extended{.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
+    // The plain structure's padding is where the extended one has its mask.
+    std::memcpy(&extended, wanted, offsetof(ibv_qp_init_attr_ex, comp_mask));
+    auto qp = create_qp(pd->context, extended);
+    if (qp) wanted->cap = extended.cap;
+    return qp;
+  });
+}
+
+SOFTHCA_VERB ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  return object_or_null(__func__, [&]() -> Result<ibv_qp_ex*> {
+    SOFTHCA_TRY(require(qp, "the QP"));
+    if (!behind(qp).builder) return unsupported("ibv_wr_* on a QP made without send_ops_flags");
+    return &behind(qp).extended();
+  });
+}
+
+SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  return error_number(__func__, [&]() -> Result<> {
+    SOFTHCA_TRY(require(qp, "the QP"));
+    SOFTHCA_TRY(require(attributes, "the attributes"));
+    const std::atomic_ref state{qp->state};
+    Watcher* watcher = Watcher::get();
+    if (watcher != nullptr) watcher->adversary().release_sends();
+    // A peer's disconnection can overtake its last acknowledgement, whose request must not flush.
+    if ((mask & IBV_QP_STATE) != 0 && attributes->qp_state == IBV_QPS_ERR && is_intact(qp) &&
+        behind(qp).is_live()) {
+      behind(qp).device->data_path().take_acknowledgements(*behind(qp).object);
+    }
+    SOFTHCA_TRY(is_xrc_receiver(qp)
+                    ? modify_xrc_receiver(behind(qp), *attributes, mask)
+                    : execute(qp, command::ModifyQp{handle_of(qp), state, *attributes, mask}));
+    if ((mask & IBV_QP_STATE) != 0) state = attributes->qp_state;
+    if (runtime::Device* device = behind(qp).device) {
+      device->mtu_comparison().on_modified(Qpn{qp->qp_num}, *attributes, mask);
+    }
+    if (watcher != nullptr) watcher->on_modified(behind(qp), *attributes, mask);
+    return {};
+  });
+}
+
+SOFTHCA_VERB int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask,
+                              ibv_qp_init_attr* creation) {
+  return error_number(__func__, [&] {
+    const auto result = is_xrc_receiver(qp) ? query_xrc_receiver(behind(qp))
+                                            : execute(qp, command::QueryQp{handle_of(qp)});
+    return result.map([&](const ibv_qp_attr& found) {
+      if ((mask & IBV_QP_STATE) != 0) std::atomic_ref{qp->state} = found.qp_state;
+      *attributes = found;
+      if (creation == nullptr) return;
+      *creation = {.qp_context = qp->qp_context,
+                   .send_cq = qp->send_cq,
+                   .recv_cq = qp->recv_cq,
+                   .srq = qp->srq,
+                   .cap = found.cap,
+                   .qp_type = qp->qp_type,
+                   .sq_sig_all = behind(qp).signals_all ? 1 : 0};
+    });
+  });
+}
+
+SOFTHCA_VERB int ibv_destroy_qp(ibv_qp* qp) {
+  return error_number(__func__, [&] {
+    if (is_xrc_receiver(qp)) return release_xrc_receiver(behind(qp));
+    if (qp != nullptr && behind(qp).async_events_taken != 0) {
+      // The destroy may have to wait, and say in which state it began. An error changes that
+      // unseen.
+      const auto found = execute(qp, command::QueryQp{handle_of(qp)});
+      if (found) std::atomic_ref{qp->state} = found->qp_state;
+    }
+    return destroy<command::DestroyQp>(qp, [](QueuePair& gone) { settle_events(gone); });
+  });
+}
+
+/// Only a message's last word is certain to land last, which is less than this asks.
+SOFTHCA_VERB int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*opcode*/,
+                                            std::uint32_t /*flags*/) {
+  return 0;
+}
+
+}  // namespace softhca::preload

@@ -1,0 +1,125 @@
+#include "runtime/cm/cm_environment.hpp"
+
+#include <fmt/format.h>
+
+#include "core/base/verbs.hpp"
+#include "os/clock.hpp"
+#include "runtime/links/udp/network.hpp"
+#include "runtime/ports/port.hpp"
+
+namespace softhca::runtime {
+
+std::optional<std::uint8_t> CmEnvironment::gid_index(const Gid& address) {
+  constexpr Duration kMemory = 1s;
+  if (const Instant time = now(); time > foreign_expiry_) {
+    foreign_.clear();
+    foreign_expiry_ = time + kMemory;
+  }
+  if (foreign_.contains(address)) return std::nullopt;
+  const auto index = surroundings_.port.index_of(address);
+  if (!index) foreign_.insert(address);
+  return index;
+}
+
+ibv_mtu CmEnvironment::mtu() { return mtu_code(surroundings_.port.mtu()); }
+
+cm::Result<cm::Route> CmEnvironment::find_route(const Gid& source,
+                                                const cm::Endpoint& destination) {
+  const Gid& address = destination.address;
+  const Port& port = surroundings_.port;
+  if (const auto index = gid_index(address)) {
+    // The routing table has no say within a host, which may not even have `lo` up.
+    const GidEntry entry = port.entry(*index).value_or(GidEntry{});
+    const bool is_alias = address.is_ipv4() && address.is_loopback();
+    const Gid chosen = is_alias ? Gid::from_ipv4(INADDR_LOOPBACK) : address;
+    return cm::Route{source.is_unspecified() ? chosen : source, entry.interface_index};
+  }
+  if (address.is_multicast() && !source.is_unspecified()) {
+    return cm::Route{source, port.interface_index()};
+  }
+  if (surroundings_.settings.link == LinkMode::kLocal && !address.is_multicast()) {
+    return refuse_aloud(
+        ENETUNREACH, address.to_string() + " is another host, which --link local does not reach");
+  }
+  const auto route = routes_.find_route(source, destination);
+  if (!route) {
+    return cm::refuse(route.error(), fmt::format("no route to {}: {}", address.to_string(),
+                                                 strerrordesc_np(route.error())));
+  }
+  if (!address.is_multicast() && route->interface != Ingress::kLoopback &&
+      !port.listens_on(route->interface)) {
+    return refuse_aloud(ENETUNREACH,
+                        fmt::format("the route to {} is through an interface that {} rules out",
+                                    address.to_string(), port.restriction()));
+  }
+  return *route;
+}
+
+bool CmEnvironment::resolve_neighbour(const cm::Route& route) {
+  return !route.next_hop || routes_.resolve_neighbour(route, surroundings_.settings.port);
+}
+
+bool CmEnvironment::claim(const cm::Binding& binding) {
+  using Use = cm::Binding::Use;
+  const PortRegistry::Claim claim = ports_.claim(binding);
+  // Unlike a clash within the fabric, this one is with a process that `softhca ps` may not show.
+  if (claim == PortRegistry::Claim::kHeldOnHost && binding.use != Use::kEphemeral) {
+    explain(fmt::format(
+        "cannot bind {}: another user or fabric of this host holds that rdma_cm port; choose "
+        "another, or keep this job off the network with --link local",
+        cm::Endpoint{binding.address, binding.service.port}.to_string()));
+  }
+  if (claim != PortRegistry::Claim::kGranted) return false;
+  // A listener that is only told of the failure can still serve the clients on this host.
+  if (binding.use == Use::kListening && is_for_other_hosts(binding.address)) {
+    (void)require_other_hosts(binding.address);
+  }
+  return true;
+}
+
+/// A failure is reported if the id goes on to listen.
+void CmEnvironment::expect_requests(const Gid& address) {
+  if (is_for_other_hosts(address)) (void)surroundings_.network.open();
+}
+
+cm::Result<> CmEnvironment::require_other_hosts(const Gid& address) {
+  const Port& port = surroundings_.port;
+  if (!address.is_unspecified() && !address.is_loopback()) {
+    const GidEntry entry = port.entry(gid_index(address).value_or(0)).value_or(GidEntry{});
+    // An address on `lo` is reached through whichever interface a route leads to.
+    if (!port.hears_other_hosts() ||
+        (entry.interface_index != Ingress::kLoopback && !port.listens_on(entry.interface_index))) {
+      return refuse_aloud(ENETUNREACH,
+                          fmt::format("a listener on {} will not hear other hosts: {} rules out {}",
+                                      address.to_string(), port.restriction(), entry.interface));
+    }
+  }
+  if (!is_for_other_hosts(address)) return {};
+  const auto opened = surroundings_.network.open();
+  if (opened) return {};
+  return refuse_aloud(opened.error().error, "a listener will not hear other hosts: " +
+                                                surroundings_.network.explain(opened.error()));
+}
+
+bool CmEnvironment::is_for_other_hosts(const Gid& address) const {
+  return !address.is_loopback() && surroundings_.port.hears_other_hosts();
+}
+
+tl::unexpected<cm::Refusal> CmEnvironment::refuse_aloud(int error, std::string reason) const {
+  surroundings_.log.notice(reason);
+  return cm::refuse(error, std::move(reason));
+}
+
+void CmEnvironment::count_dropped_request() { surroundings_.network.count_discard(true); }
+
+/// A client that waits for its server fails many times a second.
+void CmEnvironment::explain(const std::string& text) {
+  constexpr Duration kInterval = 10s;
+  constexpr int kBurst = 3;
+  const Instant time = now();
+  if (explained_until_ > time + (kBurst - 1) * kInterval) return surroundings_.log.trace(text);
+  explained_until_ = std::max(explained_until_, time) + kInterval;
+  surroundings_.log.tell(text);
+}
+
+}  // namespace softhca::runtime

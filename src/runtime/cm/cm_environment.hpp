@@ -1,0 +1,45 @@
+#pragma once
+
+#include <set>
+
+#include "core/base/time.hpp"
+#include "runtime/cm/port_registry.hpp"
+#include "runtime/device/surroundings.hpp"
+#include "runtime/routing/routing_table.hpp"
+
+namespace softhca::runtime {
+
+/// A real host, as the connection manager (CM) sees it. Not thread-safe.
+class CmEnvironment final : public cm::Environment {
+ public:
+  CmEnvironment(const Surroundings& surroundings, PortRegistry ports)
+      : surroundings_{surroundings}, ports_{std::move(ports)} {}
+
+  const PortClaims& ports() const { return ports_.fabric(); }
+  bool is_local(const Gid& address) { return address.is_loopback() || gid_index(address); }
+
+  std::optional<std::uint8_t> gid_index(const Gid& address) override;
+  ibv_mtu mtu() override;
+  cm::Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
+  bool resolve_neighbour(const cm::Route& route) override;
+  void expect_requests(const Gid& address) override;
+  cm::Result<> require_other_hosts(const Gid& address) override;
+  bool claim(const cm::Binding& binding) override;
+  void release(const cm::Binding& binding) override { ports_.release(binding); }
+  void count_dropped_request() override;
+  void explain(const std::string& text) override;
+
+ private:
+  bool is_for_other_hosts(const Gid& address) const;
+  tl::unexpected<cm::Refusal> refuse_aloud(int error, std::string reason) const;
+
+  const Surroundings& surroundings_;
+  PortRegistry ports_;
+  RoutingTable routes_;
+  /// Addresses of other hosts. Learning that takes a look at every interface.
+  std::set<Gid> foreign_;
+  Instant foreign_expiry_{};
+  Instant explained_until_{};
+};
+
+}  // namespace softhca::runtime

@@ -1,0 +1,105 @@
+#include "runtime/cm/cm_tap.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/base/words.hpp"
+#include "runtime/cm/management_port.hpp"
+#include "runtime/taps/faults.hpp"
+
+namespace softhca::runtime {
+namespace {
+
+/// What a listener that calls rdma_reject() would send.
+cm::Packet rejection_of(const cm::Packet& request) {
+  const cm::CommId id = wire::local_id_of(request.message.body);
+  cm::Packet answer{request.destination, request.source, {request.message.transaction}};
+  if (const auto* datagram = std::get_if<wire::SidrReq>(&request.message.body)) {
+    answer.message.body = wire::SidrRep{
+        .remote_id = id, .status = wire::SidrStatus::kRejected, .service_id = datagram->service_id};
+  } else {
+    answer.message.body = wire::Rej{.remote_id = id};
+  }
+  return answer;
+}
+
+}  // namespace
+
+bool CmTap::is_needed() const {
+  return faults_.has_rules() || capture_.is_on() || lets_data_overtake_;
+}
+
+void CmTap::send(const cm::Packet& packet, Instant now) {
+  using enum Capture::Remark;
+  if (faults_.is_port_down()) return record_sent(packet, kPortDown);
+  if (rejects(packet, packet.destination, now)) return record_sent(packet, kNone);
+
+  const wire::Mad mad = wire::encode_mad(packet.message);
+  const wire::Header header = management_header({});
+  adapter::PacketFate fate =
+      faults_.judge_packet(adapter::Traffic::of_packet(packet.destination, header, mad),
+                           wire::packet_size(header.opcode, mad.size()), now);
+  if (lets_data_overtake_) fate.delay += hostile_delay(packet, now);
+  fate.is_dropped ? record_sent(packet, kDropped) : detour_.add(packet, fate, now);
+}
+
+/// The listener hears ESTABLISHED when our ready-to-use message comes, while we may send at once.
+/// A disconnection waits its turn, or the listener would never hear it at all.
+Duration CmTap::hostile_delay(const cm::Packet& packet, Instant now) {
+  if (std::holds_alternative<wire::Dreq>(packet.message.body)) {
+    return std::max(latest_ready_to_use_ - now, Duration{});
+  }
+  if (!std::holds_alternative<wire::Rtu>(packet.message.body) || dice_.one_in(4)) return {};
+  const Duration delay = dice_.time(2ms, 4);
+  latest_ready_to_use_ = std::max(latest_ready_to_use_, now + delay);
+  return delay;
+}
+
+bool CmTap::admit(const cm::Packet& packet, Instant now) {
+  if (faults_.is_port_down()) return false;
+  const wire::Mad mad = wire::encode_mad(packet.message);
+  const wire::Path path{packet.source, packet.destination};
+  capture_.record_received({{management_header({}), mad}, &path});
+  return !rejects(packet, packet.source, now);
+}
+
+std::optional<cm::Packet> CmTap::take_due(Instant now) {
+  while (detour_.due(now) != nullptr) {
+    const auto [packet, remark] = detour_.pop();
+    record_sent(packet, remark);
+    // Its receiver would find the checksum wrong.
+    if (remark != Capture::Remark::kCorrupted) return packet;
+  }
+  return std::nullopt;
+}
+
+/// If so, the answer is on its way, whichever side we are.
+bool CmTap::rejects(const cm::Packet& packet, const Gid& peer, Instant now) {
+  constexpr std::size_t kVerdictsKept = 256;
+  if (!cm::service_of(packet.message.body)) return false;
+  const cm::CommId id = wire::local_id_of(packet.message.body);
+  auto verdict = std::ranges::find_if(verdicts_, [&](const Verdict& known) {
+    return known.id == id && known.source == packet.source;
+  });
+  if (verdict == verdicts_.end()) {
+    const auto rule = faults_.judge_connection(peer);
+    if (rule) {
+      log_.notice(fmt::format("fault rule {} rejects a connection with {}", quote_word(rule->text),
+                              peer.to_string()));
+    }
+    if (verdicts_.size() == kVerdictsKept) verdicts_.pop_back();
+    verdicts_.push_front({packet.source, id, rule.has_value()});
+    verdict = verdicts_.begin();
+  }
+  if (verdict->is_rejected) detour_.add(rejection_of(packet), {}, now);
+  return verdict->is_rejected;
+}
+
+void CmTap::record_sent(const cm::Packet& packet, Capture::Remark remark) {
+  const wire::Mad mad = wire::encode_mad(packet.message);
+  capture_.record_sent({packet.source, packet.destination},
+                       {management_header(std::exchange(next_psn_, next_psn_ + 1)), mad}, remark);
+}
+
+}  // namespace softhca::runtime

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+
+#include "core/cm/packet.hpp"
+#include "runtime/device/surroundings.hpp"
+#include "runtime/taps/detour.hpp"
+
+namespace softhca::runtime {
+
+/// What Tap is to a lane, for the connection manager's messages. Not thread-safe.
+class CmTap {
+ public:
+  explicit CmTap(const Surroundings& surroundings)
+      : faults_{surroundings.faults},
+        capture_{surroundings.capture},
+        log_{surroundings.log},
+        lets_data_overtake_{surroundings.settings.is_hostile_in(Hostility::kEarlyData)},
+        dice_{surroundings.settings.hostile_seed(), Hostility::kEarlyData} {}
+
+  /// Whether messages need to pass through at all.
+  bool is_needed() const;
+
+  /// Takes a message that our connection manager has made.
+  void send(const cm::Packet& packet, Instant now);
+  /// Returns whether a message that has come should reach our connection manager.
+  bool admit(const cm::Packet& packet, Instant now);
+
+  /// The next message to put on its way.
+  std::optional<cm::Packet> take_due(Instant now);
+  Instant deadline() const { return detour_.deadline(); }
+
+ private:
+  bool rejects(const cm::Packet& packet, const Gid& peer, Instant now);
+  Duration hostile_delay(const cm::Packet& packet, Instant now);
+  void record_sent(const cm::Packet& packet, Capture::Remark remark);
+
+  struct Verdict {
+    Gid source;
+    cm::CommId id;
+    bool is_rejected;
+  };
+
+  Faults& faults_;
+  Capture& capture_;
+  Log& log_;
+  bool lets_data_overtake_;
+  Dice dice_;
+  Instant latest_ready_to_use_{};
+  Detour<cm::Packet> detour_;
+  Psn next_psn_;
+  /// On the latest requests, so that a repeat is not judged, or counted, again.
+  std::deque<Verdict> verdicts_;
+};
+
+}  // namespace softhca::runtime

@@ -1,0 +1,99 @@
+#pragma once
+
+#include "core/cm/manager.hpp"
+#include "os/clock.hpp"
+#include "os/no_cancel.hpp"
+#include "runtime/cm/cm_environment.hpp"
+#include "runtime/cm/cm_exchange.hpp"
+#include "runtime/cm/cm_tap.hpp"
+#include "runtime/cm/management_port.hpp"
+
+namespace softhca::runtime {
+
+/// Runs the process's connection manager (CM), and takes each message to the process or the host
+/// that it is for. The program's calls run on its own threads, and the rest on the progress thread.
+///
+/// Even a process that never uses rdma_cm serves once it has the UDP port open: it may be the only
+/// one left to answer for its host.
+class ConnectionService {
+ public:
+  ConnectionService(const Surroundings& surroundings, EventLoop& loop);
+
+  /// Needs a claimed block. Later calls do nothing.
+  Result<> start();
+
+  /// Calls `action(manager, now)` under the lock, and sends what it gave rise to. Needs start().
+  template <typename Action>
+  void run(Action action) {
+    const NoCancel guard;
+    const std::scoped_lock lock{mutex_};
+    const Instant time = now();
+    action(running_->manager, time);
+    settle(time);
+  }
+
+  // These two do nothing before start().
+  void for_each_id(const std::function<void(const cm::Id&)>& action);
+  void report_removal();
+
+  /// Disconnects, as a kernel would for a process that exits.
+  void prepare_for_exit();
+
+ private:
+  struct Running {
+    Running(const Surroundings& surroundings, PortRegistry ports, cm::Owner owner);
+
+    cm::Owner self;
+    CmEnvironment environment;
+    cm::Manager manager;
+  };
+  /// A request's source and the identifier that it has there.
+  using RequestKey = std::pair<Gid, cm::CommId>;
+
+  template <typename Action>
+  void serve(Action action);
+  void end_connections();
+  void take_envelope(const Directory::Message& message);
+  void take_hang_up(const Peer& peer);
+  void take_bounce(const cm::Packet& packet);
+  void take_alarm();
+
+  void settle(Instant time);
+  void route(const cm::Packet& packet, Instant time);
+  void deliver(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader, Instant time);
+  void turn_away(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader);
+  void send_to_network(const cm::Packet& packet);
+  void send_within_host(const cm::Packet& packet, const Ingress& ingress, Instant time);
+  bool hold_if_early(const cm::Packet& packet, const Ingress& ingress,
+                     const wire::CmService& service, Instant time);
+  void release_early_requests(Instant time);
+  cm::Owner addressee_of_request(const cm::Packet& packet, const wire::CmService& service);
+  void broadcast(const CmEnvelope& letter);
+
+  const Surroundings& surroundings_;
+  ManagementPort management_port_;
+  EventLoop::Alarm& alarm_;
+
+  /// Guards the rest. Taken before the network is opened, and never with a lane locked.
+  std::mutex mutex_;
+  std::unique_ptr<Running> running_;
+  CmExchange exchange_;
+  CmTap tap_{surroundings_};
+  Instant alarm_time_ = kNever;
+  Duration backlog_rest_{};
+  /// Where the latest requests went, oldest first in `request_order_`.
+  std::map<RequestKey, cm::Owner> request_routes_;
+  std::deque<RequestKey> request_order_;
+
+  /// A request for a port that is bound, and may be about to listen.
+  struct EarlyRequest {
+    cm::Packet packet;
+    Ingress ingress;
+    wire::CmService service;
+    Instant deadline;
+  };
+  std::vector<EarlyRequest> early_requests_;
+  bool is_releasing_ = false;
+};
+
+}  // namespace softhca::runtime

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "core/base/time.hpp"
+
+namespace softhca::runtime {
+
+/// Chooses how long runs are copied into a ring, by trying both ways now and then.
+///
+/// Between cores that share a cache, ordinary stores are fastest. Between cores that do not, each
+/// line has to be fetched back from the reader first, and streaming through memory is twice as
+/// fast. Which case holds changes whenever the kernel or a hypervisor moves a thread.
+class CopyChooser {
+ public:
+  bool streams() const { return prefers_streaming_ != is_trial(); }
+
+  /// Call at the end of each run. The time between calls includes waits for the reader.
+  void on_run(Instant now) {
+    const Duration interval = std::min(now - std::exchange(last_run_, now), kLongestInterval);
+    if (run_ < kSpell * 2 && run_ % kSpell >= kWarmUp) (is_trial() ? trial_ : usual_) += interval;
+    run_ = (run_ + 1) % kCycle;
+    if (run_ != kSpell * 2) return;
+
+    // Streaming leaves the reader's cache cold, so it has to win clearly.
+    const Duration streaming = prefers_streaming_ ? usual_ : trial_;
+    const Duration cached = prefers_streaming_ ? trial_ : usual_;
+    prefers_streaming_ = streaming * 5 < cached * 4;
+    usual_ = trial_ = {};
+  }
+
+ private:
+  // In runs. A cycle begins with a timed spell of the usual way, and then one of the other.
+  static constexpr std::uint32_t kCycle = 2048;
+  static constexpr std::uint32_t kSpell = 64;
+  /// Until the ring has gone round, it still shows the effects of the way before.
+  static constexpr std::uint32_t kWarmUp = 16;
+  /// A longer one is a pause of the program, or a preemption.
+  static constexpr Duration kLongestInterval = 40us;
+
+  bool is_trial() const { return run_ / kSpell == 1; }
+
+  bool prefers_streaming_ = false;
+  std::uint32_t run_ = 0;
+  Instant last_run_{};
+  Duration usual_{};
+  Duration trial_{};
+};
+
+}  // namespace softhca::runtime

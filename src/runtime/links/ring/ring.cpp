@@ -1,0 +1,37 @@
+#include "runtime/links/ring/ring.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "os/files.hpp"
+
+namespace softhca::runtime {
+
+void UnmapRing::operator()(Ring* ring) const { munmap(ring, sizeof *ring); }
+
+Result<Descriptor> make_ring_file() {
+  if (largest_file_size() < sizeof(Ring)) {
+    return refuse(EFBIG, refusal::SystemError{"make the shared memory of a ring within ulimit -f"});
+  }
+  Descriptor file{memfd_create("softhca ring", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  if (!file || ftruncate(file.get(), sizeof(Ring)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return system_error("make the shared memory of a ring");
+  }
+  return file;
+}
+
+Result<MappedRing> map_ring(const Descriptor& file) {
+  const int seals = fcntl(file.get(), F_GET_SEALS);
+  const off_t size = lseek(file.get(), 0, SEEK_END);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || size != sizeof(Ring)) {
+    return bad_value("the size of a peer's ring", size, "it is wrong, or not sealed");
+  }
+  void* memory = mmap(nullptr, sizeof(Ring), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) return system_error("map the shared memory of a ring");
+  madvise(memory, sizeof(Ring), MADV_DONTFORK);
+  return MappedRing{static_cast<Ring*>(memory)};
+}
+
+}  // namespace softhca::runtime

@@ -1,0 +1,161 @@
+#include "runtime/links/udp/udp_socket.hpp"
+
+#include <netinet/udp.h>
+
+#include "os/raw_call.hpp"
+#include "os/socket_address.hpp"
+
+namespace softhca::runtime {
+namespace {
+
+/// The kernel grants as much of this as its limit allows, which by default is far less.
+constexpr int kWantedBuffer = 4 << 20;
+constexpr int kUdpFlags = SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+bool set_option(const Descriptor& socket, int level, int name, int value = 1) {
+  return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+
+bool bind_everywhere(const Descriptor& socket, int family, std::uint16_t port) {
+  const SocketAddress address{family == AF_INET ? Gid::from_ipv4(INADDR_ANY) : Gid{}, port};
+  return bind(socket.get(), address.get(), address.size()) == 0;
+}
+
+void set_receiving_options(const Descriptor& made, int family, Sharing sharing) {
+  if (family == AF_INET6) {
+    set_option(made, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    set_option(made, IPPROTO_IPV6, IPV6_RECVPKTINFO);
+    set_option(made, IPPROTO_IPV6, IPV6_RECVTCLASS);
+    set_option(made, IPPROTO_IPV6, IPV6_RECVHOPLIMIT);
+    set_option(made, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
+    // RoCE adapters send no UDP checksum, even over IPv6.
+    set_option(made, IPPROTO_UDP, UDP_NO_CHECK6_RX);
+  } else {
+    set_option(made, IPPROTO_IP, IP_PKTINFO);
+  }
+  set_option(made, IPPROTO_IP, IP_RECVTOS);
+  set_option(made, IPPROTO_IP, IP_RECVTTL);
+  set_option(made, IPPROTO_IP, IP_MULTICAST_ALL, 0);
+  set_option(made, IPPROTO_UDP, UDP_GRO);
+  set_option(made, SOL_SOCKET, SO_RCVBUF, kWantedBuffer);
+  if (sharing == Sharing::kGroup) set_option(made, SOL_SOCKET, SO_REUSEPORT);
+}
+
+/// The ancillary data of one sendmsg().
+class SendOptions {
+ public:
+  template <typename T>
+  void add(int level, int type, const T& value) {
+    const cmsghdr header{
+        .cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
+    std::memcpy(&bytes_[size_], &header, sizeof header);
+    store_unaligned(&bytes_[size_ + CMSG_LEN(0)], value);
+    size_ += CMSG_SPACE(sizeof value);
+  }
+
+  void add(const wire::Path& path, std::uint32_t scope) {
+    const int hop_limit = std::max<int>(path.hop_limit, 1);
+    if (path.destination.is_ipv4()) {
+      add(IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = {htobe32(path.source.ipv4())}});
+      add(IPPROTO_IP, IP_TTL, hop_limit);
+      if (path.traffic_class != 0) add(IPPROTO_IP, IP_TOS, int{path.traffic_class});
+    } else {
+      // IPv4 sends to a group from the source's interface. IPv6 would take any.
+      const bool needs_interface = path.source.is_link_local() || path.destination.is_multicast();
+      add(IPPROTO_IPV6, IPV6_PKTINFO,
+          in6_pktinfo{load_unaligned<in6_addr>(&path.source), needs_interface ? scope : 0});
+      add(IPPROTO_IPV6, IPV6_HOPLIMIT, hop_limit);
+      if (path.traffic_class != 0) add(IPPROTO_IPV6, IPV6_TCLASS, int{path.traffic_class});
+    }
+  }
+
+  void* data() { return bytes_.data(); }
+  std::size_t size() const { return size_; }
+
+ private:
+  alignas(cmsghdr) std::array<std::uint8_t, 128> bytes_{};
+  std::size_t size_ = 0;
+};
+
+}  // namespace
+
+Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
+  int family = AF_INET6;
+  Descriptor made{socket(family, kUdpFlags, 0)};
+  // The sockets of a group must be of one family, so a passing shortage must not change it.
+  const bool is_shortage =
+      errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM;
+  if (!made && !is_shortage) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
+  if (!made) return system_error("make a UDP socket");
+  set_receiving_options(made, family, sharing);
+  if (!bind_everywhere(made, family, port)) return system_error("bind the UDP port");
+  return made;
+}
+
+Result<Descriptor> open_group_socket(const Gid& group, std::uint16_t port,
+                                     std::uint32_t interface) {
+  const SocketAddress address{group, port, interface};
+  Descriptor made{socket(address.family(), kUdpFlags, 0)};
+  if (!made) return system_error("make a UDP socket");
+  set_receiving_options(made, address.family(), Sharing::kGroup);
+  if (bind(made.get(), address.get(), address.size()) != 0)
+    return system_error("bind the UDP port");
+
+  group_req request{.gr_interface = interface};
+  std::memcpy(&request.gr_group, address.get(), address.size());
+  if (setsockopt(made.get(), group.is_ipv4() ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP,
+                 &request, sizeof request) != 0) {
+    return system_error("join the group on the network interface");
+  }
+  return made;
+}
+
+Result<SendingSocket> open_sending_socket(int family) {
+  Descriptor made{socket(family, kUdpFlags, 0)};
+  if (!made) return system_error("make a UDP socket");
+  if (family == AF_INET) {
+    set_option(made, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+  } else {
+    set_option(made, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+  }
+  set_option(made, SOL_SOCKET, SO_SNDBUF, kWantedBuffer);
+  // Nothing is ever read from it.
+  set_option(made, SOL_SOCKET, SO_RCVBUF, 0);
+
+  SocketAddress address;
+  socklen_t size = sizeof address;
+  if (!bind_everywhere(made, family, 0) || getsockname(made.get(), address.get(), &size) != 0) {
+    return system_error("bind a UDP socket");
+  }
+  // Linux before 4.18 ignores the option on a send, and would make one datagram of a batch.
+  // So does gVisor, which agrees to any value here.
+  const bool cuts_batches = !set_option(made, IPPROTO_UDP, UDP_SEGMENT, -1) &&
+                            set_option(made, IPPROTO_UDP, UDP_SEGMENT, 0);
+  return SendingSocket{std::move(made), address.port(), cuts_batches};
+}
+
+long send_along(const SendingSocket& socket, const wire::Envelope& envelope, std::uint32_t scope,
+                Bytes datagrams, std::uint16_t segment_size) {
+  SocketAddress destination{envelope.path.destination, envelope.destination_port, scope};
+  SendOptions options;
+  options.add(envelope.path, scope);
+  if (segment_size != 0) options.add(IPPROTO_UDP, UDP_SEGMENT, segment_size);
+
+  iovec vector{const_cast<std::uint8_t*>(datagrams.data()), datagrams.size()};
+  const msghdr message{.msg_name = destination.get(),
+                       .msg_namelen = destination.size(),
+                       .msg_iov = &vector,
+                       .msg_iovlen = 1,
+                       .msg_control = options.data(),
+                       .msg_controllen = options.size()};
+  return raw_call(SYS_sendmsg, socket.descriptor.get(), &message, 0);
+}
+
+std::uint32_t receive_buffer_size(const Descriptor& socket) {
+  int bytes = 0;
+  socklen_t size = sizeof bytes;
+  getsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &bytes, &size);
+  return bytes;
+}
+
+}  // namespace softhca::runtime

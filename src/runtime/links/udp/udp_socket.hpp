@@ -1,0 +1,38 @@
+// The options that make ordinary UDP sockets fit for RoCEv2.
+#pragma once
+
+#include "core/base/gid.hpp"
+#include "core/errors/refusal.hpp"
+#include "core/wire/icrc.hpp"
+#include "os/descriptor.hpp"
+
+namespace softhca::runtime {
+
+enum class Sharing : std::uint8_t { kNone, kGroup };
+
+/// Bound to `port` on every address of both IP versions, or of IPv4 if the host has no other.
+Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing);
+
+/// Gets what is sent to `group` on one interface. It shares `port` with our own user's sockets.
+Result<Descriptor> open_group_socket(const Gid& group, std::uint16_t port, std::uint32_t interface);
+
+struct SendingSocket {
+  Descriptor descriptor;
+  std::uint16_t port = 0;
+  bool cuts_batches = false;
+};
+
+/// Never connected, and never fragmenting: only then is the IPv4 identification, which the
+/// checksum covers, known in advance.
+Result<SendingSocket> open_sending_socket(int family);
+
+/// Sends from the envelope's source, so that a reply leaves from the address that was dialled.
+/// `scope` is the interface for link-local addresses and groups. With a `segment_size`, the kernel
+/// cuts up the bytes. Returns a negated errno if it fails.
+long send_along(const SendingSocket& socket, const wire::Envelope& envelope, std::uint32_t scope,
+                Bytes datagrams, std::uint16_t segment_size = 0);
+
+/// What the kernel lets wait on a socket, counting its own overhead.
+std::uint32_t receive_buffer_size(const Descriptor& socket);
+
+}  // namespace softhca::runtime

@@ -1,0 +1,150 @@
+#include "runtime/observe/capture.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/base/mix.hpp"
+#include "core/base/words.hpp"
+#include "core/errors/catalogue.hpp"
+#include "core/transport/diagnosis/explanation.hpp"
+#include "core/wire/icrc.hpp"
+
+namespace softhca::runtime {
+namespace {
+
+constexpr std::size_t kEthernetHeaderSize = 14;
+constexpr std::uint16_t kCapturedSourcePort = 0xc000;
+
+/// The same at both ends, for all the packets from one QP to another. Every connection manager of
+/// a host has QP 1, so each of their messages counts as a flow.
+std::uint64_t flow_of(const wire::Path& path, const wire::Packet& packet) {
+  const wire::Header& header = packet.header;
+  const bool names_sender = header.opcode.has(wire::kDatagramHeader);
+  std::uint64_t sum =
+      std::uint64_t{header.dest_qp.value()} << 32 | (names_sender ? header.source_qp.value() : 0);
+  const auto add = [&](Bytes bytes) {
+    for (; bytes.size() >= 8; bytes = bytes.subspan(8)) sum = mix(sum) ^ load_be64(bytes.data());
+  };
+  add(path.source.bytes), add(path.destination.bytes);
+  if (header.dest_qp == kManagementQpn) add(packet.payload);
+  return mix(sum);
+}
+
+/// The operation of one packet of a run that has the operation `whole`.
+wire::Operation operation_in_run(wire::Opcode whole, bool is_first, bool is_last) {
+  using enum wire::Operation;
+  const bool begins = is_first && whole.has(wire::kFirst);
+  const bool ends = is_last && whole.has(wire::kLast);
+  const bool has_immediate = whole.has(wire::kImmediateHeader);
+  switch (whole.kind()) {
+    case wire::Kind::kSend:
+      if (!ends) return begins ? kSendFirst : kSendMiddle;
+      if (whole.has(wire::kInvalidateHeader)) return kSendLastInvalidate;
+      return has_immediate ? kSendLastImmediate : kSendLast;
+    case wire::Kind::kWrite:
+      if (!ends) return begins ? kWriteFirst : kWriteMiddle;
+      return has_immediate ? kWriteLastImmediate : kWriteLast;
+    default: return ends ? kReadResponseLast : begins ? kReadResponseFirst : kReadResponseMiddle;
+  }
+}
+
+std::string comment_for(const wire::Packet& packet, Capture::Remark remark) {
+  // Wireshark does not know our own opcode.
+  if (packet.header.opcode == wire::kExplanation && remark == Capture::Remark::kNone) {
+    const std::optional<Cause> cause = transport::parse_explanation(packet.payload);
+    return cause ? fmt::format("cause {}: {}", cause_title(cause->number()), describe(*cause))
+                 : "asks why there is no answer";
+  }
+  constexpr std::array<std::string_view, 6> kComments{"",
+                                                      "dropped by a fault rule",
+                                                      "corrupted by a fault rule",
+                                                      "duplicated by a fault rule",
+                                                      "reordered by a fault rule",
+                                                      "dropped: the port is down"};
+  return std::string{kComments[static_cast<std::size_t>(remark)]};
+}
+
+}  // namespace
+
+bool Capture::open() {
+  if (has_failed_ || file_) return !has_failed_;
+  auto opened = CaptureFile::open(path_, CaptureFile::Opening::kAppend);
+  if (opened) return file_ = std::move(*opened), true;
+  log_.notice(fmt::format("--pcap {}: {}", quote_word(path_), describe(opened.error())));
+  has_failed_ = true;
+  return false;
+}
+
+void Capture::remember(std::uint64_t fingerprint) {
+  constexpr std::size_t kMostFlowsKept = 1 << 16;
+  if (recorded_flows_.size() == kMostFlowsKept) recorded_flows_.clear();
+  recorded_flows_.insert(fingerprint);
+}
+
+void Capture::record_sent(const wire::Path& path, const wire::Packet& packet, Remark remark) {
+  if (!is_on()) return;
+  const std::scoped_lock lock{mutex_};
+  if (!open()) return;
+  const std::scoped_lock file_lock{*file_};
+  if (const std::uint64_t flow = flow_of(path, packet); !recorded_flows_.contains(flow)) {
+    file_->note_sender(flow);
+    remember(flow);
+  }
+  write(path, packet, remark);
+}
+
+void Capture::record_received(const transport::Arrival& arrival) {
+  if (!is_on()) return;
+  const std::uint64_t flow = flow_of(*arrival.path, arrival);
+  const std::scoped_lock lock{mutex_};
+  if (!open() || recorded_flows_.contains(flow)) return;
+  const std::scoped_lock file_lock{*file_};
+  if (file_->has_sender(flow)) return remember(flow);
+  arrival.is_run() ? write_run(arrival) : write(*arrival.path, arrival, Remark::kNone);
+}
+
+/// A local sender that does not capture sends many packets as one.
+void Capture::write_run(const transport::Arrival& run) {
+  for (std::uint32_t index = 0; index < run.packets(); ++index) {
+    const bool is_last = index + 1 == run.packets();
+    const Bytes rest = run.payload.subspan(std::size_t{index} * run.run_mtu);
+    wire::Packet packet{run.header, is_last ? rest : rest.first(run.run_mtu)};
+    packet.header.opcode = {run.header.opcode.service(),
+                            operation_in_run(run.header.opcode, index == 0, is_last)};
+    packet.header.psn += index;
+    packet.header.ack_requested &= is_last;
+    packet.header.solicited &= is_last;
+    write(*run.path, packet, Remark::kNone);
+  }
+}
+
+/// The destination port is always the standard one, by which Wireshark knows the protocol.
+void Capture::write(const wire::Path& path, const wire::Packet& packet, Remark remark) {
+  if (has_failed_) return;
+  const bool is_ipv4 = path.destination.is_ipv4();
+  const std::size_t ip_size = is_ipv4 ? wire::kIpv4HeaderSize : wire::kIpv6HeaderSize;
+  const std::size_t size =
+      wire::packet_size(packet.header.opcode, packet.payload.size()) + wire::kIcrcSize;
+  frame_.assign(kEthernetHeaderSize + ip_size + wire::kUdpHeaderSize + size, 0);
+
+  std::uint8_t* const ip = &frame_[kEthernetHeaderSize];
+  store_be16(ip - 2, is_ipv4 ? 0x0800 : 0x86dd);
+  std::ranges::copy(Bytes{wire::make_routing_header(path, size)}.last(ip_size), ip);
+  std::uint8_t* const udp = ip + ip_size;
+  store_be16(udp, kCapturedSourcePort);
+  store_be16(udp + 2, kRocePort);
+  store_be16(udp + 4, wire::kUdpHeaderSize + size);
+  const MutableBytes datagram{udp + wire::kUdpHeaderSize, size};
+  std::ranges::copy(packet.payload,
+                    wire::write_headers(packet.header, packet.payload.size(), datagram.data()));
+  wire::write_icrc({path, kCapturedSourcePort, kRocePort}, 0, datagram);
+  if (remark == Remark::kCorrupted) datagram.back() ^= 1;
+
+  if (file_->append(frame_, comment_for(packet, remark))) return;
+  log_.notice(
+      fmt::format("--pcap {}: cannot write more; the capture ends here", quote_word(path_)));
+  has_failed_ = true;
+}
+
+}  // namespace softhca::runtime

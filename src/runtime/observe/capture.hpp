@@ -1,0 +1,52 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <unordered_set>
+
+#include "runtime/observe/capture_file.hpp"
+#include "runtime/observe/log.hpp"
+
+namespace softhca::runtime {
+
+/// Records a device's packets for --pcap, as the Ethernet frames that they would be on a wire.
+/// Any thread may call it.
+class Capture {
+ public:
+  /// What became of a packet that was sent.
+  enum class Remark : std::uint8_t {
+    kNone,
+    kDropped,
+    kCorrupted,
+    kDuplicate,
+    kReordered,
+    kPortDown
+  };
+
+  /// With an empty `path`, it records nothing.
+  Capture(std::string path, Log& log) : path_{std::move(path)}, log_{log} {}
+
+  bool is_on() const { return !path_.empty(); }
+
+  /// Call before the receiver can have the packet.
+  void record_sent(const wire::Path& path, const wire::Packet& packet, Remark remark);
+  /// Does nothing if the sender has recorded it in the same file.
+  void record_received(const transport::Arrival& arrival);
+
+ private:
+  bool open();
+  void write_run(const transport::Arrival& run);
+  void write(const wire::Path& path, const wire::Packet& packet, Remark remark);
+  void remember(std::uint64_t fingerprint);
+
+  std::string path_;
+  Log& log_;
+  std::mutex mutex_;
+  bool has_failed_ = false;
+  std::optional<CaptureFile> file_;
+  /// Flows that are known to be in the file's table of senders.
+  std::unordered_set<std::uint64_t> recorded_flows_;
+  std::vector<std::uint8_t> frame_;
+};
+
+}  // namespace softhca::runtime

@@ -1,0 +1,85 @@
+#include "runtime/observe/log.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/errors/catalogue.hpp"
+#include "core/errors/causes.hpp"
+#include "core/errors/names.hpp"
+#include "os/clock.hpp"
+#include "os/exit_lock.hpp"
+#include "os/files.hpp"
+#include "runtime/observe/failure_text.hpp"
+
+namespace softhca::runtime {
+namespace {
+
+constexpr std::size_t kMostNotices = 100;
+constexpr std::size_t kMostFormerRegions = 256;
+
+}  // namespace
+
+void Log::explain(const transport::Failure& failure, const std::string& known) {
+  if (const auto observer = observer_.load()) observer(failure);
+  if (verbosity_ == Verbosity::kQuiet) return;
+  const std::scoped_lock lock{mutex_};
+  if (++failures_[{failure.cause.number(), failure.status, failure.event}] > 1) return;
+  say(explanation_of(failure, known.empty() ? recall_region(failure) : known));
+}
+
+void Log::note_deregistration(const ibv_mr& region) {
+  const std::scoped_lock lock{mutex_};
+  if (former_regions_.size() == kMostFormerRegions) former_regions_.pop_back();
+  former_regions_.push_front({region.rkey, region.addr, region.length, now()});
+}
+
+std::string Log::recall_region(const transport::Failure& failure) const {
+  const auto dead = failure.cause.as<cause::DeregisteredKey>();
+  if (!dead) return {};
+  const auto found = std::ranges::find(former_regions_, dead->key, &FormerRegion::key);
+  if (found == former_regions_.end()) return {};
+  return fmt::format("it covered {} bytes at {}, and was deregistered {} ago", found->length,
+                     found->address, format_duration(now() - found->deregistered));
+}
+
+void Log::notice(const std::string& text) {
+  if (verbosity_ == Verbosity::kQuiet) return;
+  const std::scoped_lock lock{mutex_};
+  if (notices_.size() > kMostNotices || !notices_.insert(text).second) return;
+  say(notices_.size() <= kMostNotices
+          ? text
+          : fmt::format("further notices are not printed: the limit is {}", kMostNotices));
+}
+
+void Log::tell(const std::string& text) const {
+  if (verbosity_ != Verbosity::kQuiet) say(text);
+}
+
+void Log::trace(const std::string& text) const {
+  if (is_verbose()) say(text);
+}
+
+void Log::summarise() {
+  const auto lock = lock_for_exit(mutex_);
+  if (!lock) return;
+  for (const auto& [kind, count] : std::exchange(failures_, {})) {
+    const auto& [number, status, event] = kind;
+    if (count == 1) continue;
+    const std::string_view outcome = status ? name_of(*status) : event ? name_of(*event) : "a wait";
+    say(fmt::format("cause {} led to {} {} times in all", cause_title(number), outcome, count));
+  }
+}
+
+/// The file is opened each time: messages are rare, and a program may close descriptors that it
+/// does not know.
+void Log::say(const std::string& text) const {
+  const std::string line = fmt::format("softhca[{}]: {}\n", getpid(), text);
+  if (!file_.empty() && append_to_file(file_, line, O_CREAT) == 0) return;
+  if (has_room_for(STDERR_FILENO, line.size())) write_all(STDERR_FILENO, line);
+}
+
+}  // namespace softhca::runtime

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <tuple>
+
+#include "config/settings.hpp"
+#include "core/transport/environment.hpp"
+
+namespace softhca::runtime {
+
+/// What the adapter tells its user, on standard error or in the file of --log.
+class Log {
+ public:
+  explicit Log(const Settings& settings)
+      : verbosity_{settings.verbosity}, file_{settings.log_file} {}
+
+  bool is_verbose() const { return verbosity_ == Verbosity::kVerbose; }
+
+  /// Only the first failure of a kind is explained. summarise() counts the rest. `known` is what
+  /// the caller can add.
+  void explain(const transport::Failure& failure, const std::string& known = {});
+  /// `observer` hears of every failure, even if it is not explained, under its lane's lock.
+  void observe_failures(void (*observer)(const transport::Failure&)) { observer_ = observer; }
+  /// Keeps the facts of the latest regions to go, to explain a later use of their keys.
+  void note_deregistration(const ibv_mr& region);
+  /// Something that the user should know. The same text is never said twice.
+  void notice(const std::string& text);
+  /// The same, for a caller that limits its own rate.
+  void tell(const std::string& text) const;
+  /// Said only with --verbose.
+  void trace(const std::string& text) const;
+  void summarise();
+
+ private:
+  struct FormerRegion {
+    std::uint32_t key;
+    const void* address;
+    std::size_t length;
+    Instant deregistered;
+  };
+  /// The cause's number, and the status and the event that it led to.
+  using FailureKind =
+      std::tuple<std::uint32_t, std::optional<ibv_wc_status>, std::optional<ibv_event_type>>;
+
+  std::string recall_region(const transport::Failure& failure) const;
+  void say(const std::string& text) const;
+
+  Verbosity verbosity_;
+  std::string file_;
+  std::atomic<void (*)(const transport::Failure&)> observer_ = nullptr;
+  std::mutex mutex_;
+  std::map<FailureKind, std::uint64_t> failures_;
+  /// The newest first.
+  std::deque<FormerRegion> former_regions_;
+  std::set<std::string> notices_;
+};
+
+}  // namespace softhca::runtime

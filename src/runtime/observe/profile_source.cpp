@@ -1,0 +1,70 @@
+#include "runtime/observe/profile_source.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include <fmt/format.h>
+
+#include "config/built_in_profiles.hpp"
+#include "config/profile_file.hpp"
+#include "core/base/words.hpp"
+#include "core/faults/fault_rule.hpp"
+#include "os/files.hpp"
+
+namespace softhca::runtime {
+namespace {
+
+constexpr std::size_t kLongestProfile = 1 << 20;
+
+Parsed<void> check_rule(const std::string& text, const adapter::Profile& profile) {
+  return adapter::parse_fault_rule(text).and_then([&](const auto& rule) -> Parsed<void> {
+    std::vector<std::string_view> names;
+    names.reserve(profile.devices.size());
+    for (const adapter::DeviceProfile& device : profile.devices) names.push_back(device.name);
+    if (!rule.device || std::ranges::count(names, *rule.device) != 0) return {};
+    return tl::unexpected{
+        fmt::format("device: {} is not {}", quote_word(*rule.device), list_alternatives(names))};
+  });
+}
+
+}  // namespace
+
+Parsed<adapter::Profile> load_profile(const std::string& name_or_path) {
+  if (name_or_path.empty()) return adapter::Profile{};
+  if (const auto* built_in = adapter::find_built_in_profile(name_or_path)) {
+    return adapter::parse_profile(built_in->text, built_in->name);
+  }
+  const auto text = read_file(name_or_path.c_str(), kLongestProfile);
+  if (text) return adapter::parse_profile(*text, escaped(name_or_path));
+  const std::string quoted = quote_word(name_or_path);
+  if (text.error() == EFBIG) {
+    return tl::unexpected{quoted + " is too large for a profile: the limit is 1 MiB"};
+  }
+
+  const std::vector<std::string_view> names = adapter::built_in_profile_names();
+  return tl::unexpected{fmt::format("{} is not {}, and cannot be read as a file: {}{}", quoted,
+                                    list_alternatives(names), strerrordesc_np(text.error()),
+                                    did_you_mean(name_or_path, names))};
+}
+
+Parsed<adapter::Profile> profile_for(const Settings& settings) {
+  auto profile = load_profile(settings.firmware);
+  if (!profile) return tl::unexpected{"--firmware: " + profile.error()};
+  if (settings.algorithm) {
+    if ((profile->algorithms & bit_of(*settings.algorithm)) == 0) {
+      return tl::unexpected{fmt::format("--cc: the firmware profile does not offer {}; choose {}",
+                                        name_of(*settings.algorithm),
+                                        list_alternatives(offered_algorithms(*profile)))};
+    }
+    profile->default_algorithm = *settings.algorithm;
+  }
+  profile->grants_exact_sizes = settings.is_hostile_in(Hostility::kExactDepth);
+  for (const std::string& text : settings.faults) {
+    if (const auto checked = check_rule(text, *profile); !checked) {
+      return tl::unexpected{fmt::format("--fault {}: {}", quote_word(text), checked.error())};
+    }
+  }
+  return profile;
+}
+
+}  // namespace softhca::runtime

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <array>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/settings.hpp"
+#include "core/base/gid.hpp"
+#include "runtime/ports/ingress.hpp"
+
+namespace softhca::runtime {
+
+struct GidEntry {
+  Gid gid;
+  std::string interface;
+  std::uint32_t interface_index = 0;
+  /// False for an address that we made up because the interface lacks it. UDP cannot use those.
+  bool is_assigned = true;
+};
+
+/// The adapter's port, as the host's network interfaces define it.
+///
+/// GID 0 is link-local and GID 1 is the interface's IPv4 address. The host's other addresses
+/// follow. An entry keeps its index for the life of the process.
+class Port {
+ public:
+  static constexpr std::uint32_t kGidTableSize = 128;
+
+  /// Devices on one interface have the same addresses, and GUIDs that differ by `device_index`.
+  explicit Port(const Settings& settings, std::uint32_t device_index = 0);
+
+  const std::string& interface() const { return interface_; }
+  std::uint32_t interface_index() const { return interface_index_; }
+  std::uint32_t interface_mtu() const { return interface_mtu_; }
+  /// The largest payload of a packet.
+  std::uint32_t mtu() const { return mtu_; }
+  std::uint64_t guid() const;
+
+  /// False under --link local and --netdev lo.
+  bool hears_other_hosts() const;
+  /// Whether --link and --netdev let packets of other hosts in through that interface.
+  bool listens_on(std::uint32_t interface_index) const;
+  /// Whether a packet from `source` may reach this process.
+  bool admits(const Ingress& ingress, const Gid& source) const;
+  /// What is known of a packet from another host, given only that it was admitted.
+  Ingress ingress_of_admitted() const;
+  /// The option that keeps an interface out, such as "--netdev eth0".
+  std::string restriction() const;
+
+  std::optional<GidEntry> entry(std::uint32_t index) const;
+  std::vector<GidEntry> entries() const;
+
+  /// Nothing unless the address is this host's. One that is new to the table is added.
+  std::optional<std::uint32_t> index_of(const Gid& address);
+  /// The same, but goes by the table as it is.
+  std::optional<std::uint32_t> find(const Gid& address) const;
+  /// Looks for addresses that the host has gained.
+  void refresh();
+
+ private:
+  void add(GidEntry entry);
+
+  bool is_local_only_;
+  /// Whether the user named the interface, and so ruled the others out.
+  bool is_bound_to_interface_;
+  std::uint16_t udp_port_;
+  std::string interface_;
+  std::uint32_t interface_index_ = 0;
+  std::uint32_t interface_mtu_ = 1500;
+  std::uint32_t mtu_ = 0;
+  std::uint32_t device_index_ = 0;
+  std::array<std::uint8_t, 6> mac_{};
+
+  mutable std::mutex mutex_;
+  std::vector<GidEntry> entries_;
+};
+
+}  // namespace softhca::runtime

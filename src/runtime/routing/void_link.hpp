@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+
+#include "core/transport/link.hpp"
+#include "runtime/links/ring/ring.hpp"
+
+namespace softhca::runtime {
+
+/// Where the payload of a packet that goes nowhere is written. Nobody reads it.
+inline std::uint8_t* discard_area() {
+  static std::array<std::uint8_t, Ring::kRunBytes> area;
+  return area.data();
+}
+
+/// A link to a peer that cannot be reached. As on a real network, packets just vanish.
+class VoidLink final : public transport::Link {
+ public:
+  explicit VoidLink(transport::PeerState state) : Link{{.window_bytes = kWindow}}, state_{state} {}
+
+  std::uint8_t* begin(const wire::Path&, const wire::Header&, std::uint32_t,
+                      std::uint32_t) override {
+    return discard_area();
+  }
+  void commit() override {}
+  transport::PeerState peer_state() override { return state_; }
+
+ private:
+  /// Keeps a long message from being copied whole on every retry.
+  static constexpr std::uint32_t kWindow = 256 * 1024;
+
+  transport::PeerState state_;
+};
+
+}  // namespace softhca::runtime

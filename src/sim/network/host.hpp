@@ -1,0 +1,73 @@
+#pragma once
+
+#include <vector>
+
+#include "core/transport/shard.hpp"
+#include "sim/network/frame.hpp"
+#include "sim/network/scheduler.hpp"
+
+namespace softhca::sim {
+
+/// The product's transport, with a simulated clock and one simulated port.
+class Host final : public Sink, private transport::Environment {
+ public:
+  struct Config {
+    transport::Link::Limits limits{.window_bytes = 1 << 30};
+    /// If not, frames leave the payloads of messages behind, which saves time and memory.
+    bool carries_data = true;
+    congestion::Parameters congestion;
+  };
+
+  /// Hosts may share `keys`: each has a protection domain of its own.
+  Host(Scheduler& scheduler, transport::KeyTable& keys, std::uint32_t index, const Config& config);
+
+  /// Where its packets go.
+  void plug_into(Sink& network) { network_ = &network; }
+  void accept(FramePtr frame) override;
+
+  /// Runs `work`, which may use the queue pairs, at the present time.
+  template <typename Work>
+  void act(const Work& work) {
+    shard_.advance(scheduler_.now());
+    work();
+    settle();
+  }
+  /// The network has room again.
+  void poke() {
+    act([] {});
+  }
+
+  std::uint32_t index() const { return index_; }
+  transport::PdId domain() const { return transport::PdId{index_}; }
+  transport::Shard& shard() { return shard_; }
+  congestion::Engine& congestion() { return congestion_; }
+  Qpn new_qp_number() { return Qpn{next_qp_number_++}; }
+  const std::vector<transport::Failure>& failures() const { return failures_; }
+  /// What the link says of the far end when a request times out.
+  void set_peer_state(transport::PeerState state);
+
+ private:
+  class Port;
+
+  std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination) override;
+  void report(const transport::Failure& failure) override { failures_.push_back(failure); }
+  Instant timestamp() override { return scheduler_.now(); }
+  bool persist(MutableBytes /*memory*/) override { return true; }
+
+  void settle();
+
+  Scheduler& scheduler_;
+  std::uint32_t index_;
+  bool carries_data_;
+  Sink* network_ = nullptr;
+  std::uint32_t next_qp_number_ = 0x100;
+  /// One link serves every destination, so all queue pairs take turns on it.
+  std::shared_ptr<Port> port_;
+  congestion::Engine congestion_;
+  transport::Shard shard_;
+  Alarm deadline_;
+  std::vector<std::uint8_t> incoming_;
+  std::vector<transport::Failure> failures_;
+};
+
+}  // namespace softhca::sim

@@ -1,0 +1,194 @@
+#include <gtest/gtest.h>
+
+#include "core/faults/fault_plan.hpp"
+
+namespace softhca::adapter {
+namespace {
+
+const Gid kPeer = Gid::from_ipv4(0xc0000201);
+const Gid kOtherPeer = Gid::from_ipv4(0xc0000202);
+constexpr Instant kStart{1h};
+
+Traffic packet(wire::Operation operation, Qpn from = Qpn{7}, const Gid& to = kPeer,
+               wire::Syndrome syndrome = {}) {
+  return Traffic::of_packet(
+      to, {.opcode = {wire::Service::kRc, operation}, .syndrome = syndrome, .source_qp = from}, {});
+}
+const Traffic kSend = packet(wire::Operation::kSendOnly);
+
+FaultPlan plan_of(std::initializer_list<const char*> rules, std::uint64_t seed = 1) {
+  FaultPlan plan{seed};
+  for (const char* text : rules) plan.add(parse_fault_rule(text).value(), kStart);
+  return plan;
+}
+
+bool drops(FaultPlan& plan, const Traffic& traffic = kSend, Duration at = {}) {
+  return plan.judge_packet(traffic, 100, kStart + at).is_dropped;
+}
+
+std::vector<int> dropped_of(int packets, FaultPlan plan) {
+  std::vector<int> dropped;
+  for (int i = 1; i <= packets; ++i) {
+    if (drops(plan)) dropped.push_back(i);
+  }
+  return dropped;
+}
+
+TEST(FaultRule, TakesWordsInAnyOrderAndLetterCase) {
+  const FaultRule rule = *parse_fault_rule("Peer=192.0.2.1, DROP=2.5%,qp=#2,after=2s,for=500ms");
+  EXPECT_EQ(rule.action, FaultAction::kDrop);
+  EXPECT_DOUBLE_EQ(rule.probability, 0.025);
+  EXPECT_EQ(rule.peer, kPeer);
+  EXPECT_EQ(rule.qp->ordinal, 2U);
+  EXPECT_EQ(rule.after, 2s);
+  EXPECT_EQ(rule.length, 500ms);
+}
+
+TEST(FaultRule, TakesAStatusByNameOrNumber) {
+  EXPECT_EQ(parse_fault_rule("command=rtr2rts,status=bad_qpee_state")->command_status->code, 0x10);
+  EXPECT_EQ(parse_fault_rule("command=NOP,status=0x10")->command_status->error, EINVAL);
+  for (const char* text :
+       {"complete=12", "complete=retry_exc_err", "complete=IBV_WC_RETRY_EXC_ERR"}) {
+    EXPECT_EQ(parse_fault_rule(text)->completion_status, IBV_WC_RETRY_EXC_ERR) << text;
+  }
+}
+
+TEST(FaultRule, AnErrorNamesTheWordAndWhatWouldDo) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"dorp=1%", "did you mean 'drop'"},
+      {"drop=101%", "0% to 100%"},
+      {"drop=nan", "0% to 100%"},
+      {"drop=", "nothing follows"},
+      {"drop=1%,drop=2%", "given twice"},
+      {"drop=1%,delay=1ms", "one action"},
+      {"", "no action"},
+      {"nth=2", "no action"},
+      {"delay=2", "such as 500ns"},
+      {"rate=0gbit", "least rate"},
+      {"drop,nth=0", "1 or more"},
+      {"drop,qp=#0", "QP number"},
+      {"drop,qp=0x1000000", "QP number"},
+      {"drop,peer=example", "IPv4 or IPv6"},
+      {"drop,opcode=SNED", "did you mean 'SEND'"},
+      {"drop,timeout", "only with command"},
+      {"command=NOP", "needs one of"},
+      {"command=NOP,timeout,status=BAD_OP", "needs one of"},
+      {"command=NOP,status=OK", "INTERNAL_ERR"},
+      {"command=RTR2RST,timeout", "did you mean"},
+      {"command=NOP,timeout,peer=192.0.2.1", "does not apply"},
+      {"complete=SUCCESS", "error status"},
+      {"complete=12,opcode=ACK", "can post"},
+      {"fatal=1", "no value"},
+      {"fatal,for=1s", "does not apply"},
+      {"cm-reject,qp=#1", "does not apply"},
+  };
+  for (const auto& [text, wanted] : cases) {
+    const auto rule = parse_fault_rule(text);
+    ASSERT_FALSE(rule) << text;
+    EXPECT_NE(rule.error().find(wanted), std::string::npos) << text << ": " << rule.error();
+  }
+}
+
+TEST(FaultPlan, ASeedFixesWhichPacketsAreHit) {
+  const std::vector<int> first = dropped_of(100'000, plan_of({"drop=1%"}, 5));
+  EXPECT_NEAR(first.size(), 1000, 100);
+  EXPECT_EQ(first, dropped_of(100'000, plan_of({"drop=1%", "duplicate=50%"}, 5)));
+  EXPECT_NE(first, dropped_of(100'000, plan_of({"drop=1%"}, 6)));
+}
+
+TEST(FaultPlan, RulesChooseIndependently) {
+  EXPECT_NEAR(dropped_of(10'000, plan_of({"drop=50%", "drop=50%"})).size(), 7500, 200);
+  EXPECT_TRUE(dropped_of(10'000, plan_of({"drop=0%"})).empty());
+}
+
+TEST(FaultPlan, NthCountsOnlyWhatTheOtherMatchersAllow) {
+  FaultPlan plan = plan_of({"drop,opcode=SEND,nth=2"});
+  EXPECT_FALSE(drops(plan));
+  EXPECT_FALSE(drops(plan, packet(wire::Operation::kWriteOnly)));
+  EXPECT_TRUE(drops(plan));
+  EXPECT_FALSE(drops(plan));
+  EXPECT_EQ(plan.entries()[0].matched, 3U);
+  EXPECT_EQ(plan.entries()[0].fired, 1U);
+}
+
+TEST(FaultPlan, AfterAndForMakeAWindow) {
+  FaultPlan plan = plan_of({"drop,after=2s,for=500ms"});
+  EXPECT_FALSE(drops(plan, kSend, 1999ms));
+  EXPECT_TRUE(drops(plan, kSend, 2s));
+  EXPECT_TRUE(drops(plan, kSend, 2499ms));
+  EXPECT_FALSE(drops(plan, kSend, 2500ms));
+}
+
+TEST(FaultPlan, MatchesThePeerAndTheQpByItsPlace) {
+  FaultPlan plan = plan_of({"drop,qp=#2,peer=192.0.2.1"});
+  EXPECT_FALSE(drops(plan));
+  plan.note_qp(1, Qpn{6});
+  plan.note_qp(2, Qpn{7});
+  EXPECT_TRUE(drops(plan));
+  EXPECT_FALSE(drops(plan, packet(wire::Operation::kSendOnly, Qpn{6})));
+  EXPECT_FALSE(drops(plan, packet(wire::Operation::kSendOnly, Qpn{7}, kOtherPeer)));
+}
+
+TEST(FaultPlan, TellsAnAckFromANakAndASendFromAConnectionMessage) {
+  const Traffic ack = packet(wire::Operation::kAcknowledge);
+  const Traffic nak = packet(wire::Operation::kAcknowledge, Qpn{7}, kPeer,
+                             wire::Syndrome::nak(wire::NakCode::kSequence));
+  std::array<std::uint8_t, 256> mad{};
+  mad[17] = 0x14;
+  const Traffic rtu = Traffic::of_packet(
+      kPeer,
+      {.opcode = {wire::Service::kUd, wire::Operation::kSendOnly}, .dest_qp = kManagementQpn}, mad);
+  const auto selected = [&](const char* name) {
+    const OpcodeFilter filter = *parse_opcode_filter(name);
+    return std::array{filter.matches(kSend), filter.matches(ack), filter.matches(nak),
+                      filter.matches(rtu)};
+  };
+  EXPECT_EQ(selected("IBV_WR_SEND"), (std::array{true, false, false, false}));
+  EXPECT_EQ(selected("UC_SEND_ONLY"), (std::array{false, false, false, false}));
+  EXPECT_EQ(selected("ack"), (std::array{false, true, false, false}));
+  EXPECT_EQ(selected("RC_ACKNOWLEDGE"), (std::array{false, true, true, false}));
+  EXPECT_EQ(selected("CM"), (std::array{false, false, false, true}));
+  EXPECT_EQ(selected("RTU"), selected("CM"));
+}
+
+TEST(FaultPlan, ARateQueuesPacketsBehindEachOther) {
+  FaultPlan plan = plan_of({"rate=8mbit"});
+  EXPECT_EQ(plan.judge_packet(kSend, 1000, kStart).queueing, 1ms);
+  EXPECT_EQ(plan.judge_packet(kSend, 1000, kStart).queueing, 2ms);
+  EXPECT_EQ(plan.judge_packet(kSend, 1000, kStart + 1s).queueing, 1ms);
+}
+
+TEST(FaultPlan, EveryRuleCountsEveryCommand) {
+  FaultPlan plan = plan_of({"command=NOP,timeout,nth=1", "command=NOP,status=BAD_OP,nth=2"});
+  EXPECT_EQ(plan.judge_command("QUERY_FW", {}, kStart), nullptr);
+  EXPECT_EQ(plan.judge_command("NOP", {}, kStart), &plan.entries()[0].rule);
+  EXPECT_EQ(plan.judge_command("NOP", {}, kStart), &plan.entries()[1].rule);
+  EXPECT_EQ(plan.judge_command("NOP", {}, kStart), nullptr);
+}
+
+TEST(FaultPlan, APortGoesDownOnceAndComesBack) {
+  FaultPlan plan = plan_of({"port-down,after=1s,for=2s"});
+  int firings = 0;
+  const auto is_down_at = [&](Duration time) {
+    plan.fire_due(kStart + time, [&](const FaultRule&) { return ++firings != 0; });
+    return plan.is_in_force(FaultAction::kPortDown, kStart + time);
+  };
+  EXPECT_FALSE(is_down_at(999ms));
+  EXPECT_EQ(plan.deadline(kStart), kStart + 1s);
+  EXPECT_TRUE(is_down_at(1s));
+  EXPECT_EQ(plan.deadline(kStart + 1s), kStart + 3s);
+  EXPECT_FALSE(is_down_at(3s));
+  EXPECT_EQ(plan.deadline(kStart + 3s), kNever);
+  EXPECT_EQ(firings, 1);
+}
+
+TEST(FaultPlan, WithNthAnEventWaitsForThatRequest) {
+  FaultPlan plan = plan_of({"fatal,nth=2"});
+  EXPECT_EQ(plan.deadline(kStart), kNever);
+  EXPECT_EQ(plan.judge_request(kSend, kStart), nullptr);
+  EXPECT_NE(plan.judge_request(kSend, kStart), nullptr);
+  EXPECT_EQ(plan.judge_request(kSend, kStart), nullptr);
+}
+
+}  // namespace
+}  // namespace softhca::adapter

@@ -1,0 +1,33 @@
+#include "runtime/links/ring/copy_chooser.hpp"
+
+#include <gtest/gtest.h>
+
+namespace softhca::runtime {
+namespace {
+
+/// The share of 10,000 runs that are streamed, when each way takes the given time.
+double streamed_share(CopyChooser& chooser, Duration cached, Duration streaming) {
+  constexpr int kRuns = 10'000;
+  static Instant time{};
+  int streamed = 0;
+  for (int run = 0; run < kRuns; ++run) {
+    streamed += chooser.streams() ? 1 : 0;
+    chooser.on_run(time += chooser.streams() ? streaming : cached);
+  }
+  return static_cast<double>(streamed) / kRuns;
+}
+
+TEST(CopyChooser, FollowsWhicheverWayIsFaster) {
+  CopyChooser chooser;
+  EXPECT_LT(streamed_share(chooser, 2us, 4us), 0.05);
+  EXPECT_GT(streamed_share(chooser, 8us, 4us), 0.75);
+  EXPECT_LT(streamed_share(chooser, 2us, 4us), 0.25);
+}
+
+TEST(CopyChooser, KeepsToTheCacheWhenTheGainIsSmall) {
+  CopyChooser chooser;
+  EXPECT_LT(streamed_share(chooser, 4400ns, 4us), 0.05);
+}
+
+}  // namespace
+}  // namespace softhca::runtime
