@@ -70,9 +70,8 @@ Finding check_udp_port(const Settings& settings) {
   if (sockets_at_port("udp", settings.port).empty()) {
     return {Level::kOk, "port", subject + " is free"};
   }
-  const bool is_ours = std::ranges::any_of(list_fabric_sockets(), [&](const FabricSocket& socket) {
-    return socket.fabric == settings.fabric &&
-           socket.rest.starts_with(fmt::format("udp/{}/", settings.port));
+  const bool is_ours = std::ranges::any_of(sockets_of_this_user(), [&](const FabricSocket& socket) {
+    return socket.fabric == settings.fabric && socket.is_udp_member(settings.port);
   });
   if (is_ours) return {Level::kOk, "port", subject + " is shared with your other processes"};
   return {Level::kProblem, "port",

@@ -8,10 +8,8 @@
 
 #include "cli/failure.hpp"
 #include "cli/launch/child.hpp"
-#include "core/base/text.hpp"
 #include "os/clock.hpp"
 #include "os/local_socket.hpp"
-#include "os/socket_tables.hpp"
 #include "runtime/observe/control_socket.hpp"
 
 namespace softhca::cli {
@@ -102,22 +100,17 @@ std::shared_ptr<ProcessSelection> add_selection_options(CLI::App& parser,
   return selection;
 }
 
-std::vector<FabricSocket> list_fabric_sockets() {
-  const auto names = abstract_names("softhca/");
-  if (!names) throw Failure{ExitStatus::kFailed, "cannot list sockets; is /proc mounted?"};
-  std::vector<FabricSocket> sockets;
-  for (const std::string& name : *names) {
-    const std::vector<std::string_view> parts = split(name, '/');
-    if (parts.size() < 5 || parse_integer(parts[2]) != geteuid()) continue;
-    sockets.push_back({name, std::string{parts[3]}, name.substr(parts[4].data() - name.data())});
-  }
-  return sockets;
+std::vector<FabricSocket> sockets_of_this_user() {
+  auto sockets = list_fabric_sockets();
+  if (!sockets) throw Failure{ExitStatus::kFailed, "cannot list sockets; is /proc mounted?"};
+  std::erase_if(*sockets, [](const FabricSocket& socket) { return socket.user != geteuid(); });
+  return *sockets;
 }
 
 std::vector<Json> ask_processes(const ProcessSelection& selection, std::string_view request) {
   std::vector<Call> calls;
-  for (const FabricSocket& socket : list_fabric_sockets()) {
-    if (!socket.rest.starts_with(runtime::kControlName)) continue;
+  for (const FabricSocket& socket : sockets_of_this_user()) {
+    if (!socket.is_control_socket()) continue;
     if (!selection.fabric.empty() && socket.fabric != selection.fabric) continue;
     Descriptor connection = connect_to(socket.name);
     if (!connection) continue;

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.hpp"
+#include "os/socket_names.hpp"
 
 namespace softhca::cli {
 
@@ -22,13 +23,7 @@ struct ProcessSelection {
 std::shared_ptr<ProcessSelection> add_selection_options(CLI::App& parser,
                                                         const std::string& fabric_help);
 
-/// One of our own user's abstract sockets: softhca/VERSION/UID/FABRIC/REST.
-struct FabricSocket {
-  std::string name;
-  std::string fabric;
-  std::string rest;
-};
-std::vector<FabricSocket> list_fabric_sockets();
+std::vector<FabricSocket> sockets_of_this_user();
 
 /// An answer for each device of each process, in the order of pids. A process that does not answer
 /// in time has "state": "unresponsive", and empty lists. Throws if a pid that was named is absent.

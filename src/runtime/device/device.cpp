@@ -55,8 +55,8 @@ Result<> Device::start() {
       [this] { log_.notice("cannot accept a local peer: there are too many open files"); }));
   SOFTHCA_TRY(progress_.start());
   has_started_ = true;
-  const std::string name = fmt::format("{}{:x}", kControlName, random_number());
-  if (const auto listening = control_.listen(directory_.name_for(name)); !listening) {
+  const std::string name = directory_.names().for_new_control_socket();
+  if (const auto listening = control_.listen(name); !listening) {
     log_.trace(describe(listening.error()));
   }
   return {};

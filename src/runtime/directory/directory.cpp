@@ -10,8 +10,6 @@
 namespace softhca::runtime {
 namespace {
 
-/// Changes with the layout of rings and messages, so that other versions never meet this one.
-constexpr int kLocalProtocolVersion = 2;
 /// Room for the longest packet and its path.
 constexpr std::size_t kLongestMessage = 8192;
 
@@ -34,8 +32,7 @@ bool Peer::is_behind() const {
 }
 
 Directory::Directory(const Settings& settings, EventLoop& loop)
-    : prefix_{fmt::format("softhca/{}/{}/{}/", kLocalProtocolVersion, geteuid(), settings.fabric)},
-      loop_{loop} {}
+    : names_{settings.fabric}, loop_{loop} {}
 
 std::string Directory::name_for_block(adapter::Block block) const {
   return name_for(fmt::format("block/{}", block));

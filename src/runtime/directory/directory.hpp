@@ -12,6 +12,7 @@
 #include "core/device/qp_numbers.hpp"
 #include "os/event_loop.hpp"
 #include "os/local_socket.hpp"
+#include "os/socket_names.hpp"
 
 namespace softhca::runtime {
 
@@ -77,7 +78,8 @@ class Directory {
   Directory(const Settings& settings, EventLoop& loop);
 
   /// The abstract name that stands for `what` in this user's fabric.
-  std::string name_for(std::string_view what) const { return prefix_ + std::string{what}; }
+  std::string name_for(std::string_view what) const { return names_.for_role(what); }
+  const SocketNames& names() const { return names_; }
 
   /// All the blocks of a process are in one slot, which it shares only if none is free.
   Result<adapter::Block> claim_block();
@@ -104,7 +106,7 @@ class Directory {
   void read_from(Peer& peer);
   void hang_up(Peer& peer);
 
-  std::string prefix_;
+  SocketNames names_;
   EventLoop& loop_;
   std::array<std::atomic<bool>, adapter::kBlockCount> owned_{};
   std::atomic<adapter::Block> first_block_ = 0;

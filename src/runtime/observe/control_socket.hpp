@@ -10,9 +10,6 @@
 
 namespace softhca::runtime {
 
-/// The part of the socket's name that follows the fabric's.
-inline constexpr std::string_view kControlName = "control-1/";
-
 namespace control_request {
 inline constexpr std::string_view kCounters = "counters";
 inline constexpr std::string_view kObjects = "objects";

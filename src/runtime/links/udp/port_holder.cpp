@@ -2,19 +2,16 @@
 
 #include <fmt/format.h>
 
-#include "core/base/text.hpp"
 #include "core/base/words.hpp"
+#include "os/socket_names.hpp"
 #include "os/socket_tables.hpp"
 
 namespace softhca::runtime {
 
 std::string describe_port_holder(std::uint16_t port) {
-  // A member of a port listens at @softhca/VERSION/USER/FABRIC/udp/PORT/BLOCK.
-  for (const std::string& name : abstract_names("softhca/").value_or(std::set<std::string>{})) {
-    const auto parts = split(name, '/');
-    if (parts.size() == 7 && parts[4] == "udp" && parts[5] == std::to_string(port)) {
-      return escaped(fmt::format("fabric \"{}\" of user {}", parts[3], parts[2]));
-    }
+  for (const FabricSocket& socket : list_fabric_sockets().value_or(std::vector<FabricSocket>{})) {
+    if (!socket.is_udp_member(port)) continue;
+    return escaped(fmt::format("fabric \"{}\" of user {}", socket.fabric, socket.user));
   }
 
   const std::vector<IpSocket> holders = sockets_at_port("udp", port);

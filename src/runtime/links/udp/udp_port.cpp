@@ -80,7 +80,7 @@ Result<> UdpPort::join() {
 }
 
 std::string UdpPort::member_name(adapter::Block block) const {
-  return directory_.name_for(fmt::format("udp/{}/{}", number_, block));
+  return directory_.names().for_udp_member(number_, block);
 }
 
 /// One process at a time may make the group: the one that holds `turn`. Asking for a share needs
