@@ -10,9 +10,9 @@
 
 namespace softhca {
 
-tl::expected<std::string, int> read_file(const char* path, std::size_t longest) {
+Result<std::string> read_file(const char* path, std::size_t longest) {
   const long file = raw_call_through_signals(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-  if (file < 0) return tl::unexpected{static_cast<int>(-file)};
+  if (file < 0) return system_error("open a file", static_cast<int>(-file));
   std::string text;
   std::array<char, 4096> block{};
   long size = 0;
@@ -21,7 +21,7 @@ tl::expected<std::string, int> read_file(const char* path, std::size_t longest) 
     text.append(block.data(), size);
   }
   raw_call(SYS_close, file);
-  if (size != 0) return tl::unexpected{size < 0 ? static_cast<int>(-size) : EFBIG};
+  if (size != 0) return system_error("read a file", size < 0 ? static_cast<int>(-size) : EFBIG);
   return text;
 }
 

@@ -5,12 +5,12 @@
 #include <string>
 #include <string_view>
 
-#include <tl/expected.hpp>
+#include "core/errors/refusal.hpp"
 
 namespace softhca {
 
-/// The error is an errno, which is EFBIG for a file of more than `longest` bytes.
-tl::expected<std::string, int> read_file(const char* path, std::size_t longest = SIZE_MAX);
+/// The error is EFBIG for a file of more than `longest` bytes.
+Result<std::string> read_file(const char* path, std::size_t longest = SIZE_MAX);
 
 /// Goes on after a signal or a short write.
 bool write_all(int descriptor, std::string_view text);

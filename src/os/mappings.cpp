@@ -55,10 +55,10 @@ int open_mappings() {
       raw_call(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC));
 }
 
-tl::expected<Mapping, int> query_mapping(int mappings, std::uintptr_t address) {
+Result<Mapping> query_mapping(int mappings, std::uintptr_t address) {
   MappingQuery query{.address = address};
   if (const long result = raw_call(SYS_ioctl, mappings, kQueryMapping, &query); result != 0) {
-    return tl::unexpected{static_cast<int>(-result)};
+    return system_error("query a mapping", static_cast<int>(-result));
   }
   return Mapping{.pages = {query.start, query.end},
                  .is_readable = (query.flags & MappingQuery::kReadable) != 0,
@@ -74,7 +74,7 @@ Mappings::~Mappings() {
 std::optional<Mapping> Mappings::at_or_after(std::uintptr_t address) const {
   const auto answer = query_mapping(file_, address);
   if (answer) return *answer;
-  return answer.error() == ENOENT ? std::nullopt : search_list(address);
+  return answer.error().error == ENOENT ? std::nullopt : search_list(address);
 }
 
 std::optional<Mapping> Mappings::search_list(std::uintptr_t address) const {

@@ -3,8 +3,7 @@
 
 #include <optional>
 
-#include <tl/expected.hpp>
-
+#include "core/errors/refusal.hpp"
 #include "os/page_range.hpp"
 
 namespace softhca {
@@ -23,7 +22,7 @@ int open_mappings();
 
 /// The mapping that holds `address`, or else the next one. The error is ENOENT if there is neither,
 /// and any other before Linux 6.11.
-tl::expected<Mapping, int> query_mapping(int mappings, std::uintptr_t address);
+Result<Mapping> query_mapping(int mappings, std::uintptr_t address);
 
 /// Answers on any kernel, by reading the list where it cannot ask.
 class Mappings {

@@ -33,7 +33,7 @@ bool touch_page(std::uintptr_t page, bool writable) {
 std::optional<bool> mappings_allow(const Descriptor& maps, PageRange pages, bool writable) {
   for (std::uintptr_t next = pages.start; next < pages.end;) {
     const auto mapping = query_mapping(maps.get(), next);
-    if (!mapping) return mapping.error() == ENOENT ? std::optional{false} : std::nullopt;
+    if (!mapping) return mapping.error().error == ENOENT ? std::optional{false} : std::nullopt;
     const bool has_right = writable ? mapping->is_writable : mapping->is_readable;
     if (mapping->pages.start > next || !has_right) return false;
     next = mapping->pages.within(pages).end;

@@ -55,8 +55,7 @@ std::optional<std::uint8_t> Dialler::gid_index(const Gid& address) {
   return address == process_.node.address() ? std::optional<std::uint8_t>{0} : std::nullopt;
 }
 
-cm::Result<cm::Route> Dialler::find_route(const Gid& /*source*/,
-                                          const cm::Endpoint& /*destination*/) {
+Result<cm::Route> Dialler::find_route(const Gid& /*source*/, const cm::Endpoint& /*destination*/) {
   return cm::Route{process_.node.address()};
 }
 
@@ -120,7 +119,7 @@ bool Dialler::make_ready(const Call& call) {
   call.endpoint->model().set_retries(kRetryCount, kRetryCount);
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
     // The connection may have ended since the event was queued.
-    const cm::Result<cm::QpAttributes> step = call.id->qp_attributes(state);
+    const Result<cm::QpAttributes> step = call.id->qp_attributes(state);
     if (!step || !call.endpoint->modify(state, step->values, step->mask)) return false;
   }
   return call.endpoint->modify(IBV_QPS_RTS, {.min_rnr_timer = 12}, IBV_QP_MIN_RNR_TIMER);

@@ -35,7 +35,7 @@ class Dialler final : private cm::Environment {
 
   std::optional<std::uint8_t> gid_index(const Gid& address) override;
   ibv_mtu mtu() override { return world_.port_mtu; }
-  cm::Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
+  Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
   bool resolve_neighbour(const cm::Route& /*route*/) override { return true; }
   bool claim(const cm::Binding& /*binding*/) override { return ++claims_ != 0; }
   void release(const cm::Binding& /*binding*/) override { --claims_; }

@@ -60,16 +60,17 @@ std::uint32_t chosen_count(const CLI::App& parser, const std::string& option,
 std::string read_scenario_file(const std::string& path) {
   auto text = read_file(path.c_str(), kLargestScenarioFile);
   if (text) return std::move(*text);
-  if (text.error() == ENOENT) {
+  if (text.error().error == ENOENT) {
     refuse_usage(fmt::format("{} is neither a file nor {}{}", quote_word(path),
                              list_alternatives(kBuiltInScenarios),
                              did_you_mean(path, kBuiltInScenarios)));
   }
-  if (text.error() == EFBIG) {
+  if (text.error().error == EFBIG) {
     refuse_usage(fmt::format("{} is too large for a scenario: the limit is {} MiB",
                              quote_word(path), kLargestScenarioFile >> 20));
   }
-  refuse_usage(fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error())));
+  refuse_usage(
+      fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error().error)));
 }
 
 std::string scenario_text(const CLI::App& parser, const std::string& name) {

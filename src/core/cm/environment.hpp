@@ -6,25 +6,11 @@
 #include <optional>
 #include <string>
 
-#include <tl/expected.hpp>
-
 #include "core/base/gid.hpp"
+#include "core/errors/refusal.hpp"
 #include "core/wire/cm_ip_header.hpp"
 
 namespace softhca::cm {
-
-/// Why a call failed: an errno for the program, and a sentence for its user.
-struct Refusal {
-  int error = 0;
-  std::string reason;
-};
-
-template <typename T = void>
-using Result = tl::expected<T, Refusal>;
-
-inline tl::unexpected<Refusal> refuse(int error, std::string reason) {
-  return tl::unexpected{Refusal{error, std::move(reason)}};
-}
 
 struct Endpoint {
   Gid address;

@@ -83,9 +83,14 @@ struct RefusalWording {
     return fmt::format("{} bytes would be locked on top of {}; the profile's locked_memory is {}",
                        r.wanted, r.in_use, r.limit);
   }
+  std::string operator()(const refusal::Sentence& r) const { return r.text; }
 };
 
 }  // namespace
+
+tl::unexpected<Refusal> refuse(int error, std::string sentence) {
+  return tl::unexpected{Refusal{error, refusal::Sentence{std::move(sentence)}}};
+}
 
 std::string describe(const Refusal& refusal) {
   return std::visit(RefusalWording{refusal.error}, refusal.reason);

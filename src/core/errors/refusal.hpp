@@ -14,7 +14,7 @@
 
 namespace softhca {
 
-/// Text in these is always a literal, so a refusal allocates nothing.
+/// Text in these is a literal, so that a refused verb allocates nothing. Only `Sentence` owns its.
 namespace refusal {
 
 struct OverLimit {
@@ -84,6 +84,10 @@ struct DeviceGone {
 struct LockedMemory {
   std::uint64_t wanted, in_use, limit;
 };
+/// For rdma_cm, whose reasons name addresses and states, and whose calls may allocate.
+struct Sentence {
+  std::string text;
+};
 
 }  // namespace refusal
 
@@ -94,7 +98,7 @@ struct Refusal {
                    refusal::QueueFull, refusal::WrongState, refusal::BadTransition,
                    refusal::WrongAttributes, refusal::WrongOpcode, refusal::Inaccessible,
                    refusal::SystemError, refusal::FirmwareStatus, refusal::CommandTimeout,
-                   refusal::DeviceGone, refusal::LockedMemory>;
+                   refusal::DeviceGone, refusal::LockedMemory, refusal::Sentence>;
 
   int error;
   Reason reason;
@@ -108,6 +112,8 @@ tl::unexpected<Refusal> refuse(int error, const Reason& reason) {
   return tl::unexpected{Refusal{error, reason}};
 }
 
+tl::unexpected<Refusal> refuse(int error, std::string sentence);
+
 inline tl::unexpected<Refusal> unsupported(std::string_view what) {
   return refuse(EOPNOTSUPP, refusal::Unsupported{what});
 }
@@ -118,8 +124,8 @@ inline tl::unexpected<Refusal> bad_value(std::string_view what, std::uint64_t gi
 }
 
 /// For a system call that has just failed. `action` completes "cannot ...".
-inline tl::unexpected<Refusal> system_error(std::string_view action) {
-  return refuse(errno, refusal::SystemError{action});
+inline tl::unexpected<Refusal> system_error(std::string_view action, int error = errno) {
+  return refuse(error, refusal::SystemError{action});
 }
 
 inline Result<> check_limit(std::string_view what, std::uint64_t given, std::uint64_t limit) {

@@ -90,12 +90,12 @@ Parsed<Suppressions> Suppressions::parse(std::string_view text) {
 Parsed<Suppressions> Suppressions::read(const std::string& path) {
   constexpr std::size_t kLargest = 1 << 20;
   const auto text = read_file(path.c_str(), kLargest);
-  if (!text && text.error() == EFBIG) {
+  if (!text && text.error().error == EFBIG) {
     return tl::unexpected{quote_word(path) + " is too large: the limit is 1 MiB"};
   }
   if (!text) {
     return tl::unexpected{
-        fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error()))};
+        fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error().error))};
   }
   return parse(*text).map_error(
       [&](const std::string& error) { return fmt::format("{}, {}", quote_word(path), error); });

@@ -67,7 +67,7 @@ void store_private_data(auto& to, const cm::Parameters& from) {
 
 }  // namespace
 
-cm::Result<cm::Endpoint> endpoint_from(Bytes address) {
+Result<cm::Endpoint> endpoint_from(Bytes address) {
   const auto family = address.size() < sizeof(sockaddr_in)
                           ? sa_family_t{AF_UNSPEC}
                           : load_unaligned<sa_family_t>(address.data());
@@ -80,8 +80,8 @@ cm::Result<cm::Endpoint> endpoint_from(Bytes address) {
     return cm::Endpoint{Gid::from_bytes(&ipv6.sin6_addr), be16toh(ipv6.sin6_port),
                         ipv6.sin6_scope_id};
   }
-  if (family == AF_IB) return cm::refuse(EAFNOSUPPORT, "RoCE has IP addresses, not AF_IB ones");
-  return cm::refuse(EINVAL, "the address is neither IPv4 nor IPv6");
+  if (family == AF_IB) return refuse(EAFNOSUPPORT, "RoCE has IP addresses, not AF_IB ones");
+  return refuse(EINVAL, "the address is neither IPv4 nor IPv6");
 }
 
 std::optional<std::uint16_t> port_of_infiniband_wildcard(Bytes address) {
@@ -105,7 +105,7 @@ cm::Parameters parameters_from(const rdma_ucm_conn_param& parameters, const rdma
                            parameters.private_data + parameters.private_data_len}};
 }
 
-cm::Result<cm::Path> path_from(Bytes records) {
+Result<cm::Path> path_from(Bytes records) {
   for (; records.size() >= sizeof(ibv_path_data);
        records = records.subspan(sizeof(ibv_path_data))) {
     const auto [flags, reserved, record] = load_unaligned<ibv_path_data>(records.data());
@@ -117,7 +117,7 @@ cm::Result<cm::Path> path_from(Bytes records) {
                     .hop_limit = static_cast<std::uint8_t>(label_and_limit),
                     .packet_lifetime = static_cast<std::uint8_t>(record.packetlifetime & 0x1f)};
   }
-  return cm::refuse(EINVAL, "none of the records is a primary path in both directions");
+  return refuse(EINVAL, "none of the records is a primary path in both directions");
 }
 
 rdma_ucm_event_resp to_abi(const cm::Event& event) {

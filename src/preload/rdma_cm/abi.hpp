@@ -11,13 +11,13 @@
 namespace softhca::preload {
 
 /// `address` is the space that the command has for a sockaddr.
-cm::Result<cm::Endpoint> endpoint_from(Bytes address);
+Result<cm::Endpoint> endpoint_from(Bytes address);
 /// The port of a wildcard in the AF_IB family. Empty for any other address.
 std::optional<std::uint16_t> port_of_infiniband_wildcard(Bytes address);
 
 cm::Parameters parameters_from(const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
 /// The primary path among the records that a program gives to RDMA_OPTION_IB_PATH.
-cm::Result<cm::Path> path_from(Bytes records);
+Result<cm::Path> path_from(Bytes records);
 
 rdma_ucm_event_resp to_abi(const cm::Event& event);
 ib_uverbs_qp_attr to_abi(const cm::QpAttributes& attributes);

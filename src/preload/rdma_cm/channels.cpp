@@ -128,13 +128,13 @@ Result<int> make_channel(int flags) {
   });
 }
 
-cm::Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes command) {
-  cm::Result<> result = cm::refuse(EACCES, "the channel is the parent's");
+Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes command) {
+  Result<> result = refuse(EACCES, "the channel is the parent's");
   channels.device.connections().run([&](cm::Manager& manager, Instant now) {
     cm::Channel* channel = channels.find(descriptor);
     if (channel == nullptr) {
       if (asks_for_event(command) && descriptor == channels.abandoned) {
-        result = cm::refuse(kAbandoned, "another thread has closed the channel");
+        result = refuse(kAbandoned, "another thread has closed the channel");
       }
       return;
     }
@@ -159,9 +159,10 @@ cm::Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes com
   if (channels == nullptr) return EACCES;
   const UnseenBySanitizer unseen;
   try {
-    const cm::Result<> result = run_on_channel(*channels, descriptor, command);
+    const Result<> result = run_on_channel(*channels, descriptor, command);
     if (result) return 0;
-    const auto& [error, reason] = result.error();
+    const int error = result.error().error;
+    const std::string reason = describe(result.error());
     if (const runtime::Log& log = channels->device.log(); !log.is_verbose()) {
       keep_for_exit(channels->device, caller_of(command), error, reason);
     } else if (error != EAGAIN) {

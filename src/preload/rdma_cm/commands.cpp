@@ -11,7 +11,7 @@ namespace softhca::preload {
 namespace {
 
 using cm::Id;
-using Outcome = cm::Result<>;
+using Outcome = Result<>;
 
 /// One command being run.
 struct Command : CommandContext {
@@ -29,7 +29,7 @@ struct Command : CommandContext {
 };
 
 Outcome create_id(const Command& c, const rdma_ucm_create_id& in) {
-  if (is_out_of_memory()) return cm::refuse(ENOMEM, "there is no memory");
+  if (is_out_of_memory()) return refuse(ENOMEM, "there is no memory");
   return c.manager
       .create_id(c.channel, in.uid, static_cast<wire::PortSpace>(in.ps),
                  static_cast<ibv_qp_type>(in.qp_type))
@@ -107,14 +107,14 @@ Outcome query(const Command& c, const rdma_ucm_query& in) {
       const bool resolved = addressing.stage() == cm::Addressing::Stage::kRouteResolved;
       c.respond(in.response, Paths{resolved ? 1U : 0U, 0, to_path_record(addressing.path())});
     } else {
-      return cm::refuse(ENOSYS, "unknown query");
+      return refuse(ENOSYS, "unknown query");
     }
     return {};
   });
 }
 
 Outcome connect_id(const Command& c, const rdma_ucm_connect& in) {
-  if (in.conn_param.valid == 0) return cm::refuse(EINVAL, "the parameters are missing");
+  if (in.conn_param.valid == 0) return refuse(EINVAL, "the parameters are missing");
   return c.with_id(
       in.id, [&](Id& id) { return id.connect(parameters_from(in.conn_param, in.ece), c.now); });
 }
@@ -135,7 +135,7 @@ Outcome reject_request(const Command& c, const rdma_ucm_reject& in) {
   using enum wire::RejectReason;
   const auto reason = in.reason == 0 ? kConsumer : static_cast<wire::RejectReason>(in.reason);
   if (reason != kConsumer && reason != kUnsupportedVendorOption) {
-    return cm::refuse(EINVAL, "a program can reject only with reason 28 or 35");
+    return refuse(EINVAL, "a program can reject only with reason 28 or 35");
   }
   const cm::Parameters parameters{
       .private_data = {in.private_data, in.private_data + in.private_data_len}};
@@ -147,7 +147,7 @@ Outcome disconnect(const Command& c, const rdma_ucm_disconnect& in) {
 }
 
 Outcome init_qp_attr(const Command& c, const rdma_ucm_init_qp_attr& in) {
-  if (in.qp_state > IBV_QPS_ERR) return cm::refuse(EINVAL, "qp_state is not a state");
+  if (in.qp_state > IBV_QPS_ERR) return refuse(EINVAL, "qp_state is not a state");
   return c.with_id(in.id, [&](Id& id) {
     return id.qp_attributes(static_cast<ibv_qp_state>(in.qp_state)).map([&](const auto& found) {
       c.respond(in.response, to_abi(found));
@@ -157,7 +157,7 @@ Outcome init_qp_attr(const Command& c, const rdma_ucm_init_qp_attr& in) {
 
 Outcome get_event(const Command& c, const rdma_ucm_get_event& in) {
   const std::optional<cm::Event> event = c.manager.collect(c.channel);
-  if (!event) return cm::refuse(EAGAIN, {});
+  if (!event) return refuse(EAGAIN, {});
   c.respond(in.response, to_abi(*event));
   return {};
 }
@@ -165,10 +165,10 @@ Outcome get_event(const Command& c, const rdma_ucm_get_event& in) {
 Outcome set_id_option(Id& id, std::uint32_t name, Bytes value) {
   const bool is_flag = name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_AFONLY;
   if (!is_flag && name != RDMA_OPTION_ID_TOS && name != RDMA_OPTION_ID_ACK_TIMEOUT) {
-    return cm::refuse(ENOSYS, "unknown option");
+    return refuse(ENOSYS, "unknown option");
   }
   if (value.size() != (is_flag ? sizeof(int) : 1)) {
-    return cm::refuse(EINVAL, is_flag ? "this option is an int" : "this option is one byte");
+    return refuse(EINVAL, is_flag ? "this option is an int" : "this option is one byte");
   }
   if (name == RDMA_OPTION_ID_ACK_TIMEOUT) return id.set_ack_timeout(value[0]);
   if (name == RDMA_OPTION_ID_TOS) {
@@ -184,7 +184,7 @@ Outcome set_option(const Command& c, const rdma_ucm_set_option& in) {
   // Our own, as docs/connection-manager.md describes.
   constexpr std::uint32_t kSofthcaLevel = 0x5348;
   constexpr std::uint32_t kRequireOtherHosts = 0;
-  if (in.optval == 0 && in.optlen != 0) return cm::refuse(EFAULT, "the option's value is null");
+  if (in.optval == 0 && in.optlen != 0) return refuse(EFAULT, "the option's value is null");
   const Bytes value{reinterpret_cast<const std::uint8_t*>(in.optval), in.optlen};
   return c.with_id(in.id, [&](Id& id) -> Outcome {
     if (in.level == RDMA_OPTION_ID) return set_id_option(id, in.optname, value);
@@ -192,7 +192,7 @@ Outcome set_option(const Command& c, const rdma_ucm_set_option& in) {
       return id.addressing().require_other_hosts();
     }
     if (in.level != RDMA_OPTION_IB || in.optname != RDMA_OPTION_IB_PATH) {
-      return cm::refuse(ENOSYS, "unknown option");
+      return refuse(ENOSYS, "unknown option");
     }
     return path_from(value).and_then([&](const cm::Path& path) { return id.resolve_route(path); });
   });
@@ -200,7 +200,7 @@ Outcome set_option(const Command& c, const rdma_ucm_set_option& in) {
 
 Outcome notify(const Command& c, const rdma_ucm_notify& in) {
   if (in.event != IBV_EVENT_COMM_EST) {
-    return cm::refuse(EINVAL, "IBV_EVENT_COMM_EST is the only event of interest on RoCE");
+    return refuse(EINVAL, "IBV_EVENT_COMM_EST is the only event of interest on RoCE");
   }
   return c.with_id(in.id, [&](Id& id) { return id.notify_established(c.now); });
 }
@@ -209,7 +209,7 @@ template <typename In>
 Outcome join_group(const Command& c, const In& in) {
   // The library itself attaches the QP, or does not for a member that only sends.
   if constexpr (requires { in.join_flags; }) {
-    if (in.join_flags >= RDMA_MC_JOIN_FLAG_RESERVED) return cm::refuse(EINVAL, "unknown join flag");
+    if (in.join_flags >= RDMA_MC_JOIN_FLAG_RESERVED) return refuse(EINVAL, "unknown join flag");
   }
   return c.with_id(in.id, [&](Id& id) {
     return endpoint_from(bytes_of(in.addr))
@@ -227,7 +227,7 @@ Outcome leave_group(const Command& c, const rdma_ucm_destroy_id& in) {
 
 Outcome migrate_id(const Command& c, const rdma_ucm_migrate_id& in) {
   const cm::Channel* from = c.find_channel(static_cast<int>(in.fd));
-  if (from == nullptr) return cm::refuse(EINVAL, "the id's descriptor is not an event channel");
+  if (from == nullptr) return refuse(EINVAL, "the id's descriptor is not an event channel");
   return c.manager.find(*from, in.id).map([&](Id* id) {
     c.respond(in.response, rdma_ucm_migrate_resp{c.manager.migrate(*id, c.channel)});
   });
@@ -241,7 +241,7 @@ struct ServiceLookUp {
 
 Outcome look_up_service(const Command& c, const ServiceLookUp& in) {
   return c.with_id(in.id, [](Id&) -> Outcome {
-    return cm::refuse(EOPNOTSUPP, "RoCE has no subnet administrator to ask for a service");
+    return refuse(EOPNOTSUPP, "RoCE has no subnet administrator to ask for a service");
   });
 }
 
@@ -254,9 +254,9 @@ struct WrittenEvent {
 Outcome write_event(const Command& c, const WrittenEvent& in) {
   if (in.event != static_cast<std::uint32_t>(cm::EventType::kUser) &&
       in.event != static_cast<std::uint32_t>(cm::EventType::kInternal)) {
-    return cm::refuse(EINVAL, "a program can write only RDMA_CM_EVENT_USER");
+    return refuse(EINVAL, "a program can write only RDMA_CM_EVENT_USER");
   }
-  if (is_out_of_memory()) return cm::refuse(ENOMEM, "there is no memory");
+  if (is_out_of_memory()) return refuse(ENOMEM, "there is no memory");
   return c.with_id(in.id, [&](Id& id) {
     return id.write_event(static_cast<cm::EventType>(in.event), in.status, in.argument);
   });
@@ -269,7 +269,7 @@ Outcome decode_and_run(Outcome (*handler)(const Command&, const In&), const Comm
   In in{};
   std::copy_n(body.begin(), std::min(body.size(), sizeof in), reinterpret_cast<std::uint8_t*>(&in));
   if constexpr (requires { in.response; } && !std::is_same_v<In, rdma_ucm_bind_ip>) {
-    if (in.response == 0 || c.room == 0) return cm::refuse(ENOSPC, "no room for the response");
+    if (in.response == 0 || c.room == 0) return refuse(ENOSPC, "no room for the response");
   }
   return handler(c, in);
 }
@@ -322,14 +322,14 @@ const CommandType* type_of(Bytes command) {
 
 }  // namespace
 
-cm::Result<> run_command(const CommandContext& context, Bytes command) {
+Result<> run_command(const CommandContext& context, Bytes command) {
   const CommandType* type = type_of(command);
-  if (type == nullptr) return cm::refuse(EINVAL, "unknown command");
-  if (type->run == nullptr) return cm::refuse(ENOSYS, "Linux has no such command either");
+  if (type == nullptr) return refuse(EINVAL, "unknown command");
+  if (type->run == nullptr) return refuse(ENOSYS, "Linux has no such command either");
 
   const auto header = load_unaligned<rdma_ucm_cmd_hdr>(command.data());
   const Bytes body = command.subspan(sizeof header);
-  if (header.in > body.size()) return cm::refuse(EINVAL, "the command is cut short");
+  if (header.in > body.size()) return refuse(EINVAL, "the command is cut short");
   return type->run(Command{context, header.out}, body.first(header.in));
 }
 

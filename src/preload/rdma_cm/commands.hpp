@@ -19,7 +19,7 @@ struct CommandContext {
 };
 
 /// Never blocks: with no event waiting, the command to get one fails with EAGAIN.
-cm::Result<> run_command(const CommandContext& context, Bytes command);
+Result<> run_command(const CommandContext& context, Bytes command);
 
 bool asks_for_event(Bytes command);
 /// The librdmacm function that writes `command`.

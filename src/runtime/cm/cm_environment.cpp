@@ -23,8 +23,7 @@ std::optional<std::uint8_t> CmEnvironment::gid_index(const Gid& address) {
 
 ibv_mtu CmEnvironment::mtu() { return mtu_code(surroundings_.port.mtu()); }
 
-cm::Result<cm::Route> CmEnvironment::find_route(const Gid& source,
-                                                const cm::Endpoint& destination) {
+Result<cm::Route> CmEnvironment::find_route(const Gid& source, const cm::Endpoint& destination) {
   const Gid& address = destination.address;
   const Port& port = surroundings_.port;
   if (const auto index = gid_index(address)) {
@@ -43,8 +42,8 @@ cm::Result<cm::Route> CmEnvironment::find_route(const Gid& source,
   }
   const auto route = routes_.find_route(source, destination);
   if (!route) {
-    return cm::refuse(route.error(), fmt::format("no route to {}: {}", address.to_string(),
-                                                 strerrordesc_np(route.error())));
+    return refuse(route.error(), fmt::format("no route to {}: {}", address.to_string(),
+                                             strerrordesc_np(route.error())));
   }
   if (!address.is_multicast() && route->interface != Ingress::kLoopback &&
       !port.listens_on(route->interface)) {
@@ -82,7 +81,7 @@ void CmEnvironment::expect_requests(const Gid& address) {
   if (is_for_other_hosts(address)) (void)surroundings_.network.open();
 }
 
-cm::Result<> CmEnvironment::require_other_hosts(const Gid& address) {
+Result<> CmEnvironment::require_other_hosts(const Gid& address) {
   const Port& port = surroundings_.port;
   if (!address.is_unspecified() && !address.is_loopback()) {
     const GidEntry entry = port.entry(gid_index(address).value_or(0)).value_or(GidEntry{});
@@ -105,9 +104,9 @@ bool CmEnvironment::is_for_other_hosts(const Gid& address) const {
   return !address.is_loopback() && surroundings_.port.hears_other_hosts();
 }
 
-tl::unexpected<cm::Refusal> CmEnvironment::refuse_aloud(int error, std::string reason) const {
+tl::unexpected<Refusal> CmEnvironment::refuse_aloud(int error, std::string reason) const {
   surroundings_.log.notice(reason);
-  return cm::refuse(error, std::move(reason));
+  return refuse(error, std::move(reason));
 }
 
 void CmEnvironment::count_dropped_request() { surroundings_.network.count_discard(true); }

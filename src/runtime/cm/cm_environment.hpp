@@ -20,10 +20,10 @@ class CmEnvironment final : public cm::Environment {
 
   std::optional<std::uint8_t> gid_index(const Gid& address) override;
   ibv_mtu mtu() override;
-  cm::Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
+  Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
   bool resolve_neighbour(const cm::Route& route) override;
   void expect_requests(const Gid& address) override;
-  cm::Result<> require_other_hosts(const Gid& address) override;
+  Result<> require_other_hosts(const Gid& address) override;
   bool claim(const cm::Binding& binding) override;
   void release(const cm::Binding& binding) override { ports_.release(binding); }
   void count_dropped_request() override;
@@ -31,7 +31,7 @@ class CmEnvironment final : public cm::Environment {
 
  private:
   bool is_for_other_hosts(const Gid& address) const;
-  tl::unexpected<cm::Refusal> refuse_aloud(int error, std::string reason) const;
+  tl::unexpected<Refusal> refuse_aloud(int error, std::string reason) const;
 
   const Surroundings& surroundings_;
   PortRegistry ports_;

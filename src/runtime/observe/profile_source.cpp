@@ -37,13 +37,13 @@ Parsed<adapter::Profile> load_profile(const std::string& name_or_path) {
   const auto text = read_file(name_or_path.c_str(), kLongestProfile);
   if (text) return adapter::parse_profile(*text, escaped(name_or_path));
   const std::string quoted = quote_word(name_or_path);
-  if (text.error() == EFBIG) {
+  if (text.error().error == EFBIG) {
     return tl::unexpected{quoted + " is too large for a profile: the limit is 1 MiB"};
   }
 
   const std::vector<std::string_view> names = adapter::built_in_profile_names();
   return tl::unexpected{fmt::format("{} is not {}, and cannot be read as a file: {}{}", quoted,
-                                    list_alternatives(names), strerrordesc_np(text.error()),
+                                    list_alternatives(names), strerrordesc_np(text.error().error),
                                     did_you_mean(name_or_path, names))};
 }
 
