@@ -6,7 +6,6 @@ add_subdirectory(config)
 add_subdirectory(sim)
 add_subdirectory(os)
 add_subdirectory(runtime)
-add_subdirectory(preload/check)
 add_subdirectory(preload)
 
 add_subdirectory(rtrs)

@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
 
 #include <array>
 #include <map>
 #include <mutex>
 #include <utility>
 
+#include "os/fork.hpp"
 #include "os/no_cancel.hpp"
 #include "os/raw_call.hpp"
 #include "os/threads.hpp"
@@ -42,8 +42,6 @@ int above_standard_streams(int number) {
   return moved;
 }
 
-}  // namespace
-
 class OpenDescriptors {
  public:
   using Entry = Descriptor::Entry;
@@ -55,6 +53,9 @@ class OpenDescriptors {
   }
 
   void add(Entry& entry) {
+    static constexpr ForkHandlers kHandlers{[] { get().before_fork(); }, [] { get().in_parent(); },
+                                            [] { get().in_child(); }};
+    take_part_in_fork(ForkPart::kDescriptors, kHandlers);
     const std::scoped_lock lock{mutex_};
     entries_[entry.number] = &entry;
     mark_descriptor(entry.number, true);
@@ -92,11 +93,7 @@ class OpenDescriptors {
   }
 
  private:
-  OpenDescriptors() {
-    owner_of_marks = getpid();
-    pthread_atfork([] { get().before_fork(); }, [] { get().in_parent(); },
-                   [] { get().in_child(); });
-  }
+  OpenDescriptors() { owner_of_marks = getpid(); }
 
   static void close_listed(Entry& entry) {
     mark_descriptor(entry.number, false);
@@ -147,6 +144,8 @@ class OpenDescriptors {
   std::array<int, 2> pipe_{};
   bool is_waiting_ = false;
 };
+
+}  // namespace
 
 Descriptor::Descriptor(int number, InChild in_child) {
   if (number < 0) return;

@@ -12,10 +12,16 @@ namespace softhca {
 /// So pass get() straight to a system call, and never store the number.
 class Descriptor {
  public:
-  /// A forked child closes most at once: it would otherwise keep the parent's names and ports
-  /// taken, and hide the parent's death from its peers.
+  /// A forked child closes most of the adapter's descriptors at once. They would otherwise keep the
+  /// parent's names and ports taken, and hide the parent's death from its peers.
   enum class InChild : std::uint8_t { kClosed, kKept };
   using MoveHandler = std::function<void(int from, int to)>;
+  /// What the table of open descriptors knows of one. It stays put when its Descriptor moves.
+  struct Entry {
+    std::atomic<int> number;
+    InChild in_child;
+    MoveHandler on_move;
+  };
 
   Descriptor() = default;
   /// Takes what a system call returned, which may be -1. Keeps errno.
@@ -30,13 +36,6 @@ class Descriptor {
   void on_move(MoveHandler handler) const;
 
  private:
-  friend class OpenDescriptors;
-
-  struct Entry {
-    std::atomic<int> number;
-    InChild in_child;
-    MoveHandler on_move;
-  };
   struct Close {
     void operator()(Entry* entry) const;
   };

@@ -18,6 +18,7 @@
 
 #include "os/clock.hpp"
 #include "os/descriptor.hpp"
+#include "os/fork.hpp"
 #include "os/no_cancel.hpp"
 #include "os/raw_call.hpp"
 
@@ -54,7 +55,7 @@ std::optional<TaskStatus> status_of_task(const std::string& task) {
 /// Never more than there are: a thread counts itself.
 constinit std::atomic<int> own_thread_count = 0;
 constinit std::atomic<bool> main_thread_has_left = false;
-constinit std::atomic_flag has_undertaker;
+constinit std::atomic_flag has_exit_watcher;
 
 /// The C library ends the process when its last thread ends, which ours never do.
 void exit_after_the_programs_threads() {
@@ -67,10 +68,10 @@ void exit_after_the_programs_threads() {
   }
 }
 
-void start_undertaker_if_needed() {
-  if (main_thread_has_left && own_thread_count != 0 && !has_undertaker.test_and_set() &&
+void start_exit_watcher_if_needed() {
+  if (main_thread_has_left && own_thread_count != 0 && !has_exit_watcher.test_and_set() &&
       start_own_thread("softhca-exit", exit_after_the_programs_threads) != 0) {
-    has_undertaker.clear();
+    has_exit_watcher.clear();
   }
 }
 
@@ -87,7 +88,7 @@ void* run_own_thread(void* argument) {
   const std::function<void()> body = std::move(thread.body);
   ++own_thread_count;
   sem_post(&thread.taken);
-  start_undertaker_if_needed();
+  start_exit_watcher_if_needed();
   body();
   --own_thread_count;
   return nullptr;
@@ -96,15 +97,15 @@ void* run_own_thread(void* argument) {
 void forget_own_threads() {
   own_thread_count = 0;
   main_thread_has_left = false;
-  has_undertaker.clear();
+  has_exit_watcher.clear();
   watch_main_thread();
 }
 
 }  // namespace
 
 int start_own_thread(const char* name, std::function<void()> body) {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, forget_own_threads);
+  static constexpr ForkHandlers kHandlers{.in_child = forget_own_threads};
+  take_part_in_fork(ForkPart::kThreads, kHandlers);
   watch_main_thread();
 
   const NoCancel guard;
@@ -131,7 +132,7 @@ void watch_main_thread() {
   static const std::optional<pthread_key_t> key = []() -> std::optional<pthread_key_t> {
     const auto on_leaving = [](void*) {
       main_thread_has_left = true;
-      start_undertaker_if_needed();
+      start_exit_watcher_if_needed();
     };
     pthread_key_t made{};
     return pthread_key_create(&made, on_leaving) == 0 ? std::optional{made} : std::nullopt;

@@ -1,12 +1,12 @@
 // The commands that a program writes to /dev/infiniband/rdma_cm, on two hosts that can connect.
 #include "cm_network.hpp"
+#include "preload/common/spare_memory.hpp"
 #include "preload/rdma_cm/abi.hpp"
 #include "preload/rdma_cm/commands.hpp"
 #include "preload/rdma_cm/waits.hpp"
-#include "preload/spare_memory.hpp"
 
 // The real ones belong to the preloaded library, which takes no part here.
-void softhca::preload::note_id_being_destroyed(const cm::Epitaph& /*epitaph*/) {}
+void softhca::preload::note_id_being_destroyed(const cm::DestroyInfo& /*info*/) {}
 bool softhca::preload::is_out_of_memory() { return false; }
 
 namespace softhca::fuzz {

@@ -2,8 +2,10 @@
 find_package(Python3 REQUIRED)
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
-add_library(guest_device SHARED test_device.cpp)
-target_link_libraries(guest_device PRIVATE softhca_hooks)
+add_library(guest_device SHARED test_device.cpp
+  "${PROJECT_SOURCE_DIR}/src/preload/libc/signal_hooks.cpp"
+  $<TARGET_OBJECTS:softhca_preload_interpose> $<TARGET_OBJECTS:softhca_preload_sysfs>)
+target_link_libraries(guest_device PRIVATE softhca_preload_sysfs)
 
 add_library(guest_plugin MODULE plugin.cpp)
 

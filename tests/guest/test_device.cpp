@@ -8,8 +8,8 @@
 
 #include "core/memory/guarded_copy.hpp"
 #include "os/fault_guard.hpp"
-#include "preload/hooks/character_devices.hpp"
-#include "preload/hooks/device_description.hpp"
+#include "preload/sysfs/character_devices.hpp"
+#include "preload/sysfs/device_description.hpp"
 
 void guest_install_guard() { softhca::install_fault_guard(); }
 

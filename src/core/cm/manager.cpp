@@ -64,9 +64,9 @@ Result<Id*> Manager::find(const Channel& channel, Handle handle) {
   return id;
 }
 
-Epitaph Manager::destroy_id(Id& id, Instant now) {
+DestroyInfo Manager::destroy_id(Id& id, Instant now) {
   const Handle handle = id.handle();
-  Epitaph epitaph{id.describe(), id.state_name(), id.mailbox().collected()};
+  DestroyInfo info{id.describe(), id.state_name(), id.mailbox().collected()};
 
   const auto is_request = [](const Event& e) { return e.type == EventType::kConnectRequest; };
   const std::vector<Event> requests = id.mailbox().withdraw(is_request);
@@ -78,7 +78,7 @@ Epitaph Manager::destroy_id(Id& id, Instant now) {
   for (const Event& request : requests) free(request.id);
   free(handle);
   std::erase_if(memberships_, [&](const auto& entry) { return entry.second.id == handle; });
-  return epitaph;
+  return info;
 }
 
 std::uint32_t Manager::migrate(Id& id, Channel& to) {

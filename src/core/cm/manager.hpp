@@ -8,7 +8,7 @@
 namespace softhca::cm {
 
 /// What is left to say about an id that has been destroyed.
-struct Epitaph {
+struct DestroyInfo {
   std::string description;
   /// The state when the destroy began. By its end, every id is IDLE.
   std::string_view state;
@@ -26,7 +26,7 @@ class Manager {
                            ibv_qp_type type);
   /// Fails unless the id belongs to `channel` and the program knows of it.
   Result<Id*> find(const Channel& channel, Handle handle);
-  Epitaph destroy_id(Id& id, Instant now);
+  DestroyInfo destroy_id(Id& id, Instant now);
   /// Moves an id and its waiting events. Returns how many the program has collected.
   std::uint32_t migrate(Id& id, Channel& to);
   /// Destroys the ids of a channel that is going away.

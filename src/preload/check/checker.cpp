@@ -13,8 +13,8 @@ void Checker::publish_all() noexcept {
   const Inside inside;
   try {
     const std::scoped_lock reporting{reporter_mutex_};
-    std::unique_lock recording{ledger_mutex_};
-    const std::vector<Finding> findings = ledger_.findings.take();
+    std::unique_lock recording{records_mutex_};
+    const std::vector<Finding> findings = records_.findings.take();
     recording.unlock();
     for (const Finding& finding : findings) reporter_.report(finding);
   } catch (const std::exception&) {
@@ -24,10 +24,10 @@ void Checker::publish_all() noexcept {
 }
 
 bool Checker::finish() noexcept {
-  record([](Ledger& ledger) { ledger.queues.on_exit(); });
+  record([](Records& records) { records.queues.on_exit(); });
   // This also waits for a report that another thread has begun.
   publish_all();
-  if (has_given_up_) reporter_.confess();
+  if (has_given_up_) reporter_.report_out_of_memory();
   return reporter_.has_untallied_findings();
 }
 

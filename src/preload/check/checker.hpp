@@ -10,7 +10,7 @@
 namespace softhca::check {
 
 /// What the checker knows of one process.
-struct Ledger {
+struct Records {
   Stacks stacks;
   Findings findings;
   Regions regions{findings, stacks};
@@ -19,29 +19,29 @@ struct Ledger {
   Connections connections{findings, stacks};
 };
 
-/// The ledger behind its lock, and the way out for its findings.
+/// The records behind their lock, and the way out for findings.
 class Checker {
  public:
   explicit Checker(const Settings& settings) : reporter_{settings} {}
 
-  /// Calls `action(ledger)`, which must take no other lock. So this can be called under any.
+  /// Calls `action(records)`, which must take no other lock. So this can be called under any.
   template <typename Action>
   void record(Action action) noexcept {
     // Our own calls to free() come back here, and so may a signal handler.
     if (is_inside) return;
     const Inside inside;
     try {
-      const std::scoped_lock lock{ledger_mutex_};
-      if (!has_given_up_) action(ledger_);
+      const std::scoped_lock lock{records_mutex_};
+      if (!has_given_up_) action(records_);
     } catch (const std::exception&) {
-      // A ledger with an entry missing would raise false alarms.
+      // Records with an entry missing would raise false alarms.
       has_given_up_ = true;
     }
   }
 
   /// Reports what has been found. That takes long, so call it with no lock held.
   void publish() noexcept {
-    if (ledger_.findings.has_any()) [[unlikely]]
+    if (records_.findings.has_any()) [[unlikely]]
       publish_all();
   }
 
@@ -58,11 +58,11 @@ class Checker {
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local bool is_inside = false;
 
-  std::mutex ledger_mutex_;
-  Ledger ledger_;
+  std::mutex records_mutex_;
+  Records records_;
   std::atomic<bool> has_given_up_ = false;
 
-  /// Taken before the ledger's.
+  /// Taken before the records' lock.
   std::mutex reporter_mutex_;
   Reporter reporter_;
 };

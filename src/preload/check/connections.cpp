@@ -45,7 +45,7 @@ std::optional<End> Connections::remove(const ibv_qp& qp) {
 std::optional<End> Connections::disconnect(Side& side) {
   if (side.ours.stage == End::kGone) return std::nullopt;
   if (side.is_paired()) side.theirs = {};
-  side.is_widowed = false;
+  side.has_lost_peer = false;
   side.ours.stage = End::kGone;
   return side.ours;
 }
@@ -55,7 +55,7 @@ void Connections::on_news(const End& theirs) {
   if (found == sides_.end()) return;
   Side& side = found->second;
   if (side.is_paired() && theirs.qp != side.theirs.qp) return;
-  if (side.is_paired() && theirs.stage == End::kGone) side.is_widowed = true;
+  if (side.is_paired() && theirs.stage == End::kGone) side.has_lost_peer = true;
   side.theirs = theirs;
   compare(side);
 }

@@ -45,10 +45,10 @@ class Connections {
     const Stack* made_ready_to_receive = nullptr;
     const Stack* made_ready_to_send = nullptr;
     /// The end that it was connected to has gone. News is now of the next connection.
-    bool is_widowed = false;
+    bool has_lost_peer = false;
 
     bool is_paired() const {
-      return !is_widowed && ours.stage != End::kGone && theirs.stage != End::kGone &&
+      return !has_lost_peer && ours.stage != End::kGone && theirs.stage != End::kGone &&
              ours.peer_qp == theirs.qp;
     }
   };

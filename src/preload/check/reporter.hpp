@@ -16,7 +16,7 @@ class Reporter {
   explicit Reporter(const Settings& settings);
 
   void report(const Finding& finding);
-  void confess() { log_.notice("--check ran out of memory, and stopped checking"); }
+  void report_out_of_memory() { log_.notice("--check ran out of memory, and stopped checking"); }
 
   /// Whether there was a finding that no `softhca run` has heard of. Then only this process's own
   /// exit status can tell of it.

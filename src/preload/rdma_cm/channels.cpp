@@ -5,14 +5,15 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "os/fork.hpp"
 #include "os/raw_call.hpp"
 #include "os/threads.hpp"
-#include "preload/last_words.hpp"
-#include "preload/loaded_libraries.hpp"
-#include "preload/process_device.hpp"
+#include "preload/common/exit_diagnostic.hpp"
+#include "preload/common/process_device.hpp"
+#include "preload/common/spare_memory.hpp"
+#include "preload/common/unseen_by_sanitizer.hpp"
+#include "preload/interpose/loaded_libraries.hpp"
 #include "preload/rdma_cm/commands.hpp"
-#include "preload/unseen_by_sanitizer.hpp"
-#include "preload/verb.hpp"
 #include "runtime/cm/connection_service.hpp"
 
 namespace softhca::preload {
@@ -80,8 +81,6 @@ struct ProcessChannels {
   runtime::Device& device;
   pid_t process = getpid();
   std::map<int, cm::Channel> open;
-  /// Those of our ancestors, which stay as the fork found them.
-  ProcessChannels* inherited = nullptr;
   /// The last blocking channel to be closed.
   int abandoned = -1;
 
@@ -98,11 +97,11 @@ struct ProcessChannels {
   }
 };
 
-constinit std::atomic<ProcessChannels*> newest_channels = nullptr;
+constinit PerProcess<ProcessChannels> process_channels;
 
 /// The process id also exposes a child of vfork(), which shares our memory and closes descriptors.
 ProcessChannels* own_channels() {
-  ProcessChannels* channels = newest_channels.load(std::memory_order_acquire);
+  ProcessChannels* channels = process_channels.find();
   return channels != nullptr && channels->process == getpid() ? channels : nullptr;
 }
 
@@ -113,10 +112,8 @@ Result<int> make_channel(int flags) {
   return open_looped_socket(flags).map([&](int descriptor) {
     const std::uint32_t inode = inode_of_socket(descriptor);
     device->connections().run([&](cm::Manager& manager, Instant now) {
-      if (own_channels() == nullptr) {
-        newest_channels = new ProcessChannels{.device = *device, .inherited = newest_channels};
-      }
-      ProcessChannels& channels = *newest_channels;
+      ProcessChannels& channels = *process_channels.find_or_make(
+          [&] { return std::make_unique<ProcessChannels>(*device); });
       channels.close(manager, descriptor, now);
       channels.open[descriptor].set_readable = [descriptor, inode](bool readable) {
         set_socket_readable(descriptor, inode, readable);
@@ -141,7 +138,7 @@ Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes command
     if (asks_for_event(command)) channel_marks[descriptor].asker() = gettid();
     const std::size_t waiting = channel->events.size();
     result = run_command({manager, *channel, now, channels.device.port().guid(),
-                          [](int other) { return newest_channels.load()->find(other); },
+                          [](int other) { return process_channels.find()->find(other); },
                           [] { return path_of_library(kLibfabric) != nullptr; }},
                          command);
     // The byte wakes one thread, and another may be waiting for the next event.

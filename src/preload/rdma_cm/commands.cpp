@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "preload/common/spare_memory.hpp"
 #include "preload/rdma_cm/abi.hpp"
 #include "preload/rdma_cm/waits.hpp"
-#include "preload/spare_memory.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -38,9 +38,9 @@ Outcome create_id(const Command& c, const rdma_ucm_create_id& in) {
 
 Outcome destroy_id(const Command& c, const rdma_ucm_destroy_id& in) {
   return c.with_id(in.id, [&](Id& id) {
-    const cm::Epitaph epitaph = c.manager.destroy_id(id, c.now);
-    note_id_being_destroyed(epitaph);
-    c.respond(in.response, rdma_ucm_destroy_id_resp{epitaph.events_collected});
+    const cm::DestroyInfo info = c.manager.destroy_id(id, c.now);
+    note_id_being_destroyed(info);
+    c.respond(in.response, rdma_ucm_destroy_id_resp{info.events_collected});
     return Outcome{};
   });
 }

@@ -1,9 +1,9 @@
-// The calls that librdmacm makes on its descriptors. descriptor_hooks.cpp has close().
+// The calls that librdmacm makes on its descriptors. libc/descriptor_hooks.cpp has close().
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "os/raw_call.hpp"
-#include "preload/hooks/next_symbol.hpp"
+#include "preload/interpose/next_symbol.hpp"
 #include "preload/rdma_cm/channels.hpp"
 
 namespace softhca::preload {

@@ -6,12 +6,12 @@
 #include <fmt/format.h>
 
 #include "os/clock.hpp"
-#include "preload/hooks/dlopen_hook.hpp"
-#include "preload/hooks/next_symbol.hpp"
-#include "preload/loaded_libraries.hpp"
-#include "preload/process_device.hpp"
-#include "preload/stuck_destroy.hpp"
-#include "preload/watch/watcher.hpp"
+#include "preload/common/process_device.hpp"
+#include "preload/common/stuck_destroy.hpp"
+#include "preload/instrument/instrumentation.hpp"
+#include "preload/interpose/dlopen_hook.hpp"
+#include "preload/interpose/loaded_libraries.hpp"
+#include "preload/interpose/next_symbol.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -33,21 +33,17 @@ void* find_in_librdmacm(const char* function) {
   }())
 
 /// The events that the program holds, and the destroys that wait for them.
-class EventLedger {
+class HeldCmEvents {
  public:
   /// A forked child starts a new one. Null if there is no device.
-  static EventLedger* get() {
-    static constinit std::atomic<EventLedger*> newest = nullptr;
+  static HeldCmEvents* get() {
+    static constinit PerProcess<HeldCmEvents> instances;
     runtime::Device* device = process_device();
-    EventLedger* ledger = newest;
     if (device == nullptr) return nullptr;
-    if (ledger != nullptr && &ledger->device_ == device) return ledger;
-    auto made = std::make_unique<EventLedger>(*device, ledger);
-    return newest.compare_exchange_strong(ledger, made.get()) ? made.release() : ledger;
+    return instances.find_or_make([&] { return std::make_unique<HeldCmEvents>(*device); });
   }
 
-  EventLedger(runtime::Device& device, EventLedger* inherited)
-      : device_{device}, inherited_{inherited} {}
+  explicit HeldCmEvents(runtime::Device& device) : device_{device} {}
 
   void note_taken(const rdma_cm_event& event) {
     // A newer library has types that our header's enumeration cannot hold.
@@ -55,23 +51,24 @@ class EventLedger {
     const bool is_request = type == RDMA_CM_EVENT_CONNECT_REQUEST;
     const std::scoped_lock lock{mutex_};
     const Held& held = held_[&event] = {is_request ? event.listen_id : event.id, type};
-    if (Watcher* watcher = Watcher::start(device_.settings())) {
-      watcher->on_event_taken(held.id, short_name_of(held.type));
+    if (Instrumentation* instrumentation = Instrumentation::start(device_.settings())) {
+      instrumentation->on_event_taken(held.id, short_name_of(held.type));
     }
   }
 
   void note_acknowledged(const rdma_cm_event* event) {
     const std::scoped_lock lock{mutex_};
     const auto held = held_.extract(event);
-    if (Watcher* watcher = held ? Watcher::get() : nullptr) {
-      watcher->on_events_acknowledged(held.mapped().id, short_name_of(held.mapped().type), 1);
+    if (Instrumentation* instrumentation = held ? Instrumentation::get() : nullptr) {
+      instrumentation->on_events_acknowledged(held.mapped().id, short_name_of(held.mapped().type),
+                                              1);
     }
   }
 
-  void begin_wait(const rdma_cm_id* id, const cm::Epitaph& epitaph) {
+  void begin_wait(const rdma_cm_id* id, const cm::DestroyInfo& info) {
     const std::scoped_lock lock{mutex_};
-    waits_.insert_or_assign(
-        id, StuckDestroy{"rdma_destroy_id", epitaph.description, epitaph.state, now()});
+    waits_.insert_or_assign(id,
+                            StuckDestroy{"rdma_destroy_id", info.description, info.state, now()});
     if (alarm_ == nullptr) alarm_ = &device_.loop().add_alarm([this] { remind(); });
     if (!std::exchange(is_alarm_set_, true)) alarm_->set(waits_.at(id).next_reminder());
   }
@@ -140,7 +137,6 @@ class EventLedger {
   }
 
   runtime::Device& device_;
-  [[maybe_unused]] EventLedger* inherited_;
   std::mutex mutex_;
   std::map<const rdma_cm_event*, Held> held_;
   std::map<const rdma_cm_id*, StuckDestroy> waits_;
@@ -148,12 +144,12 @@ class EventLedger {
   bool is_alarm_set_ = false;
 };
 
-/// Running out of memory costs a notice, and nothing else.
+/// Running out of memory costs a line of the log, and nothing else.
 template <typename Action>
-[[gnu::noinline]] void with_ledger(Action action) noexcept {
+[[gnu::noinline]] void with_held_events(Action action) noexcept {
   const NoCancel guard;
   try {
-    if (EventLedger* ledger = EventLedger::get()) action(*ledger);
+    if (HeldCmEvents* events = HeldCmEvents::get()) action(*events);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
   }
 }
@@ -167,10 +163,10 @@ int fail_without_librdmacm() {
 
 }  // namespace
 
-void note_id_being_destroyed(const cm::Epitaph& epitaph) {
+void note_id_being_destroyed(const cm::DestroyInfo& info) {
   const rdma_cm_id* id = std::exchange(id_being_destroyed, nullptr);
-  if (id == nullptr || epitaph.events_collected == 0) return;
-  with_ledger([&](EventLedger& ledger) { ledger.begin_wait(id, epitaph); });
+  if (id == nullptr || info.events_collected == 0) return;
+  with_held_events([&](HeldCmEvents& events) { events.begin_wait(id, info); });
 }
 
 // Programs cancel threads inside these, so none may have a destructor pending across the call.
@@ -178,25 +174,25 @@ void note_id_being_destroyed(const cm::Epitaph& epitaph) {
 SOFTHCA_HOOK int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
   const auto real = SOFTHCA_LIBRDMACM(rdma_get_cm_event);
   const int result = real != nullptr ? real(channel, event) : fail_without_librdmacm();
-  if (result == 0) with_ledger([&](EventLedger& ledger) { ledger.note_taken(**event); });
+  if (result == 0) with_held_events([&](HeldCmEvents& events) { events.note_taken(**event); });
   return result;
 }
 
 SOFTHCA_HOOK int rdma_ack_cm_event(rdma_cm_event* event) {
-  with_ledger([&](EventLedger& ledger) { ledger.note_acknowledged(event); });
+  with_held_events([&](HeldCmEvents& events) { events.note_acknowledged(event); });
   const auto real = SOFTHCA_LIBRDMACM(rdma_ack_cm_event);
   return real != nullptr ? real(event) : fail_without_librdmacm();
 }
 
 SOFTHCA_HOOK int rdma_destroy_id(rdma_cm_id* id) {
   const auto real = SOFTHCA_LIBRDMACM(rdma_destroy_id);
-  Watcher* watcher = Watcher::get();
-  if (watcher != nullptr) watcher->before_foreign_destroy(id, "rdma_cm id");
+  Instrumentation* instrumentation = Instrumentation::get();
+  if (instrumentation != nullptr) instrumentation->before_foreign_destroy(id, "rdma_cm id");
   id_being_destroyed = id;
   const int result = real != nullptr ? real(id) : fail_without_librdmacm();
   id_being_destroyed = nullptr;
-  if (watcher != nullptr) watcher->after_foreign_destroy(id);
-  with_ledger([&](EventLedger& ledger) { ledger.end_wait(id); });
+  if (instrumentation != nullptr) instrumentation->after_foreign_destroy(id);
+  with_held_events([&](HeldCmEvents& events) { events.end_wait(id); });
   return result;
 }
 

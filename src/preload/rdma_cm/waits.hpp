@@ -9,6 +9,6 @@
 namespace softhca::preload {
 
 /// The descriptor has destroyed an id on this thread, and the library is about to wait.
-void note_id_being_destroyed(const cm::Epitaph& epitaph);
+void note_id_being_destroyed(const cm::DestroyInfo& info);
 
 }  // namespace softhca::preload

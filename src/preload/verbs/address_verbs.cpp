@@ -1,7 +1,7 @@
 // Address handles and multicast groups.
 #include "core/device/verb_checks.hpp"
-#include "preload/loaded_libraries.hpp"
-#include "preload/objects.hpp"
+#include "preload/interpose/loaded_libraries.hpp"
+#include "preload/verbs/context.hpp"
 
 namespace softhca::preload {
 namespace {

@@ -1,16 +1,17 @@
 #include "preload/verbs/data_verbs.hpp"
 
-#include "preload/objects.hpp"
+#include "preload/verbs/context.hpp"
 
 namespace softhca::preload {
 namespace {
 
-[[gnu::cold, gnu::noinline]] int refuse_dead_object(const char* verb, const Tie& tie) {
+[[gnu::cold, gnu::noinline]] int refuse_dead_object(const char* verb, const ObjectHandle& handle) {
   const char* reason = "it belongs to the parent process";
-  if (tie.device == nullptr) {
-    reason = tie.issued_handle != 0 ? "it has been destroyed" : "an XRC receive QP has no queues";
+  if (handle.device == nullptr) {
+    reason =
+        handle.issued_handle != 0 ? "it has been destroyed" : "an XRC receive QP has no queues";
   }
-  return refused(verb, {EINVAL, refusal::BadValue{"the object", tie.issued_handle, reason}});
+  return refused(verb, {EINVAL, refusal::BadValue{"the object", handle.issued_handle, reason}});
 }
 
 [[gnu::hot, gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* wr,
@@ -95,7 +96,10 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
   if (!armed.is_live()) [[unlikely]]
     return refuse_dead_object("ibv_req_notify_cq", armed);
   CompletionChannel* channel = cq->channel != nullptr ? &behind(cq->channel) : nullptr;
-  if (channel != nullptr) channel->device.store(armed.device, std::memory_order_relaxed);
+  if (channel != nullptr) {
+    channel->device.store(armed.device, std::memory_order_relaxed);
+    channel->generation.store(armed.generation, std::memory_order_release);
+  }
   armed.device->data_path().arm(*armed.object, solicited_only != 0,
                                 channel != nullptr ? &channel->event_spin : nullptr);
   return 0;

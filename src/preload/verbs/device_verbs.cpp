@@ -1,14 +1,14 @@
 // Listing, opening and closing the device.
 #include <dlfcn.h>
 
-#include "preload/hooks/dlopen_hook.hpp"
-#include "preload/hooks/system_call_hooks.hpp"
-#include "preload/objects.hpp"
-#include "preload/process_device.hpp"
+#include "preload/common/process_device.hpp"
+#include "preload/interpose/dlopen_hook.hpp"
+#include "preload/libc/system_call_hooks.hpp"
+#include "preload/verbs/context.hpp"
 #include "preload/verbs/data_verbs.hpp"
 #include "preload/verbs/extended_verbs.hpp"
+#include "preload/verbs/instrumented_verbs.hpp"
 #include "preload/verbs/query_verbs.hpp"
-#include "preload/watch/watched_verbs.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -122,8 +122,8 @@ SOFTHCA_VERB ibv_context* ibv_open_device(ibv_device* device) {
     const auto bound = opened->open();
     SOFTHCA_TRY(bound);
     watch_memory_calls(bound->device->log());
-    if (Watcher::start(bound->device->settings()) != nullptr) {
-      install_watched_verbs(opened->context.ops);
+    if (Instrumentation::start(bound->device->settings()) != nullptr) {
+      install_instrumented_verbs(opened->context.ops);
     }
     return &opened.release()->context;
   });

@@ -1,7 +1,7 @@
 // What is behind softhcadv.h.
 #include <softhcadv.h>
 
-#include "preload/objects.hpp"
+#include "preload/verbs/context.hpp"
 #include "preload/verbs/queue_creation.hpp"
 
 namespace softhca::preload {

@@ -1,5 +1,5 @@
 // Protection domains, thread domains, and the parent domains that combine the two.
-#include "preload/objects.hpp"
+#include "preload/verbs/context.hpp"
 #include "preload/verbs/extended_verbs.hpp"
 
 namespace softhca::preload {

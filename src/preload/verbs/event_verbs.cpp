@@ -7,8 +7,8 @@
 
 #include "core/errors/names.hpp"
 #include "os/clock.hpp"
-#include "preload/process_device.hpp"
-#include "preload/stuck_destroy.hpp"
+#include "preload/common/process_device.hpp"
+#include "preload/common/stuck_destroy.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -47,6 +47,10 @@ class HeldEvents {
   static HeldEvents& get() {
     // Never destroyed, since the program's threads outlive the destructors that exit() runs.
     static auto* const instance = new HeldEvents;
+    static constexpr ForkHandlers kHandlers{[] { instance->mutex_.lock(); },
+                                            [] { instance->mutex_.unlock(); },
+                                            [] { instance->mutex_.unlock(); }};
+    take_part_in_fork(ForkPart::kHeldEvents, kHandlers);
     return *instance;
   }
 
@@ -70,11 +74,6 @@ class HeldEvents {
   }
 
  private:
-  HeldEvents() {
-    const auto unlock = [] { get().mutex_.unlock(); };
-    pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
-  }
-
   std::mutex mutex_;
   std::multiset<std::pair<const void*, ibv_event_type>> events_;
 };
@@ -88,7 +87,7 @@ std::uint32_t unacknowledged(EventCounts counts) {
 /// `describe()` gives the StuckDestroy, and is called only if there is something to wait for.
 template <typename Describe>
 void settle(ibv_context* context, EventCounts async, EventCounts completions, Describe describe) {
-  Context::of(context).async_events().withdraw(
+  Context::of(context).async_events->withdraw(
       [&](const ibv_async_event& event) { return counts_for(event).taken == async.taken; });
   const auto is_settled = [&] { return unacknowledged(async) + unacknowledged(completions) == 0; };
   if (is_settled()) return;
@@ -110,24 +109,6 @@ void settle(ibv_context* context, EventCounts async, EventCounts completions, De
 }
 
 }  // namespace
-
-void CompletionQueue::on_completion_event() {
-  history.promised = object->queue.size();
-  if (channel != nullptr) behind(channel).events.push(this);
-}
-
-void CompletionQueue::on_async_event(ibv_event_type type) {
-  if (is_watched && type == IBV_EVENT_CQ_ERR) Watcher::get()->on_overrun(*this);
-  Context::of(context).async_events().push({{.cq = this}, type});
-}
-
-void SharedReceiveQueue::on_async_event(ibv_event_type type) {
-  Context::of(context).async_events().push({{.srq = this}, type});
-}
-
-void QueuePair::on_async_event(ibv_event_type type) {
-  Context::of(context).async_events().push({{.qp = this}, type});
-}
 
 void settle_events(CompletionQueue& cq) {
   if (cq.channel != nullptr) {
@@ -168,7 +149,8 @@ SOFTHCA_VERB int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   return error_number(__func__, [&]() -> Result<> {
     SOFTHCA_TRY(require(channel, "the channel"));
     if (channel->fd < 0) {
-      if (Watcher* watcher = Watcher::get()) watcher->on_dead_use("a completion channel");
+      if (Instrumentation* instrumentation = Instrumentation::get())
+        instrumentation->on_dead_use("a completion channel");
       return bad_value("the channel", 0, "it has been destroyed");
     }
     if (const int users = std::atomic_ref{channel->refcnt}.load(); users != 0) {
@@ -182,12 +164,12 @@ SOFTHCA_VERB int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 }
 
 SOFTHCA_VERB int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  Watcher* watcher = Watcher::get();
-  if (watcher != nullptr) watcher->before_sleeping(*channel);
+  Instrumentation* instrumentation = Instrumentation::get();
+  if (instrumentation != nullptr) instrumentation->before_sleeping(*channel);
   CompletionChannel& waited = behind(channel);
+  const bool is_own = waited.generation.load(std::memory_order_acquire) == fork_generation();
   runtime::Device* device = waited.device.load(std::memory_order_relaxed);
-  if (device != nullptr && !device->is_inherited() && !waited.events.has_events() &&
-      waited.events.blocks()) {
+  if (is_own && device != nullptr && !waited.events.has_events() && waited.events.blocks()) {
     device->data_path().keep(waited.event_spin, waited.events.has_events());
   }
   const bool taken = waited.events.take([&](CompletionQueue* event) {
@@ -195,28 +177,29 @@ SOFTHCA_VERB int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void**
     *cq = event;
     *cq_context = event->cq_context;
   });
-  if (taken && watcher != nullptr) watcher->on_event_taken(*cq, kCompletionEvent);
+  if (taken && instrumentation != nullptr) instrumentation->on_event_taken(*cq, kCompletionEvent);
   return taken ? 0 : -1;
 }
 
 SOFTHCA_VERB void ibv_ack_cq_events(ibv_cq* cq, unsigned count) {
-  if (Watcher* watcher = Watcher::get()) {
-    watcher->on_events_acknowledged(cq, kCompletionEvent, count);
+  if (Instrumentation* instrumentation = Instrumentation::get()) {
+    instrumentation->on_events_acknowledged(cq, kCompletionEvent, count);
   }
   std::atomic_ref{cq->comp_events_completed} += count;
 }
 
 SOFTHCA_VERB int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-  const bool taken = Context::of(context).async_events().take([&](const ibv_async_event& next) {
+  const bool taken = Context::of(context).async_events->take([&](const ibv_async_event& next) {
     if (const EventCounts counts = counts_for(next); counts.taken != nullptr) {
       ++*counts.taken;
       HeldEvents::get().add(counts.taken, next.event_type);
     }
     *event = next;
   });
-  if (Watcher* watcher = taken ? Watcher::get() : nullptr) {
+  if (Instrumentation* instrumentation = taken ? Instrumentation::get() : nullptr) {
     const bool has_object = counts_for(*event).taken != nullptr;
-    watcher->on_event_taken(has_object ? event->element.qp : nullptr, name_of(event->event_type));
+    instrumentation->on_event_taken(has_object ? event->element.qp : nullptr,
+                                    name_of(event->event_type));
   }
   return taken ? 0 : -1;
 }
@@ -224,8 +207,8 @@ SOFTHCA_VERB int ibv_get_async_event(ibv_context* context, ibv_async_event* even
 SOFTHCA_VERB void ibv_ack_async_event(ibv_async_event* event) {
   const EventCounts counts = counts_for(*event);
   if (counts.acknowledged == nullptr) return;
-  if (Watcher* watcher = Watcher::get()) {
-    watcher->on_events_acknowledged(event->element.qp, name_of(event->event_type), 1);
+  if (Instrumentation* instrumentation = Instrumentation::get()) {
+    instrumentation->on_events_acknowledged(event->element.qp, name_of(event->event_type), 1);
   }
   HeldEvents::get().remove(counts.taken, event->event_type);
   ++std::atomic_ref{*counts.acknowledged};

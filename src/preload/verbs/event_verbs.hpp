@@ -1,7 +1,7 @@
 // Completion channels and asynchronous events.
 #pragma once
 
-#include "preload/objects.hpp"
+#include "preload/verbs/context.hpp"
 
 namespace softhca::preload {
 

@@ -1,17 +1,17 @@
 #include "preload/verbs/extended_polling.hpp"
 
 #include "os/clock.hpp"
-#include "preload/watch/watched_verbs.hpp"
+#include "preload/verbs/instrumented_verbs.hpp"
 
 namespace softhca::preload {
 namespace {
 
 CompletionQueue& queue_behind(ibv_cq_ex* cq) { return behind(ibv_cq_ex_to_cq(cq)); }
 
-int next_watched_poll(ibv_cq_ex* cq) noexcept {
+int next_instrumented_poll(ibv_cq_ex* cq) noexcept {
   CompletionQueue& polled = queue_behind(cq);
   transport::Completion& current = polled.current;
-  if (poll_watched(polled, {&current.wc, 1}, current.time) == 0) return ENOENT;
+  if (poll_instrumented(polled, {&current.wc, 1}, current.time) == 0) return ENOENT;
   cq->status = current.wc.status;
   cq->wr_id = current.wc.wr_id;
   return 0;
@@ -23,8 +23,8 @@ int next_poll(ibv_cq_ex* cq) noexcept {
     note_dead_object(polled);
     return refused("ibv_start_poll", {EINVAL, refusal::StaleHandle{"CQ", polled.issued_handle}});
   }
-  if (polled.is_watched) [[unlikely]]
-    return next_watched_poll(cq);
+  if (polled.is_instrumented) [[unlikely]]
+    return next_instrumented_poll(cq);
   transport::CompletionQueue& queue = polled.object->queue;
   const std::scoped_lock lock{std::adopt_lock, polled.device->data_path().poll(*polled.object)};
   if (queue.empty()) return ENOENT;

@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "preload/verb.hpp"
+#include "preload/verbs/verb.hpp"
 
 namespace {
 

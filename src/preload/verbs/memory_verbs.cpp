@@ -2,9 +2,9 @@
 #include <sys/mman.h>
 
 #include "os/raw_call.hpp"
-#include "preload/objects.hpp"
+#include "preload/hostile/hostile_adapter.hpp"
+#include "preload/verbs/context.hpp"
 #include "preload/verbs/extended_verbs.hpp"
-#include "preload/watch/adversary.hpp"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -60,8 +60,8 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_
     if (count == 0 || ranges == nullptr) return bad_value("num_sge", 0, "give at least one range");
     const bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
     for (ibv_sge range : std::span{ranges, count}) {
-      if (const Watcher* watcher = Watcher::get()) {
-        range.lkey = watcher->adversary().other_form_of(range.lkey);
+      if (const Instrumentation* instrumentation = Instrumentation::get()) {
+        range.lkey = instrumentation->hostile().other_form_of(range.lkey);
       }
       const auto memory = execute(pd, command::LocatePages{handle_of(pd), range, for_writing});
       SOFTHCA_TRY(memory);
@@ -245,7 +245,8 @@ SOFTHCA_VERB int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, 
     SOFTHCA_TRY(execute(mr, change));
     if (change.domain) mr->pd = pd;
     if (change.memory) mr->addr = address, mr->length = length;
-    if (Watcher* watcher = Watcher::get()) watcher->on_created(behind(mr));
+    if (Instrumentation* instrumentation = Instrumentation::get())
+      instrumentation->on_created(behind(mr));
     return {};
   });
   return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;

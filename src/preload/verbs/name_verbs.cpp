@@ -2,7 +2,7 @@
 // none but ours, and scripts match their text, so it is the customary text.
 #include <array>
 
-#include "preload/verb.hpp"
+#include "preload/verbs/verb.hpp"
 
 namespace softhca::preload {
 namespace {

@@ -3,7 +3,7 @@
 #include "core/base/verbs.hpp"
 #include "core/device/verb_checks.hpp"
 #include "os/clock.hpp"
-#include "preload/objects.hpp"
+#include "preload/verbs/context.hpp"
 
 #undef ibv_query_port
 

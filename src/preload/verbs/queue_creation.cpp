@@ -2,6 +2,7 @@
 
 #include "preload/verbs/extended_polling.hpp"
 #include "preload/verbs/extended_verbs.hpp"
+#include "preload/verbs/work_request_builder.hpp"
 #include "preload/verbs/xrc_verbs.hpp"
 
 namespace softhca::preload {
@@ -181,7 +182,7 @@ Result<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted,
 
   if ((wanted.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0) {
     const auto built = attempt([&]() -> Result<> {
-      qp->builder = std::make_unique<WorkRequestBuilder>(qp->extended(), wanted.send_ops_flags,
+      qp->builder = std::make_shared<WorkRequestBuilder>(qp->extended(), wanted.send_ops_flags,
                                                          granted, !behind(pd).is_single_threaded);
       return {};
     });

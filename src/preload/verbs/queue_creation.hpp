@@ -2,7 +2,7 @@
 // extended forms alike.
 #pragma once
 
-#include "preload/objects.hpp"
+#include "preload/verbs/context.hpp"
 
 namespace softhca::preload {
 

@@ -1,8 +1,8 @@
 // Completion queues, shared receive queues and queue pairs.
+#include "preload/hostile/hostile_adapter.hpp"
 #include "preload/verbs/event_verbs.hpp"
 #include "preload/verbs/queue_creation.hpp"
 #include "preload/verbs/xrc_verbs.hpp"
-#include "preload/watch/adversary.hpp"
 #include "runtime/device/mtu_comparison.hpp"
 
 namespace softhca::preload {
@@ -99,8 +99,8 @@ SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
     SOFTHCA_TRY(require(qp, "the QP"));
     SOFTHCA_TRY(require(attributes, "the attributes"));
     const std::atomic_ref state{qp->state};
-    Watcher* watcher = Watcher::get();
-    if (watcher != nullptr) watcher->adversary().release_sends();
+    Instrumentation* instrumentation = Instrumentation::get();
+    if (instrumentation != nullptr) instrumentation->hostile().release_sends();
     // A peer's disconnection can overtake its last acknowledgement, whose request must not flush.
     if ((mask & IBV_QP_STATE) != 0 && attributes->qp_state == IBV_QPS_ERR && is_intact(qp) &&
         behind(qp).is_live()) {
@@ -113,7 +113,7 @@ SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
     if (runtime::Device* device = behind(qp).device) {
       device->mtu_comparison().on_modified(Qpn{qp->qp_num}, *attributes, mask);
     }
-    if (watcher != nullptr) watcher->on_modified(behind(qp), *attributes, mask);
+    if (instrumentation != nullptr) instrumentation->on_modified(behind(qp), *attributes, mask);
     return {};
   });
 }

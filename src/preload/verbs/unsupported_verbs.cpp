@@ -1,6 +1,6 @@
 // The verbs that the device does not have. Each is exported all the same: a program that looks
 // verbs up by name needs to find them, and the stock library must not be handed our objects.
-#include "preload/verb.hpp"
+#include "preload/verbs/verb.hpp"
 
 namespace softhca::preload {
 namespace {

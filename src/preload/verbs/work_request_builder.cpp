@@ -1,6 +1,6 @@
 #include "preload/verbs/work_request_builder.hpp"
 
-#include "preload/watch/watched_verbs.hpp"
+#include "preload/verbs/instrumented_verbs.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -153,7 +153,7 @@ inline Result<> WorkRequestBuilder::post() {
   if (fault_) [[unlikely]]
     return tl::unexpected{*fault_};
   const QueuePair& pair = behind(&qp_.qp_base);
-  if (pair.is_watched) [[unlikely]]
+  if (pair.is_instrumented) [[unlikely]]
     return post_as_list();
   if (!pair.is_live()) [[unlikely]]
     return refuse(EINVAL, refusal::StaleHandle{"QP", pair.issued_handle});
@@ -177,7 +177,7 @@ Result<> WorkRequestBuilder::post_as_list() {
   for (std::uint32_t index = count_; index-- != 0;) {
     batch_[index].wr.next = std::exchange(first, &batch_[index].wr);
   }
-  return attempt([&] { return post_watched(behind(&qp_.qp_base), first, true); });
+  return attempt([&] { return post_instrumented(behind(&qp_.qp_base), first, true); });
 }
 
 void WorkRequestBuilder::note_fault(const tl::unexpected<Refusal>& fault) {

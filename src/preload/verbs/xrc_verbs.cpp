@@ -138,8 +138,7 @@ Result<ibv_qp_attr> query_xrc_receiver(QueuePair& qp) {
 
 Result<> release_xrc_receiver(QueuePair& qp) {
   // An inherited hold is the parent's.
-  const runtime::Device* device = qp.xrc.domain != nullptr ? qp.xrc.domain->device : nullptr;
-  if (device != nullptr && device->is_inherited()) return {};
+  if (qp.xrc.domain != nullptr && qp.xrc.domain->is_inherited()) return {};
   const auto receivers = receivers_for(qp);
   SOFTHCA_TRY(receivers);
   SOFTHCA_TRY((*receivers)->release(runtime::XrcHold{qp.xrc.hold}));

@@ -1,7 +1,7 @@
 // XRC domains, and the receive QPs that belong to them and not to a context.
 #pragma once
 
-#include "preload/objects.hpp"
+#include "preload/verbs/context.hpp"
 
 namespace softhca::preload {
 

@@ -77,10 +77,6 @@ class Device final : private adapter::Platform {
   /// Waits for the threads that have placed requests to acknowledge them. Takes no lock.
   void finish_acknowledging() const;
 
-  /// In a forked child, the parent's device has no thread, no sockets and no rings.
-  void mark_inherited() { is_inherited_ = true; }
-  bool is_inherited() const { return is_inherited_; }
-
  private:
   struct ContextRecord {
     EventHandler on_event;
@@ -131,7 +127,6 @@ class Device final : private adapter::Platform {
   JsonObject report_state();
   void report_objects(JsonObject& report);
 
-  bool is_inherited_ = false;
   Settings settings_;
   Log log_{settings_};
   Port port_;

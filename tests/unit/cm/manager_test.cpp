@@ -243,14 +243,14 @@ TEST_F(TwoHosts, ACancelledRequestIsRejectedWithReasonFourOnceItHasBeenAccepted)
   expect(server, EventType::kRejected, 4);
 }
 
-TEST_F(TwoHosts, TheEpitaphHasTheStateFromBeforeTheDestroy) {
+TEST_F(TwoHosts, TheDestroyInfoHasTheStateFromBeforeTheDestroy) {
   listen();
   Id& active = dial();
   establish(active);
-  const Epitaph epitaph = client.manager.destroy_id(active, now);
-  EXPECT_EQ(epitaph.state, "ESTABLISHED");
-  EXPECT_EQ(epitaph.events_collected, 1U);
-  EXPECT_THAT(epitaph.description, HasSubstr("to 192.0.2.2:7174"));
+  const DestroyInfo info = client.manager.destroy_id(active, now);
+  EXPECT_EQ(info.state, "ESTABLISHED");
+  EXPECT_EQ(info.events_collected, 1U);
+  EXPECT_THAT(info.description, HasSubstr("to 192.0.2.2:7174"));
 }
 
 TEST_F(TwoHosts, AMigratedListenerTakesItsRequestsAlong) {

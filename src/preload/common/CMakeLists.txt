@@ -1,0 +1,1 @@
+softhca_layer(TARGET preload_common USES preload_interpose runtime)

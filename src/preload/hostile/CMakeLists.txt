@@ -1,0 +1,1 @@
+softhca_layer(TARGET preload_hostile USES preload_common)

@@ -1,0 +1,1 @@
+softhca_layer(TARGET preload_instrument USES check preload_hostile)

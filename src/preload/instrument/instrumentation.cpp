@@ -1,0 +1,338 @@
+#include "preload/instrument/instrumentation.hpp"
+
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <thread>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "os/clock.hpp"
+#include "os/threads.hpp"
+#include "preload/check/checker.hpp"
+#include "preload/common/exit_diagnostic.hpp"
+#include "preload/common/objects.hpp"
+#include "preload/common/process_device.hpp"
+#include "preload/common/spare_memory.hpp"
+#include "preload/hostile/hostile_adapter.hpp"
+
+namespace softhca::preload {
+namespace {
+
+using check::Check;
+using check::Records;
+
+/// A forked child has none until it uses a verb. What it frees before then is only its own copy.
+check::Checker* observing_checker() {
+  const Instrumentation* instrumentation = Instrumentation::find();
+  return instrumentation != nullptr ? instrumentation->checker() : nullptr;
+}
+
+void observe_overrun(const CompletionQueue& cq) {
+  observing_checker()->record(
+      [&](Records& records) { records.queues.on_overrun(cq, cq.trace.created); });
+}
+
+void observe_release(check::Release how, const void* memory, std::size_t length) {
+  check::Checker* checker = observing_checker();
+  if (checker == nullptr) return;
+  bool is_finding = false;
+  checker->record([&](Records& records) {
+    const bool had_findings = records.findings.has_any();
+    records.regions.on_released(how, {reinterpret_cast<std::uintptr_t>(memory), length});
+    is_finding = !had_findings && records.findings.has_any();
+  });
+  // The caller may be ours, and hold a lane's lock. It is not if it has released a region.
+  if (is_finding) checker->publish();
+}
+
+void observe_failure(const transport::Failure& failure) {
+  check::Checker* checker = observing_checker();
+  if (checker == nullptr || failure.found_by_peer) return;
+  const bool is_peers_request = failure.event == IBV_EVENT_QP_ACCESS_ERR;
+  const Cause& cause = failure.cause;
+  checker->record([&](Records& records) {
+    if (const auto hole = cause.as<cause::MemoryUnmapped>())
+      records.regions.on_fault(hole->address);
+    if (!is_peers_request) return;
+    if (const auto stale = cause.as<cause::DeregisteredKey>()) {
+      records.regions.on_rejected_rkey(stale->key);
+    } else if (const auto unknown = cause.as<cause::UnknownKey>()) {
+      records.regions.on_rejected_rkey(unknown->key);
+    }
+  });
+}
+
+/// Registered while the process exits, so it runs after every destructor.
+void exit_with_findings(int /*status*/, void* /*unused*/) {
+  std::fflush(nullptr);
+  _exit(check::kFindingsExitStatus);
+}
+
+[[gnu::destructor]] void finish_checking() {
+  if (observing_checker() != nullptr) Instrumentation::get()->on_exit();
+}
+
+}  // namespace
+
+// ---- One for each process ----
+
+Instrumentation* Instrumentation::start(const Settings& settings) {
+  if (!settings.checks && !settings.is_hostile) return nullptr;
+  return instances.find_or_make([&] {
+    const NoCancel guard;
+    return std::make_unique<Instrumentation>(settings);
+  });
+}
+
+Instrumentation::Instrumentation(Settings settings)
+    : settings_{std::move(settings)}, hostile_{std::make_unique<HostileAdapter>(settings_)} {
+  if (!settings_.checks) return;
+  checker_ = std::make_unique<check::Checker>(settings_);
+  if (void* slot = dlsym(RTLD_DEFAULT, check::kReleaseObserverSymbol)) {
+    *static_cast<check::ReleaseObserverSlot*>(slot) = observe_release;
+  }
+  if (start_own_thread("softhca-check", [this] { look_for_hangs(); }) != 0) {
+    runtime::Log{settings_}.notice("--check cannot start its thread, so it will not find hangs");
+  }
+}
+
+Instrumentation::~Instrumentation() = default;
+
+template <typename Action>
+void Instrumentation::record(Action action) {
+  if (!checker_) return;
+  checker_->record(action);
+  checker_->publish();
+}
+
+void Instrumentation::on_exit() {
+  checker_->record([&](Records& records) {
+    std::map<std::string_view, std::size_t> totals;
+    for (const auto& [context, counts] : living_) {
+      for (const auto& [kind, count] : counts) totals[kind] += count;
+    }
+    std::vector<std::string> items;
+    for (const auto& [kind, count] : totals) {
+      if (count != 0) items.push_back(fmt::format("{} {}{}", count, kind, count == 1 ? "" : "s"));
+    }
+    if (items.empty()) return;
+    records.findings.add(Check::kAliveAtExit, {},
+                         [&] { return fmt::format("{}", fmt::join(items, ", ")); });
+  });
+  if (checker_->finish()) ::on_exit(exit_with_findings, nullptr);
+}
+
+// ---- Every object ----
+
+void Instrumentation::on_created(ObjectHandle& handle, const char* kind,
+                                 const ibv_context* context) {
+  record([&](Records& records) {
+    handle.trace = {kind, context, records.stacks.here()};
+    ++living_[context][kind];
+  });
+}
+
+void Instrumentation::before_destroy(ObjectHandle& handle, const void* object) {
+  hostile_->release_sends();
+  if (handle.trace.kind != nullptr) before_foreign_destroy(object, handle.trace.kind);
+}
+
+void Instrumentation::after_destroy(ObjectHandle& handle, const void* object, bool is_gone) {
+  record([&](Records& records) {
+    records.events.end_destroy(object, is_gone);
+    if (!is_gone || handle.trace.kind == nullptr) return;
+    handle.trace.destroyed = records.stacks.here();
+    --living_[handle.trace.context][handle.trace.kind];
+  });
+}
+
+void Instrumentation::on_dead_object(const ObjectHandle& handle) {
+  const ObjectTrace& trace = handle.trace;
+  if (trace.kind == nullptr) return;
+  const bool is_destroyed = handle.device == nullptr;
+  record([&](Records& records) {
+    // While a destroy waits for its events, their handler may still touch the object.
+    if (is_destroyed && trace.destroyed == nullptr && !trace.has_lost_context) return;
+    records.findings.add(is_destroyed ? Check::kDestroyedObject : Check::kInheritedObject,
+                         {{"used", records.stacks.here()},
+                          {"destroyed", trace.destroyed},
+                          {"created", trace.created}},
+                         [&] {
+                           return fmt::format(
+                               "the {} with handle {:#x} was used {}", trace.kind,
+                               handle.issued_handle,
+                               trace.has_lost_context ? "after its context was closed"
+                               : is_destroyed         ? "after it was destroyed"
+                                              : "in a child of the process that created it");
+                         });
+  });
+}
+
+void Instrumentation::on_closed(const ibv_context* context) {
+  lost_wakeups_.forget_queues_of(context);
+  hostile_->release_sends();
+  record([&](Records& records) {
+    records.regions.on_closed(context);
+    records.queues.on_closed(context);
+    living_.erase(context);
+  });
+}
+
+void Instrumentation::on_dead_use(const char* what) {
+  record([&](Records& records) {
+    records.findings.add(Check::kDestroyedObject, {{"used", records.stacks.here()}},
+                         [&] { return fmt::format("{} was used after it was destroyed", what); });
+  });
+}
+
+void Instrumentation::on_refused(const char* verb, const Refusal& refusal) {
+  record([&](Records& records) {
+    records.findings.add(Check::kRefusedCall, {{"called", records.stacks.here()}},
+                         [&] { return explanation_of(verb, refusal.error, describe(refusal)); });
+  });
+}
+
+// ---- Regions and queues ----
+
+void Instrumentation::on_created(MemoryRegion& region) {
+  region.lkey = hostile_->other_form_of(region.rkey);
+  const transport::Grant& grant = region.object->grant;
+  const bool is_the_programs = region.object->is_programs_memory;
+  record([&](Records& records) {
+    records.regions.on_registered(
+        {.lkey = region.lkey,
+         .rkey = region.rkey,
+         .context = region.context,
+         .start = grant.start,
+         .extent = is_the_programs ? check::Extent{grant.region->address(), grant.length}
+                                   : check::Extent{},
+         .is_pinned = is_the_programs && (grant.access & IBV_ACCESS_ON_DEMAND) == 0});
+  });
+}
+
+void Instrumentation::on_destroyed(MemoryRegion& region) {
+  record([&](Records& records) {
+    records.regions.on_deregistered(hostile_->other_form_of(region.rkey));
+  });
+}
+
+void Instrumentation::on_created(CompletionQueue& cq) {
+  cq.is_instrumented = true;
+  if (!checker_) return;
+  cq.on_overrun = observe_overrun;
+  lost_wakeups_.watch(cq);
+}
+
+void Instrumentation::on_destroying(CompletionQueue& cq) { lost_wakeups_.forget(cq); }
+
+void Instrumentation::on_created(SharedReceiveQueue& srq) {
+  // An XRC SRQ's completions name QPs of other processes, which cannot be traced back to it.
+  if (!srq.object->xrc) record([&](Records& records) { records.queues.add(srq); });
+}
+
+void Instrumentation::on_destroyed(SharedReceiveQueue& srq) {
+  record([&](Records& records) { records.queues.remove(srq); });
+}
+
+void Instrumentation::on_created(QueuePair& qp) {
+  qp.is_instrumented = true;
+  if (checker_) attach(*qp.device);
+  record([&](Records& records) {
+    records.queues.add(qp, qp.signals_all);
+    records.connections.add(qp);
+  });
+}
+
+void Instrumentation::on_destroyed(QueuePair& qp) {
+  std::optional<check::End> news;
+  record([&](Records& records) {
+    records.queues.remove(qp);
+    news = records.connections.remove(qp);
+  });
+  if (news) tell_peer(*process_device(qp.context->device->name), *news);
+}
+
+// ---- Connections ----
+
+void Instrumentation::attach(runtime::Device& device) {
+  const std::scoped_lock lock{attaching_};
+  if (!attached_.insert(&device).second) return;
+  device.log().observe_failures(observe_failure);
+  device.directory().on_message(runtime::Topic::kEnd, [this](const auto& message) {
+    if (message.body.size() != sizeof(check::End)) return;
+    const auto end = load_unaligned<check::End>(message.body.data());
+    checker_->record([&](Records& records) { records.connections.on_news(end); });
+  });
+}
+
+void Instrumentation::on_modified(QueuePair& qp, const ibv_qp_attr& attributes, int mask) {
+  hostile_->flush_completions();
+  if (!checker_ || !qp.is_instrumented || (mask & IBV_QP_STATE) == 0) return;
+  const bool leads_to_another_host =
+      attributes.qp_state == IBV_QPS_RTR && (mask & IBV_QP_AV) != 0 &&
+      !qp.device->port().index_of(Gid::from_bytes(&attributes.ah_attr.grh.dgid));
+  if (leads_to_another_host) return;
+
+  std::optional<check::End> news;
+  record([&](Records& records) {
+    if (attributes.qp_state == IBV_QPS_RESET) records.queues.on_reset(qp);
+    if (attributes.qp_state == IBV_QPS_ERR) records.queues.on_failed(qp.qp_num);
+    news = records.connections.on_modified(qp, attributes, mask);
+  });
+  if (news) tell_peer(*qp.device, *news);
+}
+
+void Instrumentation::tell_peer(runtime::Device& device, const check::End& end) {
+  const NoCancel guard;
+  const adapter::Block block = adapter::block_of(Qpn{end.peer_qp});
+  if (device.directory().owns(block)) {
+    record([&](Records& records) { records.connections.on_news(end); });
+  } else if (const auto peer = device.directory().reach(block)) {
+    peer->send(runtime::Topic::kEnd, bytes_of(end));
+  }
+}
+
+// ---- Events ----
+
+void Instrumentation::before_sleeping(const ibv_comp_channel& channel) {
+  if (channel.fd < 0) on_dead_use("a completion channel");
+  hostile_->release_sends();
+}
+
+void Instrumentation::on_event_taken(const void* object, std::string_view type) {
+  // Some events say that completions have come. A completion event's promise is the arming's.
+  if (type != kCompletionEvent) hostile_->flush_completions();
+  if (object != nullptr) record([&](Records& records) { records.events.on_taken(object, type); });
+}
+
+void Instrumentation::on_events_acknowledged(const void* object, std::string_view type,
+                                             std::uint32_t count) {
+  record([&](Records& records) { records.events.on_acknowledged(object, type, count); });
+}
+
+void Instrumentation::before_foreign_destroy(const void* object, const char* kind) {
+  record([&](Records& records) { records.events.begin_destroy(object, kind, now()); });
+}
+
+void Instrumentation::after_foreign_destroy(const void* object) {
+  record([&](Records& records) { records.events.end_destroy(object, true); });
+}
+
+// ---- Hangs ----
+
+/// Also reports what was found under a lock, should the program call no further verb.
+void Instrumentation::look_for_hangs() {
+  for (;;) {
+    std::this_thread::sleep_for(200ms);
+    const Instant time = now();
+    (void)attempt([&]() -> Result<> {
+      lost_wakeups_.look(*checker_, time);
+      return {};
+    });
+    record([&](Records& records) { records.events.review(time); });
+  }
+}
+
+}  // namespace softhca::preload

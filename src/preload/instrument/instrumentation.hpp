@@ -1,0 +1,115 @@
+// Where --check and --hostile meet the verbs. With both off there is none of this: posting and
+// polling have tables that know nothing of it, and a control verb spends one load on asking.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "config/settings.hpp"
+#include "core/base/time.hpp"
+#include "core/errors/refusal.hpp"
+#include "os/fork.hpp"
+#include "preload/instrument/lost_wakeups.hpp"
+
+namespace softhca::check {
+class Checker;
+struct End;
+}  // namespace softhca::check
+
+namespace softhca::runtime {
+class Device;
+}
+
+namespace softhca::preload {
+
+class HostileAdapter;
+struct CompletionQueue;
+struct MemoryRegion;
+struct QueuePair;
+struct SharedReceiveQueue;
+struct ObjectHandle;
+
+inline constexpr std::string_view kCompletionEvent = "completion";
+
+class Instrumentation {
+ public:
+  /// Makes the instrumentation if `settings` ask for one. Call whenever a device is opened.
+  static Instrumentation* start(const Settings& settings);
+  /// Null if both options are off. A forked child gets a new one.
+  static Instrumentation* get() {
+    const Instrumentation* newest = instances.newest();
+    return newest != nullptr ? start(newest->settings_) : nullptr;
+  }
+  /// The same, but a forked child that has none yet gets null.
+  static Instrumentation* find() { return instances.find(); }
+
+  explicit Instrumentation(Settings settings);
+  ~Instrumentation();
+
+  /// Null without --check.
+  check::Checker* checker() const { return checker_.get(); }
+  /// With --check alone it does nothing, except to make a region's keys differ.
+  HostileAdapter& hostile() const { return *hostile_; }
+
+  // An object's life. `object` is its public structure.
+  void on_created(ObjectHandle& handle, const char* kind, const ibv_context* context);
+  void before_destroy(ObjectHandle& handle, const void* object);
+  void after_destroy(ObjectHandle& handle, const void* object, bool is_gone);
+  /// The program has named an object that is destroyed or inherited.
+  void on_dead_object(const ObjectHandle& handle);
+  void on_closed(const ibv_context* context);
+  /// The same for a context or a channel, which have no trace. `what` is a literal.
+  void on_dead_use(const char* what);
+
+  // What some kinds need besides. A failed destroy is followed by on_kept().
+  void on_created(MemoryRegion& region);
+  void on_created(CompletionQueue& cq);
+  void on_created(SharedReceiveQueue& srq);
+  void on_created(QueuePair& qp);
+  void on_created(ObjectHandle& /*other*/) {}
+  void on_destroying(CompletionQueue& cq);
+  void on_destroying(ObjectHandle& /*other*/) {}
+  void on_kept(CompletionQueue& cq) { on_created(cq); }
+  void on_kept(ObjectHandle& /*other*/) {}
+  void on_destroyed(MemoryRegion& region);
+  void on_destroyed(SharedReceiveQueue& srq);
+  void on_destroyed(QueuePair& qp);
+  void on_destroyed(ObjectHandle& /*other*/) {}
+
+  void on_modified(QueuePair& qp, const ibv_qp_attr& attributes, int mask);
+  void on_refused(const char* verb, const Refusal& refusal);
+
+  void before_sleeping(const ibv_comp_channel& channel);
+  /// `object` is null for an event that needs no acknowledgement. `type` is a literal.
+  void on_event_taken(const void* object, std::string_view type);
+  void on_events_acknowledged(const void* object, std::string_view type, std::uint32_t count);
+  /// For an object that is not ours: an rdma_cm id.
+  void before_foreign_destroy(const void* object, const char* kind);
+  void after_foreign_destroy(const void* object);
+
+  void on_exit();
+
+ private:
+  template <typename Action>
+  void record(Action action);
+  void attach(runtime::Device& device);
+  void tell_peer(runtime::Device& device, const check::End& end);
+  void look_for_hangs();
+
+  static inline constinit PerProcess<Instrumentation> instances;
+
+  Settings settings_;
+  std::unique_ptr<check::Checker> checker_;
+  std::unique_ptr<HostileAdapter> hostile_;
+  /// The checker's lock guards this.
+  std::map<const ibv_context*, std::map<std::string_view, std::size_t>> living_;
+
+  LostWakeups lost_wakeups_;
+
+  std::mutex attaching_;
+  std::set<runtime::Device*> attached_;
+};
+
+}  // namespace softhca::preload

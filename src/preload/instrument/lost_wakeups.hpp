@@ -1,0 +1,41 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+
+#include "core/base/time.hpp"
+
+namespace softhca::check {
+class Checker;
+}
+
+namespace softhca::preload {
+
+struct CompletionQueue;
+
+/// Finds a program that sleeps on a channel while completions wait that no event will announce.
+class LostWakeups {
+ public:
+  void watch(CompletionQueue& cq);
+  void forget(CompletionQueue& cq);
+  void forget_queues_of(const ibv_context* context);
+
+  /// Call now and then, with no lane locked.
+  void look(check::Checker& checker, Instant now);
+
+ private:
+  /// A queue that has held completions since `since`, with no poll.
+  struct Unpolled {
+    std::uint64_t polls = 0;
+    Instant since = kNever;
+  };
+
+  /// Taken before any lane's lock.
+  std::mutex mutex_;
+  std::map<CompletionQueue*, Unpolled> notifying_cqs_;
+};
+
+}  // namespace softhca::preload

@@ -1,0 +1,150 @@
+// Nothing is cached: each operation describes the devices afresh, so the answer is current and no
+// state needs a lock or care across fork.
+#include "preload/sysfs/device_files.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <exception>
+#include <string>
+
+#include "os/files.hpp"
+#include "preload/sysfs/character_devices.hpp"
+#include "preload/sysfs/device_tree.hpp"
+#include "preload/sysfs/tree_mirror.hpp"
+
+namespace softhca::preload {
+namespace {
+
+constinit std::atomic<bool> mirror_is_in_use = false;
+
+/// The functions here return a negated errno on failure.
+int result_or_error(int result) { return result < 0 ? -errno : result; }
+
+int error_for_missing(const DeviceTree& tree, std::string_view path) {
+  while (!path.empty() && !tree.contains(path)) path = path.substr(0, path.rfind('/'));
+  const bool under_file =
+      !path.empty() && tree.find(path)->second.kind != TreeNode::Kind::kDirectory;
+  return under_file ? -ENOTDIR : -ENOENT;
+}
+
+template <typename Action>
+int find_and_apply(const DevicePath& path, Action action) {
+  const DeviceTree tree = build_device_tree(describe_devices());
+  const auto found = tree.find(std::string_view{path.c_str()});
+  if (found == tree.end()) return error_for_missing(tree, path.c_str());
+  const TreeNode& node = found->second;
+  if (path.demands_directory() && node.kind != TreeNode::Kind::kDirectory) return -ENOTDIR;
+  return action(tree, node);
+}
+
+/// Runs `action(tree, node)`, and turns the outcome into the C library's convention.
+template <typename Action>
+int with_tree_node(const DevicePath& path, Action action) {
+  const int saved_errno = errno;
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  int result = 0;
+  try {
+    result = find_and_apply(path, action);
+  } catch (const std::exception&) {
+    result = -ENOMEM;
+  }
+  pthread_setcancelstate(cancel_state, nullptr);
+  errno = result < 0 ? -result : saved_errno;
+  return result < 0 ? -1 : result;
+}
+
+int store_path(std::string_view path, PathBuffer& buffer) {
+  if (path.size() >= buffer.size()) return -ENAMETOOLONG;
+  *std::copy(path.begin(), path.end(), buffer.begin()) = '\0';
+  return 0;
+}
+
+int locate_in_mirror(const DeviceTree& tree, const DevicePath& path, PathBuffer& real) {
+  const auto mirrored = mirrored_path(tree, path.c_str());
+  if (!mirrored) return -EROFS;
+  mirror_is_in_use = true;
+  watch_relative_paths();
+  return store_path(*mirrored, real);
+}
+
+int open_in_mirror(const DeviceTree& tree, const DevicePath& path, int flags) {
+  PathBuffer real;
+  const int located = locate_in_mirror(tree, path, real);
+  return located < 0 ? located : result_or_error(open(real.data(), flags));
+}
+
+/// Unlike a memory file, a pipe is free of `ulimit -f`. It can be read only once.
+int open_text_as_pipe(const std::string& text, int flags) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), flags & O_CLOEXEC) != 0) return -errno;
+  write_all(ends[1], text);
+  close(ends[1]);
+  return ends[0];
+}
+
+int open_text(const std::string& text, int flags) {
+  if (text.size() > largest_file_size()) return open_text_as_pipe(text, flags);
+  const int file = memfd_create("softhca-sysfs",
+                                MFD_ALLOW_SEALING | ((flags & O_CLOEXEC) != 0 ? MFD_CLOEXEC : 0));
+  if (file < 0) return -errno;
+  if (pwrite(file, text.data(), text.size(), 0) != std::ssize(text)) {
+    close(file);
+    return -ENOMEM;
+  }
+  fchmod(file, 0444);
+  fcntl(file, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK);
+  return file;
+}
+
+int open_attribute(const DeviceTree& tree, const DevicePath& path, const TreeNode& node,
+                   int flags) {
+  const std::string text =
+      node.read_counter ? std::to_string(node.read_counter()) + '\n' : node.text;
+  // cp and tar insist that the file which they open is the one that they have just looked at. A
+  // program that only reads attributes needs no disk.
+  if (mirror_is_in_use && text == node.text) {
+    if (const int file = open_in_mirror(tree, path, flags); file >= 0) return file;
+  }
+  return open_text(text, flags);
+}
+
+}  // namespace
+
+bool device_file_exists(const DevicePath& path) noexcept {
+  return with_tree_node(path, [](const DeviceTree&, const TreeNode&) { return 0; }) == 0;
+}
+
+bool locate_device_file(const DevicePath& path, PathBuffer& real) noexcept {
+  return 0 == with_tree_node(path, [&](const DeviceTree& tree, const TreeNode& node) {
+           if (node.kind != TreeNode::Kind::kCharacterDevice)
+             return locate_in_mirror(tree, path, real);
+           return store_path(kStandInDevice, real);
+         });
+}
+
+int open_device_file(const DevicePath& path, int flags) noexcept {
+  return with_tree_node(path, [&](const DeviceTree& tree, const TreeNode& node) {
+    if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) return -EEXIST;
+    const bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) != 0;
+    const int plain_flags = flags & ~O_CREAT;
+    if (node.kind == TreeNode::Kind::kDirectory) {
+      return writes ? -EISDIR : open_in_mirror(tree, path, plain_flags);
+    }
+    if ((flags & O_DIRECTORY) != 0) return -ENOTDIR;
+    if (node.kind == TreeNode::Kind::kCharacterDevice) {
+      return open_character_device(path.c_str(), plain_flags);
+    }
+    return writes ? -EACCES : open_attribute(tree, path, node, plain_flags);
+  });
+}
+
+}  // namespace softhca::preload

@@ -1,0 +1,28 @@
+// The files that Linux would show for the devices, as a value in memory.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "preload/sysfs/device_description.hpp"
+
+namespace softhca::preload {
+
+struct TreeNode {
+  enum class Kind { kDirectory, kFile, kCharacterDevice };
+
+  Kind kind = Kind::kDirectory;
+  std::string text;
+  /// Set for a counter, whose `text` is only a stand-in.
+  std::function<std::uint64_t()> read_counter;
+};
+
+/// By absolute path, so a directory comes before what it holds. It has no symbolic links.
+using DeviceTree = std::map<std::string, TreeNode, std::less<>>;
+
+DeviceTree build_device_tree(const std::vector<DeviceDescription>& devices);
+
+}  // namespace softhca::preload

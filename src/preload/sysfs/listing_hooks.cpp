@@ -1,0 +1,141 @@
+// Lists our directories, and adds them to the listings of /dev, /sys/class and /sys/class/misc.
+#include <dirent.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+
+#include "preload/interpose/next_symbol.hpp"
+#include "preload/sysfs/device_files.hpp"
+
+namespace softhca::preload {
+namespace {
+
+static_assert(sizeof(dirent) == sizeof(dirent64), "the hooks take the two for one");
+
+/// An open listing of a real directory that gets entries of ours after its own.
+struct ExtendedListing {
+  std::atomic<DIR*> stream;
+  std::string_view parent;
+  std::size_t next_added;
+  dirent entry;
+};
+
+/// Any more that are open at once show the real entries alone.
+constinit std::array<ExtendedListing, 8> extended_listings{};
+
+ExtendedListing* find_extended_listing(DIR* stream) {
+  for (ExtendedListing& listing : extended_listings) {
+    if (listing.stream.load(std::memory_order_relaxed) == stream) return &listing;
+  }
+  return nullptr;
+}
+
+void extend_listing(DIR* stream, std::string_view parent) {
+  for (ExtendedListing& listing : extended_listings) {
+    DIR* unused = nullptr;
+    if (!listing.stream.compare_exchange_strong(unused, stream)) continue;
+    listing.parent = parent;
+    listing.next_added = 0;
+    return;
+  }
+}
+
+bool really_holds(DIR* stream, const char* name) {
+  const int saved_errno = errno;
+  const bool holds = SOFTHCA_NEXT(faccessat)(dirfd(stream), name, F_OK, 0) == 0;
+  errno = saved_errno;
+  return holds;
+}
+
+dirent* next_added_entry(DIR* stream) {
+  ExtendedListing* listing = find_extended_listing(stream);
+  while (listing != nullptr && listing->next_added < kAddedEntries.size()) {
+    const auto& [parent, name] = kAddedEntries[listing->next_added++];
+    if (parent != listing->parent) continue;
+    // Inode 0 would mean a deleted entry.
+    listing->entry = {.d_ino = 1, .d_reclen = sizeof(dirent), .d_type = DT_DIR};
+    name.copy(listing->entry.d_name, name.size());
+    if (!really_holds(stream, listing->entry.d_name)) return &listing->entry;
+  }
+  return nullptr;
+}
+
+/// What the program gets when the real listing gave `entry`.
+dirent* shown_entry(DIR* stream, dirent* entry) {
+  if (entry == nullptr) return next_added_entry(stream);
+  if (entry->d_type == DT_LNK) {
+    // A mirror has links in place of the character devices. An unknown type is right for any
+    // entry, and makes the program ask stat().
+    const std::string_view name = entry->d_name;
+    if (name == "rdma_cm" || name.starts_with("uverbs")) entry->d_type = DT_UNKNOWN;
+  }
+  return entry;
+}
+
+/// glob() bypasses the hooks, unless it is handed them.
+int glob_through_hooks(decltype(&glob) real, const char* pattern, int flags,
+                       int (*on_error)(const char*, int), glob_t* found) {
+  if ((flags & GLOB_ALTDIRFUNC) != 0 || !starts_near_devices(pattern)) {
+    return real(pattern, flags, on_error, found);
+  }
+  found->gl_opendir = [](const char* path) -> void* { return opendir(path); };
+  found->gl_readdir = [](void* stream) { return readdir(static_cast<DIR*>(stream)); };
+  found->gl_closedir = [](void* stream) { closedir(static_cast<DIR*>(stream)); };
+  found->gl_stat = stat;
+  found->gl_lstat = lstat;
+  const int result = real(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
+  found->gl_flags &= ~GLOB_ALTDIRFUNC;
+  return result;
+}
+
+}  // namespace
+}  // namespace softhca::preload
+
+using namespace softhca::preload;
+
+SOFTHCA_HOOK DIR* opendir(const char* name) {
+  const DevicePath path{AT_FDCWD, name};
+  DIR* stream = with_real_path(path, [](const char* real) { return SOFTHCA_NEXT(opendir)(real); });
+  if (stream == nullptr) return nullptr;
+  const auto* added = std::ranges::find_if(
+      kAddedEntries, [&](const AddedEntry& entry) { return path.is(entry.parent); });
+  if (added != kAddedEntries.end()) extend_listing(stream, added->parent);
+  return stream;
+}
+
+SOFTHCA_HOOK dirent* readdir(DIR* stream) {
+  return shown_entry(stream, SOFTHCA_NEXT(readdir)(stream));
+}
+
+SOFTHCA_HOOK dirent64* readdir64(DIR* stream) {
+  auto* entry = reinterpret_cast<dirent*>(SOFTHCA_NEXT(readdir64)(stream));
+  return reinterpret_cast<dirent64*>(shown_entry(stream, entry));
+}
+
+SOFTHCA_HOOK void rewinddir(DIR* stream) noexcept {
+  if (ExtendedListing* listing = find_extended_listing(stream)) listing->next_added = 0;
+  SOFTHCA_NEXT(rewinddir)(stream);
+}
+
+SOFTHCA_HOOK int closedir(DIR* stream) {
+  if (ExtendedListing* listing = find_extended_listing(stream)) {
+    DIR* held = stream;
+    listing->stream.compare_exchange_strong(held, nullptr);
+  }
+  return SOFTHCA_NEXT(closedir)(stream);
+}
+
+SOFTHCA_HOOK int glob(const char* pattern, int flags, int (*on_error)(const char*, int),
+                      glob_t* found) noexcept {
+  return glob_through_hooks(SOFTHCA_NEXT(glob), pattern, flags, on_error, found);
+}
+
+SOFTHCA_HOOK int glob64(const char* pattern, int flags, int (*on_error)(const char*, int),
+                        glob64_t* found) noexcept {
+  return glob(pattern, flags, on_error, reinterpret_cast<glob_t*>(found));
+}

@@ -1,0 +1,33 @@
+#include "preload/verbs/verb.hpp"
+
+#include "preload/common/exit_diagnostic.hpp"
+#include "preload/common/process_device.hpp"
+#include "preload/instrument/instrumentation.hpp"
+
+namespace softhca::preload {
+namespace {
+
+void tell_of(const char* verb, const Refusal& refusal) {
+  if (runtime::Device* device = process_device()) {
+    if (device->log().is_verbose()) {
+      device->log().trace(explanation_of(verb, refusal));
+    } else if (!device->settings().checks) {
+      keep_for_exit(*device, verb, refusal);
+    }
+  }
+  if (Instrumentation* instrumentation = Instrumentation::get())
+    instrumentation->on_refused(verb, refusal);
+}
+
+}  // namespace
+
+[[gnu::noinline]] int refused(const char* verb, const Refusal& refusal) noexcept {
+  // The refusal may be for want of memory, and then it goes unexplained.
+  (void)attempt([&]() -> Result<> {
+    tell_of(verb, refusal);
+    return {};
+  });
+  return errno = refusal.error;
+}
+
+}  // namespace softhca::preload
