@@ -8,7 +8,7 @@
 #include "core/wire/packet.hpp"
 #include "live_device.hpp"
 #include "runtime/cm/cm_exchange.hpp"
-#include "runtime/links/ring/ring.hpp"
+#include "runtime/links/ring/ring_file.hpp"
 #include "runtime/links/udp/network.hpp"
 
 namespace softhca::fuzz {
@@ -133,7 +133,7 @@ class Caller {
     if (kind == Enclosure::kRing) return runtime::make_ring_file().value();
     if (kind == Enclosure::kSocket) return Descriptor{socket(AF_UNIX, SOCK_SEQPACKET, 0)};
     Descriptor file{memfd_create("no ring", MFD_ALLOW_SEALING)};
-    FUZZ_CHECK(ftruncate(file.get(), kind == Enclosure::kShort ? 4096 : sizeof(runtime::Ring)) ==
+    FUZZ_CHECK(ftruncate(file.get(), kind == Enclosure::kShort ? 4096 : sizeof(transport::Ring)) ==
                0);
     if (kind == Enclosure::kShort) fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK);
     return file;
@@ -156,10 +156,10 @@ class Caller {
       store_unaligned((*ring)->slots[0].bytes.data(), wire::Path{kLoopback, kLoopback});
       (*ring)->slots[0].stamp = 1;
       for (std::uint32_t position = 1, last = input.byte() % 8; position <= last; ++position) {
-        runtime::RingSlot& slot = (*ring)->slots[position];
-        slot.label = input.take<runtime::RingSlot::Label>();
+        transport::RingSlot& slot = (*ring)->slots[position];
+        slot.label = input.take<transport::RingSlot::Label>();
         slot.bytes = input.take<decltype(slot.bytes)>();
-        aim(MutableBytes{slot.bytes}.last(runtime::RingSlot::kRiderSize));
+        aim(MutableBytes{slot.bytes}.last(transport::RingSlot::kAckSize));
         aim(slot.bytes);
         slot.stamp = position + 1;
       }
@@ -199,12 +199,12 @@ Seeds handshake_seeds() {
   using enum wire::Operation;
   Seeds seeds;
   for (const wire::Operation operation : {kSendOnly, kWriteOnly, kReadRequest, kFetchAdd}) {
-    decltype(runtime::RingSlot::bytes) bytes{};
+    decltype(transport::RingSlot::bytes) bytes{};
     const wire::Header header{.opcode = {wire::Service::kRc, operation},
                               .remote_address = GuardedRegion::kSize - 2048,
                               .length = 2048};
     wire::write_headers(header, 0, bytes.data());
-    const runtime::RingSlot::Label label{operation <= kWriteOnly ? 2048U : 0U, 1024};
+    const transport::RingSlot::Label label{operation <= kWriteOnly ? 2048U : 0U, 1024};
     seeds.emplace_back()
         .bytes(LocalStep::kRing, Enclosure::kRing)
         .put(0)

@@ -1,15 +1,15 @@
 // Both ends of a ring, while the input writes what it likes into the shared memory.
-#include "runtime/links/ring/ring.hpp"
-
 #include "conversation.hpp"
-#include "runtime/links/ring/ring_link.hpp"
-#include "runtime/links/ring/ring_reader.hpp"
+#include "core/ring/ring_link.hpp"
+#include "core/ring/ring_reader.hpp"
+#include "os/clock.hpp"
+#include "runtime/links/ring/ring_file.hpp"
 
 namespace softhca::fuzz {
 namespace {
 
-using runtime::Ring;
-using runtime::RingSlot;
+using transport::Ring;
+using transport::RingSlot;
 
 enum class RingStep : std::uint8_t {
   kProgram,
@@ -40,17 +40,17 @@ class PayloadBounds final : public transport::Inspector {
 };
 
 /// A new file for each input would spend most of the time on page faults.
-runtime::MappedRing map_shared_ring() {
+std::shared_ptr<Ring> map_shared_ring() {
   static const Descriptor kFile = runtime::make_ring_file().value();
   return runtime::map_ring(kFile).value();
 }
 
 class RingScene {
  public:
-  RingScene(const Conversation::Setup& setup, runtime::MappedRing readers_view)
+  RingScene(const Conversation::Setup& setup, std::shared_ptr<Ring> readers_view)
       : ring_{*readers_view},
         bounds_{ring_},
-        reader_{*peer_, std::move(readers_view)},
+        reader_{transport::PeerId{}, std::move(readers_view)},
         conversation_{setup, writer_} {
     std::memset(static_cast<void*>(&ring_), 0, offsetof(Ring, data));
     conversation_.shard().set_inspector(bounds_);
@@ -100,10 +100,11 @@ class RingScene {
   PayloadBounds bounds_;
   runtime::Log log_{{.verbosity = Verbosity::kQuiet}};
   std::shared_ptr<runtime::Peer> peer_ = std::make_shared<runtime::Peer>(Descriptor{});
-  IntrusiveList<runtime::RingLink> unpublished_;
-  std::shared_ptr<runtime::RingLink> writer_ = std::make_shared<runtime::RingLink>(
-      runtime::LocalPeer{peer_, log_}, map_shared_ring(), unpublished_);
-  runtime::RingReader reader_;
+  IntrusiveList<transport::RingLink> unpublished_;
+  std::shared_ptr<transport::RingLink> writer_ =
+      std::make_shared<transport::RingLink>(std::make_unique<runtime::LocalPeer>(peer_, log_),
+                                            map_shared_ring(), kSteadyClock, unpublished_);
+  transport::RingReader reader_;
   Conversation conversation_;
 };
 

@@ -25,13 +25,18 @@ softhca_unit_tests(wire wire
 )
 
 softhca_unit_tests(runtime runtime
-  copy_chooser_test.cpp
   fault_guard_test.cpp
   limit_test.cpp
   memory_check_test.cpp
   pin_table_test.cpp
   sockets_test.cpp
 )
+
+softhca_unit_tests(progress progress
+  copy_chooser_test.cpp
+  policy_test.cpp
+)
+set_target_properties(progress_tests PROPERTIES UNITY_BUILD ON)
 
 softhca_unit_tests(cm cm
   agent_test.cpp

@@ -10,6 +10,8 @@ namespace softhca::adapter {
 /// What the rules do to one packet.
 struct PacketFate {
   bool is_dropped = false;
+  /// Why the packet is dropped, if no rule for packets says so.
+  bool is_port_down = false;
   bool is_reordered = false;
   bool is_duplicated = false;
   bool is_corrupted = false;
@@ -17,6 +19,8 @@ struct PacketFate {
   Duration delay{};
   /// The wait for a limited rate. It comes before the delay.
   Duration queueing{};
+
+  bool operator==(const PacketFate&) const = default;
 };
 
 /// The fault rules of one device, and how far each has got. It only decides; its owner acts.
@@ -39,6 +43,7 @@ class FaultPlan {
 
   explicit FaultPlan(std::uint64_t seed) : seed_{seed} {}
 
+  std::uint64_t seed() const { return seed_; }
   void add(FaultRule rule, Instant now);
   void clear() { entries_.clear(); }
   std::span<const Entry> entries() const { return entries_; }
@@ -66,7 +71,7 @@ class FaultPlan {
   void fire_due(Instant now, const std::function<bool(const FaultRule&)>& act);
   /// Whether a rule that took the port or the device away has yet to give it back.
   bool is_in_force(FaultAction action, Instant now) const;
-  /// When fire_due() or is_in_force() next has news. In the past while a rule is due.
+  /// When fire_due() or is_in_force() next gives another answer. In the past while a rule is due.
   Instant deadline(Instant now) const;
 
   /// Whether the rule's `qp` and `peer` allow this connection.

@@ -31,9 +31,8 @@ bool CmTap::is_needed() const {
 }
 
 void CmTap::send(const cm::Packet& packet, Instant now) {
-  using enum Capture::Remark;
-  if (faults_.is_port_down()) return record_sent(packet, kPortDown);
-  if (rejects(packet, packet.destination, now)) return record_sent(packet, kNone);
+  const bool is_rejected = !faults_.is_port_down() && rejects(packet, packet.destination, now);
+  if (is_rejected) return record_sent(packet, adapter::PacketRemark::kNone);
 
   const wire::Mad mad = wire::encode_mad(packet.message);
   const wire::Header header = management_header({});
@@ -41,7 +40,7 @@ void CmTap::send(const cm::Packet& packet, Instant now) {
       faults_.judge_packet(adapter::Traffic::of_packet(packet.destination, header, mad),
                            wire::packet_size(header.opcode, mad.size()), now);
   if (lets_data_overtake_) fate.delay += hostile_delay(packet, now);
-  fate.is_dropped ? record_sent(packet, kDropped) : detour_.add(packet, fate, now);
+  delayed_.add(packet, fate, now);
 }
 
 /// The listener hears ESTABLISHED when our ready-to-use message comes, while we may send at once.
@@ -65,11 +64,11 @@ bool CmTap::admit(const cm::Packet& packet, Instant now) {
 }
 
 std::optional<cm::Packet> CmTap::take_due(Instant now) {
-  while (detour_.due(now) != nullptr) {
-    const auto [packet, remark] = detour_.pop();
+  while (delayed_.due(now) != nullptr) {
+    const auto [packet, remark] = delayed_.pop();
     record_sent(packet, remark);
-    // Its receiver would find the checksum wrong.
-    if (remark != Capture::Remark::kCorrupted) return packet;
+    // The receiver of a corrupted message would find the checksum wrong.
+    if (!is_lost(remark) && remark != adapter::PacketRemark::kCorrupted) return packet;
   }
   return std::nullopt;
 }
@@ -92,11 +91,11 @@ bool CmTap::rejects(const cm::Packet& packet, const Gid& peer, Instant now) {
     verdicts_.push_front({packet.source, id, rule.has_value()});
     verdict = verdicts_.begin();
   }
-  if (verdict->is_rejected) detour_.add(rejection_of(packet), {}, now);
+  if (verdict->is_rejected) delayed_.add(rejection_of(packet), {}, now);
   return verdict->is_rejected;
 }
 
-void CmTap::record_sent(const cm::Packet& packet, Capture::Remark remark) {
+void CmTap::record_sent(const cm::Packet& packet, adapter::PacketRemark remark) {
   const wire::Mad mad = wire::encode_mad(packet.message);
   capture_.record_sent({packet.source, packet.destination},
                        {management_header(std::exchange(next_psn_, next_psn_ + 1)), mad}, remark);

@@ -3,12 +3,13 @@
 #include <deque>
 
 #include "core/cm/packet.hpp"
+#include "core/faults/delay_queue.hpp"
 #include "runtime/device/surroundings.hpp"
-#include "runtime/taps/detour.hpp"
+#include "runtime/observe/capture.hpp"
 
 namespace softhca::runtime {
 
-/// What Tap is to a lane, for the connection manager's messages. Not thread-safe.
+/// What Tap is to a shard, for the connection manager's messages. Not thread-safe.
 class CmTap {
  public:
   explicit CmTap(const Surroundings& surroundings)
@@ -28,12 +29,12 @@ class CmTap {
 
   /// The next message to put on its way.
   std::optional<cm::Packet> take_due(Instant now);
-  Instant deadline() const { return detour_.deadline(); }
+  Instant deadline() const { return delayed_.deadline(); }
 
  private:
   bool rejects(const cm::Packet& packet, const Gid& peer, Instant now);
   Duration hostile_delay(const cm::Packet& packet, Instant now);
-  void record_sent(const cm::Packet& packet, Capture::Remark remark);
+  void record_sent(const cm::Packet& packet, adapter::PacketRemark remark);
 
   struct Verdict {
     Gid source;
@@ -47,7 +48,7 @@ class CmTap {
   bool lets_data_overtake_;
   Dice dice_;
   Instant latest_ready_to_use_{};
-  Detour<cm::Packet> detour_;
+  adapter::DelayQueue<cm::Packet> delayed_;
   Psn next_psn_;
   /// On the latest requests, so that a repeat is not judged, or counted, again.
   std::deque<Verdict> verdicts_;

@@ -8,6 +8,7 @@
 #include "runtime/cm/connection_service.hpp"
 #include "runtime/device/memberships.hpp"
 #include "runtime/device/mtu_comparison.hpp"
+#include "runtime/links/ring/ring_file.hpp"
 #include "runtime/xrc/xrc_receivers.hpp"
 
 namespace softhca::runtime {
@@ -29,7 +30,7 @@ Device::Device(Settings settings, adapter::Profile profile)
   directory_.on_hang_up([this](const Peer& peer) {
     lanes_.for_each_used([&](Lane& lane) {
       const std::scoped_lock lock{lane};
-      lane.on_hang_up(peer);
+      lane.on_hang_up(LocalPeer::id_of(peer));
     });
   });
 }
@@ -81,11 +82,11 @@ void Device::accept_ring(const Directory::Message& message) {
   }
   auto ring = map_ring(message.enclosures.front());
   if (!ring) return log_.notice(describe(ring.error()));
-  (*ring)->is_accepted = 1;
+  transport::RingReader reader{LocalPeer::id_of(message.sender), std::move(*ring)};
   const auto index = load_unaligned<adapter::ShardIndex>(message.body.data());
   Lane& lane = lanes_.use(index % adapter::kShardCount);
   const std::scoped_lock lock{lane};
-  lane.add_ring({message.sender, std::move(*ring)});
+  lane.driver().add_ring(std::move(reader));
 }
 
 transport::Counters Device::counters() {
@@ -102,24 +103,24 @@ void Device::prepare_for_exit() {
     const auto lock = lock_for_exit(lane);
     if (!lock) return;
     lane.flush();
-    lane.release_held_packets();
+    lane.driver().release_delayed_packets();
   });
   connections_->prepare_for_exit();
   log_.summarise();
 }
 
 void Device::finish_acknowledging() const {
-  lanes_.for_each_used([](Lane& lane) { lane.batch().wait_for_end(); });
+  lanes_.for_each_used([](Lane& lane) { lane.wait_for_batch(); });
 }
 
 // ---- Contexts ----
 
 Result<adapter::ContextId> Device::open(EventHandler on_event) {
   const NoCancel guard;
-  if (faults_.has_news()) {
+  if (faults_.has_due_rules()) {
     carry_out_faults();
   } else {
-    // The progress thread may have taken the news of a failure, and still be carrying it out.
+    // The progress thread may have taken the rule for a failure, and still be carrying it out.
     const std::scoped_lock wait_for_it{commands_};
   }
   if (faults_.is_removed()) return refuse(ENODEV, refusal::DeviceGone{true});
@@ -163,14 +164,14 @@ transport::Shard& Device::lock_shard(adapter::ShardIndex index) {
   lane.lock();
   lane.update_tap();
   lane.serve();
-  lane.batch().begin();
+  lane.driver().batch().begin();
   return lane.shard();
 }
 
 void Device::unlock_shard(adapter::ShardIndex index) {
   Lane& lane = lanes_[index];
   lane.flush();
-  lane.batch().end();
+  lane.driver().batch().end();
   const bool has_work = lane.needs_watching() || lane.shard().deadline() != kNever;
   lane.unlock();
   if (has_work) progress_.unpark();

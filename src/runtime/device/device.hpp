@@ -55,7 +55,7 @@ class Device final : private adapter::Platform {
   auto execute(adapter::ContextId context_id, const Command& command)
       -> decltype(std::declval<adapter::Firmware&>().run(context_id, command)) {
     const NoCancel guard;
-    if (faults_.has_news()) carry_out_faults();
+    if (faults_.has_due_rules()) carry_out_faults();
     const auto ticket = driver_.post(adapter::command::code_of(command), qp_ordinal_of(command));
     SOFTHCA_TRY(ticket);
     const std::scoped_lock lock{commands_};

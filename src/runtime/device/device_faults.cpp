@@ -59,7 +59,7 @@ void Device::carry_out_faults() {
     if (qp.state() == IBV_QPS_RTS)
       connected.emplace_back(qp.number(), qp.connection().path.destination);
   });
-  const std::vector<FaultRule> news = faults_.take_news([&](const FaultRule& rule) {
+  const std::vector<FaultRule> due = faults_.take_due_rules([&](const FaultRule& rule) {
     if (rule.action != FaultAction::kQpError)
       return rule.action != FaultAction::kFatal || !contexts_.empty();
     return std::ranges::any_of(connected, [&](const auto& qp) {
@@ -68,12 +68,12 @@ void Device::carry_out_faults() {
   });
 
   announce_port_state();
-  for (const FaultRule& rule : news) {
+  for (const FaultRule& rule : due) {
     if (rule.action == FaultAction::kQpError) fail_queue_pairs(rule);
     if (rule.action >= FaultAction::kFatal) fail_device(rule);
   }
   lock.unlock();
-  if (std::ranges::count(news, FaultAction::kDeviceRemoval, &FaultRule::action) != 0) {
+  if (std::ranges::count(due, FaultAction::kDeviceRemoval, &FaultRule::action) != 0) {
     connections().report_removal();
   }
 }

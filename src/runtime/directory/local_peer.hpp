@@ -2,22 +2,31 @@
 
 #include <string>
 
-#include "core/transport/link.hpp"
+#include "core/ring/ring_peer.hpp"
 #include "runtime/directory/directory.hpp"
 #include "runtime/observe/log.hpp"
 
 namespace softhca::runtime {
 
 /// A process on this host at the far end of a link. Unlike a remote one, it can be looked at.
-class LocalPeer {
+class LocalPeer final : public transport::RingPeer {
  public:
   LocalPeer(std::shared_ptr<Peer> peer, Log& log) : peer_{std::move(peer)}, log_{&log} {}
 
-  const Peer& operator*() const { return *peer_; }
-  const Peer* operator->() const { return peer_.get(); }
+  static transport::PeerId id_of(const Peer& peer) {
+    return transport::PeerId{reinterpret_cast<std::uintptr_t>(&peer)};
+  }
+  /// Returns 0 or an errno.
+  int send_ring(adapter::ShardIndex shard, const Descriptor& file) const {
+    return peer_->try_send(Topic::kRing, bytes_of(shard), {}, {&file, 1});
+  }
 
-  /// What to make of its silence.
-  transport::PeerState state() const {
+  transport::PeerId id() const override { return id_of(*peer_); }
+  void ring_doorbell() const override { peer_->send(Topic::kDoorbell); }
+  bool is_gone() const override { return peer_->is_gone(); }
+  bool is_stopped() const override { return peer_->is_stopped(); }
+  bool has_unread_messages() const override { return peer_->has_unread_messages(); }
+  transport::PeerState state() const override {
     if (peer_->is_gone()) return transport::PeerState::kGone;
     if (!peer_->is_stopped()) {
       return peer_->is_behind() ? transport::PeerState::kBehind : transport::PeerState::kUnknown;

@@ -13,6 +13,8 @@
 namespace softhca::runtime {
 namespace {
 
+using adapter::PacketRemark;
+
 constexpr std::size_t kEthernetHeaderSize = 14;
 constexpr std::uint16_t kCapturedSourcePort = 0xc000;
 
@@ -49,9 +51,9 @@ wire::Operation operation_in_run(wire::Opcode whole, bool is_first, bool is_last
   }
 }
 
-std::string comment_for(const wire::Packet& packet, Capture::Remark remark) {
+std::string comment_for(const wire::Packet& packet, PacketRemark remark) {
   // Wireshark does not know our own opcode.
-  if (packet.header.opcode == wire::kExplanation && remark == Capture::Remark::kNone) {
+  if (packet.header.opcode == wire::kExplanation && remark == PacketRemark::kNone) {
     const std::optional<Cause> cause = transport::parse_explanation(packet.payload);
     return cause ? fmt::format("cause {}: {}", cause_title(cause->number()), describe(*cause))
                  : "asks why there is no answer";
@@ -82,7 +84,7 @@ void Capture::remember(std::uint64_t fingerprint) {
   recorded_flows_.insert(fingerprint);
 }
 
-void Capture::record_sent(const wire::Path& path, const wire::Packet& packet, Remark remark) {
+void Capture::record_sent(const wire::Path& path, const wire::Packet& packet, PacketRemark remark) {
   if (!is_on()) return;
   const std::scoped_lock lock{mutex_};
   if (!open()) return;
@@ -101,7 +103,7 @@ void Capture::record_received(const transport::Arrival& arrival) {
   if (!open() || recorded_flows_.contains(flow)) return;
   const std::scoped_lock file_lock{*file_};
   if (file_->has_sender(flow)) return remember(flow);
-  arrival.is_run() ? write_run(arrival) : write(*arrival.path, arrival, Remark::kNone);
+  arrival.is_run() ? write_run(arrival) : write(*arrival.path, arrival, PacketRemark::kNone);
 }
 
 /// A local sender that does not capture sends many packets as one.
@@ -115,12 +117,12 @@ void Capture::write_run(const transport::Arrival& run) {
     packet.header.psn += index;
     packet.header.ack_requested &= is_last;
     packet.header.solicited &= is_last;
-    write(*run.path, packet, Remark::kNone);
+    write(*run.path, packet, PacketRemark::kNone);
   }
 }
 
 /// The destination port is always the standard one, by which Wireshark knows the protocol.
-void Capture::write(const wire::Path& path, const wire::Packet& packet, Remark remark) {
+void Capture::write(const wire::Path& path, const wire::Packet& packet, PacketRemark remark) {
   if (has_failed_) return;
   const bool is_ipv4 = path.destination.is_ipv4();
   const std::size_t ip_size = is_ipv4 ? wire::kIpv4HeaderSize : wire::kIpv6HeaderSize;
@@ -139,7 +141,7 @@ void Capture::write(const wire::Path& path, const wire::Packet& packet, Remark r
   std::ranges::copy(packet.payload,
                     wire::write_headers(packet.header, packet.payload.size(), datagram.data()));
   wire::write_icrc({path, kCapturedSourcePort, kRocePort}, 0, datagram);
-  if (remark == Remark::kCorrupted) datagram.back() ^= 1;
+  if (remark == PacketRemark::kCorrupted) datagram.back() ^= 1;
 
   if (file_->append(frame_, comment_for(packet, remark))) return;
   log_.notice(

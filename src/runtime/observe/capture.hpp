@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_set>
 
+#include "core/faults/packet_recorder.hpp"
 #include "runtime/observe/capture_file.hpp"
 #include "runtime/observe/log.hpp"
 
@@ -11,32 +12,22 @@ namespace softhca::runtime {
 
 /// Records a device's packets for --pcap, as the Ethernet frames that they would be on a wire.
 /// Any thread may call it.
-class Capture {
+class Capture final : public adapter::PacketRecorder {
  public:
-  /// What became of a packet that was sent.
-  enum class Remark : std::uint8_t {
-    kNone,
-    kDropped,
-    kCorrupted,
-    kDuplicate,
-    kReordered,
-    kPortDown
-  };
-
   /// With an empty `path`, it records nothing.
   Capture(std::string path, Log& log) : path_{std::move(path)}, log_{log} {}
 
-  bool is_on() const { return !path_.empty(); }
+  bool is_on() const override { return !path_.empty(); }
 
-  /// Call before the receiver can have the packet.
-  void record_sent(const wire::Path& path, const wire::Packet& packet, Remark remark);
+  void record_sent(const wire::Path& path, const wire::Packet& packet,
+                   adapter::PacketRemark remark) override;
   /// Does nothing if the sender has recorded it in the same file.
-  void record_received(const transport::Arrival& arrival);
+  void record_received(const transport::Arrival& arrival) override;
 
  private:
   bool open();
   void write_run(const transport::Arrival& run);
-  void write(const wire::Path& path, const wire::Packet& packet, Remark remark);
+  void write(const wire::Path& path, const wire::Packet& packet, adapter::PacketRemark remark);
   void remember(std::uint64_t fingerprint);
 
   std::string path_;

@@ -45,7 +45,7 @@ Lane& DataPath::do_chores(Lane& lane, adapter::CqObject& cq) {
   bool gives_way = lane.is_wanted();
   if (idle >= kIdleBeforeChores) {
     lane.advance(time);
-    gives_way |= lane.nudge_idle_readers(time) || idle >= kIdleBeforeYield;
+    gives_way |= lane.wake_idle_readers(time) || idle >= kIdleBeforeYield;
   }
 
   lane.unlock();
@@ -159,7 +159,7 @@ bool DataPath::serve_until(unsigned lanes, const std::atomic<bool>& has_event) {
       lane.serve();
       uses_network |= lane.uses_network();
       gives_way |=
-          lane.is_wanted() || (time - start > kIdleBeforeChores && lane.nudge_idle_readers(time));
+          lane.is_wanted() || (time - start > kIdleBeforeChores && lane.wake_idle_readers(time));
     });
     if (uses_network && !has_event) network_.receive();
     if (gives_way && !has_event) give_way();

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
+#include "core/progress/backoff.hpp"
 #include "os/spin_lock.hpp"
-#include "runtime/progress/backoff.hpp"
 
 namespace softhca::runtime {
 
@@ -18,7 +18,7 @@ struct EventSpin {
   std::atomic<int> credit = 0;
 
   SpinLock keeper;
-  Backoff backoff;
+  progress::Backoff backoff;
 };
 
 }  // namespace softhca::runtime

@@ -12,20 +12,17 @@
 #include "runtime/ports/port.hpp"
 #include "runtime/taps/backward_placer.hpp"
 #include "runtime/taps/faults.hpp"
-#include "runtime/taps/tap.hpp"
 
 namespace softhca::runtime {
 
 Lane::Lane(const Surroundings& surroundings, transport::KeyTable& keys)
-    : surroundings_{surroundings},
-      links_{surroundings},
-      shard_{*this, keys, surroundings.settings.timeout_scale} {
+    : driver_{*this, kSteadyClock, keys, surroundings.settings.timeout_scale},
+      surroundings_{surroundings},
+      links_{surroundings, driver_.outgoing_rings()} {
   if (!surroundings.settings.is_hostile_in(Hostility::kOutOfOrder)) return;
   placer_ = std::make_unique<BackwardPlacer>(surroundings.settings.hostile_seed());
-  shard_.set_placer(*placer_);
+  shard().set_placer(*placer_);
 }
-
-Lane::~Lane() = default;
 
 void Lane::join(Lane& other) {
   SpinLock& kept = *lock_.load();
@@ -39,85 +36,53 @@ void Lane::join(Lane& other) {
   if (uses_network() || other.uses_network()) note_network_use();
 }
 
-bool Lane::catch_up() {
-  const std::uint64_t& sent = shard_.counters()[transport::Counter::kSentPackets];
-  const std::uint64_t sent_before = sent;
-  finish_batch();
-  return sent != sent_before;
-}
-
-void Lane::finish_network_batch() {
-  if (!uses_network()) note_network_use();
-  finish_batch();
-}
-
-void Lane::finish_batch() {
-  shard_.send_acknowledgements();
-  if (shard_.is_blocked()) shard_.resume_blocked();
-  links_.flush();
-  batch_.end();
-}
-
 void Lane::advance(Instant now) {
-  for_each_joined([&](Lane& lane) {
-    lane.shard_.advance(now);
-    lane.links_.flush();
-  });
+  for_each_joined([&](Lane& lane) { lane.driver_.advance(now); });
 }
 
-bool Lane::nudge_idle_readers(Instant now) {
+bool Lane::wake_idle_readers(Instant now) {
   bool woke_any = false;
-  for_each_joined([&](Lane& lane) { woke_any |= lane.links_.nudge_idle_readers(now); });
+  for_each_joined(
+      [&](Lane& lane) { woke_any |= lane.driver_.outgoing_rings().wake_idle_readers(now); });
   return woke_any;
 }
 
 bool Lane::request_doorbells() {
   bool is_new = false;
-  for_each_joined([&](Lane& lane) {
-    for (RingReader& ring : lane.rings_) is_new |= ring.request_doorbell();
-  });
+  for_each_joined([&](Lane& lane) { is_new |= lane.driver_.request_doorbells(); });
   return is_new;
 }
 
-void Lane::on_hang_up(const Peer& peer) {
-  // What it sent before it died still counts. A ring holds at most this many batches.
-  for (RingReader& ring : rings_) {
-    if (!ring.is_written_by(peer)) continue;
-    for (std::uint32_t batch = 0; batch < Ring::kSlots && ring.has_packets(); ++batch) {
-      ring.read_into(shard_);
-    }
-  }
-  flush();
-  std::erase_if(rings_, [&](const RingReader& ring) { return ring.is_written_by(peer); });
+void Lane::finish_network_batch() {
+  if (!uses_network()) note_network_use();
+  driver_.finish_batch();
+}
+
+void Lane::update_tap() { driver_.update_tap(surroundings_.faults, surroundings_.capture); }
+
+void Lane::on_hang_up(transport::PeerId peer) {
+  driver_.on_hang_up(peer);
   links_.forget(peer);
 }
 
-void Lane::update_tap() {
-  const Faults& faults = surroundings_.faults;
-  if (!tap_) {
-    if (!surroundings_.capture.is_on() && !faults.disturbs_packets() && !faults.watches_requests())
-      return;
-    tap_ = std::make_unique<Tap>(surroundings_, shard_.timers());
-    shard_.set_inspector(*tap_);
+void Lane::wait_for_batch() {
+  constexpr timespec kNap{.tv_nsec = 10'000};
+  const Instant deadline = now() + 1s;
+  const progress::BatchMarker& batch = driver_.batch();
+  const std::uint32_t ended = batch.batches_ended();
+  while (batch.is_open_on_another_thread() && batch.batches_ended() == ended && now() < deadline) {
+    raw_call(SYS_nanosleep, &kNap, nullptr);
   }
-  if (!tap_->update()) return;
-  shard_.relink();
-  links_.flush();
-}
-
-void Lane::release_held_packets() {
-  if (tap_) tap_->release(kNever);
-  links_.flush();
 }
 
 void Lane::note_network_use() {
-  for_each_joined([](Lane& lane) { lane.uses_network_ = true; });
+  for_each_joined([](Lane& lane) { lane.driver_.note_network_use(); });
 }
 
 std::shared_ptr<transport::Link> Lane::link_to(const wire::Path& path, Qpn destination) {
   auto link = links_.link_to(path, destination);
   if (links_.use_network() && !uses_network()) note_network_use();
-  return tap_ ? tap_->wrap(std::move(link)) : link;
+  return link;
 }
 
 void Lane::report(const transport::Failure& failure) {
@@ -135,8 +100,6 @@ void Lane::report(const transport::Failure& failure) {
   }
   surroundings_.log.explain(failure, known);
 }
-
-Instant Lane::timestamp() { return now(); }
 
 bool Lane::persist(MutableBytes memory) {
   const auto start = reinterpret_cast<std::uintptr_t>(memory.data());

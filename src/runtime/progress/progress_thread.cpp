@@ -36,7 +36,7 @@ void ProgressThread::run() {
       is_parked_ = true;
       outlook = prepare_to_sleep();
     }
-    if (outlook.needs_tick) outlook.deadline = std::min(outlook.deadline, now() + kTick);
+    if (outlook.needs_tick) outlook.deadline = std::min(outlook.deadline, now() + progress::kTick);
     loop_.wait(outlook.has_moved ? Instant::min() : outlook.deadline);
     is_parked_.store(false, std::memory_order_relaxed);
   }
@@ -91,7 +91,7 @@ ProgressThread::Outlook ProgressThread::prepare_to_sleep() {
   Outlook outlook;
   bool network_is_polled = false;
   lanes_.for_each_used([&](Lane& lane) {
-    PollActivity& activity = lane.activity();
+    progress::PollActivity& activity = lane.activity();
     outlook.needs_tick |= activity.is_active();
     if (activity.is_polled() || !lane.try_lock()) {
       outlook.needs_tick = true;

@@ -44,7 +44,7 @@ class ProgressThread {
   Lanes& lanes_;
   Network& network_;
   Duration spin_budget_{};
-  alignas(kCacheLine) std::atomic<bool> is_parked_ = false;
+  alignas(transport::kCacheLine) std::atomic<bool> is_parked_ = false;
 };
 
 }  // namespace softhca::runtime

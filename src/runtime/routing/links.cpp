@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "os/no_cancel.hpp"
+#include "runtime/links/ring/ring_file.hpp"
 #include "runtime/links/udp/network.hpp"
 #include "runtime/ports/port.hpp"
 #include "runtime/routing/group_link.hpp"
@@ -54,20 +55,19 @@ Result<Links::LinkPointer> Links::ring_to(Qpn destination) {
   const adapter::Block block = adapter::block_of(destination);
   const adapter::ShardIndex shard = adapter::shard_of(destination);
   const Qpn key = adapter::first_qpn(block, shard);
-  if (const auto known = rings_.find(key); known != rings_.end() && !known->second->is_refused()) {
-    return known->second;
-  }
+  if (auto known = rings_.find(key)) return known;
 
   const NoCancel guard;
   const auto peer = surroundings_.directory.try_reach(block);
   if (!peer) return complain(peer.error());
   if (!*peer) return std::make_shared<VoidLink>(transport::PeerState::kGone);
-  const auto link = RingLink::open({*peer, surroundings_.log}, shard, unpublished_);
-  if (link) return rings_[key] = *link;
-  if (link.error().error == EPIPE || link.error().error == ECONNRESET) {
+  auto reader = std::make_unique<LocalPeer>(*peer, surroundings_.log);
+  const auto ring = open_ring(*reader, shard);
+  if (ring) return rings_.add(key, std::move(reader), *ring);
+  if (ring.error().error == EPIPE || ring.error().error == ECONNRESET) {
     return std::make_shared<VoidLink>(transport::PeerState::kGone);
   }
-  return complain(link.error());
+  return complain(ring.error());
 }
 
 Result<Links::LinkPointer> Links::udp_to(const Gid& address, Qpn destination, bool is_local) {
@@ -148,14 +148,7 @@ tl::unexpected<Refusal> Links::complain(const Refusal& refusal) const {
   return tl::unexpected{refusal};
 }
 
-bool Links::nudge_idle_readers(Instant now) {
-  bool woke_any = false;
-  for (const auto& [first_qp, ring] : rings_) woke_any |= ring->nudge_if_ignored(now);
-  return woke_any;
-}
-
-void Links::forget(const Peer& gone) {
-  std::erase_if(rings_, [&](const auto& entry) { return &entry.second->peer() == &gone; });
+void Links::forget(transport::PeerId gone) {
   std::erase_if(udp_links_, [&](const auto& entry) { return entry.second->leads_to(gone); });
 }
 

@@ -3,15 +3,8 @@
 #include <array>
 
 #include "core/transport/link.hpp"
-#include "runtime/links/ring/ring.hpp"
 
 namespace softhca::runtime {
-
-/// Where the payload of a packet that goes nowhere is written. Nobody reads it.
-inline std::uint8_t* discard_area() {
-  static std::array<std::uint8_t, Ring::kRunBytes> area;
-  return area.data();
-}
 
 /// A link to a peer that cannot be reached. As on a real network, packets just vanish.
 class VoidLink final : public transport::Link {
@@ -20,7 +13,7 @@ class VoidLink final : public transport::Link {
 
   std::uint8_t* begin(const wire::Path&, const wire::Header&, std::uint32_t,
                       std::uint32_t) override {
-    return discard_area();
+    return payload_.data();
   }
   void commit() override {}
   transport::PeerState peer_state() override { return state_; }
@@ -30,6 +23,8 @@ class VoidLink final : public transport::Link {
   static constexpr std::uint32_t kWindow = 256 * 1024;
 
   transport::PeerState state_;
+  /// Nobody reads this.
+  std::array<std::uint8_t, wire::kMaxMtu> payload_{};
 };
 
 }  // namespace softhca::runtime

@@ -15,7 +15,7 @@ Checked<> BackwardPlacer::place(transport::DmaEngine& dma, const transport::Acce
   if (!ends_message || front == 0 || front >= data.size()) return dma.write(rest, 0, data);
 
   SOFTHCA_TRY(dma.write(rest, front, data.subspan(front)));
-  // A pause holds up the whole lane, so a long stream of writes gets fewer.
+  // A pause holds up the whole shard, so a long stream of writes gets fewer.
   constexpr std::uint64_t kFirstWrites = 256;
   if (dice_.one_in(++writes_ <= kFirstWrites ? 2 : 64)) {
     const NoCancel guard;

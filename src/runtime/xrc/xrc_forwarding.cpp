@@ -1,7 +1,7 @@
 #include "runtime/xrc/xrc_forwarding.hpp"
 
 #include "core/errors/catalogue.hpp"
-#include "runtime/links/ring/ring.hpp"
+#include "core/ring/ring.hpp"
 #include "runtime/xrc/xrc_calls.hpp"
 
 namespace softhca::runtime {
@@ -10,7 +10,8 @@ namespace {
 using transport::XrcOutcome;
 using transport::XrcRequest;
 
-static_assert(CallLines::kLongestMessage > Ring::kRunBytes + sizeof(Ingress) + sizeof(XrcRequest));
+static_assert(CallLines::kLongestMessage >
+              transport::Ring::kRunBytes + sizeof(Ingress) + sizeof(XrcRequest));
 
 XrcResponse report_of(const XrcOutcome& outcome) {
   if (outcome) return {.found = *outcome};
@@ -29,7 +30,7 @@ XrcOutcome outcome_of(const XrcRequest& errand, const std::optional<XrcResponse>
 std::optional<XrcRequest> take_errand(Bytes& request) {
   const auto is_boolean = [](const bool& flag) { return bytes_of(flag).front() <= 1; };
   const auto errand = take_front<XrcRequest>(request);
-  const bool is_sound = errand && errand->piece <= Ring::kRunBytes &&
+  const bool is_sound = errand && errand->piece <= transport::Ring::kRunBytes &&
                         is_boolean(errand->header.solicited) &&
                         is_boolean(errand->header.ack_requested);
   return is_sound ? errand : std::nullopt;

@@ -24,7 +24,7 @@ class UdpLink final : public transport::Link {
     return peer_ ? peer_->state() : transport::PeerState::kUnknown;
   }
 
-  bool leads_to(const Peer& peer) const { return peer_ && &**peer_ == &peer; }
+  bool leads_to(transport::PeerId peer) const { return peer_ && peer_->id() == peer; }
 
  private:
   UdpSender& sender_;

@@ -1,8 +1,8 @@
-#include "runtime/links/ring/copy_chooser.hpp"
+#include "core/ring/copy_chooser.hpp"
 
 #include <gtest/gtest.h>
 
-namespace softhca::runtime {
+namespace softhca::transport {
 namespace {
 
 /// The share of 10,000 runs that are streamed, when each way takes the given time.
@@ -30,4 +30,4 @@ TEST(CopyChooser, KeepsToTheCacheWhenTheGainIsSmall) {
 }
 
 }  // namespace
-}  // namespace softhca::runtime
+}  // namespace softhca::transport

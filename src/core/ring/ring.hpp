@@ -7,13 +7,11 @@
 
 #include <array>
 #include <atomic>
-#include <memory>
+#include <cassert>
 
-#include "core/errors/refusal.hpp"
 #include "core/wire/opcode.hpp"
-#include "os/descriptor.hpp"
 
-namespace softhca::runtime {
+namespace softhca::transport {
 
 inline constexpr std::size_t kCacheLine = 64;
 
@@ -23,11 +21,11 @@ struct alignas(kCacheLine) RingSlot {
     std::uint32_t payload_size : 16;
     /// 0 if the slot holds the wire::Path of the packets that follow.
     std::uint32_t mtu : 15;
-    /// An acknowledgement rides in the end of the slot, and counts as the next packet.
-    std::uint32_t has_rider : 1;
+    /// An acknowledgement follows in the end of the slot, and counts as the next packet.
+    std::uint32_t has_piggybacked_ack : 1;
   };
-  static constexpr std::size_t kRiderSize = 16;
-  static constexpr std::size_t kRiderOffset = kCacheLine - 8 - kRiderSize;
+  static constexpr std::size_t kAckSize = 16;
+  static constexpr std::size_t kAckOffset = kCacheLine - 8 - kAckSize;
 
   /// The slot's position plus one, stored last.
   std::atomic<std::uint32_t> stamp;
@@ -45,6 +43,8 @@ struct Ring {
   static constexpr std::uint32_t kDataBytes = 512 * 1024;
   static constexpr std::uint32_t kRunBytes = 32 * 1024;
 
+  static_assert(kDataBytes > UINT16_MAX, "any size that a label can hold must fit");
+
   /// Positions count up for ever and wrap at 2^32.
   struct Position {
     std::uint32_t slot = 0;
@@ -55,7 +55,9 @@ struct Ring {
   static std::uint32_t place(std::uint32_t end, std::uint32_t size) {
     const std::uint32_t start = (end + kCacheLine - 1) & ~(kCacheLine - 1);
     const std::uint32_t room = kDataBytes - start % kDataBytes;
-    return size <= room ? start : start + room;
+    const std::uint32_t placed = size <= room ? start : start + room;
+    assert(placed % kCacheLine == 0 && placed % kDataBytes + size <= kDataBytes);
+    return placed;
   }
 
   RingSlot& slot_at(std::uint32_t position) { return slots[position % kSlots]; }
@@ -65,20 +67,11 @@ struct Ring {
   alignas(2 * kCacheLine) std::atomic<Position> consumed;
   /// Set by a reader that is not watching, and cleared by the writer as it wakes the reader.
   alignas(2 * kCacheLine) std::atomic<std::uint32_t> wants_doorbell;
-  /// Set once the reader has mapped it, which takes a descriptor and memory that it may not have.
+  /// Set once the reader has mapped the ring, which takes a descriptor and memory that it may not
+  /// have.
   std::atomic<std::uint32_t> is_accepted;
   alignas(2 * kCacheLine) std::array<RingSlot, kSlots> slots;
   alignas(4096) std::array<std::uint8_t, kDataBytes> data;
 };
 
-struct UnmapRing {
-  void operator()(Ring* ring) const;
-};
-using MappedRing = std::unique_ptr<Ring, UnmapRing>;
-
-/// A new, empty ring, in a file that nobody can resize.
-Result<Descriptor> make_ring_file();
-/// Refuses a file that could shrink under us.
-Result<MappedRing> map_ring(const Descriptor& file);
-
-}  // namespace softhca::runtime
+}  // namespace softhca::transport

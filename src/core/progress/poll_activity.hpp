@@ -4,16 +4,16 @@
 
 #include "core/base/time.hpp"
 
-namespace softhca::runtime {
+namespace softhca::progress {
 
-/// How often the progress thread looks at a lane that is busy.
+/// How often the progress thread looks at a shard that is busy.
 inline constexpr Duration kTick = 1ms;
 
-/// Tells the progress thread whether the program is serving a lane by polling. While it is, the
-/// lane's peers need ring no doorbell and the thread can stay out of the way.
+/// Tells the progress thread whether the program is serving a shard by polling. While it is, the
+/// shard's peers need ring no doorbell and the thread can stay out of the way.
 class PollActivity {
  public:
-  // For the program's threads, with the lane locked.
+  // For the program's threads, with the shard locked.
 
   void on_poll() { bump(polls_); }
   void on_post() { bump(posts_); }
@@ -22,7 +22,8 @@ class PollActivity {
 
   // For the progress thread.
 
-  /// Takes stock. The answers below hold until the next call.
+  /// Looks at what the program has done since the last call. The answers below hold until the next
+  /// call.
   void update(Instant now) {
     // A program that sleeps on events polls too, but only once or twice between sleeps.
     constexpr std::uint32_t kPollsOfAPoller = 8;
@@ -66,4 +67,4 @@ class PollActivity {
   Instant active_until_{};
 };
 
-}  // namespace softhca::runtime
+}  // namespace softhca::progress

@@ -6,7 +6,7 @@
 
 #include "core/base/time.hpp"
 
-namespace softhca::runtime {
+namespace softhca::transport {
 
 /// Chooses how long runs are copied into a ring, by trying both ways now and then.
 ///
@@ -49,4 +49,4 @@ class CopyChooser {
   Duration trial_{};
 };
 
-}  // namespace softhca::runtime
+}  // namespace softhca::transport

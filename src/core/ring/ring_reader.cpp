@@ -1,15 +1,15 @@
-#include "runtime/links/ring/ring_reader.hpp"
+#include "core/ring/ring_reader.hpp"
 
-namespace softhca::runtime {
+namespace softhca::transport {
 
-[[gnu::hot, gnu::flatten]] void RingReader::read_into(transport::Shard& shard) {
+[[gnu::hot, gnu::flatten]] void RingReader::read_into(Shard& shard) {
   constexpr std::uint32_t kBatchSlots = 64;
   constexpr std::uint32_t kSlotsOfABurst = 3;
   constexpr std::uint32_t kSlotsFetchedAhead = 8;
   constexpr std::uint32_t kBatchBytes = 2 * Ring::kRunBytes;
 
   const Ring::Position first = read_;
-  transport::Arrival& arrival = arrival_;
+  Arrival& arrival = arrival_;
   arrival.path = &path_;
   do {
     const RingSlot& slot = ring_->slot_at(read_.slot++);
@@ -26,7 +26,7 @@ namespace softhca::runtime {
     if (label.mtu == 0) [[unlikely]] {
       path_ = load_unaligned<wire::Path>(slot.bytes.data());
     } else if (!wire::parse(slot.bytes, arrival)) [[unlikely]] {
-      ++shard.counters()[transport::Counter::kBadChecksums];
+      ++shard.counters()[Counter::kBadChecksums];
     } else {
       const bool is_inline = RingSlot::holds_payload(arrival.header.opcode, size);
       if (is_inline) {
@@ -38,8 +38,8 @@ namespace softhca::runtime {
       }
       arrival.run_mtu = label.mtu;
       shard.deliver(arrival);
-      if (label.has_rider != 0 &&
-          wire::parse(Bytes{slot.bytes}.last(RingSlot::kRiderSize), arrival)) {
+      if (label.has_piggybacked_ack != 0 &&
+          wire::parse(Bytes{slot.bytes}.last(RingSlot::kAckSize), arrival)) {
         shard.deliver(arrival);
       }
       // The writer of a long message is waiting for this room.
@@ -47,7 +47,8 @@ namespace softhca::runtime {
     }
   } while (read_.slot - first.slot < kBatchSlots && read_.byte - first.byte < kBatchBytes &&
            has_packets());
+  assert(read_.slot - first.slot <= kBatchSlots);
   ring_->consumed.store(read_, std::memory_order_release);
 }
 
-}  // namespace softhca::runtime
+}  // namespace softhca::transport

@@ -1,4 +1,4 @@
-#include "runtime/links/ring/ring.hpp"
+#include "runtime/links/ring/ring_file.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -8,7 +8,7 @@
 
 namespace softhca::runtime {
 
-void UnmapRing::operator()(Ring* ring) const { munmap(ring, sizeof *ring); }
+using transport::Ring;
 
 Result<Descriptor> make_ring_file() {
   if (largest_file_size() < sizeof(Ring)) {
@@ -22,7 +22,7 @@ Result<Descriptor> make_ring_file() {
   return file;
 }
 
-Result<MappedRing> map_ring(const Descriptor& file) {
+Result<std::shared_ptr<Ring>> map_ring(const Descriptor& file) {
   const int seals = fcntl(file.get(), F_GET_SEALS);
   const off_t size = lseek(file.get(), 0, SEEK_END);
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || size != sizeof(Ring)) {
@@ -31,7 +31,18 @@ Result<MappedRing> map_ring(const Descriptor& file) {
   void* memory = mmap(nullptr, sizeof(Ring), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) return system_error("map the shared memory of a ring");
   madvise(memory, sizeof(Ring), MADV_DONTFORK);
-  return MappedRing{static_cast<Ring*>(memory)};
+  return std::shared_ptr<Ring>{static_cast<Ring*>(memory),
+                               [](Ring* ring) { munmap(ring, sizeof *ring); }};
+}
+
+Result<std::shared_ptr<Ring>> open_ring(const LocalPeer& peer, adapter::ShardIndex shard) {
+  const auto file = make_ring_file();
+  SOFTHCA_TRY(file);
+  auto ring = map_ring(*file);
+  SOFTHCA_TRY(ring);
+  const int error = peer.send_ring(shard, *file);
+  if (error != 0) return refuse(error, refusal::SystemError{"hand a ring to the peer"});
+  return ring;
 }
 
 }  // namespace softhca::runtime

@@ -1,26 +1,28 @@
 #pragma once
 
 #include <map>
-#include <set>
+#include <vector>
 
+#include "core/faults/fault_injector.hpp"
+#include "core/faults/packet_recorder.hpp"
 #include "core/transport/inspector.hpp"
 #include "core/transport/timer.hpp"
-#include "runtime/device/surroundings.hpp"
 
-namespace softhca::runtime {
+namespace softhca::adapter {
 
-/// Stands between a lane and its links when there are fault rules or a capture. Through it, even
-/// local traffic travels as true packets. Everything here needs the lane's lock.
+/// Stands between a shard and its links when there are fault rules or a capture. Through it, even
+/// local traffic travels as true packets. Only the thread that serves the shard may call it.
 class Tap final : public transport::Inspector {
  public:
-  Tap(const Surroundings& surroundings, transport::TimerQueue& timers);
+  Tap(FaultInjector& faults, PacketRecorder& recorder, const Clock& clock,
+      transport::TimerQueue& timers);
 
   /// Catches up with the rules. Returns whether the links in use must now be chosen again.
   bool update();
 
   /// The link to use in the place of `link`.
   std::shared_ptr<transport::Link> wrap(std::shared_ptr<transport::Link> link);
-  /// Sends the packets that are being held back, as if it were `time`.
+  /// Sends the packets that are being delayed, as if it were `time`.
   void release(Instant time);
 
   bool admit(const transport::Arrival& packet) override;
@@ -29,19 +31,20 @@ class Tap final : public transport::Inspector {
  private:
   class TappedLink;
 
-  void hold(std::shared_ptr<TappedLink> link, Instant due, Instant time);
+  void release_later(std::shared_ptr<TappedLink> link, Instant now);
 
-  Faults& faults_;
-  Capture& capture_;
+  FaultInjector& faults_;
+  PacketRecorder& recorder_;
+  const Clock& clock_;
   bool loses_packets_ = false;
   /// By the link that each wraps.
   std::map<const transport::Link*, std::weak_ptr<TappedLink>> links_;
-  /// Those that hold packets back, which must outlive their queue pairs.
-  std::set<std::shared_ptr<TappedLink>> holding_;
+  /// The links that are delaying packets, which must outlive their queue pairs.
+  std::vector<std::shared_ptr<TappedLink>> delaying_;
   transport::Timer timer_;
   Instant timer_due_ = kNever;
   /// The payload of the packet that has been begun, if others wait ahead of it.
   std::array<std::uint8_t, wire::kMaxMtu> payload_{};
 };
 
-}  // namespace softhca::runtime
+}  // namespace softhca::adapter

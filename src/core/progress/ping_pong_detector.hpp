@@ -1,13 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 
-#include "runtime/progress/backoff.hpp"
+#include "core/progress/backoff.hpp"
 
-namespace softhca::runtime {
+namespace softhca::progress {
 
-/// Learns whether a lane's program and its peer take turns, and with that saves a wake-up in
+/// Learns whether a shard's program and its peer take turns, and with that saves a wake-up in
 /// each turn. A wrong guess costs only a bounded delay.
 class PingPongDetector {
  public:
@@ -17,7 +16,8 @@ class PingPongDetector {
 
   /// `silent_writes` is the shard's count of writes that landed with no completion.
   void on_write_posted(std::uint32_t silent_writes) {
-    expects_answer_ = std::exchange(writes_at_post_, silent_writes) != silent_writes;
+    expects_answer_ = silent_writes != writes_at_post_;
+    writes_at_post_ = silent_writes;
   }
   bool awaits_answer(std::uint32_t silent_writes) const {
     return expects_answer_ && silent_writes == writes_at_post_;
@@ -35,4 +35,4 @@ class PingPongDetector {
   Backoff lingering_;
 };
 
-}  // namespace softhca::runtime
+}  // namespace softhca::progress

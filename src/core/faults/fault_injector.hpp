@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "core/base/clock.hpp"
+#include "core/faults/fault_plan.hpp"
+
+namespace softhca::adapter {
+
+/// A device's FaultPlan, on a clock and for all the device's threads. Its lock is taken last.
+class FaultInjector {
+ public:
+  /// Is called with the injector's lock held.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    /// The device should call take_due_rules() at `time`.
+    virtual void set_fault_alarm(Instant time) = 0;
+    virtual void on_first_firing(const FaultRule& rule) = 0;
+  };
+
+  FaultInjector(std::uint64_t seed, const Clock& clock, Owner& owner);
+
+  void add(FaultRule rule);
+  void clear();
+  std::vector<FaultPlan::Entry> entries();
+  std::uint64_t seed() const { return plan_.seed(); }
+
+  // These need no lock.
+  bool has_rules() const { return has_rules_.load(std::memory_order_relaxed); }
+  /// Whether there has ever been a rule that must see each send request, or each packet.
+  bool watches_requests() const { return watches_requests_.load(std::memory_order_relaxed); }
+  bool disturbs_packets() const { return disturbs_packets_.load(std::memory_order_relaxed); }
+  bool is_port_down() const { return is_port_down_.load(std::memory_order_relaxed); }
+  bool is_removed() const { return is_removed_.load(std::memory_order_relaxed); }
+
+  void note_qp(std::uint32_t ordinal, Qpn number);
+  PacketFate judge_packet(const Traffic& packet, std::size_t size, Instant now);
+  std::optional<FaultRule> judge_request(const Traffic& request);
+  std::optional<FaultRule> judge_command(std::string_view name,
+                                         std::optional<std::uint32_t> qp_ordinal);
+  std::optional<FaultRule> judge_connection(const Gid& peer);
+
+  bool has_due_rules();
+  /// The rules whose effect on the device is now due. `has_target` says whether there is anything
+  /// for a rule to hit yet.
+  std::vector<FaultRule> take_due_rules(const std::function<bool(const FaultRule&)>& has_target);
+
+ protected:
+  // For an exiting process, which cannot wait for the lock as entries() does.
+  std::mutex& mutex() { return mutex_; }
+  const FaultPlan& plan() const { return plan_; }
+
+ private:
+  void refresh(Instant now);
+  void set_alarm(Instant time);
+
+  const Clock& clock_;
+  Owner& owner_;
+
+  std::atomic<bool> has_rules_ = false;
+  std::atomic<bool> watches_requests_ = false;
+  std::atomic<bool> disturbs_packets_ = false;
+  std::atomic<bool> is_port_down_ = false;
+  std::atomic<bool> is_removed_ = false;
+
+  std::mutex mutex_;
+  FaultPlan plan_;
+  /// Rules that a send request has fired, at a time when the device's lock cannot be taken.
+  std::vector<FaultRule> fired_by_requests_;
+  Instant next_due_ = kNever;
+};
+
+}  // namespace softhca::adapter

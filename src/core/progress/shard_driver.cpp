@@ -1,0 +1,67 @@
+#include "core/progress/shard_driver.hpp"
+
+namespace softhca::progress {
+
+using transport::RingReader;
+
+void ShardDriver::finish_batch() {
+  shard_.send_acknowledgements();
+  if (shard_.is_blocked()) shard_.resume_blocked();
+  flush_links();
+  batch_.end();
+}
+
+bool ShardDriver::catch_up() {
+  const std::uint64_t& sent = shard_.counters()[transport::Counter::kSentPackets];
+  const std::uint64_t sent_before = sent;
+  finish_batch();
+  return sent != sent_before;
+}
+
+void ShardDriver::advance(Instant now) {
+  shard_.advance(now);
+  flush_links();
+}
+
+bool ShardDriver::request_doorbells() {
+  bool is_new = false;
+  for (RingReader& ring : incoming_) is_new |= ring.request_doorbell();
+  return is_new;
+}
+
+void ShardDriver::on_hang_up(transport::PeerId peer) {
+  for (RingReader& ring : incoming_) {
+    if (ring.writer() != peer) continue;
+    // Another process may go on writing to the memory, but a ring holds at most this many batches.
+    for (std::uint32_t batch = 0; batch < transport::Ring::kSlots && ring.has_packets(); ++batch) {
+      ring.read_into(shard_);
+    }
+  }
+  flush();
+  std::erase_if(incoming_, [&](const RingReader& ring) { return ring.writer() == peer; });
+  outgoing_.forget(peer);
+}
+
+void ShardDriver::update_tap(adapter::FaultInjector& faults, adapter::PacketRecorder& recorder) {
+  if (!tap_) {
+    if (!recorder.is_on() && !faults.disturbs_packets() && !faults.watches_requests()) return;
+    tap_ = std::make_unique<adapter::Tap>(faults, recorder, clock_, shard_.timers());
+    shard_.set_inspector(*tap_);
+  }
+  const bool links_have_changed = tap_->update();
+  if (!links_have_changed) return;
+  shard_.relink();
+  flush_links();
+}
+
+void ShardDriver::release_delayed_packets() {
+  if (tap_) tap_->release(kNever);
+  flush_links();
+}
+
+std::shared_ptr<transport::Link> ShardDriver::link_to(const wire::Path& path, Qpn destination) {
+  auto link = host_.link_to(path, destination);
+  return tap_ ? tap_->wrap(std::move(link)) : link;
+}
+
+}  // namespace softhca::progress
