@@ -63,7 +63,8 @@ class OpenDescriptors {
 
   void close(Entry& entry) {
     const std::scoped_lock lock{mutex_};
-    if (entries_.erase(entry.number) != 0) close_listed(entry);
+    const bool was_open = entries_.erase(entry.number) != 0;
+    if (was_open) close_listed(entry);
   }
 
   void set_move_handler(Entry& entry, Descriptor::MoveHandler handler) {
@@ -98,7 +99,7 @@ class OpenDescriptors {
   static void close_listed(Entry& entry) {
     mark_descriptor(entry.number, false);
 #ifdef __SANITIZE_THREAD__
-    // Unless it sees the close, it takes the number's next use for a race.
+    // Unless the sanitizer sees the close, it takes the number's next use for a race.
     const NoCancel guard;
     ::close(entry.number.exchange(-1));
 #else
@@ -180,7 +181,7 @@ bool vacate_descriptor(int number) {
     errno = error;
     return false;
   }
-  // One may have read the old number, and not yet have made its system call.
+  // Another thread may have read the old number, and not yet have made its system call.
   const NoCancel guard;
   let_other_threads_move_on();
   return true;

@@ -60,9 +60,8 @@ std::optional<std::size_t> claim_entry(ProgramHandler handler) {
   if (handler == ProgramHandler{}) return 0;
   for (std::size_t entry = 1; entry < kEntryPointCount; ++entry) {
     ProgramHandler held{};
-    if (program_handlers[entry].compare_exchange_strong(held, handler) || held == handler) {
-      return entry;
-    }
+    const bool was_free = program_handlers[entry].compare_exchange_strong(held, handler);
+    if (was_free || held == handler) return entry;
   }
   return std::nullopt;
 }

@@ -2,17 +2,19 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
-#include <mutex>
 #include <optional>
 #include <thread>
+#include <vector>
 
 #include <fmt/format.h>
 
@@ -52,30 +54,62 @@ std::optional<TaskStatus> status_of_task(const std::string& task) {
   return status;
 }
 
+/// The threads of this process, but for the caller.
+std::vector<int> other_threads() {
+  std::vector<int> threads;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing{opendir("/proc/self/task"), closedir};
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    const auto thread = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));
+    if (thread != 0 && thread != gettid()) threads.push_back(thread);
+  }
+  return threads;
+}
+
 /// Never more than there are: a thread counts itself.
 constinit std::atomic<int> own_thread_count = 0;
+constinit std::array<std::atomic<int>, 16> own_threads{};
 constinit std::atomic<bool> main_thread_has_left = false;
 constinit std::atomic_flag has_exit_watcher;
 
+/// Returns when one of the program's threads has ended, or sooner. Before Linux 6.9 nothing tells
+/// of a thread's end, and so this only sleeps.
+void await_end_of_a_thread() {
+  constexpr int kPidfdThread = O_EXCL;
+  const std::vector<int> threads = other_threads();
+  const auto chosen = std::ranges::find_if(threads, [](int thread) {
+    return thread != getpid() &&
+           std::ranges::none_of(own_threads, [&](int own) { return own == thread; });
+  });
+  const Descriptor pidfd(chosen != threads.end()
+                             ? static_cast<int>(raw_call(SYS_pidfd_open, *chosen, kPidfdThread))
+                             : -1);
+  pollfd ending{.fd = pidfd.get(), .events = POLLIN};
+  // The chosen thread may be one of ours that has yet to count itself.
+  poll(&ending, 1, pidfd ? 1000 : 20);
+}
+
 /// The C library ends the process when its last thread ends, which ours never do.
 void exit_after_the_programs_threads() {
-  for (;; std::this_thread::sleep_for(20ms)) {
+  for (;;) {
     const int own = own_thread_count;
     const auto process = status_of_task("self");
     // The main thread stays, as a zombie.
     if (process && process->state == 'Z' && process->threads == own + 1 && own == own_thread_count)
       std::exit(0);
+    await_end_of_a_thread();
   }
 }
 
 void start_exit_watcher_if_needed() {
-  if (main_thread_has_left && own_thread_count != 0 && !has_exit_watcher.test_and_set() &&
-      start_own_thread("softhca-exit", exit_after_the_programs_threads) != 0) {
-    has_exit_watcher.clear();
-  }
+  if (!main_thread_has_left || own_thread_count == 0) return;
+  const bool has_one = has_exit_watcher.test_and_set();
+  if (has_one) return;
+  const int error = start_own_thread("softhca-exit", exit_after_the_programs_threads);
+  if (error != 0) has_exit_watcher.clear();
 }
 
-/// It lies on its starter's stack. On the heap it would be a leak in a forked child.
+/// What a new thread is given. It lies on the starter's stack, as on the heap it would be a leak in
+/// a forked child.
 struct OwnThread {
   const char* name;
   std::function<void()> body;
@@ -86,7 +120,7 @@ void* run_own_thread(void* argument) {
   auto& thread = *static_cast<OwnThread*>(argument);
   pthread_setname_np(pthread_self(), thread.name);
   const std::function<void()> body = std::move(thread.body);
-  ++own_thread_count;
+  own_threads[own_thread_count++ % own_threads.size()] = gettid();
   sem_post(&thread.taken);
   start_exit_watcher_if_needed();
   body();
@@ -140,26 +174,23 @@ void watch_main_thread() {
   if (key && gettid() == getpid()) pthread_setspecific(*key, &key);
 }
 
-void let_thread_move_on(int thread) {
+void let_thread_move_on(int thread, const std::function<bool()>& has_arrived) {
   // The kernel rounds to ticks, so one may stand for no time at all.
   constexpr unsigned long kTicksOfAWhile = 2;
   const Instant deadline = now() + 10s;
   const std::string task = fmt::format("self/task/{}", thread);
   const auto first = status_of_task(task);
-  for (auto status = first;
-       first && status && (status->state == 'R' || status->state == 'D') &&
-       status->ticks_run < first->ticks_run + kTicksOfAWhile && now() < deadline;
-       status = status_of_task(task)) {
+  auto status = first;
+  while (first && status && (status->state == 'R' || status->state == 'D') && !has_arrived() &&
+         status->ticks_run < first->ticks_run + kTicksOfAWhile && now() < deadline) {
+    // Nothing tells of another thread's falling asleep.
     std::this_thread::sleep_for(200us);
+    status = status_of_task(task);
   }
 }
 
 void let_other_threads_move_on() {
-  const std::unique_ptr<DIR, int (*)(DIR*)> threads{opendir("/proc/self/task"), closedir};
-  while (const dirent* entry = threads ? readdir(threads.get()) : nullptr) {
-    const auto thread = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));
-    if (thread != 0 && thread != gettid()) let_thread_move_on(thread);
-  }
+  for (const int thread : other_threads()) let_thread_move_on(thread, [] { return false; });
 }
 
 bool is_process_stopped(int process) {

@@ -9,14 +9,14 @@ namespace softhca {
 /// once the program's own threads have ended. Returns 0 or an errno.
 int start_own_thread(const char* name, std::function<void()> body);
 
-/// Call on the main thread, which may leave by pthread_exit(). On another it does nothing.
+/// Call on the main thread, which may leave by pthread_exit(). On another thread it does nothing.
 void watch_main_thread();
 
-/// Returns once `thread` has been seen asleep, or has run for a while.
-void let_thread_move_on(int thread);
+/// Returns once `has_arrived()`, or `thread` has been seen asleep or has run for a while.
+void let_thread_move_on(int thread, const std::function<bool()>& has_arrived);
 void let_other_threads_move_on();
 
-/// By a signal or a debugger.
+/// Whether a signal or a debugger has stopped the process.
 bool is_process_stopped(int process);
 
 }  // namespace softhca

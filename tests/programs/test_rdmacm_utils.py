@@ -21,6 +21,14 @@ def run_pair(place, server_command, client_command, port, noise=None, server_exi
     return server, client
 
 
+class Quirks(ProgramTest):
+    def test_a_datagram_rsocket_opens_and_its_quirk_is_traced(self):
+        client = self.testbed.host().start("softhca run --verbose -- udpong -s 127.0.0.1")
+        client.wait_until(lambda: "quirk rsocket-address" in client.stderr, "the trace")
+        client.stop()
+        self.assertNotIn("ibv_create_ah failed", client.stderr)
+
+
 @in_every_place
 class RdmacmUtils(ProgramTest):
     def test_rping(self, place):

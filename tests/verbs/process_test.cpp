@@ -79,6 +79,19 @@ TEST_F(Process, AChildThatUsesOrDestroysInheritedObjectsLeavesTheParentWorking) 
   EXPECT_EQ(a.buffer.word(), 0U);
 }
 
+TEST_F(Process, AnInheritedCqLeavesItsChannelOnlyOnce) {
+  const CompletionChannel channel{a.device};
+  const Endpoint b{a.device, {.channel = channel.get()}};
+  const int users = channel.get()->refcnt;
+  Peer child = Peer::forked([&](const Mailbox& /*parent*/) {
+    ibv_destroy_cq(b.receive_cq.get());
+    ibv_destroy_cq(b.receive_cq.get());
+    EXPECT_EQ(channel.get()->refcnt, users - 1);
+  });
+  EXPECT_EQ(child.wait(), 0);
+  EXPECT_EQ(channel.get()->refcnt, users);
+}
+
 TEST_F(Process, AChildOpensTheDeviceAfreshAndTalksToItsParent) {
   const Peer child = Peer::forked([](const Mailbox& parent) {
     Endpoint self;

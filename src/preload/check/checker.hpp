@@ -2,7 +2,6 @@
 
 #include <mutex>
 
-#include "preload/check/connections.hpp"
 #include "preload/check/events.hpp"
 #include "preload/check/reporter.hpp"
 #include "preload/check/work_queues.hpp"
@@ -16,7 +15,6 @@ struct Records {
   Regions regions{findings, stacks};
   WorkQueues queues{findings, stacks, regions};
   Events events{findings, stacks};
-  Connections connections{findings, stacks};
 };
 
 /// The records behind their lock, and the way out for findings.

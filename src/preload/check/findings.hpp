@@ -36,7 +36,8 @@ class Findings {
   void add(Check check, std::initializer_list<Trace> traces, Describe describe) {
     Place place{};
     std::ranges::transform(traces, place.begin(), &Trace::stack);
-    if (!seen_.insert({check, place}).second) return;
+    const bool is_new = seen_.insert({check, place}).second;
+    if (!is_new) return;
     waiting_.push_back({check, describe(), traces});
     has_any_ = true;
   }

@@ -31,7 +31,8 @@ Function* next_definition(std::atomic<Function*>& known, const char* name) {
   is_looking_up = true;
   function = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
   is_looking_up = false;
-  return known = function;
+  known = function;
+  return function;
 }
 
 constinit std::atomic<void (*)(void*)> next_free;
@@ -101,7 +102,7 @@ SOFTHCA_EXPORT int munmap(void* memory, std::size_t length) noexcept {
   return next_definition(next_munmap, "munmap")(memory, length);
 }
 
-/// The segment's length is not known here, so only a region on its first page is noticed at once.
+/// The segment's length is not known here, so only a region on its first page is found at once.
 SOFTHCA_EXPORT int shmdt(const void* memory) noexcept {
   const int result = next_definition(next_shmdt, "shmdt")(memory);
   if (result == 0) announce(Release::kUnmapped, memory, kSmallestPage);

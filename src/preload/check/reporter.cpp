@@ -11,6 +11,7 @@
 #include "core/base/words.hpp"
 #include "os/files.hpp"
 #include "runtime/observe/json_writer.hpp"
+#include "runtime/observe/quirks.hpp"
 
 namespace softhca::check {
 namespace {
@@ -59,6 +60,7 @@ void Reporter::report(const Finding& finding) {
   const bool is_deliberate =
       (finding.check == Check::kMemoryReleased || finding.check == Check::kReleasedMemoryUsed) &&
       std::ranges::any_of(traces.back().frames, is_in_registration_cache);
+  if (is_deliberate) trace_quirk(log_, runtime::Quirk::kRegistrationCache);
   if (is_deliberate || suppressions_.covers(entry.name, all_frames)) {
     return log_.trace(fmt::format("suppressed {}: {}", entry.name, finding.what));
   }
@@ -73,7 +75,8 @@ void Reporter::report(const Finding& finding) {
 
 void Reporter::print(const Finding& finding, std::span<const Located> traces) {
   const CheckEntry& entry = entry_of(finding.check);
-  if (++counts_[finding.check] > kMostPrintedPerCheck) {
+  ++counts_[finding.check];
+  if (counts_[finding.check] > kMostPrintedPerCheck) {
     return log_.notice(fmt::format("{} has more to say; --check-json records it all", entry.name));
   }
 

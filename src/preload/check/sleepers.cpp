@@ -18,7 +18,7 @@
 namespace softhca::check {
 namespace {
 
-/// Empty if it cannot be read.
+/// Empty if the file cannot be read.
 std::string contents_of(const std::string& path) { return read_file(path.c_str()).value_or(""); }
 
 // The thread may have woken since we looked, so its arguments may point anywhere.

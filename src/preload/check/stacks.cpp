@@ -53,7 +53,8 @@ _Unwind_Reason_Code visit_frame(_Unwind_Context* context, void* state) {
 __attribute__((no_sanitize("address", "thread"))) bool Stacks::Shortcut::applies() const {
   const std::uintptr_t* expected = stack->addresses.data();
   for (const std::uintptr_t* place : places) {
-    if (*place != *expected++) return false;
+    if (*place != *expected) return false;
+    ++expected;
   }
   return true;
 }

@@ -98,7 +98,8 @@ void WorkQueues::on_reset(const ibv_qp& qp) {
 
 void WorkQueues::on_failed(std::uint32_t qp_number) {
   const auto pair = pairs_.find(qp_number);
-  if (pair == pairs_.end() || std::exchange(pair->second.has_failed, true)) return;
+  if (pair == pairs_.end() || pair->second.has_failed) return;
+  pair->second.has_failed = true;
   const auto receives = receives_.find(pair->second.receive_queue);
   if (receives == receives_.end()) return;
   for (Receive& receive : receives->second.in_order) release_claims(receive);
@@ -205,11 +206,13 @@ void WorkQueues::retire_send(Pair& pair, const ibv_wc* completion, bool was_deli
 void WorkQueues::accept_answer(Pair& pair) {
   std::size_t left = std::exchange(pair.unanswered, 0);
   auto sent = pair.send_buffers.rbegin();
-  for (auto send = pair.sends.rbegin(); left != 0 && send != pair.sends.rend(); ++send, --left) {
-    for (std::uint32_t index = 0; index < send->buffer_count; ++index, ++sent) {
+  for (auto send = pair.sends.rbegin(); left != 0 && send != pair.sends.rend(); ++send) {
+    --left;
+    for (std::uint32_t index = 0; index < send->buffer_count; ++index) {
+      auto& buffer = *sent++;
       if (send->is_signaled && pair.qp.qp_type != IBV_QPT_UD) continue;
-      compare_checksums(pair, *send, *sent);
-      sent->checksum.reset();
+      compare_checksums(pair, *send, buffer);
+      buffer.checksum.reset();
     }
   }
 }

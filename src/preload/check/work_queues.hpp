@@ -44,7 +44,7 @@ class WorkQueues {
   struct Send {
     std::uint64_t wr_id;
     std::uint32_t opcode;
-    /// Its share of `Pair::send_buffers`.
+    /// The request's share of `Pair::send_buffers`.
     std::uint32_t buffer_count;
     bool is_signaled;
     std::optional<std::uint32_t> rkey;

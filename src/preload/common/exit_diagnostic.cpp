@@ -8,6 +8,7 @@
 
 #include "os/clock.hpp"
 #include "os/fork.hpp"
+#include "os/spin_lock.hpp"
 #include "preload/common/spare_memory.hpp"
 #include "runtime/device/device.hpp"
 
@@ -25,20 +26,21 @@ class ExitDiagnostic {
   };
 
   void keep(runtime::Device& device, const FailedCall& call) {
-    if (is_busy_.test_and_set()) return;
+    const std::unique_lock lock{lock_, std::try_to_lock};
+    if (!lock) return;
     if (device_ == nullptr) on_exit(print, this);
     device_ = &device;
     call_ = call;
     time_ = now();
     generation_ = fork_generation();
-    is_busy_.clear();
   }
 
  private:
   static void print(int status, void* self) noexcept {
     constexpr Duration kSoon = 5s;
     auto& last = *static_cast<ExitDiagnostic*>(self);
-    if (status == 0 || last.is_busy_.test_and_set()) return;
+    const std::unique_lock lock{last.lock_, std::try_to_lock};
+    if (status == 0 || !lock) return;
     if (last.generation_ != fork_generation() || now() - last.time_ > kSoon) return;
     (void)attempt([&]() -> Result<> {
       const auto& [call, refusal, error, reason] = last.call_;
@@ -49,7 +51,8 @@ class ExitDiagnostic {
     });
   }
 
-  std::atomic_flag is_busy_;
+  /// Only ever tried, since a signal handler may call exit().
+  SpinLock lock_;
   runtime::Device* device_ = nullptr;
   FailedCall call_;
   Instant time_{};

@@ -75,7 +75,7 @@ struct Extensible : Plain {
   std::array<std::byte, sizeof(Extended) - sizeof(Plain) + 4 * sizeof(void*)> extension{};
 };
 
-/// Also a parent domain.
+/// Stands for a parent domain too.
 struct ProtectionDomain : ibv_pd, ObjectHandle {
   /// The program has promised that one thread at a time uses its queues.
   bool is_single_threaded = false;
@@ -109,6 +109,8 @@ struct CompletionChannel : ibv_comp_channel {
 struct CompletionQueue final : transport::Listener, Extensible<ibv_cq, ibv_cq_ex>, ObjectHandle {
   void on_async_event(ibv_event_type type) override;
   void on_completion_event() override;
+  /// Does the work of ibv_req_notify_cq().
+  void arm(bool solicited_only);
 
   adapter::CqObject* object = nullptr;
   std::atomic<std::uint32_t> completion_events_taken = 0;
@@ -135,12 +137,17 @@ struct SharedReceiveQueue final : transport::Listener, ibv_srq, ObjectHandle {
 struct QueuePair final : transport::Listener, Extensible<ibv_qp, ibv_qp_ex>, ObjectHandle {
   void on_async_event(ibv_event_type type) override;
 
+  bool is_signaled_write(const ibv_send_wr& wr) const {
+    return wr.opcode == IBV_WR_RDMA_WRITE &&
+           (signals_all || (wr.send_flags & IBV_SEND_SIGNALED) != 0);
+  }
+
   transport::QueuePair* object = nullptr;
   bool signals_all = false;
   bool is_instrumented = false;
   std::atomic<std::uint32_t> async_events_taken = 0;
-  /// Null unless the program asked for ibv_wr_*.
-  /// It is not shared, but this pointer can destroy a type that is only declared.
+  /// Null unless the program asked for ibv_wr_*. Unlike a unique_ptr, this can destroy a type that
+  /// is only declared.
   std::shared_ptr<WorkRequestBuilder> builder;
 
   /// An XRC receive QP has this in place of a device and an object.

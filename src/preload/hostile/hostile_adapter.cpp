@@ -17,15 +17,17 @@ HostileAdapter::HostileAdapter(const Settings& settings)
       bursts_{settings.hostile_seed(), Hostility::kBursts},
       races_{settings.hostile_seed(), Hostility::kArmRace},
       noise_{settings.hostile_seed(), Hostility::kScramble} {
+  const int error =
+      reads_late_ ? start_own_thread("softhca-hostile", [this] { release_when_due(); }) : 0;
   // With no thread to bound the delay, a request might never leave.
-  if (reads_late_ && start_own_thread("softhca-hostile", [this] { release_when_due(); }) != 0) {
+  if (error != 0) {
     reads_late_ = false;
     runtime::Log{settings}.notice("--hostile cannot start its thread, so late-read is off");
   }
 }
 
-/// The two differ in one bit of the tag. Numbers like 0 and -1 are never keys, and stay as they are
-/// for the message about them.
+/// The two keys differ in one bit of the tag. Numbers like 0 and -1 are never keys, and stay as
+/// they are for the message about them.
 std::uint32_t HostileAdapter::other_form_of(std::uint32_t key) const {
   const std::uint32_t top_bits = key >> 28;
   return has_distinct_keys_ && top_bits != 0 && top_bits != 0xf ? key ^ 0x80 : key;
@@ -99,8 +101,9 @@ std::uint32_t HostileAdapter::visible_in(CompletionQueue& cq) {
   if (!shows_all && history.promised == 0) {
     if (history.hidden_until != kNever) {
       shows_all = now() >= history.hidden_until;
-    } else if (shows_all = bursts_.one_in(2); !shows_all) {
-      history.hidden_until = now() + bursts_.time(10us, 6);
+    } else {
+      shows_all = bursts_.one_in(2);
+      if (!shows_all) history.hidden_until = now() + bursts_.time(10us, 6);
     }
   }
   if (shows_all) history.promised = std::max<std::uint64_t>(history.promised, queue.size());

@@ -13,9 +13,9 @@
 #include "preload/check/checker.hpp"
 #include "preload/common/exit_diagnostic.hpp"
 #include "preload/common/objects.hpp"
-#include "preload/common/process_device.hpp"
 #include "preload/common/spare_memory.hpp"
 #include "preload/hostile/hostile_adapter.hpp"
+#include "preload/instrument/connection_comparison.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -93,7 +93,8 @@ Instrumentation::Instrumentation(Settings settings)
   if (void* slot = dlsym(RTLD_DEFAULT, check::kReleaseObserverSymbol)) {
     *static_cast<check::ReleaseObserverSlot*>(slot) = observe_release;
   }
-  if (start_own_thread("softhca-check", [this] { look_for_hangs(); }) != 0) {
+  const int error = start_own_thread("softhca-check", [this] { look_for_hangs(); });
+  if (error != 0) {
     runtime::Log{settings_}.notice("--check cannot start its thread, so it will not find hangs");
   }
 }
@@ -238,60 +239,24 @@ void Instrumentation::on_destroyed(SharedReceiveQueue& srq) {
 
 void Instrumentation::on_created(QueuePair& qp) {
   qp.is_instrumented = true;
-  if (checker_) attach(*qp.device);
-  record([&](Records& records) {
-    records.queues.add(qp, qp.signals_all);
-    records.connections.add(qp);
-  });
+  if (!checker_) return;
+  qp.device->log().observe_failures(observe_failure);
+  ConnectionComparison::get().on_created(qp);
+  record([&](Records& records) { records.queues.add(qp, qp.signals_all); });
 }
 
 void Instrumentation::on_destroyed(QueuePair& qp) {
-  std::optional<check::End> news;
-  record([&](Records& records) {
-    records.queues.remove(qp);
-    news = records.connections.remove(qp);
-  });
-  if (news) tell_peer(*process_device(qp.context->device->name), *news);
-}
-
-// ---- Connections ----
-
-void Instrumentation::attach(runtime::Device& device) {
-  const std::scoped_lock lock{attaching_};
-  if (!attached_.insert(&device).second) return;
-  device.log().observe_failures(observe_failure);
-  device.directory().on_message(runtime::Topic::kEnd, [this](const auto& message) {
-    if (message.body.size() != sizeof(check::End)) return;
-    const auto end = load_unaligned<check::End>(message.body.data());
-    checker_->record([&](Records& records) { records.connections.on_news(end); });
-  });
+  if (checker_) ConnectionComparison::get().on_destroyed(qp);
+  record([&](Records& records) { records.queues.remove(qp); });
 }
 
 void Instrumentation::on_modified(QueuePair& qp, const ibv_qp_attr& attributes, int mask) {
   hostile_->flush_completions();
-  if (!checker_ || !qp.is_instrumented || (mask & IBV_QP_STATE) == 0) return;
-  const bool leads_to_another_host =
-      attributes.qp_state == IBV_QPS_RTR && (mask & IBV_QP_AV) != 0 &&
-      !qp.device->port().index_of(Gid::from_bytes(&attributes.ah_attr.grh.dgid));
-  if (leads_to_another_host) return;
-
-  std::optional<check::End> news;
+  if (!qp.is_instrumented || (mask & IBV_QP_STATE) == 0) return;
   record([&](Records& records) {
     if (attributes.qp_state == IBV_QPS_RESET) records.queues.on_reset(qp);
     if (attributes.qp_state == IBV_QPS_ERR) records.queues.on_failed(qp.qp_num);
-    news = records.connections.on_modified(qp, attributes, mask);
   });
-  if (news) tell_peer(*qp.device, *news);
-}
-
-void Instrumentation::tell_peer(runtime::Device& device, const check::End& end) {
-  const NoCancel guard;
-  const adapter::Block block = adapter::block_of(Qpn{end.peer_qp});
-  if (device.directory().owns(block)) {
-    record([&](Records& records) { records.connections.on_news(end); });
-  } else if (const auto peer = device.directory().reach(block)) {
-    peer->send(runtime::Topic::kEnd, bytes_of(end));
-  }
 }
 
 // ---- Events ----
@@ -322,7 +287,7 @@ void Instrumentation::after_foreign_destroy(const void* object) {
 
 // ---- Hangs ----
 
-/// Also reports what was found under a lock, should the program call no further verb.
+/// This thread also reports what was found under a lock, should the program call no further verb.
 void Instrumentation::look_for_hangs() {
   for (;;) {
     std::this_thread::sleep_for(200ms);

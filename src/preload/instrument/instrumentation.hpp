@@ -4,8 +4,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
-#include <set>
 
 #include "config/settings.hpp"
 #include "core/base/time.hpp"
@@ -15,12 +13,7 @@
 
 namespace softhca::check {
 class Checker;
-struct End;
 }  // namespace softhca::check
-
-namespace softhca::runtime {
-class Device;
-}
 
 namespace softhca::preload {
 
@@ -50,7 +43,7 @@ class Instrumentation {
 
   /// Null without --check.
   check::Checker* checker() const { return checker_.get(); }
-  /// With --check alone it does nothing, except to make a region's keys differ.
+  /// With --check alone this adapter does nothing, except to make a region's keys differ.
   HostileAdapter& hostile() const { return *hostile_; }
 
   // An object's life. `object` is its public structure.
@@ -60,10 +53,11 @@ class Instrumentation {
   /// The program has named an object that is destroyed or inherited.
   void on_dead_object(const ObjectHandle& handle);
   void on_closed(const ibv_context* context);
-  /// The same for a context or a channel, which have no trace. `what` is a literal.
+  /// The program has named a destroyed context or channel, which have no trace. `what` is a
+  /// literal.
   void on_dead_use(const char* what);
 
-  // What some kinds need besides. A failed destroy is followed by on_kept().
+  // Some kinds of object need more. A failed destroy is followed by on_kept().
   void on_created(MemoryRegion& region);
   void on_created(CompletionQueue& cq);
   void on_created(SharedReceiveQueue& srq);
@@ -85,7 +79,7 @@ class Instrumentation {
   /// `object` is null for an event that needs no acknowledgement. `type` is a literal.
   void on_event_taken(const void* object, std::string_view type);
   void on_events_acknowledged(const void* object, std::string_view type, std::uint32_t count);
-  /// For an object that is not ours: an rdma_cm id.
+  // These are for an object that is not ours: an rdma_cm id.
   void before_foreign_destroy(const void* object, const char* kind);
   void after_foreign_destroy(const void* object);
 
@@ -94,8 +88,6 @@ class Instrumentation {
  private:
   template <typename Action>
   void record(Action action);
-  void attach(runtime::Device& device);
-  void tell_peer(runtime::Device& device, const check::End& end);
   void look_for_hangs();
 
   static inline constinit PerProcess<Instrumentation> instances;
@@ -107,9 +99,6 @@ class Instrumentation {
   std::map<const ibv_context*, std::map<std::string_view, std::size_t>> living_;
 
   LostWakeups lost_wakeups_;
-
-  std::mutex attaching_;
-  std::set<runtime::Device*> attached_;
 };
 
 }  // namespace softhca::preload

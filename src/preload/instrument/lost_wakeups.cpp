@@ -28,13 +28,13 @@ void LostWakeups::forget_queues_of(const ibv_context* context) {
 
 void LostWakeups::look(check::Checker& checker, Instant now) {
   constexpr Duration kPatience = 3s;
-  struct Suspect {
+  struct Candidate {
     CompletionQueue* cq;
     std::uint32_t entries;
     bool is_armed;
     const check::Stack* armed;
   };
-  std::vector<Suspect> suspects;
+  std::vector<Candidate> candidates;
   std::set<const ibv_comp_channel*> armed_channels;
 
   const std::scoped_lock lock{mutex_};
@@ -49,24 +49,24 @@ void LostWakeups::look(check::Checker& checker, Instant now) {
                              behind(cq->channel).events.has_events();
     unpolled = {history.polls, is_attended ? kNever : std::min(unpolled.since, now)};
     if (!is_attended && now - unpolled.since >= kPatience) {
-      suspects.push_back({cq, queue.size(), queue.is_armed(), history.armed});
+      candidates.push_back({cq, queue.size(), queue.is_armed(), history.armed});
     }
   }
 
-  for (const Suspect& suspect : suspects) {
-    const CompletionQueue& cq = *suspect.cq;
-    // It may be waiting for another queue, and mean to poll this one afterwards.
-    if (!suspect.is_armed && armed_channels.contains(cq.channel)) continue;
+  for (const Candidate& candidate : candidates) {
+    const CompletionQueue& cq = *candidate.cq;
+    // The program may be waiting for another queue, and mean to poll this one afterwards.
+    if (!candidate.is_armed && armed_channels.contains(cq.channel)) continue;
     if (!check::may_be_awaited(cq.channel->fd)) continue;
     checker.record([&](check::Records& records) {
       records.findings.add(
           check::Check::kLostWakeup,
-          {{"last armed", suspect.armed}, {"the CQ was created", cq.trace.created}}, [&] {
+          {{"last armed", candidate.armed}, {"the CQ was created", cq.trace.created}}, [&] {
             return fmt::format(
                 "the program sleeps on a completion channel, while CQ {:#x} has held {} "
                 "completion{} for {} s that no event will announce: {}",
-                cq.handle, suspect.entries, suspect.entries == 1 ? "" : "s", kPatience / 1s,
-                suspect.is_armed ? "it was not drained after it was armed" : "it is not armed");
+                cq.handle, candidate.entries, candidate.entries == 1 ? "" : "s", kPatience / 1s,
+                candidate.is_armed ? "it was not drained after it was armed" : "it is not armed");
           });
     });
   }

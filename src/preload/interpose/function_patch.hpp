@@ -8,7 +8,7 @@ namespace softhca::preload {
 
 struct Replacement {
   const char* name;
-  /// It has the same signature, and does all the work: the original cannot be called afterwards.
+  /// Has the same signature, and does all the work: the original cannot be called afterwards.
   const void* function;
 };
 

@@ -9,7 +9,7 @@ namespace softhca::preload {
 inline constexpr std::string_view kLibrdmacm = "librdmacm";
 inline constexpr std::string_view kLibfabric = "libfabric";
 
-/// Null if it is not loaded.
+/// Null if the library is not loaded.
 const char* path_of_library(std::string_view library);
 bool is_in_library(const void* code, std::string_view library);
 

@@ -14,6 +14,7 @@
 #include "preload/interpose/function_patch.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 #include "runtime/memory/pin_table.hpp"
+#include "runtime/observe/quirks.hpp"
 
 /// glibc's record of the end of the heap, which sbrk() relies on.
 [[gnu::visibility("default")]] extern long glibc_heap_end asm("__curbrk");
@@ -120,6 +121,7 @@ constinit int patching_error = 0;
 void watch_memory_calls(runtime::Log& log) {
   // UCX's own brk() ends in this function, which in some versions does not call syscall().
   if (const char* ucx = path_of_library("libucm.so")) {
+    trace_quirk(log, runtime::Quirk::kUcxBrk);
     replace_functions(ucx, std::array{replace("ucm_brk_syscall", move_heap_end)});
   }
   if (patching_error == 0) return;

@@ -15,25 +15,24 @@
 #include "preload/interpose/loaded_libraries.hpp"
 #include "preload/rdma_cm/commands.hpp"
 #include "runtime/cm/connection_service.hpp"
+#include "runtime/observe/quirks.hpp"
 
 namespace softhca::preload {
 namespace {
 
-/// An errno that no command gives.
-constexpr int kAbandoned = EOWNERDEAD;
-
 /// What is known of a descriptor without a lock.
 class ChannelMarks {
  public:
-  /// 0 unless it is a channel. A raw system call may close one unseen, so this has the last word.
+  /// 0 unless the descriptor is a channel. A raw system call may close one unseen, so the inode
+  /// must be compared with the kernel's.
   std::atomic_ref<std::uint32_t> inode() { return std::atomic_ref{inode_}; }
-  /// The thread that last asked for an event.
-  std::atomic_ref<pid_t> asker() { return std::atomic_ref{asker_}; }
+  /// The thread that took the last event, or 0 once a request for the next has found none.
+  std::atomic_ref<pid_t> event_taker() { return std::atomic_ref{event_taker_}; }
 
  private:
   // A million of std::atomic would take clang too many steps to initialise.
   std::uint32_t inode_;
-  pid_t asker_;
+  pid_t event_taker_;
 };
 
 /// By descriptor. Only the pages that are used take memory.
@@ -81,8 +80,6 @@ struct ProcessChannels {
   runtime::Device& device;
   pid_t process = getpid();
   std::map<int, cm::Channel> open;
-  /// The last blocking channel to be closed.
-  int abandoned = -1;
 
   cm::Channel* find(int descriptor) {
     const auto found = open.find(descriptor);
@@ -93,7 +90,7 @@ struct ProcessChannels {
     if (cm::Channel* channel = find(descriptor)) manager.close(*channel, now);
     open.erase(descriptor);
     channel_marks[descriptor].inode() = 0;
-    channel_marks[descriptor].asker() = 0;
+    channel_marks[descriptor].event_taker() = 0;
   }
 };
 
@@ -125,22 +122,43 @@ Result<int> make_channel(int flags) {
   });
 }
 
-Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes command) {
+bool is_blocking(int descriptor) {
+  return (raw_call(SYS_fcntl, descriptor, F_GETFL) & O_NONBLOCK) == 0;
+}
+
+bool apply_libfabric_quirk() {
+  if (path_of_library(kLibfabric) == nullptr) return false;
+  trace_quirk(process_device()->log(), runtime::Quirk::kLoopbackWithoutDevice);
+  return true;
+}
+
+/// rping closes a channel under its event thread, and counts on that thread's being back in
+/// rdma_get_cm_event() by then. On Linux, destroying an id takes long enough for that.
+void await_event_thread(const runtime::Log& log, int descriptor) {
+  const std::atomic_ref taker = channel_marks[descriptor].event_taker();
+  const pid_t thread = taker;
+  if (thread == 0 || thread == gettid() || !is_blocking(descriptor)) return;
+  const NoCancel guard;
+  trace_quirk(log, runtime::Quirk::kCloseUnderEventThread);
+  let_thread_move_on(thread, [&] { return taker != thread; });
+}
+
+Result<> run_on_channel(ProcessChannels& channels, int descriptor, std::uint32_t inode,
+                        Bytes command) {
   Result<> result = refuse(EACCES, "the channel is the parent's");
   channels.device.connections().run([&](cm::Manager& manager, Instant now) {
-    cm::Channel* channel = channels.find(descriptor);
-    if (channel == nullptr) {
-      if (asks_for_event(command) && descriptor == channels.abandoned) {
-        result = refuse(kAbandoned, "another thread has closed the channel");
-      }
+    if (recorded_inode(descriptor) != inode) {
+      result = refuse(EBADF, "another thread has closed the channel");
       return;
     }
-    if (asks_for_event(command)) channel_marks[descriptor].asker() = gettid();
+    cm::Channel* channel = channels.find(descriptor);
+    if (channel == nullptr) return;
     const std::size_t waiting = channel->events.size();
-    result = run_command({manager, *channel, now, channels.device.port().guid(),
-                          [](int other) { return process_channels.find()->find(other); },
-                          [] { return path_of_library(kLibfabric) != nullptr; }},
-                         command);
+    result = run_command(
+        {manager, *channel, now, channels.device.port().guid(),
+         [](int other) { return process_channels.find()->find(other); }, apply_libfabric_quirk},
+        command);
+    if (asks_for_event(command)) channel_marks[descriptor].event_taker() = result ? gettid() : 0;
     // The byte wakes one thread, and another may be waiting for the next event.
     if (!channel->events.empty() && channel->events.size() < waiting) {
       channel->set_readable(false);
@@ -151,12 +169,12 @@ Result<> run_on_channel(ProcessChannels& channels, int descriptor, Bytes command
 }
 
 /// Returns 0 or an errno. As on Linux, a forked child cannot use its parent's channels.
-[[gnu::noinline]] int try_command(int descriptor, Bytes command) noexcept {
+[[gnu::noinline]] int try_command(int descriptor, std::uint32_t inode, Bytes command) noexcept {
   ProcessChannels* channels = own_channels();
   if (channels == nullptr) return EACCES;
   const UnseenBySanitizer unseen;
   try {
-    const Result<> result = run_on_channel(*channels, descriptor, command);
+    const Result<> result = run_on_channel(*channels, descriptor, inode, command);
     if (result) return 0;
     const int error = result.error().error;
     const std::string reason = describe(result.error());
@@ -193,41 +211,31 @@ bool is_inode_of_channel(int descriptor, mode_t mode, ino_t inode) {
 }
 
 ssize_t write_to_channel(int descriptor, Bytes command) {
-  for (bool was_closed = false;;) {
-    const int error = try_command(descriptor, command);
-    if (error == 0) return static_cast<ssize_t>(command.size());
-    // On Linux a call that is under way keeps the channel alive, and sleeps on.
-    if (error == kAbandoned) return pause();
-    if (error != EAGAIN) {
-      errno = error;
-      return -1;
-    }
-    // This waits as the kernel's own device would: it heeds O_NONBLOCK, signals and SA_RESTART.
+  const std::uint32_t inode = recorded_inode(descriptor);
+  const bool may_sleep = asks_for_event(command) && is_blocking(descriptor);
+  int error = inode != 0 ? try_command(descriptor, inode, command) : EBADF;
+  while (error == EAGAIN && may_sleep) {
+    // This waits as the kernel's own device would: it heeds signals and SA_RESTART.
     char token = 0;
-    if (recv(descriptor, &token, 1, MSG_PEEK) < 0 && errno != EBADF) return -1;
-    if (!is_channel(descriptor) && std::exchange(was_closed, true)) {
-      errno = EBADF;
-      return -1;
-    }
+    const ssize_t peeked = recv(descriptor, &token, 1, MSG_PEEK);
+    const bool is_closed = inode_of_socket(descriptor) != inode;
+    if (peeked < 0 && (errno == EINTR || !is_closed)) return -1;
+    error = is_closed ? EBADF : try_command(descriptor, inode, command);
   }
+  if (error == 0) return static_cast<ssize_t>(command.size());
+  // On Linux a call that is under way keeps its channel alive, and sleeps on.
+  if (error == EBADF && may_sleep) return pause();
+  errno = error;
+  return -1;
 }
 
 void release_channel(int descriptor) {
   ProcessChannels* channels = own_channels();
   if (channels == nullptr) return;
   (void)attempt([&]() -> Result<> {
-    // Programs such as rping close a channel under their event thread, and count on its being
-    // asleep by then. On Linux, destroying an id takes long enough for that.
-    const bool is_blocking = (raw_call(SYS_fcntl, descriptor, F_GETFL) & O_NONBLOCK) == 0;
-    const pid_t asker = channel_marks[descriptor].asker();
-    if (is_blocking && asker != 0 && asker != gettid()) {
-      const NoCancel guard;
-      let_thread_move_on(asker);
-    }
-    channels->device.connections().run([&](cm::Manager& manager, Instant now) {
-      channels->abandoned = is_blocking ? descriptor : -1;
-      channels->close(manager, descriptor, now);
-    });
+    await_event_thread(channels->device.log(), descriptor);
+    channels->device.connections().run(
+        [&](cm::Manager& manager, Instant now) { channels->close(manager, descriptor, now); });
     return {};
   });
 }

@@ -15,7 +15,7 @@ int open_channel(int flags);
 
 // These two take no lock, and are safe in a signal handler.
 
-/// One load, unless the number is or once was a channel's.
+/// Costs one load, unless the number is or once was a channel's.
 bool is_channel(int descriptor);
 bool is_inode_of_channel(int descriptor, mode_t mode, ino_t inode);
 

@@ -58,7 +58,7 @@ Outcome bind_id(const Command& c, const In& in) {
       Outcome bound = id.addressing().bind_for_program(local);
       // On Linux a loopback address never has a device. libfabric binds one, with port 0, and if
       // it finds a device, tells other hosts to connect there.
-      if (bound && local.port == 0 && local.address.is_loopback() && c.has_libfabric()) {
+      if (bound && local.port == 0 && local.address.is_loopback() && c.hides_loopback_device()) {
         id.addressing().hide_device();
       }
       return bound;

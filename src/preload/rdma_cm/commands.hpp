@@ -8,14 +8,14 @@ namespace softhca::preload {
 /// What a command works on.
 struct CommandContext {
   cm::Manager& manager;
-  /// That of the descriptor which was written to.
+  /// The channel whose descriptor was written to.
   cm::Channel& channel;
   Instant now;
   std::uint64_t guid;
   /// The channel behind another descriptor, or null.
   cm::Channel* (*find_channel)(int descriptor);
-  /// Whether the program has loaded libfabric.
-  bool (*has_libfabric)() = [] { return false; };
+  /// Whether the quirk for libfabric applies.
+  bool (*hides_loopback_device)() = [] { return false; };
 };
 
 /// Never blocks: with no event waiting, the command to get one fails with EAGAIN.

@@ -70,7 +70,8 @@ class HeldCmEvents {
     waits_.insert_or_assign(id,
                             StuckDestroy{"rdma_destroy_id", info.description, info.state, now()});
     if (alarm_ == nullptr) alarm_ = &device_.loop().add_alarm([this] { remind(); });
-    if (!std::exchange(is_alarm_set_, true)) alarm_->set(waits_.at(id).next_reminder());
+    if (!is_alarm_set_) alarm_->set(waits_.at(id).next_reminder());
+    is_alarm_set_ = true;
   }
 
   void end_wait(const rdma_cm_id* id) {

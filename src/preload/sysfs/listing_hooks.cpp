@@ -38,7 +38,8 @@ ExtendedListing* find_extended_listing(DIR* stream) {
 void extend_listing(DIR* stream, std::string_view parent) {
   for (ExtendedListing& listing : extended_listings) {
     DIR* unused = nullptr;
-    if (!listing.stream.compare_exchange_strong(unused, stream)) continue;
+    const bool is_claimed = listing.stream.compare_exchange_strong(unused, stream);
+    if (!is_claimed) continue;
     listing.parent = parent;
     listing.next_added = 0;
     return;

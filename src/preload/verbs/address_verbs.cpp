@@ -1,15 +1,18 @@
 // Address handles and multicast groups.
 #include "core/device/verb_checks.hpp"
+#include "preload/common/process_device.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 #include "preload/verbs/context.hpp"
+#include "runtime/observe/quirks.hpp"
 
 namespace softhca::preload {
 namespace {
 
 /// A datagram rsocket addresses its own QP as on InfiniBand, with no global route, and gives up if
 /// that is refused. For anyone else it is the mistake that real RoCE adapters report.
-ibv_ah_attr excuse_rsockets(ibv_context* context, ibv_ah_attr attributes, const void* caller) {
+ibv_ah_attr with_rsocket_quirk(ibv_context* context, ibv_ah_attr attributes, const void* caller) {
   if (attributes.is_global != 0 || !is_in_library(caller, kLibrdmacm)) return attributes;
+  trace_quirk(process_device()->log(), runtime::Quirk::kRsocketAddress);
   constexpr int kIpv4Index = 1;
   attributes.is_global = 1;
   attributes.grh = {.sgid_index = kIpv4Index};
@@ -27,7 +30,7 @@ SOFTHCA_VERB ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attributes) {
     SOFTHCA_TRY(require(pd, "the protection domain"));
     SOFTHCA_TRY(require(attributes, "the attributes"));
     auto address = std::make_unique<AddressHandle>();
-    const ibv_ah_attr route = excuse_rsockets(pd->context, *attributes, caller);
+    const ibv_ah_attr route = with_rsocket_quirk(pd->context, *attributes, caller);
     const auto created = execute(pd, command::CreateAddress{handle_of(pd), route});
     SOFTHCA_TRY(created);
     address->context = pd->context;

@@ -5,13 +5,14 @@
 #include "os/raw_call.hpp"
 #include "preload/common/process_device.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
+#include "runtime/observe/quirks.hpp"
 #include "runtime/xrc/xrc_receivers.hpp"
 
 namespace softhca::preload {
 namespace {
 
-// A thread may fork while another is in a verb. These are not each context's own, so that the
-// handlers of fork() can find them.
+// A thread may fork while another is in a verb. All contexts share these locks, so that a fork can
+// deal with them.
 
 /// Guards a context's binding, which a child makes anew whatever its state.
 constinit ProcessLock binding_contexts;
@@ -89,6 +90,7 @@ void Context::renew_if_default(ProtectionDomain& domain) {
   if (!bound) return;
   const auto handle = bound->device->execute(bound->context_id, adapter::command::AllocateDomain{});
   if (!handle) return;
+  trace_quirk(bound->device->log(), runtime::Quirk::kDefaultPdAfterFork);
   domain.handle = *handle;
   domain.attach(bound->device, *handle);
   if (Instrumentation* instrumentation = Instrumentation::get())

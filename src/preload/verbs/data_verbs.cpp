@@ -27,17 +27,18 @@ namespace {
 
   int error = 0;
   const ibv_send_wr* last = nullptr;
-  for (; wr != nullptr; last = wr, wr = wr->next) {
+  for (; wr != nullptr; wr = wr->next) {
     if (const auto posted = pair.object->post_send(*wr); !posted) [[unlikely]] {
       if (bad_wr != nullptr) *bad_wr = wr;
       error = refused("ibv_post_send", posted.error());
       break;
     }
+    last = wr;
   }
   if (last == nullptr) [[unlikely]] {
     lane.unlock();
   } else {
-    path.transmit_and_unlock(lane, *pair.object, last->opcode == IBV_WR_RDMA_WRITE);
+    path.transmit_and_unlock(lane, *pair.object, pair.is_signaled_write(*last));
   }
   return error;
 }
@@ -92,16 +93,10 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept 
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
-  const CompletionQueue& armed = behind(cq);
+  CompletionQueue& armed = behind(cq);
   if (!armed.is_live()) [[unlikely]]
     return refuse_dead_object("ibv_req_notify_cq", armed);
-  CompletionChannel* channel = cq->channel != nullptr ? &behind(cq->channel) : nullptr;
-  if (channel != nullptr) {
-    channel->device.store(armed.device, std::memory_order_relaxed);
-    channel->generation.store(armed.generation, std::memory_order_release);
-  }
-  armed.device->data_path().arm(*armed.object, solicited_only != 0,
-                                channel != nullptr ? &channel->event_spin : nullptr);
+  armed.arm(solicited_only != 0);
   return 0;
 }
 

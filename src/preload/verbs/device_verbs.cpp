@@ -9,6 +9,7 @@
 #include "preload/verbs/extended_verbs.hpp"
 #include "preload/verbs/instrumented_verbs.hpp"
 #include "preload/verbs/query_verbs.hpp"
+#include "runtime/observe/quirks.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -36,8 +37,9 @@ ibv_device* listed_device(const adapter::Profile& profile) {
     set_text(made->device.dev_name, uverbs);
     set_text(made->device.dev_path, "/sys/class/infiniband_verbs/" + uverbs);
     set_text(made->device.ibdev_path, "/sys/class/infiniband/" + profile.device().name);
-    if (PaddedDevice* none = nullptr; place.compare_exchange_strong(none, made.get()))
-      return &made.release()->device;
+    PaddedDevice* none = nullptr;
+    const bool is_first = place.compare_exchange_strong(none, made.get());
+    if (is_first) return &made.release()->device;
   }
   return &place.load()->device;
 }
@@ -47,7 +49,7 @@ ibv_device* listed_device(const adapter::Profile& profile) {
 verbs_ex_private* table_of_refusals(ibv_device* device) {
   static constinit std::atomic<verbs_ex_private*> table = nullptr;
   static constinit std::atomic<void*> kept_context = nullptr;
-  static constinit std::mutex making;
+  static constinit ProcessLock making;
   if (table != nullptr) return table;
   const std::scoped_lock lock{making};
   if (table != nullptr) return table;
@@ -68,8 +70,9 @@ verbs_ex_private* table_of_refusals(ibv_device* device) {
   for (std::size_t at = kPrivateBeforeDevice; at < kAmpleSize; at += sizeof(void*)) {
     if (load_unaligned<std::uintptr_t>(made + at) != reinterpret_cast<std::uintptr_t>(device))
       continue;
-    return table = reinterpret_cast<verbs_ex_private*>(
-               load_unaligned<std::uintptr_t>(made + at - kPrivateBeforeDevice));
+    table = reinterpret_cast<verbs_ex_private*>(
+        load_unaligned<std::uintptr_t>(made + at - kPrivateBeforeDevice));
+    return table;
   }
   return nullptr;
 }
@@ -121,6 +124,7 @@ SOFTHCA_VERB ibv_context* ibv_open_device(ibv_device* device) {
     install_xrc_verbs(*opened);
     const auto bound = opened->open();
     SOFTHCA_TRY(bound);
+    if (opened->priv != nullptr) trace_quirk(bound->device->log(), runtime::Quirk::kNewerVerbs);
     watch_memory_calls(bound->device->log());
     if (Instrumentation::start(bound->device->settings()) != nullptr) {
       install_instrumented_verbs(opened->context.ops);
@@ -138,7 +142,7 @@ SOFTHCA_VERB int ibv_close_device(ibv_context* context) {
   });
 }
 
-// Regions are not pinned, so a fork cannot take their pages away and needs no preparation.
+// A region is reached through the parent's own addresses, so a fork cannot take its pages away.
 
 SOFTHCA_VERB int ibv_fork_init() { return 0; }
 SOFTHCA_VERB ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }

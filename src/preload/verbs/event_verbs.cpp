@@ -1,7 +1,9 @@
 #include "preload/verbs/event_verbs.hpp"
 
+#include <linux/futex.h>
+
+#include <climits>
 #include <set>
-#include <thread>
 
 #include <fmt/format.h>
 
@@ -19,7 +21,7 @@ struct EventCounts {
   std::uint32_t* acknowledged = nullptr;
 };
 
-/// Null for an event of the port or the device.
+/// The counts are null for an event of the port or the device.
 EventCounts counts_for(const ibv_async_event& event) {
   switch (event.event_type) {
     case IBV_EVENT_CQ_ERR:
@@ -84,6 +86,17 @@ std::uint32_t unacknowledged(EventCounts counts) {
       static_cast<std::int32_t>(*counts.taken - std::atomic_ref{*counts.acknowledged}.load()), 0);
 }
 
+// Destroys sleep on a futex, which unlike a condition variable is sound in a forked child.
+constinit std::atomic<std::uint32_t> waiting_destroys = 0;
+constinit std::atomic<std::uint32_t> acknowledgements = 0;
+
+void acknowledge(std::uint32_t& acknowledged, std::uint32_t count) {
+  std::atomic_ref{acknowledged} += count;
+  if (waiting_destroys == 0) return;
+  ++acknowledgements;
+  raw_call(SYS_futex, &acknowledgements, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
 /// `describe()` gives the StuckDestroy, and is called only if there is something to wait for.
 template <typename Describe>
 void settle(ibv_context* context, EventCounts async, EventCounts completions, Describe describe) {
@@ -94,7 +107,8 @@ void settle(ibv_context* context, EventCounts async, EventCounts completions, De
 
   const NoCancel guard;
   StuckDestroy wait = describe();
-  for (Duration rest = 50us; !is_settled(); rest = std::min<Duration>(2 * rest, 10ms)) {
+  ++waiting_destroys;
+  for (std::uint32_t seen = acknowledgements; !is_settled(); seen = acknowledgements) {
     if (const Instant time = now(); time >= wait.next_reminder()) {
       EventTally tally = HeldEvents::get().tally(async.taken);
       std::string_view remedy = "ibv_ack_async_event";
@@ -104,8 +118,11 @@ void settle(ibv_context* context, EventCounts async, EventCounts completions, De
       }
       process_device()->log().tell(wait.remind(time, tally, remedy));
     }
-    std::this_thread::sleep_for(rest);
+    const Duration left = std::max(wait.next_reminder() - now(), Duration{});
+    const timespec timeout{left / 1s, left % 1s / 1ns};
+    raw_call(SYS_futex, &acknowledgements, FUTEX_WAIT_PRIVATE, seen, &timeout);
   }
+  --waiting_destroys;
 }
 
 }  // namespace
@@ -185,7 +202,7 @@ SOFTHCA_VERB void ibv_ack_cq_events(ibv_cq* cq, unsigned count) {
   if (Instrumentation* instrumentation = Instrumentation::get()) {
     instrumentation->on_events_acknowledged(cq, kCompletionEvent, count);
   }
-  std::atomic_ref{cq->comp_events_completed} += count;
+  acknowledge(cq->comp_events_completed, count);
 }
 
 SOFTHCA_VERB int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
@@ -211,7 +228,7 @@ SOFTHCA_VERB void ibv_ack_async_event(ibv_async_event* event) {
     instrumentation->on_events_acknowledged(event->element.qp, name_of(event->event_type), 1);
   }
   HeldEvents::get().remove(counts.taken, event->event_type);
-  ++std::atomic_ref{*counts.acknowledged};
+  acknowledge(*counts.acknowledged, 1);
 }
 
 }  // namespace softhca::preload

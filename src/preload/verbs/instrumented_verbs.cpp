@@ -69,9 +69,9 @@ Result<> post_instrumented_receives(const void* queue, runtime::Lane& lane, ibv_
   const Instrumentation& instrumentation = *Instrumentation::get();
   const ibv_recv_wr* const first = wr;
   Result<> outcome;
-  while (wr != nullptr &&
-         (outcome = post(WithAdaptersKeys{*wr, true, instrumentation.hostile()}.get()))) {
-    wr = wr->next;
+  for (; wr != nullptr; wr = wr->next) {
+    outcome = post(WithAdaptersKeys{*wr, true, instrumentation.hostile()}.get());
+    if (!outcome) break;
   }
   record_locked(instrumentation, [&](check::Records& records) {
     const check::Stack* stack = records.stacks.here();
@@ -138,7 +138,7 @@ int instrumented_req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
     record_locked(instrumentation,
                   [&](check::Records& records) { history.armed = records.stacks.here(); });
   }
-  path.arm(*armed.object, solicited_only != 0);
+  armed.arm(solicited_only != 0);
   return 0;
 }
 
@@ -160,10 +160,11 @@ Result<> post_instrumented(QueuePair& pair, ibv_send_wr*& wr, bool is_all_or_non
   std::uint32_t count = 0;
   bool ends_with_write = false;
   Result<> outcome;
-  for (; wr != nullptr; wr = wr->next, ++count) {
+  for (; wr != nullptr; wr = wr->next) {
     outcome = pair.object->post_send(WithAdaptersKeys{*wr, has_buffers(*wr), hostile}.get());
     if (!outcome) break;
-    ends_with_write = wr->opcode == IBV_WR_RDMA_WRITE;
+    ++count;
+    ends_with_write = pair.is_signaled_write(*wr);
   }
   if (!outcome && is_all_or_none) pair.object->withdraw_sends(std::exchange(count, 0));
 

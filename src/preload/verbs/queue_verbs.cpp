@@ -1,9 +1,9 @@
 // Completion queues, shared receive queues and queue pairs.
 #include "preload/hostile/hostile_adapter.hpp"
+#include "preload/instrument/connection_comparison.hpp"
 #include "preload/verbs/event_verbs.hpp"
 #include "preload/verbs/queue_creation.hpp"
 #include "preload/verbs/xrc_verbs.hpp"
-#include "runtime/device/mtu_comparison.hpp"
 
 namespace softhca::preload {
 
@@ -29,11 +29,16 @@ SOFTHCA_VERB int ibv_resize_cq(ibv_cq* cq, int capacity) {
 
 SOFTHCA_VERB int ibv_destroy_cq(ibv_cq* cq) {
   return error_number(__func__, [&] {
-    ibv_comp_channel* channel = cq != nullptr ? cq->channel : nullptr;
-    return destroy<command::DestroyCq>(cq, [](CompletionQueue& gone) { settle_events(gone); })
-        .map([&] {
-          if (channel != nullptr) --std::atomic_ref{channel->refcnt};
-        });
+    const auto leave_channel = [](CompletionQueue& gone) {
+      ibv_comp_channel* channel = std::exchange(gone.channel, nullptr);
+      if (channel != nullptr) --std::atomic_ref{channel->refcnt};
+    };
+    // The CQ stays the parent's, but the child has its own copy of the channel's count.
+    if (cq != nullptr && is_intact(cq) && behind(cq).is_inherited()) leave_channel(behind(cq));
+    return destroy<command::DestroyCq>(cq, [&](CompletionQueue& gone) {
+      settle_events(gone);
+      leave_channel(gone);
+    });
   });
 }
 
@@ -110,9 +115,8 @@ SOFTHCA_VERB int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
                     ? modify_xrc_receiver(behind(qp), *attributes, mask)
                     : execute(qp, command::ModifyQp{handle_of(qp), state, *attributes, mask}));
     if ((mask & IBV_QP_STATE) != 0) state = attributes->qp_state;
-    if (runtime::Device* device = behind(qp).device) {
-      device->mtu_comparison().on_modified(Qpn{qp->qp_num}, *attributes, mask);
-    }
+    if (behind(qp).is_live())
+      ConnectionComparison::get().on_modified(behind(qp), *attributes, mask);
     if (instrumentation != nullptr) instrumentation->on_modified(behind(qp), *attributes, mask);
     return {};
   });

@@ -27,7 +27,8 @@ void tell_of(const char* verb, const Refusal& refusal) {
     tell_of(verb, refusal);
     return {};
   });
-  return errno = refusal.error;
+  errno = refusal.error;
+  return refusal.error;
 }
 
 }  // namespace softhca::preload

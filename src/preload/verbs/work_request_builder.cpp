@@ -168,14 +168,14 @@ inline Result<> WorkRequestBuilder::post() {
       return posted;
     }
   }
-  path.transmit_and_unlock(lane, *pair.object, batch_[count_ - 1].wr.opcode == IBV_WR_RDMA_WRITE);
+  path.transmit_and_unlock(lane, *pair.object, pair.is_signaled_write(batch_[count_ - 1].wr));
   return {};
 }
 
 Result<> WorkRequestBuilder::post_as_list() {
   ibv_send_wr* first = nullptr;
-  for (std::uint32_t index = count_; index-- != 0;) {
-    batch_[index].wr.next = std::exchange(first, &batch_[index].wr);
+  for (std::uint32_t left = count_; left != 0; --left) {
+    batch_[left - 1].wr.next = std::exchange(first, &batch_[left - 1].wr);
   }
   return attempt([&] { return post_instrumented(behind(&qp_.qp_base), first, true); });
 }

@@ -35,7 +35,7 @@ class WorkRequestBuilder {
   void set_inline_data(std::span<const ibv_data_buf> buffers);
 
  private:
-  /// Its scatter/gather entries or inline data follow it.
+  /// A request, which its SGEs or inline data follow.
   struct Staged {
     ibv_send_wr wr;
     ibv_sge inline_data;

@@ -7,7 +7,6 @@
 #include "os/memory_check.hpp"
 #include "runtime/cm/connection_service.hpp"
 #include "runtime/device/memberships.hpp"
-#include "runtime/device/mtu_comparison.hpp"
 #include "runtime/links/ring/ring_file.hpp"
 #include "runtime/xrc/xrc_receivers.hpp"
 
@@ -25,7 +24,6 @@ Device::Device(Settings settings, adapter::Profile profile)
   }
   connections_ = std::make_unique<ConnectionService>(surroundings_, loop_);
   memberships_ = std::make_unique<Memberships>(surroundings_, loop_, lanes_);
-  mtu_comparison_ = std::make_unique<MtuComparison>(surroundings_);
   directory_.on_message(Topic::kRing, [this](const auto& message) { accept_ring(message); });
   directory_.on_hang_up([this](const Peer& peer) {
     lanes_.for_each_used([&](Lane& lane) {

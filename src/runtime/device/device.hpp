@@ -16,7 +16,6 @@ namespace softhca::runtime {
 class ConnectionService;
 class JsonObject;
 class Memberships;
-class MtuComparison;
 class XrcReceivers;
 
 /// One adapter on a real host: its firmware, and everything that the firmware stands on.
@@ -40,7 +39,6 @@ class Device final : private adapter::Platform {
   Result<> start_connections();
   ConnectionService& connections() { return *connections_; }
   Directory& directory() { return directory_; }
-  MtuComparison& mtu_comparison() { return *mtu_comparison_; }
   /// The first call makes this process answer the others of its XRC domains.
   XrcReceivers& xrc();
 
@@ -149,7 +147,6 @@ class Device final : private adapter::Platform {
   std::unique_ptr<XrcReceivers> xrc_;
   std::unique_ptr<ConnectionService> connections_;
   std::unique_ptr<Memberships> memberships_;
-  std::unique_ptr<MtuComparison> mtu_comparison_;
 
   /// Taken before any lane's lock. It guards the rest.
   std::mutex commands_;

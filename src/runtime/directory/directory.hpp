@@ -24,8 +24,7 @@ enum class Topic : std::uint8_t {
   kStray,        ///< A StrayHeader and a packet of yours that came to our socket.
   kCallLine,     ///< A socket on which we will make calls.
   kCmEnvelope,   ///< A CmEnvelope, from one connection manager to another.
-  kEnd,          ///< A check::End, from one checker to another.
-  kMtu,          ///< An MtuComparison::End.
+  kEnd,          ///< A ConnectionComparison::End.
 };
 
 /// A connection to or from another process, or to our own.
