@@ -1,8 +1,10 @@
 """The manual's commands work, and its samples are what they print.
 
 A `console` block is a transcript. Its commands are run, and the lines that it shows must appear in
-their output in that order, numbers and folders apart. In `sh` blocks, softhca must accept every
-command line, and the blocks that need nothing but one host are run as well.
+their output in that order. Folders and most numbers may differ, but not statuses, cause numbers or
+exit codes. A command must exit with 0, unless `echo $?` follows it to show another status. In `sh`
+blocks, softhca must accept every command line, and the blocks that need nothing but one host are
+run as well.
 """
 
 import re
@@ -21,6 +23,10 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 RUNNABLE = {"README.md", "command-line.md", "connection-manager.md", "firmware.md", "installing.md"}
 NEEDS_THE_SOURCE_OR_ROOT = re.compile(r"(scripts/|sudo |git |cmake )")
 RPING_PORT = 7174
+STABLE_NUMBERS = re.compile(r"""
+    \b(?: status(?:\ is)? | cause | errno | vendor_err | exited\ with )\ (-?\w*\d\w*)
+    | \b[A-Z][A-Z_]+\ \((-?\w*\d\w*)\)  # As in EBUSY (-16) or PORT_ACTIVE (4).
+""", re.VERBOSE)
 
 
 def blocks_of(page, language):
@@ -28,9 +34,10 @@ def blocks_of(page, language):
 
 
 def shape_of(line):
+    stable = STABLE_NUMBERS.findall(line)
     line = re.sub(r"\S*/(?=\S+\.[ch]:)", "", line)
     line = re.sub(r"0x[0-9a-f]+|(?:[0-9a-f]{4}:){3}[0-9a-f]{4}|\d+(\.\d+)*", "#", line)
-    return " ".join(re.sub(r"# ([num]?s|[kMG]?b/s)\b", "#", line).split())
+    return " ".join(re.sub(r"# ([num]?s|[kMG]?b/s)\b", "#", line).split()), stable
 
 
 def shows(sample, output):
@@ -60,27 +67,29 @@ class Docs(ProgramTest):
             process.wait_until(lambda: host.listens_on(perftest.PORT)
                                or rdma_cm.listens_on(RPING_PORT, host.pid), "a listener")
 
-    def check_step(self, host, command, sample):
+    def check_step(self, host, command, sample, status):
         # A look at running programs may catch them at another moment than the sample did.
         deadline = time.monotonic() + PATIENCE * bool(re.match(r"cat |softhca (ps|top)", command))
         while True:
             process = host.start(["sh", "-c", f"exec 2>&1; {command}"])
             process.wait_until(lambda: process.status is not None, "its end")
-            if shows(sample, process.stdout) and (sample or process.status == 0):
+            if shows(sample, process.stdout) and process.status == status:
                 return
             if time.monotonic() > deadline:
-                self.fail(f"The sample differs from this:\n$ {command}\n{process.stdout}")
+                self.fail(f"The sample differs from this:\n$ {command}\n{process.stdout}"
+                          f"$ echo $?\n{process.status}")
 
     def test_transcripts(self):
         for page in PAGES:
             for block in blocks_of(page, "console"):
                 with self.subTest(page.name), self.session() as host:
-                    for step in re.split(r"^\$ ", block, flags=re.M)[1:]:
+                    for step in re.split(r"^\$ (?!echo \$\?$)", block, flags=re.M)[1:]:
+                        step, _, status = step.partition("$ echo $?\n")
                         command, *sample = step.splitlines()
                         if command.endswith("&"):
                             self.start_in_background(host, command)
                         else:
-                            self.check_step(host, command, sample)
+                            self.check_step(host, command, sample, int(status or 0))
             self.assertFalse("```\n$ " in page.read_text(), f"{page.name}: use ```console")
 
     def test_blocks_that_stand_alone_succeed(self):
@@ -100,6 +109,12 @@ class Docs(ProgramTest):
             for line in re.findall(r"\bsofthca [a-z]+\b(?:(?! -- | #)[^\n&|>)])*", text):
                 with self.subTest(page.name, line=line):
                     self.assertIn("Usage:", host.run([*shlex.split(line), "-h"]).stdout)
+
+    def test_every_quirk_is_listed(self):
+        table = (ROOT / "src/runtime/observe/quirks.cpp").read_text()
+        section = (ROOT / "docs/compatibility.md").read_text().split("## Quirks")[1].split("\n#")[0]
+        self.assertEqual(re.findall(r"^\| `(.*?)`", section, re.M),
+                         re.findall(r'^ +\{"([a-z-]+)",', table, re.M))
 
     def test_links_lead_somewhere(self):
         for page in PAGES:
