@@ -96,7 +96,7 @@ constexpr ProfileKey kProfileKeys[] = {
     {"limits", "max_srq", CountKey{&Profile::max_shared_receive_queues, 0, kMostObjects}},
     {"limits", "max_qp", CountKey{&Profile::max_queue_pairs, 1, 1 << 20}},
     {"limits", "max_qp_wr", CountKey{&Profile::max_requests, 1, 1 << 20}},
-    {"limits", "max_sge", CountKey{&Profile::max_buffers, 1, transport::kMaxBuffersPerRequest}},
+    {"limits", "max_sge", CountKey{&Profile::max_buffers, 1, transport::kMaxSges}},
     {"limits", "max_inline_data", CountKey{&Profile::max_inline, 0, 1024}},
     {"limits", "max_qp_rd_atom", CountKey{&Profile::max_read_depth, 1, 128}},
     {"limits", "max_mcast_grp", CountKey{&Profile::max_groups, 0, 8192}},

@@ -79,7 +79,7 @@ class Experiment {
                              .dropped = tally.dropped,
                              .resent = counters[Counter::kResentPackets],
                              .marked = tally.marked,
-                             .notices = counters[Counter::kNoticesSent],
+                             .notices = counters[Counter::kCnpsSent],
                              .pauses = tally.pauses,
                              .timeouts = counters[Counter::kAckTimeouts]}};
     for (const auto& port : fabric_.ports()) {

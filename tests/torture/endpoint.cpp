@@ -38,7 +38,7 @@ Endpoint::Endpoint(Process& process, ibv_qp_type type)
                         .listener = relay_.get(),
                         .algorithm = static_cast<std::uint32_t>(algorithm),
                         .xrc_domain = process.xrc_domain,
-                        .xrc_courier = &process.node});
+                        .xrc_forwarder = &process.node});
   handle_ = created.handle;
   qp_ = &*created.object->qp;
   begin(shared);

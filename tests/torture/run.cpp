@@ -278,7 +278,7 @@ class Run {
     tally()["transport: RNR NAKs"] += total[kRnrNaksReceived];
     tally()["transport: duplicate requests"] += total[kDuplicateRequests];
     tally()["transport: probes"] += total[kProbes];
-    tally()["transport: congestion notices"] += total[kNoticesReceived];
+    tally()["transport: congestion notices"] += total[kCnpsReceived];
     tally()["transport: packets"] += total[kSentPackets];
   }
 

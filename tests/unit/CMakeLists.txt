@@ -50,9 +50,9 @@ softhca_unit_tests(congestion lossy
 
 softhca_unit_tests(transport sim
   completion_queue_test.cpp
-  governor_test.cpp
+  congestion_state_test.cpp
   reliable_test.cpp
-  repair_test.cpp
+  selective_repeat_test.cpp
   testbed.cpp
   unreliable_test.cpp
 )

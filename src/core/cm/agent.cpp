@@ -241,7 +241,7 @@ void Agent::handle_empty_host(const Gid& host, Instant since, Instant now) {
   }
 }
 
-std::optional<Notice> Agent::poll_notice() { return pop_oldest(context_.notices); }
+std::optional<Indication> Agent::poll_indication() { return pop_oldest(context_.indications); }
 std::optional<Packet> Agent::poll_packet() { return pop_oldest(context_.packets); }
 
 /// Brings the indexes up to date with a connection that may have changed.

@@ -23,7 +23,7 @@ struct AgentSettings {
   std::function<bool(const Gid&)> reports_deaths_at = [](const Gid&) { return false; };
 };
 
-/// Call a handle_* or any other function that takes the time; then drain poll_notice() and
+/// Call a handle_* or any other function that takes the time; then drain poll_indication() and
 /// poll_packet(), and call handle_timeout() at deadline().
 class Agent {
  public:
@@ -62,7 +62,7 @@ class Agent {
   /// At some moment after `since`, nothing on `host` had the RoCE port open.
   void handle_empty_host(const Gid& host, Instant since, Instant now);
 
-  std::optional<Notice> poll_notice();
+  std::optional<Indication> poll_indication();
   std::optional<Packet> poll_packet();
   Instant deadline() const { return std::min(timers_.earliest(), prober_.deadline()); }
 

@@ -73,7 +73,7 @@ void Connection::take_request(const wire::CmMessage& message, Instant now) {
     request_ = std::get<wire::SidrReq>(message.body);
     enter(kSidrReqReceived, "SIDR_REQ arrived", now);
   }
-  notify(Notice::Kind::kRequest);
+  notify(Indication::Kind::kRequest);
 }
 
 bool Connection::delay_answer(Instant now) {
@@ -114,7 +114,7 @@ bool Connection::confirm(Instant now) {
 bool Connection::establish(Instant now) {
   if (!awaits_ready()) return false;
   enter(kEstablished, "notify", now);
-  notify(Notice::Kind::kEstablished);
+  notify(Indication::Kind::kEstablished);
   return true;
 }
 
@@ -217,7 +217,7 @@ void Connection::on(const wire::Rej& rej, Instant now) {
   } else {
     return;
   }
-  context_.notices.push_back({.id = id_, .kind = Notice::Kind::kRejected, .answer = rej});
+  context_.indications.push_back({.id = id_, .kind = Indication::Kind::kRejected, .answer = rej});
 }
 
 void Connection::on(const wire::Rep& rep, Instant now) {
@@ -230,13 +230,13 @@ void Connection::on(const wire::Rep& rep, Instant now) {
   since_ = now;
   ack_timeout_ = ack_timeout_for(packet_lifetime_, rep.target_ack_delay);
   enter(kRepReceived, "REP arrived", now);
-  notify(Notice::Kind::kReply);
+  notify(Indication::Kind::kReply);
 }
 
 void Connection::on(const wire::Rtu& /*rtu*/, Instant now) {
   if (!awaits_ready()) return;
   enter(kEstablished, "RTU arrived", now);
-  notify(Notice::Kind::kEstablished);
+  notify(Indication::Kind::kEstablished);
 }
 
 void Connection::on(const wire::Dreq& dreq, Instant now) {
@@ -245,25 +245,25 @@ void Connection::on(const wire::Dreq& dreq, Instant now) {
   if (state_ != kEstablished && state_ != kDreqSent && !awaits_ready()) return;
 
   enter(kDreqReceived, "DREQ arrived", now);
-  notify(Notice::Kind::kDisconnected);
+  notify(Indication::Kind::kDisconnected);
 }
 
 void Connection::on(const wire::Drep& /*drep*/, Instant now) {
   if (state_ != kDreqSent && state_ != kDreqReceived) return;
-  if (state_ == kDreqSent) notify(Notice::Kind::kDisconnected);
+  if (state_ == kDreqSent) notify(Indication::Kind::kDisconnected);
   enter(kTimeWait, "DREP arrived", now);
 }
 
 void Connection::on(const wire::SidrRep& reply, Instant now) {
   enter(kIdle, "SIDR_REP arrived", now);
-  context_.notices.push_back({.id = id_, .kind = Notice::Kind::kResolved, .answer = reply});
+  context_.indications.push_back({.id = id_, .kind = Indication::Kind::kResolved, .answer = reply});
 }
 
 void Connection::handle_timeout(Instant now) {
   if (now < deadline_) return;
   if (state_ == kTimeWait) {
     enter(kIdle, "time-wait over", now);
-    notify(Notice::Kind::kTimeWaitEnded);
+    notify(Indication::Kind::kTimeWaitEnded);
   } else if (tries_ <= max_retries_) {
     ++tries_;
     deadline_ = now + retry_interval_;
@@ -271,30 +271,30 @@ void Connection::handle_timeout(Instant now) {
   } else {
     const bool disconnecting = state_ == kDreqSent;
     enter(disconnecting ? kTimeWait : kIdle, "no answer", now);
-    notify(disconnecting ? Notice::Kind::kDisconnected : Notice::Kind::kUnanswered,
+    notify(disconnecting ? Indication::Kind::kDisconnected : Indication::Kind::kUnanswered,
            Evidence::kSilence);
   }
 }
 
 void Connection::lose_peer(Evidence evidence, Instant now) {
   const char* const trigger = evidence == Evidence::kHostEmpty ? "port unreachable" : "peer gone";
-  Notice notice{.id = id_, .kind = Notice::Kind::kRejected, .evidence = evidence};
+  Indication indication{.id = id_, .kind = Indication::Kind::kRejected, .evidence = evidence};
   if (state_ == kEstablished || state_ == kDreqSent) {
-    notice.kind = Notice::Kind::kDisconnected;
+    indication.kind = Indication::Kind::kDisconnected;
     enter(state_ == kEstablished ? kDreqReceived : kTimeWait, trigger, now);
   } else if (state_ == kSidrReqSent) {
-    notice.kind = Notice::Kind::kResolved;
-    notice.answer = wire::SidrRep{.status = wire::SidrStatus::kNoSuchService};
+    indication.kind = Indication::Kind::kResolved;
+    indication.answer = wire::SidrRep{.status = wire::SidrStatus::kNoSuchService};
     enter(kIdle, trigger, now);
   } else if (awaits_reply() || owes_reply() || awaits_ready() || owes_ready()) {
-    notice.answer = wire::Rej{.reason = state_ == kReqSent ? RejectReason::kInvalidServiceId
-                                        : owes_reply()     ? RejectReason::kTimeout
-                                                           : RejectReason::kConsumer};
+    indication.answer = wire::Rej{.reason = state_ == kReqSent ? RejectReason::kInvalidServiceId
+                                            : owes_reply()     ? RejectReason::kTimeout
+                                                               : RejectReason::kConsumer};
     enter(owes_ready() ? kTimeWait : kIdle, trigger, now);
   } else {
     return;
   }
-  context_.notices.push_back(notice);
+  context_.indications.push_back(indication);
 }
 
 void Connection::repeat() {
@@ -360,8 +360,8 @@ void Connection::enter(State state, const char* trigger, Instant now) {
   deadline_ = state == kTimeWait ? now + interval(ack_timeout_) : kNever;
 }
 
-void Connection::notify(Notice::Kind kind, Evidence evidence) {
-  context_.notices.push_back({.id = id_, .kind = kind, .evidence = evidence});
+void Connection::notify(Indication::Kind kind, Evidence evidence) {
+  context_.indications.push_back({.id = id_, .kind = kind, .evidence = evidence});
 }
 
 }  // namespace softhca::cm

@@ -20,7 +20,7 @@ inline constexpr std::uint8_t kAckDelay = 15;
 /// The ACK timeout that covers a round trip and the responder's delay. All three are encoded.
 std::uint8_t ack_timeout_for(std::uint8_t packet_lifetime, std::uint8_t ack_delay);
 
-/// How a connection came to know what a Notice says.
+/// How a connection came to know what an Indication says.
 enum class Evidence : std::uint8_t {
   kMessage,   ///< The peer said so.
   kSilence,   ///< The retries ran out.
@@ -29,7 +29,7 @@ enum class Evidence : std::uint8_t {
 };
 
 /// News for the user of a connection.
-struct Notice {
+struct Indication {
   enum class Kind : std::uint8_t {
     kRequest,
     kReply,
@@ -54,7 +54,7 @@ struct Context {
   double timeout_scale = 1;
   FabricTag fabric{};
   std::deque<Packet> packets;
-  std::deque<Notice> notices;
+  std::deque<Indication> indications;
 };
 
 /// Begins the additional information of a program's reject, which other peers ignore, when the code
@@ -152,7 +152,7 @@ class Connection {
   void send_until_answered(const wire::CmBody& body, Instant now);
   wire::Dreq start_disconnect();
   void enter(State state, const char* trigger, Instant now);
-  void notify(Notice::Kind kind, Evidence evidence = Evidence::kMessage);
+  void notify(Indication::Kind kind, Evidence evidence = Evidence::kMessage);
 
   Context& context_;
   CommId id_;

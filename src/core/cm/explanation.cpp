@@ -62,26 +62,27 @@ std::string why_rejected(const wire::Rej& rej, Evidence evidence, const Path& pa
   }
 }
 
-std::optional<std::string> verdict_on(const Notice& notice, const Connection& connection,
+std::optional<std::string> verdict_on(const Indication& indication, const Connection& connection,
                                       const Path& path) {
-  if (const auto* rej = std::get_if<wire::Rej>(&notice.answer)) {
+  if (const auto* rej = std::get_if<wire::Rej>(&indication.answer)) {
     return fmt::format("was rejected (reason {}): {}", static_cast<int>(rej->reason),
-                       why_rejected(*rej, notice.evidence, path));
+                       why_rejected(*rej, indication.evidence, path));
   }
-  if (const auto* reply = std::get_if<wire::SidrRep>(&notice.answer)) {
+  if (const auto* reply = std::get_if<wire::SidrRep>(&indication.answer)) {
     if (reply->status == wire::SidrStatus::kSuccess) return std::nullopt;
     return fmt::format("is unreachable (status {}): {}", static_cast<int>(reply->status),
                        reply->status == wire::SidrStatus::kNoSuchService
-                           ? no_listener(*reply, notice.evidence, path)
+                           ? no_listener(*reply, indication.evidence, path)
                            : "the peer refused");
   }
-  if (notice.kind == Notice::Kind::kUnanswered) {
+  if (indication.kind == Indication::Kind::kUnanswered) {
     return fmt::format(
         "is unreachable: no answer after {} tries; the peer's host is down, a firewall drops the "
         "RoCE UDP port, or the peer does not collect its events",
         connection.tries());
   }
-  if (notice.kind == Notice::Kind::kDisconnected && notice.evidence == Evidence::kSilence) {
+  if (indication.kind == Indication::Kind::kDisconnected &&
+      indication.evidence == Evidence::kSilence) {
     return fmt::format(
         "was closed with no answer after {} tries; the peer is cut off, or it "
         "never called rdma_disconnect",
@@ -92,9 +93,9 @@ std::optional<std::string> verdict_on(const Notice& notice, const Connection& co
 
 }  // namespace
 
-std::optional<std::string> explain(const Notice& notice, const Connection& connection,
+std::optional<std::string> explain(const Indication& indication, const Connection& connection,
                                    const Path& path) {
-  const std::optional<std::string> verdict = verdict_on(notice, connection, path);
+  const std::optional<std::string> verdict = verdict_on(indication, connection, path);
   if (!verdict) return std::nullopt;
   return fmt::format("the connection {} {} {}. History: {}", connection.is_active() ? "to" : "from",
                      path.remote.to_string(), *verdict, connection.history().to_string());

@@ -8,9 +8,9 @@
 
 namespace softhca::cm {
 
-/// Says why `connection` failed, and lists its last transitions. Empty if `notice` is not about a
-/// failure.
-std::optional<std::string> explain(const Notice& notice, const Connection& connection,
+/// Says why `connection` failed, and lists its last transitions. Empty if `indication` is not about
+/// a failure.
+std::optional<std::string> explain(const Indication& indication, const Connection& connection,
                                    const Path& path);
 
 /// For a request whose path has a larger MTU than the listener's port.

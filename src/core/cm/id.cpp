@@ -179,32 +179,32 @@ void Id::take_request(Id& listener, CommId connection_id, const Path& path, Inst
   context_.agent.act(connection_, now, [&](Connection& c) { c.delay_answer(now); });
 }
 
-void Id::handle(const Notice& notice, Instant now) {
+void Id::handle(const Indication& indication, Instant now) {
   // After DISCONNECTED there is only TIMEWAIT_EXIT, and there is none without it.
-  if (disconnected_ != (notice.kind == Notice::Kind::kTimeWaitEnded)) return;
-  disconnected_ |= notice.kind == Notice::Kind::kDisconnected;
+  if (disconnected_ != (indication.kind == Indication::Kind::kTimeWaitEnded)) return;
+  disconnected_ |= indication.kind == Indication::Kind::kDisconnected;
 
-  if (const auto text = explain(notice, *connection(), addressing_.path())) {
+  if (const auto text = explain(indication, *connection(), addressing_.path())) {
     context_.environment.explain(*text);
   }
-  post(event_for(notice));
-  if (notice.kind == Notice::Kind::kReply) {
+  post(event_for(indication));
+  if (indication.kind == Indication::Kind::kReply) {
     context_.agent.act(connection_, now, [&](Connection& c) { c.delay_answer(now); });
   }
 }
 
-Event Id::event_for(const Notice& notice) const {
-  using Kind = Notice::Kind;
-  const int timed_out = notice.evidence == Evidence::kSilence ? -ETIMEDOUT : 0;
-  if (const auto* rej = std::get_if<wire::Rej>(&notice.answer)) {
+Event Id::event_for(const Indication& indication) const {
+  using Kind = Indication::Kind;
+  const int timed_out = indication.evidence == Evidence::kSilence ? -ETIMEDOUT : 0;
+  if (const auto* rej = std::get_if<wire::Rej>(&indication.answer)) {
     return {EventType::kRejected, static_cast<int>(rej->reason), parameters_of(*rej)};
   }
-  if (const auto* reply = std::get_if<wire::SidrRep>(&notice.answer)) {
+  if (const auto* reply = std::get_if<wire::SidrRep>(&indication.answer)) {
     const int status = static_cast<int>(reply->status);
     return {status == 0 ? EventType::kEstablished : EventType::kUnreachable, status,
             parameters_of(*reply), addressing_.address()};
   }
-  switch (notice.kind) {
+  switch (indication.kind) {
     case Kind::kReply:
       return {EventType::kConnectResponse, 0, parameters_of(*connection()->reply())};
     case Kind::kEstablished: return {EventType::kEstablished};

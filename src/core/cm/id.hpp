@@ -46,7 +46,7 @@ class Id {
 
   /// Makes this the id of a request that `listener` has room for, and tells the listener.
   void take_request(Id& listener, CommId connection, const Path& path, Instant now);
-  void handle(const Notice& notice, Instant now);
+  void handle(const Indication& indication, Instant now);
   void poll_address(Instant now);
   /// An id that is bound to the device loses its connection, and gets DEVICE_REMOVAL.
   void lose_device(Instant now);
@@ -71,7 +71,7 @@ class Id {
   Result<> act(std::string_view call, Instant now, Action action);
   void attach(CommId connection);
   void post(Event event);
-  Event event_for(const Notice& notice) const;
+  Event event_for(const Indication& indication) const;
 
   IdContext& context_;
   Handle handle_;

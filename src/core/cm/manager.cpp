@@ -156,12 +156,12 @@ void Manager::handle_timeout(Instant now) {
 }
 
 void Manager::settle(Instant now) {
-  while (const std::optional<Notice> notice = context_.agent.poll_notice()) {
-    if (notice->kind == Notice::Kind::kRequest) {
-      offer_to_listener(*context_.agent.find(notice->id), now);
-    } else if (const auto owner = context_.ids_by_connection.find(notice->id);
+  while (const std::optional<Indication> indication = context_.agent.poll_indication()) {
+    if (indication->kind == Indication::Kind::kRequest) {
+      offer_to_listener(*context_.agent.find(indication->id), now);
+    } else if (const auto owner = context_.ids_by_connection.find(indication->id);
                owner != context_.ids_by_connection.end()) {
-      ids_[owner->second].id->handle(*notice, now);
+      ids_[owner->second].id->handle(*indication, now);
     }
   }
 }

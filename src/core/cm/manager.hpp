@@ -43,7 +43,7 @@ class Manager {
   void end_connections(Instant now);
 
   void handle_timeout(Instant now);
-  /// Turns the agent's notices into events.
+  /// Turns the agent's indications into events.
   void settle(Instant now);
   Instant deadline() const;
 

@@ -218,7 +218,7 @@ struct CreateQp {
   std::optional<std::uint32_t> algorithm;
   /// An XRC receive QP has these in place of a protection domain and queues.
   Handle xrc_domain = 0;
-  transport::XrcForwarder* xrc_courier = nullptr;
+  transport::XrcForwarder* xrc_forwarder = nullptr;
 };
 struct ModifyQp {
   Handle handle;

@@ -174,8 +174,11 @@ Result<> Firmware::run(ContextId context_id, const command::ModifyQp& command) {
   if ((command.mask & IBV_QP_STATE) != 0 && command.attributes.qp_state == IBV_QPS_RTR) {
     if (qp.type() == IBV_QPT_UD) platform_.expect_datagrams();
     constexpr int kPeer = IBV_QP_AV | IBV_QP_DEST_QPN;
-    if (const LockedShard shard{platform_, index};
-        (command.mask & kPeer) == kPeer && qp.state() == IBV_QPS_INIT) {
+    const ibv_qp_state state = [&] {
+      const LockedShard shard{platform_, index};
+      return qp.state();
+    }();
+    if ((command.mask & kPeer) == kPeer && state == IBV_QPS_INIT) {
       SOFTHCA_TRY(platform_.prepare_link(index, change->path, Qpn{command.attributes.dest_qp_num}));
     }
     platform_.clear_backlog();

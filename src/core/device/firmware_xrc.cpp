@@ -73,7 +73,7 @@ Result<command::Created<QpObject>> Firmware::create_xrc_receiver(ContextId conte
                                             .congestion = &congestion_,
                                             .algorithm = *algorithm,
                                             .xrc_domain = (*domain)->id,
-                                            .xrc_courier = command.xrc_courier};
+                                            .xrc_forwarder = command.xrc_forwarder};
   const LockedShard shard{platform_, index};
   object->qp.emplace(*shard, config, *command.listener);
   ++queue_pairs_in_shard_[index];

@@ -29,8 +29,8 @@ class Platform {
   virtual std::optional<Gid> gid(std::uint32_t index) = 0;
   virtual std::uint32_t port_mtu() = 0;
 
-  /// A queue pair of the shard, which is locked, is about to be connected. Refuses if the machine
-  /// lacks something for that, such as a descriptor or the UDP port.
+  /// A queue pair of the shard is about to be connected. Refuses if the machine lacks something
+  /// for that, such as a descriptor or the UDP port. No shard is locked, so this may block.
   virtual Result<> prepare_link(ShardIndex /*index*/, const wire::Path& /*path*/, Qpn /*peer*/) {
     return {};
   }

@@ -47,7 +47,7 @@ struct Profile {
   std::uint32_t max_shared_receive_queues = 1 << 16;
   std::uint32_t max_queue_pairs = 1 << 16;
   std::uint32_t max_requests = 1 << 15;
-  std::uint32_t max_buffers = transport::kMaxBuffersPerRequest;
+  std::uint32_t max_buffers = transport::kMaxSges;
   std::uint32_t max_inline = 1024;
   /// As on rxe, since perftest's client takes its server's depth without asking its own device.
   std::uint32_t max_read_depth = 128;

@@ -5,8 +5,8 @@
 
 #include "core/faults/fault_injector.hpp"
 #include "core/faults/packet_recorder.hpp"
+#include "core/lossy/timer.hpp"
 #include "core/transport/inspector.hpp"
-#include "core/transport/timer.hpp"
 
 namespace softhca::adapter {
 

@@ -19,7 +19,7 @@ constexpr TrafficKinds kinds_of(Operations... operations) {
 
 constexpr TrafficKinds kNakKind = TrafficKinds{1} << 32;
 constexpr TrafficKinds kRnrNakKind = TrafficKinds{1} << 33;
-constexpr TrafficKinds kNoticeKind = TrafficKinds{1} << 34;
+constexpr TrafficKinds kCnpKind = TrafficKinds{1} << 34;
 constexpr TrafficKinds kOtherKind = TrafficKinds{1} << 35;
 
 /// The connection manager's messages are told apart by the attribute of their datagram.
@@ -76,7 +76,7 @@ constexpr NamedKinds kNamedKinds[] = {
     {"ACK", kinds_of(kAcknowledge)},
     {"NAK", kNakKind},
     {"RNR_NAK", kRnrNakKind},
-    {"CNP", kNoticeKind},
+    {"CNP", kCnpKind},
     {"CM", cm_kind(kLastCmAttribute + 1) - cm_kind(kFirstCmAttribute)},
     {"REQ", cm_kind(0x10)},
     {"MRA", cm_kind(0x11)},
@@ -90,7 +90,7 @@ constexpr NamedKinds kNamedKinds[] = {
 };
 
 TrafficKinds kind_of_packet(const wire::Header& header, Bytes payload) {
-  if (header.opcode == wire::kCongestionNotice) return kNoticeKind;
+  if (header.opcode == wire::kCnp) return kCnpKind;
   if (header.opcode == wire::kExplanation) return kOtherKind;
   if (header.dest_qp == kManagementQpn) {
     if (payload.size() < kAttributeOffset + 2) return kOtherKind;

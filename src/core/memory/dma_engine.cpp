@@ -9,26 +9,6 @@ namespace softhca::transport {
   } while (!try_start());
 }
 
-template <typename Copy>
-Checked<> DmaEngine::transfer_word(const Access& word, Copy copy) {
-  if (word.address % word.length != 0) return because(cause::MisalignedAtomic{word.address});
-  return keys_.use(word, [&](Region& region, std::uint64_t offset) -> Checked<> {
-    // A region's address for peers need not have the alignment of its memory.
-    const std::uintptr_t memory = region.address() + offset;
-    if (memory % word.length != 0) return because(cause::MisalignedAtomic{word.address});
-    if (run([&] { return copy(region, offset); })) return {};
-    return because(cause::MemoryUnmapped{memory, word.length});
-  });
-}
-
-Checked<std::uint64_t> DmaEngine::apply(const Access& word, const AtomicOperation& operation) {
-  std::uint64_t found = 0;
-  SOFTHCA_TRY(transfer_word(word, [&](Region& region, std::uint64_t offset) {
-    return region.apply(offset, operation, found);
-  }));
-  return found;
-}
-
 Checked<> DmaEngine::write_word(const Access& word, Bytes value) {
   return transfer_word(
       word, [&](Region& region, std::uint64_t offset) { return region.write(offset, value); });

@@ -36,7 +36,13 @@ class DmaEngine {
   }
 
   /// Returns the value that was found.
-  Checked<std::uint64_t> apply(const Access& word, const AtomicOperation& operation);
+  Checked<std::uint64_t> apply(const Access& word, const AtomicOperation& operation) {
+    std::uint64_t found = 0;
+    SOFTHCA_TRY(transfer_word(word, [&](Region& region, std::uint64_t offset) {
+      return region.apply(offset, operation, found);
+    }));
+    return found;
+  }
   /// Writes the word in one store.
   Checked<> write_word(const Access& word, Bytes value);
   /// Writes the memory through to the file behind it, if there is one.
@@ -82,7 +88,16 @@ class DmaEngine {
     });
   }
   template <typename Copy>
-  Checked<> transfer_word(const Access& word, Copy copy);
+  Checked<> transfer_word(const Access& word, Copy copy) {
+    if (word.address % word.length != 0) return because(cause::MisalignedAtomic{word.address});
+    return keys_.use(word, [&](Region& region, std::uint64_t offset) -> Checked<> {
+      // A region's address for peers need not have the alignment of its memory.
+      const std::uintptr_t memory = region.address() + offset;
+      if (memory % word.length != 0) return because(cause::MisalignedAtomic{word.address});
+      if (run([&] { return copy(region, offset); })) return {};
+      return because(cause::MemoryUnmapped{memory, word.length});
+    });
+  }
 
   const KeyTable& keys_;
   /// The thread that is in a copy, if any is.

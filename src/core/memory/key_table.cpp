@@ -1,7 +1,5 @@
 #include "core/memory/key_table.hpp"
 
-#include <utility>
-
 namespace softhca::transport {
 namespace {
 
@@ -98,7 +96,8 @@ void KeyTable::republish(Key key, const Grant& grant) {
 }
 
 void KeyTable::unbind(Entry& window) {
-  if (std::exchange(window.is_bound, false)) --entry_for(window.region).windows;
+  if (window.is_bound) --entry_for(window.region).windows;
+  window.is_bound = false;
 }
 
 /// The live region or bound window that has exactly this key.

@@ -1,7 +1,6 @@
 #include "core/queues/completion_queue.hpp"
 
 #include <bit>
-#include <utility>
 
 namespace softhca::transport {
 
@@ -40,7 +39,7 @@ void CompletionQueue::purge_if(Predicate is_unwanted) {
   for (std::uint32_t at = head_; at != tail_; ++at) {
     const Completion& completion = entries_[at & mask_];
     if (is_unwanted(completion)) {
-      completion.queue->slots -= completion.slots;
+      completion.queue->release(completion.slots);
     } else {
       entries_[kept++ & mask_] = completion;
     }
@@ -50,8 +49,9 @@ void CompletionQueue::purge_if(Predicate is_unwanted) {
 
 bool CompletionQueue::declare_overrun() {
   // Nobody will poll the lost completion, and a shared receive queue outlives this one.
-  next().queue->slots -= next().slots;
-  if (ignores_overruns_ || std::exchange(overrun_, true)) return false;
+  next().queue->release(next().slots);
+  if (ignores_overruns_ || overrun_) return false;
+  overrun_ = true;
   listener_.on_async_event(IBV_EVENT_CQ_ERR);
   return true;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cassert>
 #include <cstdint>
 #include <unordered_set>
 
@@ -17,6 +18,11 @@ class QueuePair;
 /// later one of the same queue, has been polled.
 struct Occupancy {
   std::uint32_t slots = 0;
+
+  void release(std::uint32_t count) {
+    assert(count <= slots);
+    slots -= count;
+  }
 };
 
 struct Completion {
@@ -43,6 +49,7 @@ class CompletionQueue {
 
   /// Returns false if the completion is lost because the queue is, or has ever been, overrun.
   [[nodiscard]] bool commit(bool solicited) {
+    assert(size() <= capacity_);
     if (size() == capacity_ || overrun_) [[unlikely]]
       return false;
     ++tail_;
@@ -53,10 +60,11 @@ class CompletionQueue {
     return true;
   }
 
-  /// Takes the oldest completion, which stays valid until the next is added. Not when empty().
+  /// Takes the oldest completion, which stays valid until the next is added.
   const Completion& pop() {
+    assert(!empty());
     const Completion& completion = entries_[head_++ & mask_];
-    completion.queue->slots -= completion.slots;
+    completion.queue->release(completion.slots);
     return completion;
   }
 

@@ -2,28 +2,13 @@
 
 namespace softhca::transport {
 
-ReceiveQueue::ReceiveQueue(std::uint32_t capacity, std::uint32_t max_buffers, PdId domain,
+ReceiveQueue::ReceiveQueue(std::uint32_t capacity, std::uint32_t max_sges, PdId domain,
                            Listener& listener)
-    : ring_{capacity, max_buffers * sizeof(ibv_sge)},
+    : ring_{capacity, max_sges * sizeof(ibv_sge)},
       capacity_{capacity},
-      max_buffers_{max_buffers},
+      max_sges_{max_sges},
       domain_{domain},
       listener_{listener} {}
-
-Result<> ReceiveQueue::post(const ibv_recv_wr& wr) {
-  if (occupancy_.slots == capacity_) {
-    const std::uint32_t finished = capacity_ - (posted_ - taken_);
-    return refuse(ENOMEM, refusal::QueueFull{"receive queue", capacity_, finished});
-  }
-  SOFTHCA_TRY(check_limit("num_sge", wr.num_sge, max_buffers_));
-
-  ReceiveRequest& request = ring_[posted_++];
-  request = {wr.wr_id, static_cast<std::uint32_t>(wr.num_sge)};
-  auto* buffers = reinterpret_cast<ibv_sge*>(&request + 1);
-  for (int i = 0; i < wr.num_sge; ++i) buffers[i] = wr.sg_list[i];
-  ++occupancy_.slots;
-  return {};
-}
 
 void ReceiveQueue::clear() {
   taken_ = posted_;

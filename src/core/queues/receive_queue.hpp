@@ -8,33 +8,50 @@
 
 namespace softhca::transport {
 
-inline constexpr std::uint32_t kMaxBuffersPerRequest = 32;
+inline constexpr std::uint32_t kMaxSges = 32;
 
 struct ReceiveRequest {
   std::uint64_t wr_id;
-  std::uint32_t buffer_count;
+  std::uint32_t sge_count;
 
-  std::span<const ibv_sge> buffers() const {
-    return {reinterpret_cast<const ibv_sge*>(this + 1), buffer_count};
+  std::span<const ibv_sge> sges() const {
+    return {reinterpret_cast<const ibv_sge*>(this + 1), sge_count};
   }
 };
 
 /// The receive queue of one queue pair, or a shared one (SRQ).
 class ReceiveQueue {
  public:
-  ReceiveQueue(std::uint32_t capacity, std::uint32_t max_buffers, PdId domain, Listener& listener);
+  ReceiveQueue(std::uint32_t capacity, std::uint32_t max_sges, PdId domain, Listener& listener);
 
-  Result<> post(const ibv_recv_wr& wr);
+  Result<> post(const ibv_recv_wr& wr) {
+    assert(size() <= occupancy_.slots && occupancy_.slots <= capacity_);
+    if (occupancy_.slots == capacity_) {
+      const std::uint32_t finished = capacity_ - size();
+      return refuse(ENOMEM, refusal::QueueFull{"receive queue", capacity_, finished});
+    }
+    SOFTHCA_TRY(check_limit("num_sge", wr.num_sge, max_sges_));
+
+    ReceiveRequest& request = ring_[posted_++];
+    request = {wr.wr_id, static_cast<std::uint32_t>(wr.num_sge)};
+    auto* sges = reinterpret_cast<ibv_sge*>(&request + 1);
+    for (int i = 0; i < wr.num_sge; ++i) sges[i] = wr.sg_list[i];
+    ++occupancy_.slots;
+    return {};
+  }
 
   bool empty() const { return posted_ == taken_; }
   std::uint32_t size() const { return posted_ - taken_; }
 
-  /// Not when empty().
-  const ReceiveRequest& oldest() const { return ring_[taken_]; }
-  /// Removes the oldest request, which stays valid until the next post. Not when empty().
+  const ReceiveRequest& oldest() const {
+    assert(!empty());
+    return ring_[taken_];
+  }
+  /// Removes the oldest request, which stays valid until the next post.
   const ReceiveRequest& take() {
-    const ReceiveRequest& request = ring_[taken_++];
-    if (posted_ - taken_ < limit_) [[unlikely]] {
+    const ReceiveRequest& request = oldest();
+    ++taken_;
+    if (size() < limit_) [[unlikely]] {
       limit_ = 0;
       listener_.on_async_event(IBV_EVENT_SRQ_LIMIT_REACHED);
     }
@@ -46,7 +63,7 @@ class ReceiveQueue {
 
   /// SRQ_LIMIT_REACHED is raised once, when fewer requests than this remain.
   Result<> set_limit(std::uint32_t limit);
-  ibv_srq_attr attributes() const { return {capacity_, max_buffers_, limit_}; }
+  ibv_srq_attr attributes() const { return {capacity_, max_sges_, limit_}; }
 
   PdId domain() const { return domain_; }
   Occupancy& occupancy() { return occupancy_; }
@@ -54,7 +71,7 @@ class ReceiveQueue {
  private:
   RequestRing<ReceiveRequest> ring_;
   std::uint32_t capacity_;
-  std::uint32_t max_buffers_;
+  std::uint32_t max_sges_;
   std::uint32_t posted_ = 0;
   std::uint32_t taken_ = 0;
   std::uint32_t limit_ = 0;

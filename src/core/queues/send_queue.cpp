@@ -1,6 +1,6 @@
 #include "core/queues/send_queue.hpp"
 
-#include "core/memory/buffer_list.hpp"
+#include "core/memory/sge_list.hpp"
 
 namespace softhca::transport {
 namespace {
@@ -46,15 +46,16 @@ SendQueue::SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signal
     : ring_{capacities.max_send_wr, std::max<std::size_t>(capacities.max_send_sge * sizeof(ibv_sge),
                                                           capacities.max_inline_data)},
       capacity_{capacities.max_send_wr},
-      max_buffers_{capacities.max_send_sge},
+      max_sges_{capacities.max_send_sge},
       max_inline_{capacities.max_inline_data},
       type_{type},
       opcodes_{opcodes_of(type) & ~missing_opcodes},
       forced_flags_(signals_all ? IBV_SEND_SIGNALED : 0) {}
 
 [[gnu::hot, gnu::flatten]] Result<> SendQueue::post(const ibv_send_wr& wr) {
+  assert(size() <= occupancy_.slots && occupancy_.slots <= capacity_);
   if (occupancy_.slots == capacity_) [[unlikely]] {
-    const std::uint32_t finished = capacity_ - (posted_ - oldest_);
+    const std::uint32_t finished = capacity_ - size();
     return refuse(ENOMEM, refusal::QueueFull{"send queue", capacity_, finished});
   }
   const auto opcode = load_unaligned<std::uint32_t>(&wr.opcode);
@@ -79,34 +80,34 @@ SendQueue::SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signal
 inline Result<> SendQueue::copy_data(const ibv_send_wr& wr, SendRequest& request) const {
   const Verb& verb = request.verb();
   request.length = 0;
-  request.buffer_count = 0;
+  request.sge_count = 0;
   if (verb.is_local() || verb.kind == wire::Kind::kFlush) return {};
 
   // Hardware ignores the inline flag on requests that bring data back.
   if (verb.kind == wire::Kind::kRead || verb.kind == wire::Kind::kAtomic) {
     request.flags &= ~IBV_SEND_INLINE;
   }
-  if (static_cast<std::uint32_t>(wr.num_sge) > max_buffers_) [[unlikely]] {
-    return refuse(ENOMEM, refusal::OverLimit{"num_sge", static_cast<std::uint64_t>(wr.num_sge),
-                                             max_buffers_});
+  if (static_cast<std::uint32_t>(wr.num_sge) > max_sges_) [[unlikely]] {
+    return refuse(ENOMEM,
+                  refusal::OverLimit{"num_sge", static_cast<std::uint64_t>(wr.num_sge), max_sges_});
   }
-  const std::span<const ibv_sge> buffers{wr.sg_list, static_cast<std::size_t>(wr.num_sge)};
-  request.length = total_length(buffers);
+  const std::span<const ibv_sge> sges{wr.sg_list, static_cast<std::size_t>(wr.num_sge)};
+  request.length = total_length(sges);
 
   if (!request.has(IBV_SEND_INLINE)) {
     auto* stored = reinterpret_cast<ibv_sge*>(&request + 1);
-    for (const ibv_sge& buffer : buffers) stored[request.buffer_count++] = buffer;
+    for (const ibv_sge& sge : sges) stored[request.sge_count++] = sge;
     return {};
   }
   if (request.length > max_inline_) [[unlikely]] {
     return refuse(ENOMEM, refusal::OverLimit{"the inline length", request.length, max_inline_});
   }
   auto* stored = reinterpret_cast<std::uint8_t*>(&request + 1);
-  for (const ibv_sge& buffer : buffers) {
-    if (!guarded_copy(stored, reinterpret_cast<const void*>(buffer.addr), buffer.length)) {
-      return refuse(EFAULT, refusal::Inaccessible{buffer.addr, buffer.length, false});
+  for (const ibv_sge& sge : sges) {
+    if (!guarded_copy(stored, reinterpret_cast<const void*>(sge.addr), sge.length)) {
+      return refuse(EFAULT, refusal::Inaccessible{sge.addr, sge.length, false});
     }
-    stored += buffer.length;
+    stored += sge.length;
   }
   return {};
 }
@@ -140,8 +141,9 @@ inline Result<> SendQueue::copy_target(const ibv_send_wr& wr, SendRequest& reque
 }
 
 void SendQueue::withdraw(std::uint32_t count) {
+  assert(count <= size());
   posted_ -= count;
-  occupancy_.slots -= count;
+  occupancy_.release(count);
 }
 
 void SendQueue::clear() {

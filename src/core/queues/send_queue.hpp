@@ -22,9 +22,13 @@ class SendQueue {
   /// The positions of the oldest request and of the one that will be posted next.
   std::uint32_t begin() const { return oldest_; }
   std::uint32_t end() const { return posted_; }
+  std::uint32_t size() const { return posted_ - oldest_; }
   bool empty() const { return oldest_ == posted_; }
   SendRequest& operator[](std::uint32_t position) const { return ring_[position]; }
-  SendRequest& oldest() const { return ring_[oldest_]; }
+  SendRequest& oldest() const {
+    assert(!empty());
+    return ring_[oldest_];
+  }
 
   /// Retires the oldest request with no completion.
   void retire_silently() { ++oldest_; }
@@ -48,10 +52,10 @@ class SendQueue {
   std::uint32_t reported_ = 0;
   Occupancy occupancy_;
   std::uint32_t capacity_;
-  std::uint32_t max_buffers_;
+  std::uint32_t max_sges_;
   std::uint32_t max_inline_;
   ibv_qp_type type_;
-  /// A bit for each that may be posted.
+  /// A bit for each opcode that may be posted.
   std::uint32_t opcodes_;
   std::uint8_t forced_flags_;
 };

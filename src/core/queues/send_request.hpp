@@ -91,7 +91,7 @@ struct SendRequest {
   Psn first_psn;
   std::uint32_t packets;
   std::uint8_t opcode;
-  std::uint8_t buffer_count;
+  std::uint8_t sge_count;
   /// Of `ibv_send_flags`.
   std::uint8_t flags;
   /// A read is asked for in pieces of two to this power of packets.
@@ -114,8 +114,8 @@ struct SendRequest {
            (verb().kind == wire::Kind::kSend || opcode == IBV_WR_RDMA_WRITE_WITH_IMM);
   }
 
-  std::span<const ibv_sge> buffers() const {
-    return {reinterpret_cast<const ibv_sge*>(this + 1), buffer_count};
+  std::span<const ibv_sge> sges() const {
+    return {reinterpret_cast<const ibv_sge*>(this + 1), sge_count};
   }
   const std::uint8_t* inline_data() const {
     return reinterpret_cast<const std::uint8_t*>(this + 1);

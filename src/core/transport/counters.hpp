@@ -27,8 +27,8 @@ enum class Counter {
   kResentPackets,  ///< On lossy links.
   kProbes,         ///< A short silence after earlier losses made a requester send a duplicate.
   kMarkedPackets,  ///< Received with the mark of a congested switch.
-  kNoticesSent,    ///< Congestion notification packets.
-  kNoticesReceived,
+  kCnpsSent,       ///< Congestion notification packets.
+  kCnpsReceived,
   kCount,
 };
 

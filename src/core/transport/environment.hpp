@@ -30,8 +30,8 @@ struct Failure {
     /// Absent for a receive.
     std::optional<ibv_wr_opcode> opcode;
     std::uint64_t length;
-    /// Of a send request: its first buffer, unless the data is inline, and its remote target.
-    std::optional<ibv_sge> buffer;
+    /// Of a send request: its first SGE, unless the data is inline, and its remote target.
+    std::optional<ibv_sge> sge;
     std::optional<ibv_sge> target;
   };
   std::optional<Request> request;

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/base/intrusive_list.hpp"
+#include "core/lossy/send_window.hpp"
 #include "core/memory/dma_engine.hpp"
 #include "core/wire/ip_header.hpp"
 #include "core/wire/packet.hpp"
@@ -42,6 +43,7 @@ enum class PeerState {
   kUnknown,
   kBehind,  ///< Alive, but stopped or starved before it could read what we sent.
   kGone,
+  kBeingAsked,  ///< Finding out could block, so it is done elsewhere. Ask again soon.
 };
 
 /// The way from one shard to a group of remote queue pairs that share a receive buffer.
@@ -55,7 +57,7 @@ class Link {
     std::uint32_t window_bytes = 0;
   };
 
-  explicit Link(const Limits& limits) : limits_{limits} {}
+  explicit Link(const Limits& limits) : limits_{limits}, account_{limits.window_bytes} {}
   virtual ~Link() = default;
 
   /// Starts a packet or run and returns where its payload goes, or null if the link is full for
@@ -66,7 +68,7 @@ class Link {
   /// In the place of commit(): the packet fails its checksum, or where there is none, is lost.
   virtual void commit_damaged() {}
 
-  // Short cuts for the express way, which a link may do faster than by the calls above.
+  // Short cuts for the express path, which a link may do faster than by the calls above.
 
   /// Sends one packet. False if the link is full, or if `payload` cannot be read.
   [[gnu::noinline]] virtual bool send(const wire::Path& path, const wire::Header& header,
@@ -86,34 +88,29 @@ class Link {
   /// Whether the payload that has been begun is best written past the cache.
   bool streams() const { return streams_; }
 
-  /// Asked when a request times out.
+  /// Asked when a request times out. Never blocks.
   virtual PeerState peer_state() { return PeerState::kUnknown; }
 
   const Limits& limits() const { return limits_; }
   bool is_lossy() const { return limits_.window_bytes != 0; }
-  bool has_waiters() const { return !waiting_.empty(); }
+  LinkAccount& account() { return account_; }
 
-  /// How `window_bytes` is spent. SendWindow keeps this.
-  struct Account {
-    std::uint32_t bytes_in_flight = 0;
-    /// Counts repayments, to tell a busy link from a stuck one.
-    std::uint32_t repayments = 0;
-    /// Advances when all debts are written off.
-    std::uint32_t epoch = 0;
+  /// The queue pairs that wait for room, in the order of their turns. The shard keeps this.
+  struct Waiters {
+    IntrusiveList<QueuePair> queue_pairs;
+    ListHook<Link> hook;
   };
-  Account& account() { return account_; }
+  Waiters& waiters() { return waiters_; }
+  bool has_waiters() const { return !waiters_.queue_pairs.empty(); }
 
  protected:
   void set_streams(bool streams) { streams_ = streams; }
 
  private:
-  friend class Shard;
-
   Limits limits_;
   bool streams_ = false;
-  Account account_;
-  IntrusiveList<QueuePair> waiting_;
-  ListHook<Link> blocked_hook_{this};
+  LinkAccount account_;
+  Waiters waiters_{.hook = ListHook<Link>{this}};
 };
 
 }  // namespace softhca::transport

@@ -19,19 +19,21 @@ std::unique_ptr<ReceiveQueue> make_own_receives(const QueuePair::Config& config,
                                         config.capacities.max_recv_sge, config.domain, listener);
 }
 
-std::unique_ptr<XrcRouter> make_router(Shard& shard, const QueuePair::Config& config) {
+std::unique_ptr<AsyncExecutor> make_executor(Shard& shard, const QueuePair::Config& config) {
   if (config.type != IBV_QPT_XRC_RECV) return nullptr;
-  return std::make_unique<XrcRouter>(shard, config.number, config.xrc_domain, config.xrc_courier);
+  return std::make_unique<AsyncExecutor>(shard, config.number, config.xrc_domain,
+                                         config.xrc_forwarder);
 }
 
 }  // namespace
 
 QueuePair::QueuePair(Shard& shard, const Config& config, Listener& listener)
     : shard_{shard},
-      listener_{listener},
+
       type_{config.type},
-      connection_{.service = service_of(config.type), .self = {config.domain, config.number}},
-      attributes_{.cap = config.capacities},
+      context_{.service = service_of(config.type),
+               .self = {config.domain, config.number},
+               .attributes = {.cap = config.capacities}},
       own_receives_{make_own_receives(config, listener)},
       requester_{
           *this,
@@ -39,11 +41,10 @@ QueuePair::QueuePair(Shard& shard, const Config& config, Listener& listener)
           *config.send_completions},
       responder_{*this,
                  {own_receives_ ? own_receives_.get() : config.shared_receives,
-                  config.receive_completions, connection_.self},
+                  config.receive_completions, context_.self},
                  own_receives_ != nullptr,
-                 make_router(shard, config)},
-      algorithm_{config.algorithm},
-      congestion_{config.congestion} {
+                 make_executor(shard, config)},
+      cold_{listener, config.congestion, config.algorithm, ListHook{this}} {
   config.send_completions->users().insert(this);
   config.receive_completions->users().insert(this);
   shard.add(*this);
@@ -57,7 +58,7 @@ QueuePair::~QueuePair() {
 }
 
 ibv_qp_attr QueuePair::query() const {
-  ibv_qp_attr attributes = attributes_;
+  ibv_qp_attr attributes = context_.attributes;
   attributes.cur_qp_state = state();
   if (state() >= IBV_QPS_RTR) attributes.rq_psn = responder_.expected_psn().value();
   if (state() >= IBV_QPS_RTS) attributes.sq_psn = requester_.next_psn().value();
@@ -65,15 +66,9 @@ ibv_qp_attr QueuePair::query() const {
 }
 
 CongestionStatus QueuePair::congestion_status() const {
-  CongestionStatus status = governor_ ? governor_->status() : CongestionStatus{};
-  status.algorithm = algorithm_;
+  CongestionStatus status = congestion_ ? congestion_->status() : CongestionStatus{};
+  status.algorithm = cold_.algorithm;
   return status;
-}
-
-Duration QueuePair::ack_timeout() const {
-  // The peer is a process that has to be scheduled. Hardware has a floor too, and a higher one.
-  constexpr Duration kShortest = 16ms;
-  return shard_.scale(std::max(decode_timeout(attributes_.timeout), kShortest));
 }
 
 // ---- The state machine ----
@@ -88,7 +83,7 @@ Result<> QueuePair::modify(const Change& change) {
   if (state() == IBV_QPS_SQD && to == IBV_QPS_SQD && !requester_.is_drained()) {
     return refuse(EINVAL, refusal::WrongState{"be modified until it has drained", state()});
   }
-  merge_attributes(wanted, change.mask, attributes_);
+  merge_attributes(wanted, change.mask, context_.attributes);
   enter(to, change);
   return {};
 }
@@ -96,84 +91,84 @@ Result<> QueuePair::modify(const Change& change) {
 void QueuePair::enter(ibv_qp_state to, const Change& change) {
   if (to == IBV_QPS_RESET) return reset();
   if (to == IBV_QPS_ERR) return enter_error();
-  const ibv_qp_state from = std::exchange(attributes_.qp_state, to);
+  const ibv_qp_state from = std::exchange(context_.attributes.qp_state, to);
 
   if (to == IBV_QPS_RTR) {
-    connection_.mtu = type_ == IBV_QPT_UD ? change.port_mtu : mtu_bytes(attributes_.path_mtu);
-    responder_.connect(Psn{attributes_.rq_psn});
+    context_.mtu = type_ == IBV_QPT_UD ? change.port_mtu : mtu_bytes(context_.attributes.path_mtu);
+    responder_.connect(Psn{context_.attributes.rq_psn});
   }
   if ((change.mask & IBV_QP_AV) != 0) {
     // The requester's window must leave the old link before that is let go.
-    const std::shared_ptr<Link> old_link = connection_.link;
-    address_to(change.path, Qpn{attributes_.dest_qp_num});
+    const std::shared_ptr<Link> old_link = context_.link;
+    address_to(change.path, Qpn{context_.attributes.dest_qp_num});
     if (to == IBV_QPS_SQD) requester_.connect(requester_.next_psn());
     responder_.transmit();
   }
   if ((change.mask & IBV_QP_MAX_DEST_RD_ATOMIC) != 0) {
-    responder_.set_reply_depth(attributes_.max_dest_rd_atomic);
+    responder_.set_reply_depth(context_.attributes.max_dest_rd_atomic);
   }
 
   if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
-    attributes_.en_sqd_async_notify = (change.mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 &&
-                                      change.attributes.en_sqd_async_notify != 0;
-    attributes_.sq_draining = 1;
+    context_.attributes.en_sqd_async_notify = (change.mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 &&
+                                              change.attributes.en_sqd_async_notify != 0;
+    context_.attributes.sq_draining = 1;
     if (requester_.is_drained()) on_drained();
   } else if (to == IBV_QPS_RTS) {
-    if (from == IBV_QPS_RTR) requester_.connect(Psn{attributes_.sq_psn});
-    attributes_.sq_draining = 0;
-    first_cause_.reset();
-    has_reported_flush_ = false;
+    if (from == IBV_QPS_RTR) requester_.connect(Psn{context_.attributes.sq_psn});
+    context_.attributes.sq_draining = 0;
+    cold_.first_cause.reset();
+    cold_.has_reported_flush = false;
     transmit();
   }
 }
 
 void QueuePair::address_to(const wire::Path& path, Qpn peer_qp) {
   wire::Path wanted = path;
-  wanted.set_ecn(connection_.path.ecn());
-  if (connection_.link && peer_qp == connection_.peer_qp && wanted == connection_.path) return;
-  link_hook_.unlink();
-  connection_.link = shard_.environment().link_to(path, peer_qp);
-  connection_.path = path;
-  connection_.peer_qp = peer_qp;
+  wanted.set_ecn(context_.path.ecn());
+  if (context_.link && peer_qp == context_.peer_qp && wanted == context_.path) return;
+  hooks_.link.unlink();
+  context_.link = shard_.environment().link_to(path, peer_qp);
+  context_.path = path;
+  context_.peer_qp = peer_qp;
 
   // A datagram QP has one rate for all its destinations.
-  const bool is_lossy = connection_.link->is_lossy();
-  if (type_ != IBV_QPT_UD) governor_.reset();
-  if (is_lossy && !governor_) make_governor();
-  connection_.governor = is_lossy ? governor_.get() : nullptr;
-  const bool uses_marks = is_lossy && governor_->controller().uses_marks();
-  connection_.path.set_ecn(uses_marks ? wire::Ecn::kCapable : wire::Ecn::kNotCapable);
+  const bool is_lossy = context_.link->is_lossy();
+  if (type_ != IBV_QPT_UD) congestion_.reset();
+  if (is_lossy && !congestion_) make_congestion_state();
+  context_.congestion = is_lossy ? congestion_.get() : nullptr;
+  const bool uses_marks = is_lossy && congestion_->controller().uses_marks();
+  context_.path.set_ecn(uses_marks ? wire::Ecn::kCapable : wire::Ecn::kNotCapable);
 }
 
 void QueuePair::relink() {
-  if (!connection_.link || state() == IBV_QPS_ERR) return;
-  const std::shared_ptr<Link> old_link = std::move(connection_.link);
+  if (!context_.link || state() == IBV_QPS_ERR) return;
+  const std::shared_ptr<Link> old_link = std::move(context_.link);
   const std::optional<std::uint32_t> in_flight = requester_.leave_link();
-  address_to(wire::Path{connection_.path}, connection_.peer_qp);
+  address_to(wire::Path{context_.path}, context_.peer_qp);
   if (in_flight) requester_.join_link(*in_flight);
   resume();
 }
 
-void QueuePair::make_governor() {
-  const bool has_window = connection_.is_reliable() && connection_.link->is_lossy();
+void QueuePair::make_congestion_state() {
   const std::uint32_t capacity =
-      has_window ? SendWindow::capacity_of(*connection_.link, connection_.mtu) : 0;
-  auto controller = congestion_->make_controller(algorithm_, connection_.path.destination,
-                                                 connection_.mtu, capacity);
-  governor_ = std::make_unique<Governor>(shard_, congestion_->parameters(), std::move(controller),
-                                         [this] { resume_paced(); });
+      context_.is_reliable() ? SendWindow::capacity_of(context_.link->account(), context_.mtu) : 0;
+  congestion::Engine& engine = *cold_.engine;
+  congestion_ = std::make_unique<CongestionState>(
+      *this, shard_.timers(), engine.parameters(),
+      engine.make_controller(cold_.algorithm, context_.path.destination, context_.mtu, capacity));
 }
 
 void QueuePair::on_drained() {
-  if (std::exchange(attributes_.sq_draining, 0) != 0 && attributes_.en_sqd_async_notify != 0) {
-    listener_.on_async_event(IBV_EVENT_SQ_DRAINED);
-  }
+  const bool notifies =
+      context_.attributes.sq_draining != 0 && context_.attributes.en_sqd_async_notify != 0;
+  context_.attributes.sq_draining = 0;
+  if (notifies) cold_.listener.on_async_event(IBV_EVENT_SQ_DRAINED);
 }
 
 void QueuePair::fail(const Cause& cause, std::optional<ibv_event_type> event) {
   if (state() == IBV_QPS_ERR) return;
-  first_cause_ = cause.number();
-  if (event) listener_.on_async_event(*event);
+  cold_.first_cause = cause.number();
+  if (event) cold_.listener.on_async_event(*event);
   enter_error();
 }
 
@@ -183,21 +178,29 @@ void QueuePair::report_and_fail(const Cause& cause, std::optional<ibv_event_type
   fail(cause, event);
 }
 
+void QueuePair::fail_for_overrun() {
+  if (state() == IBV_QPS_RESET) return;
+  const CompletionQueue& sends = requester_.completions();
+  const CompletionQueue& queue = sends.is_overrun() ? sends : *responder_.target().completions;
+  report_and_fail(cause::CompletionQueueOverrun{queue.capacity()}, IBV_EVENT_QP_FATAL);
+}
+
 /// On an unreliable service a failed send stops only the send queue.
 void QueuePair::fail_sending(const Cause& cause) {
-  if (connection_.is_reliable()) return fail(cause);
-  first_cause_ = cause.number();
-  attributes_.qp_state = IBV_QPS_SQE;
+  if (context_.is_reliable()) return fail(cause);
+  cold_.first_cause = cause.number();
+  context_.attributes.qp_state = IBV_QPS_SQE;
   requester_.flush();
 }
 
 void QueuePair::enter_error() {
-  if (std::exchange(attributes_.qp_state, IBV_QPS_ERR) == IBV_QPS_ERR) return;
-  attributes_.sq_draining = 0;
+  if (state() == IBV_QPS_ERR) return;
+  context_.attributes.qp_state = IBV_QPS_ERR;
+  context_.attributes.sq_draining = 0;
   requester_.flush();
   responder_.flush();
-  link_hook_.unlink();
-  if (!own_receives_) listener_.on_async_event(IBV_EVENT_QP_LAST_WQE_REACHED);
+  hooks_.link.unlink();
+  if (!own_receives_) cold_.listener.on_async_event(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 void QueuePair::reset() {
@@ -205,13 +208,14 @@ void QueuePair::reset() {
   responder_.target().completions->purge(number());
   requester_.reset();
   responder_.reset();
-  link_hook_.unlink();
-  overrun_hook_.unlink();
-  governor_.reset();
-  connection_ = {.service = connection_.service, .self = connection_.self};
-  attributes_ = {.cap = attributes_.cap};
-  first_cause_.reset();
-  has_reported_flush_ = has_heard_from_peer_ = false;
+  hooks_.link.unlink();
+  cold_.overrun_hook.unlink();
+  congestion_.reset();
+  context_ = {.service = context_.service,
+              .self = context_.self,
+              .attributes = {.cap = context_.attributes.cap}};
+  cold_.first_cause.reset();
+  cold_.has_reported_flush = cold_.has_heard_from_peer = false;
 }
 
 // ---- Work ----
@@ -220,7 +224,7 @@ void QueuePair::reset() {
   if (state() > IBV_QPS_SQD) [[unlikely]]
     return requester_.flush();
   // Queue pairs take turns on a full link. A datagram QP's next link is not known yet.
-  if (type_ != IBV_QPT_UD && connection_.link->has_waiters()) [[unlikely]] {
+  if (type_ != IBV_QPT_UD && context_.link->has_waiters()) [[unlikely]] {
     return shard_.wait_for_link(*this);
   }
   requester_.transmit();
@@ -228,16 +232,16 @@ void QueuePair::reset() {
 
 void QueuePair::resume() {
   responder_.transmit();
-  if ((state() == IBV_QPS_RTS || state() == IBV_QPS_SQD) && requester_.resend_missing()) {
-    requester_.transmit();
-  }
+  if (!may_send()) return;
+  if (requester_.resend_missing()) requester_.transmit();
 }
 
 void QueuePair::resume_paced() {
   // Requests and replies share one rate, so they take turns to go first.
-  is_requesters_turn_ = !is_requesters_turn_;
-  if (!is_requesters_turn_) responder_.transmit();
-  if ((state() == IBV_QPS_RTS || state() == IBV_QPS_SQD) && requester_.resend_missing()) transmit();
+  cold_.is_requesters_turn = !cold_.is_requesters_turn;
+  if (!cold_.is_requesters_turn) responder_.transmit();
+  const bool has_no_gaps = may_send() && requester_.resend_missing();
+  if (has_no_gaps) transmit();
   responder_.transmit();
 }
 
@@ -254,13 +258,29 @@ void QueuePair::resume_paced() {
   return {};
 }
 
+bool QueuePair::is_express() const {
+  return state() == IBV_QPS_RTS && type_ == IBV_QPT_RC && !congestion_ && shard_.is_undisturbed();
+}
+
+bool QueuePair::receive_express(const Arrival& packet) {
+  const wire::Header& header = packet.header;
+  if (!is_express() || header.opcode.service() != wire::Service::kRc ||
+      header.partition_key != wire::kDefaultPartitionKey || !is_from_peer(packet) ||
+      packet.path->ecn() == wire::Ecn::kMarked || packet.payload.size() > context_.mtu ||
+      packet.is_run()) {
+    return false;
+  }
+  return header.opcode.is_request() ? responder_.receive_express(packet)
+                                    : requester_.receive_express(packet);
+}
+
 bool QueuePair::receive(const Arrival& packet) {
   if (state() < IBV_QPS_RTR || state() == IBV_QPS_ERR) return false;
   if (type_ != IBV_QPT_UD && !is_from_peer(packet)) return false;
   // Even on a lossless link, a peer's fault rule may mark packets, and wants to hear of them.
-  if (packet.path->ecn() == wire::Ecn::kMarked && !governor_) [[unlikely]]
-    make_governor();
-  if (governor_) return receive_governed(packet);
+  if (packet.path->ecn() == wire::Ecn::kMarked && !congestion_) [[unlikely]]
+    make_congestion_state();
+  if (congestion_) return receive_lossy(packet);
   if (!accepts(packet)) return false;
   if (packet.header.opcode.is_request()) {
     note_first_request();
@@ -273,20 +293,21 @@ bool QueuePair::receive(const Arrival& packet) {
 
 inline bool QueuePair::accepts(const Arrival& packet) const {
   const wire::Opcode opcode = packet.header.opcode;
-  if (opcode.service() != connection_.service && opcode != wire::kExplanation) return false;
-  return opcode.is_request() || (state() != IBV_QPS_RTR && connection_.is_reliable());
+  if (opcode.service() != context_.service && opcode != wire::kExplanation) return false;
+  return opcode.is_request() || (state() != IBV_QPS_RTR && context_.is_reliable());
 }
 
 inline void QueuePair::note_first_request() {
-  if (state() == IBV_QPS_RTR && type_ != IBV_QPT_UD && !std::exchange(has_heard_from_peer_, true)) {
-    listener_.on_async_event(IBV_EVENT_COMM_EST);
-  }
+  if (state() != IBV_QPS_RTR || type_ == IBV_QPT_UD || cold_.has_heard_from_peer) return;
+  cold_.has_heard_from_peer = true;
+  cold_.listener.on_async_event(IBV_EVENT_COMM_EST);
 }
 
-bool QueuePair::receive_governed(const Arrival& packet) {
+bool QueuePair::receive_lossy(const Arrival& packet) {
   const wire::Header& header = packet.header;
-  if (header.opcode == wire::kCongestionNotice) {
-    governor_->on_notice();
+  if (header.opcode == wire::kCnp) {
+    ++shard_.counters()[Counter::kCnpsReceived];
+    congestion_->on_cnp();
     return true;
   }
   if (!accepts(packet)) return false;
@@ -296,7 +317,7 @@ bool QueuePair::receive_governed(const Arrival& packet) {
                          header.opcode.kind() <= wire::Kind::kReadResponse &&
                          header.dest_qp != kMulticastQpn;
   if (!header.opcode.is_request()) {
-    governor_->set_echo(is_marked || (header.signals & wire::kCongestionEcho) != 0);
+    congestion_->set_echo(is_marked || (header.signals & wire::kCongestionEcho) != 0);
     requester_.receive(packet);
     requester_.resend_missing();
   } else {
@@ -304,13 +325,31 @@ bool QueuePair::receive_governed(const Arrival& packet) {
     is_marked ? responder_.receive_marked(packet) : responder_.receive(packet);
   }
 
-  if (is_marked && type_ == IBV_QPT_UD) {
-    governor_->on_mark({packet.path->destination, packet.path->source}, header.source_qp);
-  } else if (is_marked) {
-    governor_->on_mark(connection_.path, connection_.peer_qp);
+  if (!is_marked) return true;
+  ++shard_.counters()[Counter::kMarkedPackets];
+  if (type_ == IBV_QPT_UD) {
+    congestion_->on_mark({packet.path->destination, packet.path->source}, header.source_qp);
+  } else {
+    congestion_->on_mark(context_.path, context_.peer_qp);
   }
   return true;
 }
+
+bool QueuePair::send_cnp(const wire::Path& path, Qpn destination) {
+  constexpr std::uint32_t kReserved = 16;
+  const wire::Header header{
+      .opcode = wire::kCnp, .signals = wire::kCongestionEcho, .dest_qp = destination};
+  const std::shared_ptr<Link> link = shard_.environment().link_to(path, destination);
+  std::uint8_t* payload = link->begin(path, header, kReserved, wire::kMinMtu);
+  if (payload == nullptr) return false;
+  std::memset(payload, 0, kReserved);
+  link->commit();
+  ++shard_.counters()[Counter::kCnpsSent];
+  ++shard_.counters()[Counter::kSentPackets];
+  return true;
+}
+
+Instant QueuePair::now() { return shard_.environment().timestamp(); }
 
 // ---- Reporting ----
 
@@ -318,18 +357,19 @@ void QueuePair::report(Failure failure) const {
   failure.qp = number();
   const bool is_send = failure.request && failure.request->opcode;
   if (type_ != IBV_QPT_UD || is_send) {
-    failure.peer_address = connection_.path.destination;
-    failure.peer_qp = connection_.peer_qp;
+    failure.peer_address = context_.path.destination;
+    failure.peer_qp = context_.peer_qp;
   }
   shard_.environment().report(failure);
 }
 
 std::uint32_t QueuePair::note_flush(const Failure::Request& request) {
   ++shard_.counters()[Counter::kFlushedRequests];
-  if (!first_cause_) return cause::FlushedOnRequest::kNumber;
-  if (!std::exchange(has_reported_flush_, true)) {
+  if (!cold_.first_cause) return cause::FlushedOnRequest::kNumber;
+  if (!cold_.has_reported_flush) {
+    cold_.has_reported_flush = true;
     report({.status = IBV_WC_WR_FLUSH_ERR,
-            .cause = cause::FlushedAfterError{*first_cause_},
+            .cause = cause::FlushedAfterError{*cold_.first_cause},
             .request = request});
   }
   return cause::FlushedAfterError::kNumber;

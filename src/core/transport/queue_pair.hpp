@@ -2,13 +2,17 @@
 
 #include <memory>
 
-#include "core/transport/requester.hpp"
-#include "core/transport/responder.hpp"
+#include "core/transport/requester/requester.hpp"
+#include "core/transport/responder/responder.hpp"
 
 namespace softhca::transport {
 
 /// A queue pair (QP): its state and attributes, and the requester and responder that they govern.
-class QueuePair {
+///
+/// The usual message takes an express path through them, as with header prediction in TCP: a
+/// request of one packet and one SGE, in sequence, on RC over a lossless link. That path makes
+/// every check but handles no failure. It returns with nothing changed, for the slow path to retry.
+class QueuePair final : public CongestionState::Owner {
  public:
   struct Config {
     Qpn number;
@@ -25,7 +29,7 @@ class QueuePair {
     Algorithm algorithm = Algorithm::kDcqcn;
     /// For an XRC receive QP. With no forwarder, it reaches only the queues of its own shard.
     XrcDomain xrc_domain;
-    XrcForwarder* xrc_courier = nullptr;
+    XrcForwarder* xrc_forwarder = nullptr;
     /// A bit for each ibv_wr_opcode that the device lacks.
     std::uint32_t missing_opcodes = 0;
   };
@@ -42,20 +46,20 @@ class QueuePair {
   QueuePair(Shard& shard, const Config& config, Listener& listener);
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
-  ~QueuePair();
+  ~QueuePair() override;
 
-  Qpn number() const { return connection_.self.qp; }
+  Qpn number() const { return context_.self.qp; }
   ibv_qp_type type() const { return type_; }
-  ibv_qp_state state() const { return attributes_.qp_state; }
-  const ibv_qp_attr& attributes() const { return attributes_; }
+  ibv_qp_state state() const { return context_.attributes.qp_state; }
+  const ibv_qp_attr& attributes() const { return context_.attributes; }
   /// The attributes, with the sequence numbers as they are now.
   ibv_qp_attr query() const;
   CongestionStatus congestion_status() const;
-  const Connection& connection() const { return connection_; }
+  const QpContext& context() const { return context_; }
   /// The number of the error that stopped the QP, unless the program did.
-  std::optional<std::uint32_t> first_cause() const { return first_cause_; }
+  std::optional<std::uint32_t> first_cause() const { return cold_.first_cause; }
   /// Requests that have been posted and have not finished. A shared queue's do not count.
-  std::uint32_t pending_sends() { return requester_.queue().end() - requester_.queue().begin(); }
+  std::uint32_t pending_sends() { return requester_.queue().size(); }
   std::uint32_t pending_receives() const { return own_receives_ ? own_receives_->size() : 0; }
 
   Result<> modify(const Change& change);
@@ -63,7 +67,10 @@ class QueuePair {
   /// Among thousands a QP is out of the cache, and its lines would be fetched one after another.
   void prefetch() const {
     constexpr std::size_t kLine = 64;
-    constexpr std::size_t kLinesInUse = 15;
+    constexpr std::size_t kLinesInUse = 16;
+    // The responder comes last but for cold fields, and ends in SGEs that the express path skips.
+    constexpr std::size_t kBytesInUse = sizeof(*this) - sizeof cold_ - kMaxSges * sizeof(ibv_sge);
+    static_assert(kLinesInUse == kBytesInUse / kLine);
 #pragma GCC unroll 16
     for (std::size_t line = 1; line < kLinesInUse; ++line) {
       __builtin_prefetch(reinterpret_cast<const char*>(this) + line * kLine);
@@ -85,9 +92,11 @@ class QueuePair {
 
   /// Returns false if the packet is not for a QP of this type, state and peer.
   bool receive(const Arrival& packet);
+  /// Returns false, with nothing changed, if the packet needs receive().
+  bool receive_express(const Arrival& packet);
 
   void on_xrc_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched) {
-    responder_.on_xrc_outcome(ticket, outcome, fetched);
+    responder_.on_outcome(ticket, outcome, fetched);
   }
 
   /// Enters ERR because of `cause`, raising `event` first if there is one.
@@ -95,37 +104,25 @@ class QueuePair {
   /// The same, for a cause that has not been reported. With no event, the device has failed.
   void report_and_fail(const Cause& cause, std::optional<ibv_event_type> event);
 
- private:
-  friend class Requester;
-  friend class Responder;
-  friend class Shard;
+  // For its shard.
 
-  Shard& shard() const { return shard_; }
-  Connection& connection() { return connection_; }
-
-  /// The `timeout` attribute as a time. For 0, which means none, it is the shortest.
-  Duration ack_timeout() const;
-  void address_to(const wire::Path& path, Qpn peer_qp);
-  void relink();
-  void make_governor();
-  /// Whether its messages may take the way of express.cpp.
-  bool is_express() const;
-  bool receive_express(const Arrival& packet);
-  bool is_from_peer(const Arrival& packet) const {
-    return packet.path->source == connection_.path.destination &&
-           packet.path->destination == connection_.path.source;
-  }
-  bool accepts(const Arrival& packet) const;
-  bool receive_governed(const Arrival& packet);
-  void note_first_request();
-  void enter(ibv_qp_state state, const Change& change);
-  void enter_error();
-  void reset();
-
+  struct Hooks {
+    ListHook<QueuePair> link;
+    ListHook<QueuePair> acknowledgement;
+  };
+  Hooks& hooks() { return hooks_; }
+  ListHook<QueuePair>& overrun_hook() { return cold_.overrun_hook; }
+  Responder& responder() { return responder_; }
   /// Continues after the link was full.
   void resume();
-  /// Continues after pacing held a packet back.
-  void resume_paced();
+  void relink();
+  void fail_for_overrun();
+
+  // For its requester and responder.
+
+  Shard& shard() const { return shard_; }
+  bool is_express() const;
+  void address_to(const wire::Path& path, Qpn peer_qp);
   void on_drained();
   void fail_sending(const Cause& cause);
   /// Adds the QP and its peer, and passes the failure on.
@@ -133,25 +130,42 @@ class QueuePair {
   /// Counts a flushed request and returns its `vendor_err`.
   std::uint32_t note_flush(const Failure::Request& request);
 
+ private:
+  void make_congestion_state();
+  bool is_from_peer(const Arrival& packet) const {
+    return packet.path->source == context_.path.destination &&
+           packet.path->destination == context_.path.source;
+  }
+  bool accepts(const Arrival& packet) const;
+  bool receive_lossy(const Arrival& packet);
+  void note_first_request();
+  bool may_send() const { return state() == IBV_QPS_RTS || state() == IBV_QPS_SQD; }
+  void enter(ibv_qp_state state, const Change& change);
+  void enter_error();
+  void reset();
+
+  Instant now() override;
+  void resume_paced() override;
+  bool send_cnp(const wire::Path& path, Qpn destination) override;
+
   Shard& shard_;
-  Listener& listener_;
   ibv_qp_type type_;
-  Connection connection_;
-  ListHook<QueuePair> link_hook_{this};
-  ListHook<QueuePair> acknowledgement_hook_{this};
-  ibv_qp_attr attributes_{};
+  QpContext context_;
+  Hooks hooks_{ListHook{this}, ListHook{this}};
   std::unique_ptr<ReceiveQueue> own_receives_;
-  std::unique_ptr<Governor> governor_;
+  std::unique_ptr<CongestionState> congestion_;
   Requester requester_;
   Responder responder_;
-
-  ListHook<QueuePair> overrun_hook_{this};
-  std::optional<std::uint32_t> first_cause_;
-  bool has_reported_flush_ = false;
-  bool has_heard_from_peer_ = false;
-  bool is_requesters_turn_ = false;
-  Algorithm algorithm_;
-  congestion::Engine* congestion_;
+  struct {
+    Listener& listener;
+    congestion::Engine* engine;
+    Algorithm algorithm;
+    ListHook<QueuePair> overrun_hook;
+    std::optional<std::uint32_t> first_cause;
+    bool has_reported_flush = false;
+    bool has_heard_from_peer = false;
+    bool is_requesters_turn = false;
+  } cold_;
 };
 
 }  // namespace softhca::transport

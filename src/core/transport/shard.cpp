@@ -22,10 +22,20 @@ void Shard::remove(QueuePair& qp) {
 
 [[gnu::noinline]] QueuePair* Shard::look_up(Qpn number) {
   const auto found = queue_pairs_.find(number.value());
-  return found == queue_pairs_.end() ? nullptr : shortcut_for(number) = found->second;
+  if (found == queue_pairs_.end()) return nullptr;
+  shortcut_for(number) = found->second;
+  return found->second;
 }
 
-[[gnu::noinline]] void Shard::deliver_with_care(const Arrival& packet) {
+[[gnu::hot, gnu::flatten]] void Shard::deliver(const Arrival& packet) {
+  QueuePair* qp = find(packet.header.dest_qp);
+  const bool is_taken = qp != nullptr && qp->receive_express(packet);
+  if (!is_taken) return deliver_slow(packet);
+  ++counters_[Counter::kReceivedPackets];
+  counters_[Counter::kReceivedBytes] += packet.payload.size();
+}
+
+[[gnu::noinline]] void Shard::deliver_slow(const Arrival& packet) {
   if (inspector_ != nullptr && !inspector_->admit(packet)) [[unlikely]]
     return;
   // The top bit of a partition key says only whether its holder is a full member, and we are.
@@ -38,16 +48,11 @@ void Shard::remove(QueuePair& qp) {
   counters_[Counter::kReceivedBytes] += packet.payload.size();
 
   QueuePair* qp = find(packet.header.dest_qp);
-  if (packet.header.opcode == wire::kExplanation) [[unlikely]]
-    return deliver_explanation(qp, packet);
-  if (!(qp != nullptr ? qp->receive(packet) : deliver_to_group(packet))) [[unlikely]] {
-    counters_[Counter::kDroppedPackets] += packet.packets();
+  if (packet.header.opcode == wire::kExplanation) [[unlikely]] {
+    if (answer_why_silent(*this, qp, packet)) return;
   }
-}
-
-void Shard::deliver_explanation(QueuePair* qp, const Arrival& packet) {
-  if (answer_why_silent(*this, qp, packet)) return;
-  if (qp == nullptr || !qp->receive(packet)) ++counters_[Counter::kDroppedPackets];
+  const bool is_taken = qp != nullptr ? qp->receive(packet) : deliver_to_group(packet);
+  if (!is_taken) counters_[Counter::kDroppedPackets] += packet.packets();
 }
 
 void Shard::relink() {
@@ -55,7 +60,8 @@ void Shard::relink() {
 }
 
 bool Shard::deliver_to_group(const Arrival& packet) {
-  if (packet.header.dest_qp != kMulticastQpn) return false;
+  if (packet.header.dest_qp != kMulticastQpn || packet.header.opcode == wire::kExplanation)
+    return false;
   const auto group = groups_.find(packet.path->destination);
   if (group == groups_.end()) return false;
   for (QueuePair* member : group->second) member->receive(packet);
@@ -75,22 +81,22 @@ void Shard::detach(QueuePair& qp, const Gid& group) {
 }
 
 void Shard::wait_for_link(QueuePair& qp) {
-  Link& link = *qp.connection_.link;
-  link.waiting_.push_back(qp.link_hook_);
-  blocked_.push_back(link.blocked_hook_);
+  Link& link = *qp.context().link;
+  link.waiters().queue_pairs.push_back(qp.hooks().link);
+  blocked_.push_back(link.waiters().hook);
 }
 
 /// On a lossy link requesters also wait for its window, which an answer does not need and may be
 /// the very thing to free. So there it does not queue behind them.
 void Shard::wait_to_answer(QueuePair& qp) {
-  if (!qp.connection_.link->is_lossy()) return wait_for_link(qp);
-  unable_to_answer_.push_back(qp.acknowledgement_hook_);
+  if (!qp.context().link->is_lossy()) return wait_for_link(qp);
+  unable_to_answer_.push_back(qp.hooks().acknowledgement);
 }
 
 void Shard::resume_blocked() {
   IntrusiveList<QueuePair> answering;
   unable_to_answer_.move_to(answering);
-  while (QueuePair* qp = answering.pop_front()) qp->responder_.transmit();
+  while (QueuePair* qp = answering.pop_front()) qp->responder().transmit();
 
   IntrusiveList<Link> links;
   blocked_.move_to(links);
@@ -99,30 +105,22 @@ void Shard::resume_blocked() {
     // A datagram QP that moves on to another destination may be the last to hold this link.
     std::shared_ptr<Link> keep_alive;
     // One that fills the link again has gone to the back, and so ends this link's turn.
-    while (!link->blocked_hook_.is_linked() && link->has_waiters()) {
-      QueuePair& qp = *link->waiting_.pop_front();
-      if (qp.type() == IBV_QPT_UD) keep_alive = qp.connection_.link;
+    while (!link->waiters().hook.is_linked() && link->has_waiters()) {
+      QueuePair& qp = *link->waiters().queue_pairs.pop_front();
+      if (qp.type() == IBV_QPT_UD) keep_alive = qp.context().link;
       qp.resume();
     }
   }
 }
 
 void Shard::advance(Instant now) {
-  while (QueuePair* qp = overrun_.pop_front()) {
-    if (qp->state() == IBV_QPS_RESET || qp->state() == IBV_QPS_ERR) continue;
-    const CompletionQueue& sends = qp->requester_.completions();
-    const CompletionQueue& queue =
-        sends.is_overrun() ? sends : *qp->responder_.target().completions;
-    const Cause cause = cause::CompletionQueueOverrun{queue.capacity()};
-    qp->report({.event = IBV_EVENT_QP_FATAL, .cause = cause});
-    qp->fail(cause, IBV_EVENT_QP_FATAL);
-  }
+  while (QueuePair* qp = overrun_.pop_front()) qp->fail_for_overrun();
   timers_.advance(now);
 }
 
 [[gnu::noinline]] void Shard::on_overrun(CompletionQueue& queue) {
   if (!queue.declare_overrun()) return;
-  for (QueuePair* user : queue.users()) overrun_.push_back(user->overrun_hook_);
+  for (QueuePair* user : queue.users()) overrun_.push_back(user->overrun_hook());
 }
 
 Duration Shard::scale(Duration timeout) const {

@@ -25,7 +25,7 @@ class Shard {
 
   /// Sends one acknowledgement for each queue pair that owes any.
   void send_acknowledgements() {
-    while (!owing_.empty()) owing_.pop_front()->responder_.acknowledge();
+    while (!owing_.empty()) owing_.pop_front()->responder().acknowledge();
   }
   bool owes_acknowledgements() const { return !owing_.empty(); }
 
@@ -38,7 +38,7 @@ class Shard {
   void attach(QueuePair& qp, const Gid& group);
   void detach(QueuePair& qp, const Gid& group);
 
-  /// By their numbers.
+  /// The XRC shared receive queues, by their numbers.
   std::unordered_map<std::uint32_t, XrcQueue*>& xrc_queues() { return xrc_queues_; }
   /// Hands a queue pair what its XrcForwarder has brought back.
   void deliver_xrc_outcome(Qpn qp, std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
@@ -66,15 +66,15 @@ class Shard {
 
   void add(QueuePair& qp);
   void remove(QueuePair& qp);
-  void acknowledge_later(QueuePair& qp) { owing_.push_back(qp.acknowledgement_hook_); }
+  void acknowledge_later(QueuePair& qp) { owing_.push_back(qp.hooks().acknowledgement); }
   void wait_for_link(QueuePair& qp);
   void wait_to_answer(QueuePair& qp);
   void count_silent_write() { ++silent_writes_; }
 
-  /// Sends the packet or run that was begun on the connection's link.
-  void commit(const Connection& connection, std::uint32_t payload_size) {
-    connection.link->commit();
-    counters_[Counter::kSentPackets] += connection.packets_for(payload_size);
+  /// Sends the packet or run that was begun on the queue pair's link.
+  void commit(const QpContext& context, std::uint32_t payload_size) {
+    context.link->commit();
+    counters_[Counter::kSentPackets] += context.packets_for(payload_size);
     counters_[Counter::kSentBytes] += payload_size;
   }
 
@@ -89,7 +89,8 @@ class Shard {
   QueuePair* find(Qpn number) {
     QueuePair* guess = shortcut_for(number);
     if (guess == nullptr) return look_up(number);
-    if (std::exchange(latest_, guess) != guess) guess->prefetch();
+    if (latest_ != guess) guess->prefetch();
+    latest_ = guess;
     return guess->number() == number ? guess : look_up(number);
   }
   /// Numbers are issued in runs. This keeps a run together, and scatters the runs.
@@ -98,9 +99,8 @@ class Shard {
     return shortcuts_[(number.value() + (number.value() >> 8) * kScatter) & shortcut_mask_];
   }
   QueuePair* look_up(Qpn number);
-  void deliver_with_care(const Arrival& packet);
+  void deliver_slow(const Arrival& packet);
   bool deliver_to_group(const Arrival& packet);
-  void deliver_explanation(QueuePair* qp, const Arrival& packet);
   void on_overrun(CompletionQueue& queue);
 
   Environment& environment_;

@@ -55,7 +55,7 @@ enum class Kind : std::uint8_t {
   kReadResponse,
   kAcknowledge,
   kAtomicAcknowledge,
-  kCongestionNotice,
+  kCnp,
   kExplanation,
 };
 
@@ -129,7 +129,7 @@ constexpr Layout reliable_layout(Operation operation) {
   return {};
 }
 
-inline constexpr std::uint8_t kCongestionNoticeByte = 0x81;
+inline constexpr std::uint8_t kCnpByte = 0x81;
 inline constexpr std::uint8_t kExplanationByte = 0xe0;
 
 inline constexpr std::array<Layout, 256> kLayouts = [] {
@@ -149,7 +149,7 @@ inline constexpr std::array<Layout, 256> kLayouts = [] {
       row(Service::kUd) = make_layout(layout.kind, layout.traits | kDatagramHeader);
     }
   }
-  table[kCongestionNoticeByte] = make_layout(Kind::kCongestionNotice, kOnly);
+  table[kCnpByte] = make_layout(Kind::kCnp, kOnly);
   table[kExplanationByte] = make_layout(Kind::kExplanation, kOnly);
   return table;
 }();
@@ -181,7 +181,7 @@ class Opcode {
   std::uint8_t value_ = 0;
 };
 
-inline constexpr Opcode kCongestionNotice{detail::kCongestionNoticeByte};
+inline constexpr Opcode kCnp{detail::kCnpByte};
 
 /// Carries the cause of the negative acknowledgement that follows it. The opcode is in the range
 /// reserved for vendors, so other RoCE peers drop the packet.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "core/base/bytes.hpp"
 #include "core/base/numbers.hpp"
@@ -71,8 +72,8 @@ constexpr std::size_t packet_size(Opcode opcode, std::size_t payload_size) {
 /// Writes the headers of a packet at `out` and returns where its payload goes.
 inline std::uint8_t* write_headers(const Header& header, std::size_t payload_size,
                                    std::uint8_t* out) {
-  const auto put32 = [&](std::uint32_t value) { store_be32(out, value), out += 4; };
-  const auto put64 = [&](std::uint64_t value) { store_be64(out, value), out += 8; };
+  const auto put32 = [&](std::uint32_t value) { store_be32(std::exchange(out, out + 4), value); };
+  const auto put64 = [&](std::uint64_t value) { store_be64(std::exchange(out, out + 8), value); };
   const Opcode opcode = header.opcode;
 
   put32(std::uint32_t{opcode.value()} << 24 | std::uint32_t{header.solicited} << 23 |
@@ -80,14 +81,17 @@ inline std::uint8_t* write_headers(const Header& header, std::size_t payload_siz
   put32(std::uint32_t{header.signals} << 24 | header.dest_qp.value());
   put32(std::uint32_t{header.ack_requested} << 31 | header.psn.value());
   if (opcode.has(kXrcHeader)) put32(header.xrc_srq & kMask24);
-  if (opcode.has(kDatagramHeader)) put32(header.queue_key), put32(header.source_qp.value());
+  if (opcode.has(kDatagramHeader))
+    put64(std::uint64_t{header.queue_key} << 32 | header.source_qp.value());
   if (opcode.has(kFlushHeader)) put32(header.flush_scope);
   if (opcode.has(kRdmaHeader | kAtomicHeader)) {
-    put64(header.remote_address), put32(header.remote_key.value());
+    put64(header.remote_address);
+    put32(header.remote_key.value());
     if (opcode.has(kRdmaHeader)) {
       put32(header.length);
     } else {
-      put64(header.operand), put64(header.compare);
+      put64(header.operand);
+      put64(header.compare);
     }
   }
   if (opcode.has(kAckHeader)) {
@@ -104,8 +108,8 @@ inline std::uint8_t* write_headers(const Header& header, std::size_t payload_siz
 inline bool parse(Bytes bytes, Packet& packet) {
   if (bytes.size() < kBaseHeaderSize) return false;
   const std::uint8_t* in = bytes.data();
-  const auto get32 = [&] { return in += 4, load_be32(in - 4); };
-  const auto get64 = [&] { return in += 8, load_be64(in - 8); };
+  const auto get32 = [&] { return load_be32(std::exchange(in, in + 4)); };
+  const auto get64 = [&] { return load_be64(std::exchange(in, in + 8)); };
 
   const std::uint32_t first = get32();
   const Opcode opcode(first >> 24);
@@ -124,19 +128,25 @@ inline bool parse(Bytes bytes, Packet& packet) {
   header.ack_requested = third >> 31 != 0;
   header.psn = Psn{third};
   if (opcode.has(kXrcHeader)) header.xrc_srq = get32() & kMask24;
-  if (opcode.has(kDatagramHeader)) header.queue_key = get32(), header.source_qp = Qpn{get32()};
+  if (opcode.has(kDatagramHeader)) {
+    header.queue_key = get32();
+    header.source_qp = Qpn{get32()};
+  }
   if (opcode.has(kFlushHeader)) header.flush_scope = static_cast<std::uint8_t>(get32());
   if (opcode.has(kRdmaHeader | kAtomicHeader)) {
-    header.remote_address = get64(), header.remote_key = Key{get32()};
+    header.remote_address = get64();
+    header.remote_key = Key{get32()};
     if (opcode.has(kRdmaHeader)) {
       header.length = get32();
     } else {
-      header.operand = get64(), header.compare = get64();
+      header.operand = get64();
+      header.compare = get64();
     }
   }
   if (opcode.has(kAckHeader)) {
     const std::uint32_t word = get32();
-    header.syndrome = Syndrome(word >> 24), header.message_count = word & kMask24;
+    header.syndrome = Syndrome(word >> 24);
+    header.message_count = word & kMask24;
     if (opcode.has(kAtomicAckHeader)) header.operand = get64();
   }
   if (opcode.has(kImmediateHeader | kInvalidateHeader)) header.immediate = get32();

@@ -55,8 +55,8 @@ int direct_query_qp(ibv_qp* qp, softhcadv_cc_state* state, std::size_t size) {
                            .window_packets = status->window,
                            .round_trip_ns = static_cast<std::uint64_t>(status->round_trip / 1ns),
                            .marks_received = status->marks_received,
-                           .cnps_sent = status->notices_sent,
-                           .cnps_received = status->notices_received,
+                           .cnps_sent = status->cnps_sent,
+                           .cnps_received = status->cnps_received,
                            .resent_packets = status->packets_resent},
         state, size);
     return {};

@@ -43,7 +43,7 @@ class WithAdaptersKeys {
 
  private:
   Request request_;
-  std::array<ibv_sge, transport::kMaxBuffersPerRequest> buffers_;
+  std::array<ibv_sge, transport::kMaxSges> buffers_;
 };
 
 bool has_buffers(const ibv_send_wr& wr) {

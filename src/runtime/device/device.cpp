@@ -197,6 +197,7 @@ std::optional<Gid> Device::gid(std::uint32_t index) {
 }
 
 Result<> Device::prepare_link(adapter::ShardIndex index, const wire::Path& path, Qpn peer) {
+  const adapter::LockedShard shard{*this, index};
   return lanes_[index].prepare_link(path, peer);
 }
 

@@ -57,7 +57,7 @@ void Device::carry_out_faults() {
   std::vector<std::pair<Qpn, Gid>> connected;
   for_each_qp([&](const transport::QueuePair& qp) {
     if (qp.state() == IBV_QPS_RTS)
-      connected.emplace_back(qp.number(), qp.connection().path.destination);
+      connected.emplace_back(qp.number(), qp.context().path.destination);
   });
   const std::vector<FaultRule> due = faults_.take_due_rules([&](const FaultRule& rule) {
     if (rule.action != FaultAction::kQpError)
@@ -91,7 +91,7 @@ void Device::announce_port_state() {
 
 void Device::fail_queue_pairs(const FaultRule& rule) {
   for_each_qp([&](transport::QueuePair& qp) {
-    const Gid& peer = std::as_const(qp).connection().path.destination;
+    const Gid& peer = std::as_const(qp).context().path.destination;
     if (qp.state() != IBV_QPS_RTS || !adapter::FaultPlan::selects(rule, qp.number(), peer)) return;
     qp.report_and_fail(cause::InjectedQpError{}, IBV_EVENT_QP_FATAL);
   });

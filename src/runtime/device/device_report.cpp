@@ -18,13 +18,13 @@ JsonObject report_on_congestion(const transport::CongestionStatus& status) {
       .add("window_packets", status.window)
       .add("round_trip_ns", status.round_trip.count())
       .add("marks_received", status.marks_received)
-      .add("cnps_sent", status.notices_sent)
-      .add("cnps_received", status.notices_received)
+      .add("cnps_sent", status.cnps_sent)
+      .add("cnps_received", status.cnps_received)
       .add("resent_packets", status.packets_resent);
 }
 
 JsonObject report_on_qp(adapter::Handle handle, transport::QueuePair& qp) {
-  const transport::Connection& connection = std::as_const(qp).connection();
+  const transport::QpContext& connection = std::as_const(qp).context();
   JsonObject report;
   report.add("handle", handle)
       .add("qp", qp.number().value())

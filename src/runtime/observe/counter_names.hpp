@@ -38,8 +38,8 @@ inline constexpr auto kNamedCounters = [] {
       {kResentPackets, "resent_packets", "Packets sent again on a lossy link"},
       {kProbes, "probes", "Duplicates sent to end a short silence"},
       {kMarkedPackets, "marked_packets", "Packets that came with a congestion mark"},
-      {kNoticesSent, "cnps_sent", "Congestion notification packets sent"},
-      {kNoticesReceived, "cnps_received", "Congestion notification packets received"},
+      {kCnpsSent, "cnps_sent", "Congestion notification packets sent"},
+      {kCnpsReceived, "cnps_received", "Congestion notification packets received"},
   });
 }();
 

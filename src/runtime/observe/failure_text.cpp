@@ -30,7 +30,7 @@ std::string headline_of(const transport::Failure& failure) {
 
 std::string addresses_of(const transport::Failure::Request& request) {
   std::string text;
-  if (const auto& buffer = request.buffer) {
+  if (const auto& buffer = request.sge) {
     text = fmt::format("{} {:#x}, lkey {:#x}",
                        buffer->length == request.length ? "buffer" : "first buffer", buffer->addr,
                        buffer->lkey);

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "core/device/platform.hpp"
-#include "core/transport/xrc/xrc_router.hpp"
+#include "core/transport/xrc/xrc_queue.hpp"
 #include "runtime/ports/port.hpp"
 #include "runtime/xrc/call_lines.hpp"
 

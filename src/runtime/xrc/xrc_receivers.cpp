@@ -56,7 +56,7 @@ Result<XrcReceivers::Held> XrcReceivers::create(adapter::ContextId holder,
   const auto created = device_.execute(*context_id_, CreateQp{.type = IBV_QPT_XRC_RECV,
                                                               .listener = receiver.get(),
                                                               .xrc_domain = *domain_handle,
-                                                              .xrc_courier = &forwarding_});
+                                                              .xrc_forwarder = &forwarding_});
   if (!created) {
     (void)device_.execute(*context_id_, CloseXrcDomain{*domain_handle});
     return tl::unexpected{created.error()};

@@ -55,7 +55,7 @@ TEST(Agent, APortThatWeAreConnectedToHasAMomentToListenAgain) {
     peer.advance(4ms);
   }
   EXPECT_EQ(peer.now - start, 260ms);
-  EXPECT_EQ(peer.notices.size(), 1U);
+  EXPECT_EQ(peer.indications.size(), 1U);
 }
 
 TEST(Agent, AnyOtherPortWithNoListenerIsRejectedAtOnce) {
@@ -165,8 +165,8 @@ TEST(Liveness, OneProbeStandsForAllConnectionsToAProcessAndItsAnswerEndsThemAll)
     }
   }
   EXPECT_LE(round_trips, 8);
-  ASSERT_EQ(peer.notices.size(), 100U);
-  EXPECT_EQ(peer.notices.back().kind, Notice::Kind::kDisconnected);
+  ASSERT_EQ(peer.indications.size(), 100U);
+  EXPECT_EQ(peer.indications.back().kind, Indication::Kind::kDisconnected);
   EXPECT_EQ(peer.agent.deadline(), kNever);
 }
 
@@ -180,7 +180,7 @@ TEST(Liveness, ADeathEndsEachStateAsADestroyByThePeerWould) {
     EXPECT_EQ(peer.state(), state);
     peer.agent.handle_death(Owner{9}, peer.now);
     peer.drain();
-    EXPECT_EQ(static_cast<int>(std::get<wire::Rej>(peer.notices.at(0).answer).reason), reason);
+    EXPECT_EQ(static_cast<int>(std::get<wire::Rej>(peer.indications.at(0).answer).reason), reason);
   }
 }
 
@@ -197,7 +197,7 @@ TEST(Liveness, ABouncedRequestIsRejectedForLackOfAListener) {
   peer.connect();
   EXPECT_EQ(peer.agent.handle_bounce(peer.sent.at(0), peer.now + 1ms), peer.now);
   peer.drain();
-  EXPECT_EQ(std::get<wire::Rej>(peer.notices.at(0).answer).reason,
+  EXPECT_EQ(std::get<wire::Rej>(peer.indications.at(0).answer).reason,
             wire::RejectReason::kInvalidServiceId);
 }
 

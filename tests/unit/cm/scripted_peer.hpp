@@ -110,14 +110,14 @@ class ScriptedPeer {
       case kSidrReqReceived: arrive(wire::SidrReq{.local_id = kPeerId}); break;
     }
     sent.clear();
-    notices.clear();
+    indications.clear();
   }
 
   void drain() {
     while (const auto packet = agent.poll_packet()) sent.push_back(*packet);
-    while (const auto notice = agent.poll_notice()) {
-      if (notice->kind == Notice::Kind::kRequest) id = notice->id;
-      notices.push_back(*notice);
+    while (const auto indication = agent.poll_indication()) {
+      if (indication->kind == Indication::Kind::kRequest) id = indication->id;
+      indications.push_back(*indication);
     }
   }
 
@@ -141,7 +141,7 @@ class ScriptedPeer {
   /// The newest connection.
   CommId id{};
   std::vector<Packet> sent;
-  std::vector<Notice> notices;
+  std::vector<Indication> indications;
 };
 
 }  // namespace softhca::cm

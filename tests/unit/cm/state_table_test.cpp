@@ -9,7 +9,7 @@ namespace softhca::cm {
 namespace {
 
 using enum State;
-using Kind = Notice::Kind;
+using Kind = Indication::Kind;
 using wire::RejectReason;
 using wire::Subject;
 
@@ -47,7 +47,7 @@ struct Row {
   const char* sends;
   /// Empty: the state stays.
   std::optional<State> next;
-  std::optional<Kind> notice;
+  std::optional<Kind> indication;
 };
 
 const std::vector<Row> kStateTable{
@@ -113,9 +113,9 @@ void check_cell(State state, const Row& row) {
   row.input->apply(peer);
   EXPECT_EQ(peer.sent_names(), row.sends);
   EXPECT_EQ(peer.state(), row.next.value_or(state));
-  ASSERT_EQ(peer.notices.size(), row.notice ? 1U : 0U);
-  if (row.notice) {
-    EXPECT_EQ(peer.notices[0].kind, *row.notice);
+  ASSERT_EQ(peer.indications.size(), row.indication ? 1U : 0U);
+  if (row.indication) {
+    EXPECT_EQ(peer.indications[0].kind, *row.indication);
   }
 }
 
@@ -156,7 +156,7 @@ TEST(StateTable, ConnectingSendsTheRequest) {
 TEST(StateTable, ANewRequestMakesAConnection) {
   ScriptedPeer peer;
   peer.arrive(peer.req());
-  ASSERT_EQ(peer.notices.size(), 1U);
+  ASSERT_EQ(peer.indications.size(), 1U);
   EXPECT_EQ(peer.state(), kReqReceived);
   EXPECT_EQ(peer.sent_names(), "");
 }
@@ -173,7 +173,7 @@ TEST(StateTable, RetriesRunOutAtTheTimesOfLinux) {
     State state;
     Duration interval;
     State next;
-    Kind notice;
+    Kind indication;
   } rows[] = {
       {kReqSent, 4608ms, kIdle, Kind::kUnanswered},
       {kMraReqReceived, 66048ms, kIdle, Kind::kUnanswered},
@@ -192,9 +192,9 @@ TEST(StateTable, RetriesRunOutAtTheTimesOfLinux) {
     EXPECT_EQ(peer.state(), row.next);
     ASSERT_EQ(peer.sent.size(), 15U);
     EXPECT_EQ(encode_mad(peer.sent.front().message), encode_mad(peer.sent.back().message));
-    ASSERT_EQ(peer.notices.size(), 1U);
-    EXPECT_EQ(peer.notices[0].kind, row.notice);
-    EXPECT_EQ(peer.notices[0].evidence, Evidence::kSilence);
+    ASSERT_EQ(peer.indications.size(), 1U);
+    EXPECT_EQ(peer.indications[0].kind, row.indication);
+    EXPECT_EQ(peer.indications[0].evidence, Evidence::kSilence);
   }
 }
 
@@ -205,7 +205,7 @@ TEST(StateTable, TimeWaitLastsOneAckTimeout) {
   EXPECT_EQ(peer.state(), kTimeWait);
   peer.advance(1ms);
   EXPECT_EQ(peer.state(), kIdle);
-  EXPECT_EQ(peer.notices.at(0).kind, Kind::kTimeWaitEnded);
+  EXPECT_EQ(peer.indications.at(0).kind, Kind::kTimeWaitEnded);
 }
 
 TEST(StateTable, DestroyingTellsThePeerOnce) {

@@ -18,19 +18,19 @@ class Published : public testing::Test {
 
 using DcqcnTest = Published;
 
-TEST_F(DcqcnTest, ItImposesNoRateUntilANoticeHalvesIt) {
+TEST_F(DcqcnTest, ItImposesNoRateUntilACnpHalvesIt) {
   DcqcnRate rate{parameters};
   EXPECT_EQ(rate.on_sent(kStart, 1000), kStart);
   EXPECT_FALSE(rate.is_limited());
-  rate.on_notice(kStart);
+  rate.on_cnp(kStart);
   EXPECT_EQ(rate.current(), 20e9);
   EXPECT_EQ(rate.target(), 40e9);
 }
 
 TEST_F(DcqcnTest, ItRecoversHalfWayForFourPeriodsAndThenProbesAdditively) {
   DcqcnRate rate{parameters};
-  rate.on_notice(kStart);
-  rate.on_notice(kStart + 50us);
+  rate.on_cnp(kStart);
+  rate.on_cnp(kStart + 50us);
   const Instant cut = kStart + 50us;
   rate.advance(cut + 54us);
   EXPECT_EQ(rate.current(), 10e9);
@@ -45,21 +45,21 @@ TEST_F(DcqcnTest, ItRecoversHalfWayForFourPeriodsAndThenProbesAdditively) {
 
 TEST_F(DcqcnTest, AQuietSpellMakesTheNextCutGentler) {
   DcqcnRate rate{parameters};
-  rate.on_notice(kStart);
-  rate.on_notice(kStart + 50us);
+  rate.on_cnp(kStart);
+  rate.on_cnp(kStart + 50us);
   const Instant later = kStart + 50us + 100 * 55us;
   rate.advance(later);
   const double alpha = std::pow(255.0 / 256, 100);
   const double before = rate.current();
   EXPECT_DOUBLE_EQ(rate.alpha(), alpha);
-  rate.on_notice(later);
+  rate.on_cnp(later);
   EXPECT_DOUBLE_EQ(rate.current(), before * (1 - alpha / 2));
   EXPECT_DOUBLE_EQ(rate.alpha(), alpha * 255 / 256 + 1.0 / 256);
 }
 
 TEST_F(DcqcnTest, HyperIncreaseNeedsBothTheTimerAndTheByteCounter) {
   DcqcnRate rate{parameters};
-  for (int i = 0; i < 3; ++i) rate.on_notice(kStart + i * 50us);
+  for (int i = 0; i < 3; ++i) rate.on_cnp(kStart + i * 50us);
   const Instant later = kStart + 100us + 7 * 55us;
   for (int i = 0; i < 5; ++i) rate.on_sent(later, 10'000'000);
   EXPECT_EQ(rate.target(), 10e9 + (3 + 5) * 40e6);
@@ -68,9 +68,9 @@ TEST_F(DcqcnTest, HyperIncreaseNeedsBothTheTimerAndTheByteCounter) {
   EXPECT_EQ(rate.target(), 10e9 + (3 + 5) * 40e6 + (1 + 2) * 200e6);
 }
 
-TEST_F(DcqcnTest, NoticesWithinOneIntervalMakeOneMoreCutAtItsEnd) {
+TEST_F(DcqcnTest, CnpsWithinOneIntervalMakeOneMoreCutAtItsEnd) {
   DcqcnRate rate{parameters};
-  for (int i = 0; i < 40; ++i) rate.on_notice(kStart + i * 1us);
+  for (int i = 0; i < 40; ++i) rate.on_cnp(kStart + i * 1us);
   EXPECT_EQ(rate.current(), 20e9);
   rate.advance(kStart + 50us);
   EXPECT_EQ(rate.current(), 10e9);
@@ -78,7 +78,7 @@ TEST_F(DcqcnTest, NoticesWithinOneIntervalMakeOneMoreCutAtItsEnd) {
 
 TEST_F(DcqcnTest, TheRateHasAFloorAndInTheEndIsLifted) {
   DcqcnRate rate{parameters};
-  for (int i = 0; i < 100; ++i) rate.on_notice(kStart + i * 50us);
+  for (int i = 0; i < 100; ++i) rate.on_cnp(kStart + i * 50us);
   EXPECT_EQ(rate.current(), parameters.dcqcn_min_rate);
   rate.advance(kStart + 24h);
   EXPECT_FALSE(rate.is_limited());
@@ -91,7 +91,7 @@ TEST_F(DcqcnTest, UnderDipOnlyQueuePairsToOneDestinationShareARate) {
   };
   auto first = make(Algorithm::kDip, 1);
   auto second = make(Algorithm::kDip, 1);
-  first->on_notice(kStart);
+  first->on_cnp(kStart);
   EXPECT_EQ(second->rate(), 20e9);
   EXPECT_EQ(make(Algorithm::kDip, 2)->rate(), 0);
   EXPECT_EQ(make(Algorithm::kDcqcn, 1)->rate(), 0);
@@ -126,12 +126,12 @@ TEST_F(LdcpTest, BelowOnePacketItHalvesDownToGammaAndPaces) {
   EXPECT_EQ(ldcp.window(), 0.25);
 }
 
-TEST_F(LdcpTest, NoticesCountOnlyWhileThePeerHasEchoedNoMark) {
+TEST_F(LdcpTest, CnpsCountOnlyWhileThePeerHasEchoedNoMark) {
   Ldcp ldcp{parameters, {10, 100}};
-  ldcp.on_notice(kStart);
+  ldcp.on_cnp(kStart);
   EXPECT_EQ(ldcp.window(), 9.5);
   ldcp.on_acknowledged(1, true);
-  ldcp.on_notice(kStart);
+  ldcp.on_cnp(kStart);
   EXPECT_EQ(ldcp.window(), 9);
 }
 

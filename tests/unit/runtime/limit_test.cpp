@@ -1,7 +1,7 @@
 // Those limits of docs/security.md that a program cannot easily reach from outside.
 #include <gmock/gmock.h>
 
-#include "core/transport/held_packets.hpp"
+#include "core/lossy/held_packets.hpp"
 #include "os/clock.hpp"
 #include "os/random.hpp"
 #include "runtime/cm/cm_exchange.hpp"

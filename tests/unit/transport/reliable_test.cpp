@@ -69,6 +69,17 @@ TEST(Reliable, APeerThatIsOnlyStoppedIsWaitedFor) {
   EXPECT_EQ(net.a.tap.sent.size(), 1U);
 }
 
+TEST(Reliable, ATimeoutWaitsWhileThePeersStateIsBeingAsked) {
+  Testbed net{{.faults{.drop = 1}}};
+  net.a.host.set_peer_state(PeerState::kBeingAsked);
+  net.a.post(IBV_WR_RDMA_WRITE, 8);
+  net.scheduler.run_until(Instant{2s});
+  EXPECT_EQ(net.a.counter(Counter::kAckTimeouts), 0U);
+  net.a.host.set_peer_state(PeerState::kUnknown);
+  net.scheduler.run_until(Instant{2s + 1ms});
+  EXPECT_EQ(net.a.counter(Counter::kAckTimeouts), 1U);
+}
+
 TEST(Reliable, AReceiverThatIsNotReadyIsTriedAgainAfterItsOwnDelay) {
   Testbed net{{.endpoint{.rnr_retry = 2, .rnr_timer = 14}}};
   net.a.post(IBV_WR_SEND, 3000);
@@ -187,8 +198,8 @@ TEST(Reliable, AnAnswerDoesNotQueueBehindRequestsThatWaitForTheWindow) {
 
 TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
   struct Neighbour : XrcForwarder, Listener {
-    bool carry(const XrcRequest& errand, Bytes /*payload*/) override {
-      return asked = errand, true;
+    bool carry(const XrcRequest& request, Bytes /*payload*/) override {
+      return asked = request, true;
     }
     void on_async_event(ibv_event_type /*type*/) override {}
     std::optional<XrcRequest> asked;
@@ -201,7 +212,7 @@ TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
                 .type = IBV_QPT_XRC_RECV,
                 .send_completions = &cq,
                 .receive_completions = &cq,
-                .xrc_courier = &neighbour},
+                .xrc_forwarder = &neighbour},
                neighbour};
   QueuePair::Change change{{.qp_state = IBV_QPS_INIT,
                             .path_mtu = IBV_MTU_256,
@@ -215,9 +226,9 @@ TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
                 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   ASSERT_TRUE(qp.modify(change));
 
-  const auto answer_errand = [&] {
-    const XrcRequest errand = *std::exchange(neighbour.asked, std::nullopt);
-    qp.on_xrc_outcome(errand.ticket, 0, std::vector<std::uint8_t>(errand.piece));
+  const auto answer_request = [&] {
+    const XrcRequest request = *std::exchange(neighbour.asked, std::nullopt);
+    qp.on_xrc_outcome(request.ticket, 0, std::vector<std::uint8_t>(request.piece));
   };
   Arrival read{.path = &net.a.peer_address.path};
   read.header = {.opcode = {wire::Service::kXrc, wire::Operation::kReadRequest},
@@ -225,9 +236,9 @@ TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
                  .length = 4 * 256};
   shard.deliver(read);
   ASSERT_TRUE(neighbour.asked);
-  answer_errand();
+  answer_request();
   for (int copy = 0; copy < 5; ++copy) shard.deliver(read);
-  while (neighbour.asked) answer_errand();
+  while (neighbour.asked) answer_request();
   EXPECT_EQ(net.b.tap.count(Kind::kReadResponse), 4U);
 }
 

@@ -52,7 +52,7 @@ class Controller {
   virtual void on_round_trip(Instant /*now*/, Duration /*time*/) {}
   virtual void on_acknowledged(std::uint32_t /*packets*/, bool /*echoes_mark*/) {}
   /// A congestion notification packet has come.
-  virtual void on_notice(Instant /*now*/) {}
+  virtual void on_cnp(Instant /*now*/) {}
   virtual void on_loss(const Loss& /*loss*/) {}
 
  protected:

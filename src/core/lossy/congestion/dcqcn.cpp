@@ -30,9 +30,9 @@ void DcqcnRate::run_timers(Instant until) {
   }
 }
 
-void DcqcnRate::on_notice(Instant now) {
+void DcqcnRate::on_cnp(Instant now) {
   advance(now);
-  // A receiver spaces the notices of each queue pair. This merges those of several.
+  // A receiver spaces the CNPs of each queue pair. This merges those of several.
   if (is_limited_ && now < last_cut_ + parameters_.cnp_interval) {
     owes_cut_ = true;
   } else {
@@ -108,9 +108,9 @@ Instant Dcqcn::on_sent(Instant now, std::uint32_t bytes) {
   return next;
 }
 
-void Dcqcn::on_notice(Instant now) {
+void Dcqcn::on_cnp(Instant now) {
   const std::lock_guard lock{shared_->mutex};
-  shared_->rate.on_notice(now);
+  shared_->rate.on_cnp(now);
   set_paced(true);
   shared_->is_limited.store(true, std::memory_order_relaxed);
 }
@@ -120,7 +120,7 @@ void Dcqcn::on_round_trip(Instant /*now*/, Duration time) {
 }
 
 void Dcqcn::on_acknowledged(std::uint32_t packets, bool /*echoes_mark*/) {
-  // This is how a queue pair learns of a notice that another one got.
+  // This is how a queue pair learns of a CNP that another one got.
   set_paced(shared_->is_limited.load(std::memory_order_relaxed));
   if (!loss_window_) return;
   loss_window_->on_acknowledged(packets);

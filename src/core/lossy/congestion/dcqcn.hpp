@@ -23,7 +23,7 @@ class DcqcnRate {
   double alpha() const { return alpha_; }
 
   void advance(Instant now);
-  void on_notice(Instant now);
+  void on_cnp(Instant now);
   /// Returns when the bytes sent so far will have had their time.
   Instant on_sent(Instant now, std::uint32_t bytes);
 
@@ -34,7 +34,7 @@ class DcqcnRate {
 
   const Parameters& parameters_;
   bool is_limited_ = false;
-  /// A notice came too soon after the last cut, and waits for the interval to end.
+  /// A CNP came too soon after the last cut, and waits for the interval to end.
   bool owes_cut_ = false;
   double current_;
   double target_;
@@ -70,7 +70,7 @@ class Dcqcn final : public Controller {
   Instant on_sent(Instant now, std::uint32_t bytes) override;
   void on_round_trip(Instant now, Duration time) override;
   void on_acknowledged(std::uint32_t packets, bool echoes_mark) override;
-  void on_notice(Instant now) override;
+  void on_cnp(Instant now) override;
   void on_loss(const Loss& loss) override;
 
  private:

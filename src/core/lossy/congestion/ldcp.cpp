@@ -19,7 +19,7 @@ void Ldcp::on_acknowledged(std::uint32_t packets, bool echoes_mark) {
   }
 }
 
-void Ldcp::on_notice(Instant /*now*/) {
+void Ldcp::on_cnp(Instant /*now*/) {
   if (!peer_echoes_) on_mark();
 }
 

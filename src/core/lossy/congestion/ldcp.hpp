@@ -7,7 +7,7 @@
 namespace softhca::congestion {
 
 /// A window that moves a little with every acknowledgement: down if it echoes a mark, else up.
-/// With a peer that echoes none, each notice counts as one mark.
+/// With a peer that echoes none, each CNP counts as one mark.
 class Ldcp final : public Controller {
  public:
   Ldcp(const Parameters& parameters, WindowRange range)
@@ -19,7 +19,7 @@ class Ldcp final : public Controller {
   Instant on_sent(Instant now, std::uint32_t bytes) override;
   void on_round_trip(Instant /*now*/, Duration time) override { round_trip_ = time; }
   void on_acknowledged(std::uint32_t packets, bool echoes_mark) override;
-  void on_notice(Instant now) override;
+  void on_cnp(Instant now) override;
   void on_loss(const Loss& loss) override;
 
  private:

@@ -28,21 +28,20 @@ Cause diagnose(const QueuePair* qp, const Arrival& packet, const Question& quest
   if (qp->state() == IBV_QPS_ERR) {
     return cause::PeerInError{self.value(), qp->first_cause().value_or(0)};
   }
-  const Connection& connection = qp->connection();
-  if (connection.service != question.service)
-    return cause::PeerOfOtherType{self.value(), qp->type()};
+  const QpContext& context = qp->context();
+  if (context.service != question.service) return cause::PeerOfOtherType{self.value(), qp->type()};
 
   // Whom a QP talks to would help a forger, so a stranger hears only what it has shown to know.
-  const bool is_from_peers_address = packet.path->source == connection.path.destination;
-  if (connection.peer_qp != question.asker) {
+  const bool is_from_peers_address = packet.path->source == context.path.destination;
+  if (context.peer_qp != question.asker) {
     return cause::PeerConnectedElsewhere{self.value(),
-                                         is_from_peers_address ? connection.peer_qp.value() : 0};
+                                         is_from_peers_address ? context.peer_qp.value() : 0};
   }
   if (!is_from_peers_address) {
-    return wrong_gid<cause::WrongSourceGid>(self, connection.path.destination);
+    return wrong_gid<cause::WrongSourceGid>(self, context.path.destination);
   }
-  if (packet.path->destination != connection.path.source) {
-    return wrong_gid<cause::WrongDestinationGid>(self, connection.path.source);
+  if (packet.path->destination != context.path.source) {
+    return wrong_gid<cause::WrongDestinationGid>(self, context.path.source);
   }
   const Psn expected{qp->query().rq_psn};
   if (expected.since(packet.header.psn) > question.in_flight) {
@@ -53,18 +52,18 @@ Cause diagnose(const QueuePair* qp, const Arrival& packet, const Question& quest
 
 }  // namespace
 
-void ask_why_silent(const Connection& connection, Psn oldest, std::uint32_t in_flight) {
-  wire::Header header = connection.header({}, oldest);
+void ask_why_silent(const QpContext& context, Psn oldest, std::uint32_t in_flight) {
+  wire::Header header = context.header({}, oldest);
   header.opcode = wire::kExplanation;
-  std::uint8_t* payload = connection.begin(header, kQuestionSize);
+  std::uint8_t* payload = context.begin(header, kQuestionSize);
   if (payload == nullptr) return;
   // As long as its answer, so that nobody gains by forging it.
   std::memset(payload, 0, kQuestionSize);
   store_be32(payload, kQuestion);
   store_be32(payload + 4,
-             static_cast<std::uint32_t>(connection.service) << 24 | connection.self.qp.value());
+             static_cast<std::uint32_t>(context.service) << 24 | context.self.qp.value());
   store_be32(payload + 8, in_flight);
-  connection.link->commit();
+  context.link->commit();
 }
 
 bool answer_why_silent(Shard& shard, const QueuePair* qp, const Arrival& packet) {

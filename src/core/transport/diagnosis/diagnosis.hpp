@@ -4,14 +4,12 @@
 // The question and the answer both travel as wire::kExplanation, which other RoCE peers drop.
 #pragma once
 
-#include "core/transport/connection.hpp"
+#include "core/transport/qp_context.hpp"
 
 namespace softhca::transport {
 
-class Shard;
-
 /// `in_flight` packets from `oldest` on have had no answer.
-void ask_why_silent(const Connection& connection, Psn oldest, std::uint32_t in_flight);
+void ask_why_silent(const QpContext& context, Psn oldest, std::uint32_t in_flight);
 
 /// Answers `packet` if it is such a question, and returns whether it was. `qp` is the one that it
 /// is addressed to, or null.

@@ -4,9 +4,9 @@
 
 namespace softhca::transport {
 
-XrcOutcome no_such_queue(const XrcRequest& errand) {
+XrcOutcome no_such_queue(const XrcRequest& request) {
   return reject(Rejection::Fault::kNoSuchQueue,
-                cause::UnknownXrcQueue{errand.header.xrc_srq, errand.header.dest_qp.value()});
+                cause::UnknownXrcQueue{request.header.xrc_srq, request.header.dest_qp.value()});
 }
 
 XrcQueue::XrcQueue(Shard& shard, const Config& config) : shard_{shard}, config_{config} {
@@ -22,14 +22,14 @@ Target XrcQueue::target_for(Qpn qp) const {
   return {config_.receives, config_.completions, {config_.receives->domain(), qp}};
 }
 
-XrcOutcome XrcQueue::run(const XrcRequest& errand, Bytes payload, MutableBytes fetched) {
-  if (errand.domain != config_.domain) return no_such_queue(errand);
-  const wire::Header& header = errand.header;
+XrcOutcome XrcQueue::run(const XrcRequest& request, Bytes payload, MutableBytes fetched) {
+  if (request.domain != config_.domain) return no_such_queue(request);
+  const wire::Header& header = request.header;
   const auto with_no_value = [](const Executed<>& done) {
     return done.map([] { return std::uint64_t{0}; });
   };
 
-  if (errand.task == XrcRequest::Task::kAbandon) {
+  if (request.task == XrcRequest::Task::kAbandon) {
     Message& message = message_from(header.dest_qp);
     if (message && message->holds_receive()) {
       message->fail_receive(IBV_WC_WR_FLUSH_ERR, cause::FlushedOnRequest::kNumber);
@@ -39,21 +39,14 @@ XrcOutcome XrcQueue::run(const XrcRequest& errand, Bytes payload, MutableBytes f
   }
 
   const Arrival packet{{header, payload}};
-  const wire::Kind kind = header.opcode.kind();
-  if (errand.task == XrcRequest::Task::kExecute &&
-      (kind == wire::Kind::kSend || kind == wire::Kind::kWrite)) {
-    return with_no_value(place(packet));
+  Placement placement{shard_, target_for(header.dest_qp)};
+  if (request.task == XrcRequest::Task::kExecute) {
+    return is_placed(header.opcode.kind()) ? with_no_value(place(packet))
+                                           : placement.execute(packet);
   }
-
-  const Placement placement{shard_, target_for(header.dest_qp)};
-  if (errand.task == XrcRequest::Task::kRead || kind == wire::Kind::kRead) {
-    Access source = placement.access_for(header, IBV_ACCESS_REMOTE_READ);
-    source.length = std::max<std::uint64_t>(source.length, fetched.size());
-    return with_no_value(placement.read(source, fetched));
-  }
-  if (kind == wire::Kind::kAtomic) return placement.atomic(header);
-  return with_no_value(kind == wire::Kind::kFlush ? placement.flush(header)
-                                                  : placement.atomic_write(packet));
+  Access source = placement.access_for(header, IBV_ACCESS_REMOTE_READ);
+  source.length = std::max<std::uint64_t>(source.length, fetched.size());
+  return with_no_value(placement.read(source, fetched));
 }
 
 XrcQueue::Message& XrcQueue::message_from(Qpn qp) {
@@ -81,7 +74,7 @@ Executed<> XrcQueue::place(const Arrival& packet) {
   }
   if (!message) message.emplace(shard_, target_for(qp)).kind = opcode.kind();
 
-  auto done = opcode.kind() == wire::Kind::kSend ? message->send(packet) : message->write(packet);
+  auto done = message->place(packet);
   if (!done && done.error().fault != Rejection::Fault::kNoReceive) {
     give_up(message, done.error(), qp);
   } else if (opcode.has(done ? wire::kLast : wire::kFirst)) {

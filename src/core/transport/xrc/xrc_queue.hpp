@@ -1,14 +1,14 @@
 // In the extended reliable connection service (XRC), each request names the shared receive queue
 // that it is for. That queue, and not the queue pair, gives it a protection domain and a completion
-// queue, and may be in another process. So the queue pair only keeps order, and sends each request
-// on an errand to the queue.
+// queue, and may be in another process. So the queue pair only keeps order, and passes each
+// request on to the queue.
 #pragma once
 
 #include <compare>
 #include <optional>
 #include <vector>
 
-#include "core/transport/placement.hpp"
+#include "core/transport/responder/placement.hpp"
 
 namespace softhca::transport {
 
@@ -28,7 +28,7 @@ struct XrcRequest {
   };
 
   Task task{};
-  /// The outcome repeats it.
+  /// The outcome repeats this number.
   std::uint32_t ticket = 0;
   std::uint32_t piece = 0;
   XrcDomain domain;
@@ -38,8 +38,18 @@ struct XrcRequest {
 /// For an atomic, the value that was found.
 using XrcOutcome = Executed<std::uint64_t>;
 
-/// The outcome of an errand for which there is no queue in the domain.
-XrcOutcome no_such_queue(const XrcRequest& errand);
+/// The outcome of a request for which there is no queue in the domain.
+XrcOutcome no_such_queue(const XrcRequest& request);
+
+/// Takes requests to the queues of other processes.
+class XrcForwarder {
+ public:
+  virtual ~XrcForwarder() = default;
+
+  /// Never waits. Returns false if no process could have the queue. Otherwise the outcome is given
+  /// later to QueuePair::on_xrc_outcome(), even if that process dies.
+  virtual bool carry(const XrcRequest& request, Bytes payload) = 0;
+};
 
 /// A shared receive queue as the queue pairs of its XRC domain see it.
 class XrcQueue {
@@ -60,7 +70,7 @@ class XrcQueue {
   Qpn number() const { return config_.number; }
 
   /// `fetched` has room for the piece of a read.
-  XrcOutcome run(const XrcRequest& errand, Bytes payload, MutableBytes fetched);
+  XrcOutcome run(const XrcRequest& request, Bytes payload, MutableBytes fetched);
 
  private:
   struct Unfinished : Placement {

@@ -42,7 +42,7 @@ void take_option(const cmsghdr& option, Datagrams& into) {
 }  // namespace
 
 std::span<const Datagrams> UdpReader::read(const Descriptor& socket) {
-  for (std::size_t i = 0; i < appetite_; ++i) {
+  for (std::size_t i = 0; i < batch_size_; ++i) {
     Buffer& buffer = buffers_[i];
     buffer.vector = {buffer.bytes.data(), buffer.bytes.size()};
     messages_[i].msg_hdr = {.msg_name = buffer.source.get(),
@@ -53,7 +53,7 @@ std::span<const Datagrams> UdpReader::read(const Descriptor& socket) {
                             .msg_controllen = buffer.control.size()};
   }
   const long result =
-      raw_call(SYS_recvmmsg, socket.get(), messages_.data(), appetite_, MSG_DONTWAIT, nullptr);
+      raw_call(SYS_recvmmsg, socket.get(), messages_.data(), batch_size_, MSG_DONTWAIT, nullptr);
   const std::size_t count = std::max(result, 0L);
 
   for (std::size_t i = 0; i < count; ++i) {
@@ -76,9 +76,9 @@ std::span<const Datagrams> UdpReader::read(const Descriptor& socket) {
   const bool is_bulk =
       std::any_of(results_.begin(), results_.begin() + count,
                   [](const Datagrams& read) { return read.bytes.size() > kLargeBatch; });
-  appetite_ = is_bulk             ? kMostLargeReads
-              : count < appetite_ ? 1
-                                  : std::min(2 * appetite_, kMostReads);
+  batch_size_ = is_bulk               ? kMostLargeReads
+                : count < batch_size_ ? 1
+                                      : std::min(2 * batch_size_, kMostReads);
   return {results_.data(), count};
 }
 

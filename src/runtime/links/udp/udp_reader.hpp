@@ -52,7 +52,7 @@ class UdpReader {
 
   std::uint16_t port_;
   /// How many reads to try at once.
-  std::size_t appetite_ = 1;
+  std::size_t batch_size_ = 1;
   std::array<mmsghdr, kMostReads> messages_{};
   std::array<Datagrams, kMostReads> results_;
   std::array<Buffer, kMostReads> buffers_;

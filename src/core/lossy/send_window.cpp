@@ -1,0 +1,53 @@
+#include "core/lossy/send_window.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cassert>
+
+namespace softhca::transport {
+namespace {
+
+/// Roughly what a packet takes of a socket's buffer beyond its payload.
+constexpr std::uint32_t kPacketOverhead = 512;
+/// A read keeps the size of its pieces, so one that starts in a bad moment must not get tiny ones.
+constexpr std::uint32_t kSmallestReadPiece = 16;
+
+}  // namespace
+
+std::uint32_t SendWindow::capacity_of(const LinkAccount& account, std::uint32_t mtu) {
+  return account.capacity / (mtu + kPacketOverhead);
+}
+
+SendWindow::SendWindow(LinkAccount& account, std::uint32_t mtu, const CongestionState* congestion)
+    : account_{account},
+      controller_{congestion != nullptr ? &congestion->controller() : nullptr},
+      packet_cost_{mtu + kPacketOverhead} {}
+
+std::uint8_t SendWindow::read_piece_bits() const {
+  if (controller_ == nullptr) return std::countr_zero(kLosslessWindow);
+  const std::uint32_t packets =
+      std::min(std::max(controller_->packets_allowed() / 2, kSmallestReadPiece),
+               account_.capacity / packet_cost_ / 2);
+  return std::bit_width(packets | 1) - 1;
+}
+
+void SendWindow::settle_account() {
+  if (epoch_ != account_.epoch) debt_ = 0;
+  epoch_ = account_.epoch;
+  const std::uint32_t load = in_flight_ - std::min(departed_, in_flight_);
+  const std::uint32_t debt =
+      load >= load_ ? debt_ + (load - load_) * packet_cost_ : std::min(debt_, load * packet_cost_);
+  if (debt < debt_) ++account_.repayments;
+  assert(debt_ <= account_.bytes_in_flight);
+  account_.bytes_in_flight += debt - debt_;
+  debt_ = debt;
+  load_ = load;
+}
+
+void SendWindow::reclaim_if_stuck() {
+  const bool is_stuck = repayments_seen_ == account_.repayments;
+  repayments_seen_ = account_.repayments;
+  if (is_stuck) account_ = {account_.capacity, 0, account_.repayments + 1, account_.epoch + 1};
+}
+
+}  // namespace softhca::transport

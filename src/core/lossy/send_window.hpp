@@ -1,0 +1,87 @@
+#pragma once
+
+#include "core/lossy/congestion_state.hpp"
+
+namespace softhca::transport {
+
+/// How the receive buffer at the far end of a lossy link is spent. SendWindow keeps this.
+struct LinkAccount {
+  std::uint32_t capacity = 0;
+  std::uint32_t bytes_in_flight = 0;
+  /// Counts repayments, to tell a busy link from a stuck one.
+  std::uint32_t repayments = 0;
+  /// Advances when all debts are written off.
+  std::uint32_t epoch = 0;
+};
+
+/// How many packets a reliable requester may have unacknowledged.
+///
+/// A lossless link needs no limit but the sequence space. On a lossy one there are two: the
+/// requester's congestion window, and its share of the peer's receive buffer, which all the queue
+/// pairs on the link draw from.
+class SendWindow {
+ public:
+  /// How many packets the peer's receive buffer holds.
+  static std::uint32_t capacity_of(const LinkAccount& account, std::uint32_t mtu);
+
+  /// `congestion` is null on a lossless link.
+  SendWindow(LinkAccount& account, std::uint32_t mtu, const CongestionState* congestion);
+  SendWindow(const SendWindow&) = delete;
+  SendWindow& operator=(const SendWindow&) = delete;
+  ~SendWindow() { set_in_flight(0); }
+
+  std::uint32_t in_flight() const { return in_flight_; }
+  void set_in_flight(std::uint32_t packets) {
+    in_flight_ = packets;
+    if (controller_ != nullptr) settle_account();
+  }
+  /// So many of the packets in flight are known to have arrived or been lost. They take no room.
+  void set_departed(std::uint32_t packets) {
+    departed_ = std::min(packets, kMostDeparted);
+    settle_account();
+  }
+
+  /// Whether `packets` more may go. With none in flight any number may, or a read could never.
+  bool has_room(std::uint32_t packets) const {
+    if (controller_ == nullptr) return in_flight_ == 0 || in_flight_ + packets <= kLosslessWindow;
+    return load_ == 0 || load_ + packets <= controller_->packets_allowed();
+  }
+  bool link_has_room(std::uint32_t packets) const {
+    const std::uint32_t used = account_.bytes_in_flight;
+    return used == 0 || used + packets * packet_cost_ <= account_.capacity;
+  }
+  /// On a lossy link: whether sending `packets` leaves no room for another.
+  bool is_filled_by(std::uint32_t packets) const {
+    return load_ + packets >= controller_->packets_allowed() ||
+           account_.bytes_in_flight + (packets + 1) * packet_cost_ > account_.capacity;
+  }
+
+  /// One read request may ask for two to this power of response packets. Nothing else would stop
+  /// a responder from flooding us with a long read, so it is asked for in pieces.
+  std::uint8_t read_piece_bits() const;
+
+  /// Call now and then while waiting for link_has_room(). If nothing was acknowledged between two
+  /// calls, the buffer is held by queue pairs whose peers are silent, and is taken from them.
+  void reclaim_if_stuck();
+
+ private:
+  static constexpr std::uint32_t kLosslessWindow = 1 << 21;
+  /// Bounds how far we run ahead of a gap, and so what the peer must hold.
+  static constexpr std::uint32_t kMostDeparted = 2048;
+
+  void settle_account();
+
+  LinkAccount& account_;
+  const congestion::Controller* controller_;
+  std::uint32_t in_flight_ = 0;
+  std::uint32_t departed_ = 0;
+  /// On a lossy link: the packets that are thought to be in the network.
+  std::uint32_t load_ = 0;
+  std::uint32_t packet_cost_;
+  /// What we owe the link's account, if it is still in `epoch_`.
+  std::uint32_t debt_ = 0;
+  std::uint32_t epoch_ = 0;
+  std::uint32_t repayments_seen_ = 0;
+};
+
+}  // namespace softhca::transport

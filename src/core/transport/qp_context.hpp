@@ -1,0 +1,71 @@
+#pragma once
+
+#include <bit>
+#include <memory>
+
+#include "core/memory/key_table.hpp"
+#include "core/transport/environment.hpp"
+#include "core/transport/link.hpp"
+
+namespace softhca::transport {
+
+class Shard;
+
+/// What the parts of a queue pair all need to know about it and its peer. Only it changes this.
+struct QpContext {
+  wire::Service service{};
+  Accessor self;
+  /// For a datagram QP these describe the latest destination, and the port's MTU.
+  wire::Path path;
+  Qpn peer_qp;
+  std::uint32_t mtu = wire::kMaxMtu;
+  std::shared_ptr<Link> link;
+  /// Null on a lossless link.
+  CongestionState* congestion = nullptr;
+  ibv_qp_attr attributes{};
+
+  bool is_reliable() const {
+    return service == wire::Service::kRc || service == wire::Service::kXrc;
+  }
+
+  bool repeats_selectively() const {
+    return congestion != nullptr && congestion->parameters().selective_repair;
+  }
+  /// Whether the responder can keep packets that come after a gap.
+  bool offers_to_hold() const { return service == wire::Service::kRc && repeats_selectively(); }
+
+  /// The `timeout` attribute as a time, not yet scaled. For 0, which means none, it is the floor.
+  Duration ack_timeout() const {
+    // The peer is a process that has to be scheduled. Hardware has a floor too, and a higher one.
+    return std::max<Duration>(decode_timeout(attributes.timeout), 16ms);
+  }
+
+  /// The packets in a message of `bytes`. An empty message has one.
+  std::uint32_t packets_for(std::uint64_t bytes) const {
+    return bytes <= mtu ? 1 : ((bytes - 1) >> std::countr_zero(mtu)) + 1;
+  }
+
+  /// The most payload that the link takes at once.
+  std::uint32_t max_payload() const { return std::max(link->limits().run_bytes, mtu); }
+
+  wire::Header header(wire::Operation operation, Psn psn) const {
+    return {.opcode = {service, operation}, .dest_qp = peer_qp, .psn = psn, .source_qp = self.qp};
+  }
+
+  std::uint8_t* begin(const wire::Header& header, std::uint32_t payload_size) const {
+    return link->begin(path, header, payload_size, mtu);
+  }
+
+  /// Whether what arrived is cut up as our own path MTU demands (InfiniBand C9-92).
+  Checked<> check_segmentation(const Arrival& arrival) const {
+    const std::size_t packet = arrival.packet_payload();
+    const bool must_be_full = arrival.is_run() || !arrival.header.opcode.has(wire::kLast);
+    const bool ends_in_full_packet =
+        arrival.header.opcode.has(wire::kLast) || (arrival.payload.size() & (mtu - 1)) == 0;
+    if (must_be_full ? packet == mtu && ends_in_full_packet : packet <= mtu) [[likely]]
+      return {};
+    return because(cause::MtuMismatch{packet, mtu});
+  }
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,154 @@
+#include "core/transport/requester/request_tracker.hpp"
+
+#include <ranges>
+
+#include "core/transport/shard.hpp"
+
+namespace softhca::transport {
+
+using wire::Kind;
+
+RequestTracker::RequestTracker(QueuePair& qp, SendQueue queue, CompletionQueue& completions)
+    : qp_{qp},
+      shard_{qp.shard()},
+      context_{qp.context()},
+      completions_{completions},
+      queue_{std::move(queue)} {}
+
+bool RequestTracker::start(Psn first_psn) {
+  assert(unstarted_ != queue_.end());
+  SendRequest& request = queue_[unstarted_];
+  if (qp_.state() != IBV_QPS_RTS) return false;
+  // Waiting for the earlier requests means that one which fails leaves the key as it was.
+  if (request.verb().is_local() && !is_drained()) return false;
+  request.first_psn = first_psn;
+  if (const auto error = prepare(request)) [[unlikely]] {
+    fail_in_turn(request, *error);
+    return false;
+  }
+  if (shard_.inspector() != nullptr && !passes_inspection(request)) return false;
+  ++unstarted_;
+  return true;
+}
+
+/// Counts the request's packets and checks it. One that sends nothing is executed here.
+inline std::optional<RequestError> RequestTracker::prepare(SendRequest& request) {
+  const Verb& verb = request.verb();
+  const bool is_atomic = verb.kind == Kind::kAtomic || verb.kind == Kind::kAtomicWrite;
+  if (is_atomic && request.length != sizeof(std::uint64_t)) {
+    return {{IBV_WC_LOC_LEN_ERR, cause::AtomicLength{request.length}}};
+  }
+  const std::uint32_t limit =
+      context_.service == wire::Service::kUd ? context_.mtu : wire::kMaxMessageSize;
+  if (request.length > limit) {
+    return {{IBV_WC_LOC_LEN_ERR, cause::MessageTooLong{request.length, limit}}};
+  }
+
+  request.packets = verb.kind <= Kind::kRead ? context_.packets_for(request.length) : 1;
+  if (verb.is_local()) [[unlikely]] {
+    request.packets = 0;
+    const auto done = request.opcode == IBV_WR_BIND_MW
+                          ? shard_.keys().bind(request.binding, context_.self)
+                          : shard_.keys().invalidate(Key{request.immediate}, context_.self);
+    if (!done) return {{IBV_WC_MW_BIND_ERR, done.error()}};
+  } else if (verb.expects_reply() || request.packets > 1) {
+    // The peer must not act on a request whose SGEs will turn out to be bad.
+    const bool brings_data = verb.kind == Kind::kRead || verb.kind == Kind::kAtomic;
+    const SgeList sges{request.sges(), shard_.dma(), context_.self};
+    const auto usable = sges.check(brings_data ? IBV_ACCESS_LOCAL_WRITE : 0);
+    if (!usable) return {{IBV_WC_LOC_PROT_ERR, usable.error()}};
+  }
+  return std::nullopt;
+}
+
+bool RequestTracker::passes_inspection(const SendRequest& request) {
+  if (request.verb().is_local()) return true;
+  if (!sabotage_) {
+    const bool is_datagram = context_.service == wire::Service::kUd;
+    const auto verdict =
+        shard_.inspector()->judge((is_datagram ? request.datagram.path : context_.path).destination,
+                                  context_.self.qp, {context_.service, request.verb().only});
+    if (!verdict) return true;
+    sabotage_ = std::make_unique<Inspector::Sabotage>(*verdict);
+  }
+  const Inspector::Sabotage sabotage = *sabotage_;
+  if (sabotage.status) {
+    fail_in_turn(request, {*sabotage.status, sabotage.cause});
+  } else {
+    qp_.report_and_fail(sabotage.cause, sabotage.event);
+  }
+  return false;
+}
+
+const SendRequest& RequestTracker::request_at(Psn psn) const {
+  // Requests that have been started are in the order of their PSNs.
+  const Psn base = queue_.oldest().first_psn;
+  const auto offsets = std::views::iota(0U, unstarted_ - queue_.begin());
+  const auto found = std::ranges::partition_point(offsets, [&](std::uint32_t offset) {
+    const SendRequest& request = queue_[queue_.begin() + offset];
+    return request.first_psn.since(base) + request.packets <= psn.since(base);
+  });
+  assert(found != offsets.end());
+  return queue_[queue_.begin() + *found];
+}
+
+void RequestTracker::retire_before(Psn unacked) {
+  while (!is_drained()) {
+    const SendRequest& request = queue_.oldest();
+    if (unacked.since(request.first_psn) < request.packets) return;
+    if (request.has(IBV_SEND_SIGNALED)) {
+      complete_oldest(IBV_WC_SUCCESS, 0);
+    } else {
+      queue_.retire_silently();
+    }
+  }
+  if (qp_.state() == IBV_QPS_SQD) [[unlikely]]
+    qp_.on_drained();
+}
+
+void RequestTracker::fail_in_turn(const SendRequest& request, const RequestError& error) {
+  if (&request == &queue_.oldest()) fail_oldest(error);
+}
+
+/// A request that fails has a completion even if it is unsignaled (InfiniBand 10.7.3.1).
+[[gnu::noinline]] void RequestTracker::fail_oldest(const RequestError& error) {
+  ++shard_.counters()[Counter::kRequesterErrors];
+  qp_.report({.status = error.status,
+              .cause = error.cause,
+              .found_by_peer = error.found_by_peer,
+              .request = facts_of_oldest()});
+  complete_oldest(error.status, error.cause.number());
+  qp_.fail_sending(error.cause);
+}
+
+void RequestTracker::flush() {
+  while (!queue_.empty()) complete_oldest(IBV_WC_WR_FLUSH_ERR, qp_.note_flush(facts_of_oldest()));
+  unstarted_ = queue_.end();
+  sabotage_.reset();
+}
+
+void RequestTracker::complete_oldest(ibv_wc_status status, std::uint32_t vendor_err) {
+  const SendRequest& request = queue_.oldest();
+  Completion& completion = completions_.next();
+  completion.wc = {.wr_id = request.wr_id,
+                   .status = status,
+                   .opcode = request.verb().completion,
+                   .vendor_err = vendor_err,
+                   .byte_len = static_cast<std::uint32_t>(request.length),
+                   .qp_num = context_.self.qp.value()};
+  queue_.retire(completion);
+  shard_.publish(completions_, status != IBV_WC_SUCCESS);
+}
+
+Failure::Request RequestTracker::facts_of_oldest() const {
+  const SendRequest& request = queue_.oldest();
+  Failure::Request facts{request.wr_id, static_cast<ibv_wr_opcode>(request.opcode), request.length};
+  if (request.verb().is_local()) return facts;
+  if (!request.has(IBV_SEND_INLINE) && !request.sges().empty()) facts.sge = request.sges().front();
+  if (request.verb().kind != Kind::kSend) {
+    facts.target = {.addr = request.remote.address, .lkey = request.remote.key.value()};
+  }
+  return facts;
+}
+
+}  // namespace softhca::transport

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "core/transport/requester/request_tracker.hpp"
+
+namespace softhca::transport {
+
+/// Counts a requester's retries, and keeps what the peer has said in order to explain a failure.
+class RetryBudget {
+ public:
+  // These return the error of the oldest request if no retry is left.
+  std::optional<RequestError> spend(const QpContext& context, Psn unacked);
+  std::optional<RequestError> spend_rnr(const QpContext& context, Duration delay);
+  std::uint32_t spent() const { return retries_spent_; }
+  bool is_spent(const QpContext& context) const {
+    // Seven means "for ever" only for RNR retries. Here it is an ordinary count.
+    return retries_spent_ >= context.attributes.retry_cnt;
+  }
+  /// Call after spend_rnr(). Returns, once, how long an endless wait has lasted beyond `patience`.
+  std::optional<Duration> note_stall(const QpContext& context, Instant now, Duration patience);
+
+  void on_progress() {
+    retries_spent_ = rnr_retries_spent_ = 0;
+    stall_ = Stall::kNone;
+    peer_expects_.reset();
+  }
+  void on_sequence_nak(Psn expected) { peer_expects_ = expected; }
+  void on_explanation(const std::optional<Cause>& cause) { peer_cause_ = cause; }
+  RequestError error_of_nak(const QpContext& context, wire::Syndrome syndrome) const;
+
+ private:
+  enum class Stall : std::uint8_t { kNone, kBegun, kReported };
+
+  Cause exhaustion_cause(const QpContext& context, Psn unacked) const;
+
+  std::uint8_t retries_spent_ = 0;
+  std::uint8_t rnr_retries_spent_ = 0;
+  Stall stall_ = Stall::kNone;
+  std::optional<Psn> peer_expects_;
+  std::optional<Cause> peer_cause_;
+  Instant stalled_since_{};
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <array>
+
+#include "core/memory/sge_list.hpp"
+#include "core/queues/receive_queue.hpp"
+#include "core/transport/environment.hpp"
+
+namespace softhca::transport {
+
+class Shard;
+
+/// Why a responder did not execute a request. The fault decides the NAK, the event and the status.
+struct Rejection {
+  enum class Fault : std::uint8_t {
+    kNoReceive,       ///< Not fatal: the requester is told to try again.
+    kInvalidRequest,  ///< An opcode that is out of order or not enabled.
+    kInvalidAccess,   ///< A bad length, alignment or depth.
+    kAccess,          ///< The remote key does not allow it.
+    kReceiveTooSmall,
+    kBadReceive,   ///< The keys of the receive request do not allow it.
+    kNoSuchQueue,  ///< The XRC domain has no such shared receive queue.
+  };
+  Fault fault;
+  Cause cause;
+};
+
+/// What a fatal fault leads to, as on hardware.
+struct Consequence {
+  wire::NakCode nak;
+  /// For the receive request in use, if there is one.
+  ibv_wc_status status;
+  ibv_event_type event;
+};
+
+Consequence consequence_of(Rejection::Fault fault);
+
+template <typename T = void>
+using Executed = tl::expected<T, Rejection>;
+
+inline tl::unexpected<Rejection> reject(Rejection::Fault fault, const Cause& cause) {
+  return tl::unexpected{Rejection{fault, cause}};
+}
+
+/// Turns a failed check into a rejection.
+template <typename T>
+Executed<T> or_reject(const Checked<T>& check, Rejection::Fault fault) {
+  if (!check) [[unlikely]]
+    return reject(fault, check.error());
+  if constexpr (std::is_void_v<T>) {
+    return {};
+  } else {
+    return *check;
+  }
+}
+
+/// Whether requests of this kind bring data, and need no reply but an acknowledgement.
+inline bool is_placed(wire::Kind kind) {
+  return kind == wire::Kind::kSend || kind == wire::Kind::kWrite;
+}
+
+/// Where requests land: a receive queue, its completion queue, and a domain for remote keys.
+struct Target {
+  ReceiveQueue* receives = nullptr;
+  CompletionQueue* completions = nullptr;
+  Accessor accessor;
+};
+
+/// Puts the data of requests into memory and completes receives. It knows nothing of sequence
+/// numbers or acknowledgements: the responder hands it each packet once, in order.
+class Placement {
+ public:
+  Placement(Shard& shard, const Target& target) : shard_{shard}, target_{target} {}
+
+  const Target& target() const { return target_; }
+
+  /// Executes any request of a connection, but only checks a read. Returns what an atomic found.
+  Executed<std::uint64_t> execute(const Arrival& packet);
+  Executed<> place(const Arrival& packet) {
+    return packet.header.opcode.kind() == wire::Kind::kSend ? send(packet) : write(packet);
+  }
+  Executed<> datagram(const Arrival& packet);
+  /// Returns the value that was found.
+  Executed<std::uint64_t> atomic(const wire::Header& header) const;
+  /// Checks all of `source`, and copies its first bytes, if `into` has room for any.
+  Executed<> read(const Access& source, MutableBytes into, bool streams = false) const;
+
+  /// The memory that a request's RDMA header names.
+  Access access_for(const wire::Header& request, std::uint32_t rights) const {
+    return {request.remote_key, rights, request.remote_address, request.length, target_.accessor};
+  }
+
+  // The express path, for a message of one packet. These return false if it needs place().
+  bool send_whole(const Arrival& packet);
+  bool write_whole(const Arrival& packet);
+
+  /// Takes a receive request unless one is held already. Returns false if there is none.
+  bool hold_receive();
+  bool holds_receive() const { return holds_receive_; }
+  Failure::Request held_receive() const { return {wr_id_, std::nullopt, capacity_}; }
+  void fail_receive(ibv_wc_status status, std::uint32_t vendor_err);
+  /// Lets go of the receive request, with no completion.
+  void drop_receive();
+
+ private:
+  Executed<> send(const Arrival& packet);
+  Executed<> write(const Arrival& packet);
+  Executed<> atomic_write(const Arrival& packet) const;
+  Executed<> flush(const wire::Header& header) const;
+  Executed<> fill_receive(Bytes data);
+  Access word_for(const wire::Header& request, std::uint32_t rights) const;
+  ibv_wc& start_completion(ibv_wc_opcode opcode, const wire::Header& header);
+  void finish_completion(bool solicited);
+  void complete_whole(ibv_wc_opcode opcode, const Arrival& packet);
+
+  Shard& shard_;
+  Target target_;
+
+  /// Bytes placed of the message in progress.
+  std::uint64_t placed_ = 0;
+  struct {
+    std::uint64_t address;
+    Key key;
+    std::uint32_t length;
+  } write_{};
+
+  /// The receive request is copied, since other queue pairs go on using a shared queue.
+  bool holds_receive_ = false;
+  std::uint32_t sge_count_ = 0;
+  std::uint64_t wr_id_ = 0;
+  std::uint64_t capacity_ = 0;
+  std::array<ibv_sge, kMaxSges> sges_{};
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,366 @@
+#include "core/transport/responder/responder.hpp"
+
+#include "core/transport/shard.hpp"
+
+namespace softhca::transport {
+namespace {
+
+std::uint32_t right_needed_for(wire::Kind kind) {
+  switch (kind) {
+    case wire::Kind::kWrite:
+    case wire::Kind::kAtomicWrite: return IBV_ACCESS_REMOTE_WRITE;
+    case wire::Kind::kRead: return IBV_ACCESS_REMOTE_READ;
+    case wire::Kind::kAtomic: return IBV_ACCESS_REMOTE_ATOMIC;
+    default: return 0;
+  }
+}
+
+}  // namespace
+
+Responder::Responder(QueuePair& qp, const Target& target, bool owns_receives,
+                     std::unique_ptr<AsyncExecutor> async)
+    : qp_{qp},
+      shard_{qp.shard()},
+      context_{qp.context()},
+      owns_receives_{owns_receives},
+      sender_{qp, execution_},
+      execution_{.async = std::move(async), .placement{shard_, target}} {}
+
+void Responder::connect(Psn first_psn) {
+  execution_.expected = first_psn;
+  execution_.last_placed = first_psn - 1;
+  execution_.message_count = 0;
+}
+
+void Responder::set_reply_depth(std::uint32_t depth) {
+  if (depth != sender_.replies().depth()) sender_.replies().set_depth(depth);
+}
+
+// ---- The express path ----
+
+bool Responder::receive_express(const Arrival& request) {
+  using enum wire::Operation;
+  const wire::Header& header = request.header;
+  if (header.psn != execution_.expected || in_progress_ != wire::Kind::kInvalid ||
+      sender_.has_refused() || execution_.held || placement().holds_receive()) {
+    return false;
+  }
+  switch (header.opcode.operation()) {
+    case kSendOnly:
+    case kSendOnlyImmediate:
+      if (!placement().send_whole(request)) return false;
+      break;
+    case kWriteOnly:
+    case kWriteOnlyImmediate:
+      if ((context_.attributes.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) return false;
+      if (!placement().write_whole(request)) return false;
+      break;
+    case kReadRequest:
+    case kFetchAdd:
+    case kCompareSwap: return answer_whole(header);
+    default: return false;
+  }
+  execution_.expected += 1;
+  ++execution_.message_count;
+  acknowledge_placed(header);
+  return true;
+}
+
+inline bool Responder::answer_whole(const wire::Header& request) {
+  using enum wire::Operation;
+  ReplyQueue& replies = sender_.replies();
+  const bool is_read = request.opcode.operation() == kReadRequest;
+  const std::uint32_t right = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
+  if ((context_.attributes.qp_access_flags & right) == 0) return false;
+  if (!replies.is_idle() || !replies.has_room()) return false;
+  wire::Header header =
+      context_.header(is_read ? kReadResponseOnly : kAtomicAcknowledge, request.psn);
+  const Access source = placement().access_for(request, right);
+  Payload payload;
+  if (is_read) {
+    if (request.length > context_.mtu || !shard_.dma().check(source)) return false;
+    payload = {shard_.dma(), source};
+  } else {
+    const Executed<std::uint64_t> found = placement().atomic(request);
+    if (!found) return false;
+    header.operand = *found;
+  }
+
+  Reply& reply = add_reply(request, header.operand);
+  header.message_count = reply.message_count;
+  if (context_.link->send(context_.path, header, payload, context_.mtu)) {
+    replies.settle(reply);
+    ++shard_.counters()[Counter::kSentPackets];
+    shard_.counters()[Counter::kSentBytes] += payload.size();
+  }
+  answer_now();
+  return true;
+}
+
+// ---- Sequencing ----
+
+void Responder::receive(const Arrival& request) {
+  if (context_.service == wire::Service::kUd) return receive_datagram(request);
+  if (context_.service == wire::Service::kUc) return receive_unreliably(request);
+  // The sending half of an XRC connection takes no requests.
+  if (qp_.type() != IBV_QPT_XRC_SEND) receive_reliably(request);
+}
+
+void Responder::receive_marked(const Arrival& request) {
+  if (!context_.is_reliable() || !request.header.ack_requested) return receive(request);
+  transmit();
+  // That may have sent a fatal NAK, which had been waiting for room.
+  if (qp_.state() == IBV_QPS_ERR) return;
+  receive(request);
+  sender_.echo_mark();
+  transmit();
+}
+
+inline void Responder::receive_reliably(const Arrival& request) {
+  if (sender_.has_refused()) return;
+  // Duplicates do not wait, or each copy of a read would be answered in full, ahead of new work.
+  if (execution_.is_waiting() && !request.header.psn.is_before(execution_.expected)) {
+    return execution_.async->postpone(request);
+  }
+  if (request.header.psn != execution_.expected) return receive_out_of_sequence(request);
+  execute(request);
+  if (execution_.held) execute_held();
+}
+
+void Responder::receive_out_of_sequence(const Arrival& request) {
+  const wire::Header& header = request.header;
+  if (!header.psn.is_before(execution_.expected)) {
+    ++shard_.counters()[Counter::kOutOfSequence];
+    hold(request);
+    if (execution_.held) return acknowledge_soon();
+    if (!has_sent_nak_) send_nak(wire::Syndrome::nak(wire::NakCode::kSequence));
+    return;
+  }
+  ++shard_.counters()[Counter::kDuplicateRequests];
+  sender_.on_duplicate_request();
+  // A duplicate send or write is only acknowledged again (InfiniBand C9-105).
+  if (is_placed(header.opcode.kind())) return acknowledge_soon();
+  sender_.replies().repeat(header, reply_packets(header));
+  transmit();
+}
+
+/// Keeps a packet that has come after a gap, if its requester wants that and there is room.
+void Responder::hold(const Arrival& request) {
+  std::unique_ptr<HeldPackets>& held = execution_.held;
+  const bool is_wanted = (request.header.signals & wire::kSelectiveRepair) != 0;
+  if (!is_wanted || !context_.offers_to_hold() || (has_sent_nak_ && !held)) return;
+  if (!held) held = std::make_unique<HeldPackets>(shard_.hold_pool(), execution_.expected);
+  if (!request.is_run()) held->hold(request, reply_packets(request.header));
+  if (held->empty()) held.reset();
+}
+
+void Responder::execute_held() {
+  while (execution_.held) {
+    if (const HoldPool::Loan packet = execution_.held->take(execution_.expected)) {
+      execute({{packet->header, packet->payload}});
+    } else if (execution_.held->empty()) {
+      execution_.held.reset();
+    } else {
+      return acknowledge_soon();
+    }
+  }
+}
+
+/// A lost packet abandons its message, and the next message is taken whatever its PSN.
+void Responder::receive_unreliably(const Arrival& request) {
+  const wire::Header& header = request.header;
+  if (header.opcode.has(wire::kFirst) || header.psn != execution_.expected) {
+    in_progress_ = wire::Kind::kInvalid;
+    execution_.expected = header.psn;
+  }
+  const Executed<> done = check(request).and_then([&] { return placement().place(request); });
+  if (done) return count_placed(request);
+  in_progress_ = wire::Kind::kInvalid;
+  drop_or_fail(done.error());
+}
+
+void Responder::receive_datagram(const Arrival& request) {
+  if (request.header.queue_key != context_.attributes.qkey) {
+    ++shard_.counters()[Counter::kBadQueueKeys];
+  } else if (request.payload.size() > wire::kMaxMtu) {
+    ++shard_.counters()[Counter::kDroppedPackets];
+  } else if (auto done = placement().datagram(request); !done) {
+    drop_or_fail(done.error());
+  }
+}
+
+void Responder::on_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched) {
+  AsyncExecutor* async = execution_.async.get();
+  if (async == nullptr) return;
+  if (!async->accept(ticket, outcome, fetched)) return;
+  transmit();
+  while (const auto request = async->next_in_turn()) receive_reliably(request->arrival());
+  const bool has_lost_some = async->take_overflow();
+  if (has_lost_some && !has_sent_nak_) send_nak(wire::Syndrome::nak(wire::NakCode::kSequence));
+  transmit();
+}
+
+// ---- Execution ----
+
+void Responder::execute(const Arrival& request) {
+  const wire::Header& header = request.header;
+  assert(header.psn == execution_.expected && !sender_.has_refused());
+  if (const auto valid = check(request); !valid) return refuse(valid.error());
+  const std::optional<XrcOutcome> outcome =
+      execution_.async ? execution_.async->execute(request) : placement().execute(request);
+  if (!outcome) return;
+  if (!*outcome) return refuse(outcome->error());
+  if (is_placed(header.opcode.kind())) {
+    count_placed(request);
+    acknowledge_placed(header);
+  } else {
+    add_reply(header, **outcome);
+    answer_now();
+  }
+}
+
+inline Executed<> Responder::check(const Arrival& request) {
+  using enum Rejection::Fault;
+  const wire::Opcode opcode = request.header.opcode;
+  if (in_progress_ != (opcode.has(wire::kFirst) ? wire::Kind::kInvalid : opcode.kind())) {
+    return reject(kInvalidRequest, cause::OpcodeOutOfOrder{opcode.value()});
+  }
+  const std::uint32_t needed = right_needed_for(opcode.kind());
+  const std::uint32_t granted = context_.attributes.qp_access_flags;
+  if ((needed & ~granted) != 0) {
+    return reject(kInvalidRequest, cause::OperationDisabled{needed, granted});
+  }
+  // An RDMA header may name at most 2 GiB (InfiniBand C9-94).
+  if (opcode.has(wire::kRdmaHeader) && request.header.length > wire::kMaxMessageSize) {
+    return reject(kInvalidAccess,
+                  cause::MessageTooLong{request.header.length, wire::kMaxMessageSize});
+  }
+  SOFTHCA_TRY(or_reject(context_.check_segmentation(request), kInvalidAccess));
+  if (is_placed(opcode.kind()) || sender_.replies().has_room()) return {};
+  return reject(kInvalidAccess, cause::TooManyReads{sender_.replies().depth()});
+}
+
+inline void Responder::count_placed(const Arrival& request) {
+  const wire::Opcode opcode = request.header.opcode;
+  execution_.expected += request.packets();
+  in_progress_ = opcode.has(wire::kLast) ? wire::Kind::kInvalid : opcode.kind();
+  execution_.message_count += opcode.has(wire::kLast) ? 1 : 0;
+}
+
+Reply& Responder::add_reply(const wire::Header& request, std::uint64_t found) {
+  Reply& reply = sender_.replies().add();
+  reply.kind = request.opcode.kind();
+  reply.first_psn = request.psn;
+  reply.packets = reply_packets(request);
+  reply.message_count = ++execution_.message_count;
+  reply.found = found;
+  reply.schedule(request);
+  execution_.expected += reply.packets;
+  return reply;
+}
+
+std::uint32_t Responder::reply_packets(const wire::Header& request) const {
+  return request.opcode.kind() == wire::Kind::kRead ? context_.packets_for(request.length) : 1;
+}
+
+// ---- Answers ----
+
+[[gnu::noinline]] void Responder::transmit() {
+  if (const auto rejection = sender_.transmit()) fail(*rejection);
+}
+
+[[gnu::hot, gnu::flatten]] void Responder::acknowledge() {
+  if (!sender_.send_plain_ack()) transmit();
+}
+
+void Responder::acknowledge_placed(const wire::Header& request) {
+  has_sent_nak_ = false;
+  execution_.last_placed = execution_.expected - 1;
+  if (!request.ack_requested && !sender_.is_due()) return;
+  sender_.set_due(wire::Syndrome{});
+  shard_.acknowledge_later(qp_);
+}
+
+void Responder::acknowledge_soon() {
+  if (!sender_.is_due()) sender_.set_due(wire::Syndrome{});
+  shard_.acknowledge_later(qp_);
+}
+
+/// A reply acknowledges everything before it.
+void Responder::answer_now() {
+  has_sent_nak_ = false;
+  sender_.set_due(std::nullopt);
+  transmit();
+}
+
+void Responder::send_nak(wire::Syndrome syndrome) {
+  has_sent_nak_ = true;
+  sender_.set_due(syndrome);
+  transmit();
+}
+
+// ---- Faults ----
+
+/// The lack of a receive is an error of InfiniBand's class B, which leaves the queue pair as it is.
+/// The others are of classes A and C, which end it.
+void Responder::refuse(const Rejection& rejection) {
+  if (rejection.fault != Rejection::Fault::kNoReceive) {
+    has_sent_nak_ = true;
+    sender_.refuse(rejection, execution_.expected);
+    return transmit();
+  }
+  execution_.held.reset();
+  ++shard_.counters()[Counter::kOutOfBuffer];
+  send_nak(wire::Syndrome::receiver_not_ready(context_.attributes.min_rnr_timer));
+}
+
+/// On an unreliable service the sender's faults only lose the message; the receiver's own are
+/// fatal.
+void Responder::drop_or_fail(const Rejection& rejection) {
+  using enum Rejection::Fault;
+  if (rejection.fault == kReceiveTooSmall || rejection.fault == kBadReceive) return fail(rejection);
+  ++shard_.counters()[rejection.fault == kNoReceive ? Counter::kOutOfBuffer
+                                                    : Counter::kDroppedPackets];
+}
+
+void Responder::fail(const Rejection& rejection) {
+  ++shard_.counters()[Counter::kResponderErrors];
+  const Consequence consequence = consequence_of(rejection.fault);
+  Failure failure{.cause = rejection.cause};
+  if (placement().holds_receive()) {
+    failure.status = consequence.status;
+    failure.request = placement().held_receive();
+    placement().fail_receive(consequence.status, rejection.cause.number());
+  }
+  const bool has_event = !failure.status || rejection.fault == Rejection::Fault::kAccess;
+  if (has_event) failure.event = consequence.event;
+  qp_.report(failure);
+  qp_.fail(failure.cause, failure.event);
+}
+
+// ---- Ending ----
+
+[[gnu::noinline]] void Responder::flush() {
+  stop_answering();
+  // The other requests of a shared queue are left for the other queue pairs.
+  while (owns_receives_ ? placement().hold_receive() : placement().holds_receive()) {
+    placement().fail_receive(IBV_WC_WR_FLUSH_ERR, qp_.note_flush(placement().held_receive()));
+  }
+}
+
+void Responder::reset() {
+  stop_answering();
+  sender_.replies().set_depth(0);
+  placement().drop_receive();
+  if (owns_receives_) target().receives->clear();
+}
+
+void Responder::stop_answering() {
+  if (execution_.async) execution_.async->reset();
+  execution_.held.reset();
+  sender_.stop();
+  has_sent_nak_ = false;
+  in_progress_ = wire::Kind::kInvalid;
+}
+
+}  // namespace softhca::transport

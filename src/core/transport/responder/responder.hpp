@@ -1,0 +1,74 @@
+#pragma once
+
+#include "core/transport/responder/response_sender.hpp"
+
+namespace softhca::transport {
+
+/// The half of a queue pair that decides which requests to execute, and what to answer.
+class Responder {
+ public:
+  Responder(QueuePair& qp, const Target& target, bool owns_receives,
+            std::unique_ptr<AsyncExecutor> async);
+
+  const Target& target() const { return execution_.placement.target(); }
+  Psn expected_psn() const { return execution_.expected; }
+
+  /// Called on the way to RTR.
+  void connect(Psn first_psn);
+  void set_reply_depth(std::uint32_t depth);
+
+  void receive(const Arrival& request);
+  /// Returns false, with nothing changed, if the request needs receive().
+  bool receive_express(const Arrival& request);
+  /// Gives the packet an acknowledgement of its own that echoes the mark, if it asks for one.
+  void receive_marked(const Arrival& request);
+  void on_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
+
+  /// Sends the replies and the acknowledgement that are due, as far as the link allows.
+  void transmit();
+  /// The same, and faster if all that is due is a positive acknowledgement.
+  void acknowledge();
+
+  /// Completes every receive with WR_FLUSH_ERR, and answers nothing more.
+  void flush();
+  /// Forgets every receive and the connection.
+  void reset();
+
+ private:
+  void receive_reliably(const Arrival& request);
+  void receive_unreliably(const Arrival& request);
+  void receive_datagram(const Arrival& request);
+  void receive_out_of_sequence(const Arrival& request);
+  void hold(const Arrival& request);
+  void execute_held();
+
+  void execute(const Arrival& request);
+  Executed<> check(const Arrival& request);
+  void count_placed(const Arrival& request);
+  bool answer_whole(const wire::Header& request);
+  Reply& add_reply(const wire::Header& request, std::uint64_t found);
+  std::uint32_t reply_packets(const wire::Header& request) const;
+
+  void acknowledge_placed(const wire::Header& request);
+  void acknowledge_soon();
+  void answer_now();
+  void send_nak(wire::Syndrome syndrome);
+  void refuse(const Rejection& rejection);
+  void drop_or_fail(const Rejection& rejection);
+  void fail(const Rejection& rejection);
+  void stop_answering();
+  Placement& placement() { return execution_.placement; }
+
+  QueuePair& qp_;
+  Shard& shard_;
+  const QpContext& context_;
+  /// The kind of the message that has begun and not ended, or kInvalid.
+  wire::Kind in_progress_ = wire::Kind::kInvalid;
+  /// One NAK is sent for a gap, and then nothing until it is filled.
+  bool has_sent_nak_ = false;
+  bool owns_receives_;
+  ResponseSender sender_;
+  Execution execution_;
+};
+
+}  // namespace softhca::transport

@@ -1,0 +1,153 @@
+#include "core/transport/responder/response_sender.hpp"
+
+#include "core/transport/diagnosis/explanation.hpp"
+#include "core/transport/shard.hpp"
+
+namespace softhca::transport {
+namespace {
+
+wire::Operation reply_operation(const Reply& reply, bool is_last) {
+  using enum wire::Operation;
+  if (reply.kind == wire::Kind::kAtomic) return kAtomicAcknowledge;
+  if (reply.is_at_start) return is_last ? kReadResponseOnly : kReadResponseFirst;
+  return is_last ? kReadResponseLast : kReadResponseMiddle;
+}
+
+}  // namespace
+
+ResponseSender::ResponseSender(QueuePair& qp, Execution& execution)
+    : qp_{qp}, shard_{qp.shard()}, context_{qp.context()}, execution_{execution} {}
+
+void ResponseSender::refuse(const Rejection& rejection, Psn psn) {
+  execution_.held.reset();
+  fatal_ = {rejection, psn};
+  due_ = wire::Syndrome::nak(consequence_of(rejection.fault).nak);
+}
+
+bool ResponseSender::send_plain_ack() {
+  const bool is_plain = due_ == wire::Syndrome{} && signals_ == 0 && !execution_.held && !fatal_ &&
+                        replies_.is_idle() && context_.service == wire::Service::kRc;
+  if (!is_plain) return false;
+  const Acknowledgement ack{context_.peer_qp, execution_.last_placed, execution_.message_count};
+  if (!context_.link->acknowledge(context_.path, ack, context_.mtu)) return false;
+  due_.reset();
+  ++shard_.counters()[Counter::kSentPackets];
+  return true;
+}
+
+std::optional<Rejection> ResponseSender::transmit() {
+  while (Reply* reply = replies_.next_due()) {
+    if (!may_reply()) return std::nullopt;
+    if (send_reply(*reply)) continue;
+    if (!execution_.is_waiting()) shard_.wait_to_answer(qp_);
+    return std::nullopt;
+  }
+  if (!due_) return std::nullopt;
+  if (!send_acknowledgement()) {
+    shard_.wait_to_answer(qp_);
+    return std::nullopt;
+  }
+  due_.reset();
+  if (!fatal_) return std::nullopt;
+  return std::exchange(fatal_, std::nullopt)->rejection;
+}
+
+/// Pacing must not look like silence. The peer's timeout is not known, but is usually the same as
+/// ours. In case it is shorter, a request that comes again lets one packet go.
+inline bool ResponseSender::may_reply() {
+  if (context_.congestion == nullptr) return true;
+  const bool is_urged = std::exchange(is_asked_again_, false);
+  return is_urged || context_.congestion->may_reply(shard_.scale(context_.ack_timeout()) / 4);
+}
+
+inline std::optional<Executed<>> ResponseSender::read_piece(const Reply& reply,
+                                                            MutableBytes piece) {
+  if (context_.service == wire::Service::kXrc && reply.kind == wire::Kind::kRead) [[unlikely]] {
+    const std::optional<XrcOutcome> outcome = execution_.async->read(reply, piece);
+    if (!outcome) return std::nullopt;
+    return outcome->map([](std::uint64_t) {});
+  }
+  const Access rest{reply.key, IBV_ACCESS_REMOTE_READ, reply.address, reply.remaining,
+                    context_.self};
+  return execution_.placement.read(rest, piece, context_.link->streams());
+}
+
+bool ResponseSender::send_reply(Reply& reply) {
+  const std::uint32_t size = std::min(reply.remaining, context_.max_payload());
+  const bool is_last = size == reply.remaining;
+  wire::Header header = context_.header(reply_operation(reply, is_last), reply.next_psn);
+  header.message_count = reply.message_count;
+  header.operand = reply.found;
+  std::uint8_t* payload = context_.begin(header, size);
+  if (payload == nullptr) return false;
+
+  const auto read = read_piece(reply, {payload, size});
+  if (!read) return false;
+  if (!*read) [[unlikely]] {
+    // A stray duplicate may come after the requester has finished and the key is rightly gone.
+    if (reply.was_answered) {
+      reply.is_due = false;
+    } else {
+      replies_.cancel_all();
+      refuse(read->error(), reply.next_psn);
+    }
+    return true;
+  }
+  shard_.commit(context_, size);
+  if (context_.congestion != nullptr) context_.congestion->on_replied(size);
+
+  reply.is_at_start = false;
+  reply.next_psn += context_.packets_for(size);
+  reply.address += size;
+  reply.remaining -= size;
+  reply.is_due = !is_last;
+  reply.was_answered |= is_last;
+  return true;
+}
+
+bool ResponseSender::send_acknowledgement() {
+  wire::Header header = context_.header(wire::Operation::kAcknowledge, execution_.expected);
+  header.syndrome = *due_;
+  header.signals = std::exchange(signals_, 0);
+  header.message_count = execution_.message_count;
+  if (execution_.held) return send_gap_report(header);
+  if (due_->type() == wire::Syndrome::Type::kAck) header.psn = execution_.last_placed;
+  if (*due_ == wire::Syndrome::nak(wire::NakCode::kSequence) && context_.offers_to_hold()) {
+    header.signals |= wire::kSelectiveRepair;
+  }
+
+  if (fatal_) header.psn = fatal_->psn;
+  if (fatal_ && !fatal_->is_explained) [[unlikely]] {
+    wire::Header explanation = header;
+    explanation.opcode = wire::kExplanation;
+    std::uint8_t* payload = context_.begin(explanation, kExplanationSize);
+    if (payload == nullptr) return false;
+    write_explanation(fatal_->rejection.cause, payload);
+    shard_.commit(context_, kExplanationSize);
+    fatal_->is_explained = true;
+  }
+  if (context_.begin(header, 0) == nullptr) return false;
+  shard_.commit(context_, 0);
+  return true;
+}
+
+bool ResponseSender::send_gap_report(wire::Header header) {
+  const GapReport report = execution_.held->report();
+  header.syndrome = wire::Syndrome::nak(wire::NakCode::kSequence);
+  header.signals |= wire::kSelectiveRepair;
+  std::uint8_t* payload = context_.begin(header, report.size());
+  if (payload == nullptr) return false;
+  report.write(payload);
+  shard_.commit(context_, report.size());
+  return true;
+}
+
+void ResponseSender::stop() {
+  replies_.cancel_all();
+  // The peer must still hear of what was executed, or it would take a delivered message for lost.
+  if (due_) send_acknowledgement();
+  due_.reset();
+  fatal_.reset();
+}
+
+}  // namespace softhca::transport
