@@ -22,17 +22,13 @@ Driver::Driver(const adapter::Profile& profile, Log& log, Faults& faults)
     : timeout_{profile.command_timeout},
       log_{log},
       faults_{faults},
-      system_{profile.device().ports, profile.algorithms},
-      bring_up_{profile.default_algorithm, [this](const auto& command) { return run(command); }} {}
-
-// ---- Commands ----
+      bring_up_{profile.device().ports, [this](adapter::CommandCode code) {
+                  return post(code).map([&](const Ticket& ticket) { finish(ticket, nullptr); });
+                }} {}
 
 Result<Driver::Ticket> Driver::post(adapter::CommandCode code,
                                     std::optional<std::uint32_t> qp_ordinal) {
-  std::unique_lock lock{slots_mutex_};
-  const Ticket ticket{code, slots_.take(), now()};
-  lock.unlock();
-
+  const Ticket ticket{code, next_token_++, now()};
   const auto rule = faults_.judge_command(code.name, qp_ordinal);
   if (!rule) return ticket;
   if (rule->command_status != nullptr) return tl::unexpected{fail(ticket, *rule)};
@@ -41,10 +37,7 @@ Result<Driver::Ticket> Driver::post(adapter::CommandCode code,
   return tl::unexpected{time_out(ticket, *rule)};
 }
 
-void Driver::finish(const Ticket& ticket, const Refusal* refusal) {
-  const std::scoped_lock lock{slots_mutex_};
-  if (!late_answers_.empty()) collect_late_answers(now());
-  slots_.answer(ticket.token);
+void Driver::finish(const Ticket& ticket, const Refusal* refusal) const {
   if (!log_.is_verbose()) return;
   const auto status =
       refusal != nullptr ? adapter::status_of(*refusal) : adapter::CommandStatus::kOk;
@@ -52,7 +45,7 @@ void Driver::finish(const Ticket& ticket, const Refusal* refusal) {
                          adapter::name_of(status), format_duration(now() - ticket.posted)));
 }
 
-Refusal Driver::fail(const Ticket& ticket, const adapter::FaultRule& rule) {
+Refusal Driver::fail(const Ticket& ticket, const adapter::FaultRule& rule) const {
   const adapter::FirmwareStatus& status = *rule.command_status;
   const Refusal refusal{status.error,
                         refusal::FirmwareStatus{ticket.code.name, status.name, status.code}};
@@ -65,11 +58,12 @@ Refusal Driver::fail(const Ticket& ticket, const adapter::FaultRule& rule) {
   return refusal;
 }
 
-Refusal Driver::time_out(const Ticket& ticket, const adapter::FaultRule& rule) {
-  const std::scoped_lock lock{slots_mutex_};
-  slots_.abandon(ticket.token);
-  if (rule.delay != Duration::max()) late_answers_.push_back({ticket, ticket.posted + rule.delay});
+Refusal Driver::time_out(const Ticket& ticket, const adapter::FaultRule& rule) const {
   log_.trace(fmt::format("{}: no status, {}", title_of(ticket), format_duration(timeout_)));
+  if (rule.delay != Duration::max()) {
+    log_.trace(fmt::format("{}: a late answer, due after {}, is ignored", title_of(ticket),
+                           format_duration(rule.delay)));
+  }
   log_.notice(fmt::format(
       "firmware command {} ({:#04x}) timed out: no status came within {}, so the call fails with "
       "EBUSY (-{})\n  cause: fault rule {}",
@@ -78,38 +72,13 @@ Refusal Driver::time_out(const Ticket& ticket, const adapter::FaultRule& rule) {
   return {EBUSY, refusal::CommandTimeout{ticket.code.name}};
 }
 
-void Driver::collect_late_answers(Instant time) {
-  std::erase_if(late_answers_, [&](const LateAnswer& late) {
-    if (late.arrival > time) return false;
-    if (!slots_.answer(late.ticket.token)) {
-      log_.trace(title_of(late.ticket) + ": a late answer, which is ignored");
-    }
-    return true;
-  });
-}
-
-// ---- Bring-up ----
-
-Result<std::uint32_t> Driver::run(const adapter::SystemCommand& command) {
-  return post(command.code).and_then([&](const Ticket& ticket) {
-    const Result<std::uint32_t> reply = system_.run(command);
-    finish(ticket, reply ? nullptr : &reply.error());
-    return reply;
-  });
-}
-
-void Driver::reset() {
-  if (!system_.is_off()) log_.trace("resetting the adapter");
-  system_.reset();
-  bring_up_.forget();
-  users_ = 0;
-  attached_incarnation_ = incarnation_;
-}
-
 Result<std::uint32_t> Driver::attach() {
   const std::scoped_lock lock{lifetime_mutex_};
   if (users_ == 0 || attached_incarnation_ != incarnation_) {
-    reset();
+    if (!bring_up_.is_off()) log_.trace("resetting the adapter");
+    bring_up_.reset();
+    users_ = 0;
+    attached_incarnation_ = incarnation_;
     SOFTHCA_TRY(bring_up_.up());
   }
   ++users_;
@@ -118,7 +87,9 @@ Result<std::uint32_t> Driver::attach() {
 
 void Driver::detach(std::uint32_t incarnation) {
   const std::scoped_lock lock{lifetime_mutex_};
-  if (incarnation == incarnation_ && --users_ == 0) bring_up_.down();
+  if (incarnation != incarnation_) return;
+  --users_;
+  if (users_ == 0) bring_up_.down();
 }
 
 }  // namespace softhca::runtime

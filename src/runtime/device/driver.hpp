@@ -4,18 +4,19 @@
 #include <mutex>
 
 #include "core/device/bring_up.hpp"
-#include "core/device/command_slots.hpp"
+#include "core/device/profile.hpp"
 #include "runtime/taps/faults.hpp"
 
 namespace softhca::runtime {
 
 /// What a kernel driver does around the firmware: it brings the adapter up for its first user and
-/// down after its last, gives each command a token, and waits only so long for the answer.
+/// down after its last, traces each command, and waits only so long for the answer.
 class Driver {
  public:
   struct Ticket {
     adapter::CommandCode code;
-    adapter::CommandSlots::Token token;
+    /// Numbers the command in the trace. It reserves nothing, so a ticket may just be dropped.
+    std::uint16_t token;
     Instant posted;
   };
 
@@ -24,7 +25,7 @@ class Driver {
   /// Returns when the firmware takes the command up, and fails if it never does. It may sleep, so
   /// call it with no lock held. Call finish() with the outcome.
   Result<Ticket> post(adapter::CommandCode code, std::optional<std::uint32_t> qp_ordinal = {});
-  void finish(const Ticket& ticket, const Refusal* refusal);
+  void finish(const Ticket& ticket, const Refusal* refusal) const;
 
   /// Returns the incarnation of the adapter, for detach().
   Result<std::uint32_t> attach();
@@ -34,32 +35,20 @@ class Driver {
   std::uint32_t incarnation() const { return incarnation_; }
 
  private:
-  struct LateAnswer {
-    Ticket ticket;
-    Instant arrival;
-  };
-
-  Result<std::uint32_t> run(const adapter::SystemCommand& command);
-  Refusal time_out(const Ticket& ticket, const adapter::FaultRule& rule);
-  Refusal fail(const Ticket& ticket, const adapter::FaultRule& rule);
-  void collect_late_answers(Instant time);
-  void reset();
+  Refusal time_out(const Ticket& ticket, const adapter::FaultRule& rule) const;
+  Refusal fail(const Ticket& ticket, const adapter::FaultRule& rule) const;
 
   Duration timeout_;
   Log& log_;
   Faults& faults_;
   std::atomic<std::uint32_t> incarnation_ = 0;
+  std::atomic<std::uint16_t> next_token_ = 0;
 
   std::mutex lifetime_mutex_;
   /// That which `users_` have attached to.
   std::uint32_t attached_incarnation_ = 0;
   std::uint32_t users_ = 0;
-  adapter::SystemState system_;
   adapter::BringUp bring_up_;
-
-  std::mutex slots_mutex_;
-  adapter::CommandSlots slots_;
-  std::vector<LateAnswer> late_answers_;
 };
 
 }  // namespace softhca::runtime
