@@ -1,39 +1,42 @@
 #include "os/interfaces.hpp"
 
 #include <ifaddrs.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <netpacket/packet.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
-#include <climits>
-#include <cstdio>
 
-#include "os/descriptor.hpp"
+#include "os/netlink.hpp"
 #include "os/socket_address.hpp"
 
 namespace softhca {
 namespace {
 
-/// Empty if there is no IPv4 default route.
-std::string interface_of_default_route() {
-  std::FILE* routes = std::fopen("/proc/thread-self/net/route", "re");
-  if (routes == nullptr) return {};
-  std::string best;
-  unsigned best_metric = UINT_MAX;
-  for (std::array<char, 256> line{}; std::fgets(line.data(), line.size(), routes) != nullptr;) {
-    std::array<char, IF_NAMESIZE> name{};
-    unsigned metric = 0;
-    unsigned mask = 0;
-    // NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers.
-    const int fields =
-        std::sscanf(line.data(), "%15s %*x %*x %*x %*d %*d %u %x", name.data(), &metric, &mask);
-    if (fields == 3 && mask == 0 && metric < best_metric) {
-      best = name.data();
-      best_metric = metric;
-    }
-  }
-  std::fclose(routes);
+/// Of several next hops, the first counts. 0 if the route leads nowhere.
+std::uint32_t interface_of(const NetlinkAnswer& route) {
+  const Bytes hops = route.find(RTA_MULTIPATH);
+  if (hops.size() >= sizeof(rtnexthop)) return load_unaligned<rtnexthop>(hops.data()).rtnh_ifindex;
+  return route.find_number(RTA_OIF).value_or(0);
+}
+
+/// 0 if there is no IPv4 default route.
+std::uint32_t interface_of_default_route() {
+  std::uint32_t best = 0;
+  std::uint32_t best_metric = UINT32_MAX;
+  const auto consider = [&](const NetlinkAnswer& route) {
+    const auto fixed = load_unaligned<rtmsg>(route.fixed.data());
+    const std::uint32_t metric = route.find_number(RTA_PRIORITY).value_or(0);
+    const bool is_default =
+        fixed.rtm_family == AF_INET && fixed.rtm_table == RT_TABLE_MAIN && fixed.rtm_dst_len == 0;
+    if (!is_default || metric >= best_metric) return;
+    best = interface_of(route);
+    best_metric = metric;
+  };
+  const rtmsg ipv4{.rtm_family = AF_INET};
+  (void)NetlinkSocket{}.ask({.type = RTM_GETROUTE, .fixed = bytes_of(ipv4), .is_dump = true},
+                            consider);
   return best;
 }
 
@@ -75,7 +78,7 @@ std::vector<Interface> list_interfaces() {
 Interface choose_interface(std::span<const Interface> interfaces, const std::string& wanted) {
   auto found = std::ranges::find(interfaces, wanted, &Interface::name);
   if (found == interfaces.end()) {
-    found = std::ranges::find(interfaces, interface_of_default_route(), &Interface::name);
+    found = std::ranges::find(interfaces, interface_of_default_route(), &Interface::index);
   }
   if (found == interfaces.end()) {
     found = std::ranges::find_if(interfaces, [](const Interface& interface) {

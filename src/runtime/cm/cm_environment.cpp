@@ -42,8 +42,8 @@ Result<cm::Route> CmEnvironment::find_route(const Gid& source, const cm::Endpoin
   }
   const auto route = routes_.find_route(source, destination);
   if (!route) {
-    return refuse(route.error(), fmt::format("no route to {}: {}", address.to_string(),
-                                             strerrordesc_np(route.error())));
+    return refuse(route.error().error, fmt::format("no route to {}: {}", address.to_string(),
+                                                   strerrordesc_np(route.error().error)));
   }
   if (!address.is_multicast() && route->interface != Ingress::kLoopback &&
       !port.listens_on(route->interface)) {
