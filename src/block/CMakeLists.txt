@@ -1,10 +1,9 @@
-find_package(nlohmann_json REQUIRED)
 find_path(NBDKIT_INCLUDE_DIR nbdkit-plugin.h REQUIRED)
 
 # The part that needs no device, which the launcher may link.
-softhca_layer(USES config rtrs_protocol WITHOUT
+softhca_layer(USES config os rtrs_protocol WITHOUT
   device_watch.cpp disk_client.cpp ending.cpp mapping.cpp plugin.cpp remote_disk.cpp server_main.cpp)
-target_link_libraries(softhca_block PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
+target_link_libraries(softhca_block PRIVATE Threads::Threads)
 set_target_properties(softhca_block PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # JSON is slow to optimise, and not hot.
 set_source_files_properties(status.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,46 +1,40 @@
-// How `softhca block status` and its kin reach the servers and mappings that are running.
-//
-// Each listens on an abstract Unix socket, which vanishes with its process and is seen only in its
-// network namespace. Both ends check that the other is the same user.
+// How `softhca block status` and its kin reach the servers and mappings that are running. A request
+// is "COMMAND ARGUMENT". Its answer is '+' and the output, or '-' and an error.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <optional>
 #include <string>
 #include <thread>
 
-#include "rtrs/file_descriptor.hpp"
+#include "core/base/quantities.hpp"
+#include "os/descriptor.hpp"
 
 namespace softhca::block {
 
-struct Answer {
-  bool succeeded = true;
-  /// The output, or else the error.
-  std::string text;
-};
-
-class ControlSocket {
+/// Answers on a control socket, one request at a time, for as long as it exists.
+class ControlThread {
  public:
-  /// Gets a command and its argument, and returns the output. May throw.
+  /// Gets a command and its argument, and returns the output. An exception becomes the error.
   using Responder = std::function<std::string(const std::string&, const std::string&)>;
 
-  /// Answers on a thread of its own. Throws an rtrs::Error.
-  explicit ControlSocket(Responder respond);
-  ~ControlSocket();
+  /// Throws an rtrs::Error.
+  explicit ControlThread(Responder respond);
+  ~ControlThread();
 
  private:
-  void serve() const;
+  void run() const;
+  std::string answer(std::string_view request) const;
 
   Responder respond_;
-  rtrs::FileDescriptor listener_;
+  Descriptor listener_;
+  std::atomic<bool> is_stopping_ = false;
   std::thread thread_;
 };
 
-/// How the names of this user's control sockets begin.
-std::string control_socket_prefix();
-
-/// Returns nothing if the process has gone. `patience_s` is in seconds; 0 waits for ever.
-std::optional<Answer> ask(const std::string& socket_name, const std::string& command,
-                          const std::string& argument, int patience_s);
+/// The output or the error, or nothing if the process has gone.
+std::optional<Parsed<std::string>> ask(const std::string& socket_name, const std::string& command,
+                                       const std::string& argument, Instant deadline);
 
 }  // namespace softhca::block

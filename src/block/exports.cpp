@@ -10,6 +10,8 @@
 namespace softhca::block {
 namespace {
 
+constexpr std::string_view kOpenDisk = "open the disk";
+
 /// The kernel keeps the look-up inside `directory`, so no rename or new link can race with it.
 int open_confined(int directory, const char* path, int flags) {
   constexpr int kAttempts = 16;  // It gives EAGAIN if anything is renamed meanwhile.
@@ -38,41 +40,40 @@ Exports::Exports(const std::string& directory, bool read_only)
   throw rtrs::failure_to("export " + quote_word(directory) + hint, error);
 }
 
-tl::expected<rtrs::FileDescriptor, int> Exports::open_beneath(const std::string& path, int flags,
-                                                              struct stat& status) const {
+Result<rtrs::FileDescriptor> Exports::open_beneath(const std::string& path, int flags,
+                                                   struct stat& status) const {
   rtrs::FileDescriptor file{open_confined(directory_.get(), path.c_str(), flags)};
   if (!file || fstat(file.get(), &status) != 0) {
-    return tl::unexpected{errno == EXDEV ? EACCES : errno};
+    return system_error(kOpenDisk, errno == EXDEV ? EACCES : errno);
   }
   if (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)) return file;
-  return tl::unexpected{S_ISDIR(status.st_mode) ? EISDIR : ENOTBLK};
+  return system_error(kOpenDisk, S_ISDIR(status.st_mode) ? EISDIR : ENOTBLK);
 }
 
-tl::expected<std::shared_ptr<Disk>, int> Exports::open(const std::string& session,
-                                                       const Open& request) {
-  if (("/" + request.name + "/").find("/../") != std::string::npos) return tl::unexpected{EINVAL};
+Result<std::shared_ptr<Disk>> Exports::open(const std::string& session, const Open& request) {
+  if (("/" + request.name + "/").find("/../") != std::string::npos)
+    return system_error(kOpenDisk, EINVAL);
   // As on Linux, a name that starts with a slash starts at the exported directory.
   const std::string path = "./" + request.name;
   const bool writes = request.mode != AccessMode::kReadOnly;
 
   // Look before opening, which on a pipe or a character device would have effects of its own.
   struct stat status{};
-  if (const auto seen = open_beneath(path, O_PATH, status); !seen) {
-    return tl::unexpected{seen.error()};
-  }
-  if (writes && read_only_) return tl::unexpected{EROFS};
+  SOFTHCA_TRY(open_beneath(path, O_PATH, status));
+  if (writes && read_only_) return system_error(kOpenDisk, EROFS);
   // A file system that is mounted from a device takes no lock, but makes an exclusive open fail.
   const int exclusive =
       S_ISBLK(status.st_mode) && request.mode == AccessMode::kReadWrite ? O_EXCL : 0;
   auto file =
       open_beneath(path, (writes ? O_RDWR : O_RDONLY) | exclusive | O_NONBLOCK | O_NOCTTY, status);
-  if (!file) return tl::unexpected{file.error() == EBUSY ? EPERM : file.error()};
+  if (!file)
+    return system_error(kOpenDisk, file.error().error == EBUSY ? EPERM : file.error().error);
   fcntl(file->get(), F_SETFL, 0);
 
   const auto version = admit(*file, request);
-  if (!version) return tl::unexpected{version.error()};
+  SOFTHCA_TRY(version);
   // A crash must not bring back the generation of an earlier writer.
-  if (version->generation != 0 && fsync(file->get()) != 0) return tl::unexpected{errno};
+  if (version->generation != 0 && fsync(file->get()) != 0) return system_error(kOpenDisk, errno);
 
   std::unique_lock lock{mutex_};
   const auto entry =
@@ -84,10 +85,10 @@ tl::expected<std::shared_ptr<Disk>, int> Exports::open(const std::string& sessio
                                }};
 }
 
-tl::expected<DiskVersion, int> Exports::admit(rtrs::FileDescriptor& file, const Open& request) {
+Result<DiskVersion> Exports::admit(rtrs::FileDescriptor& file, const Open& request) {
   const DiskVersion expected = request.extension.value_or(Extension{}).version;
   const DiskVersion found = identify(file.get());
-  if (expected.file != 0 && expected.file != found.file) return tl::unexpected{ESTALE};
+  if (expected.file != 0 && expected.file != found.file) return system_error(kOpenDisk, ESTALE);
   if (request.mode == AccessMode::kReadOnly) return found;
 
   // Two writers that came at once would turn each other away.

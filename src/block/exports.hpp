@@ -3,9 +3,8 @@
 #include <list>
 #include <memory>
 
-#include <tl/expected.hpp>
-
 #include "block/disk.hpp"
+#include "core/errors/refusal.hpp"
 
 namespace softhca::block {
 
@@ -25,7 +24,7 @@ class Exports {
   /// The disk stays open, and counts as a writer, until its last pointer is gone. Fails with an
   /// errno: EINVAL for a name with "..", EACCES for a link that leaves the directory, EPERM if the
   /// disk has too many writers, ESTALE if it is not the one that the request expects.
-  tl::expected<std::shared_ptr<Disk>, int> open(const std::string& session, const Open& request);
+  Result<std::shared_ptr<Disk>> open(const std::string& session, const Open& request);
 
   std::vector<Use> uses() const;
 
@@ -38,10 +37,10 @@ class Exports {
     Use use;
   };
 
-  tl::expected<rtrs::FileDescriptor, int> open_beneath(const std::string& path, int flags,
-                                                       struct stat& status) const;
+  Result<rtrs::FileDescriptor> open_beneath(const std::string& path, int flags,
+                                            struct stat& status) const;
   /// Closes the file of a writer that is refused, to give up its locks.
-  tl::expected<DiskVersion, int> admit(rtrs::FileDescriptor& file, const Open& request);
+  Result<DiskVersion> admit(rtrs::FileDescriptor& file, const Open& request);
 
   rtrs::FileDescriptor directory_;
   bool read_only_;

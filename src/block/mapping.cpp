@@ -112,11 +112,11 @@ std::string Mapping::respond(const std::string& command, const std::string& argu
     return !ours.empty() && ours == argument ? "yes" : "";
   }
   if (command == "add-path") {
-    transport.add_path(parse_path(argument));
+    transport.add_path(accepted(parse_path(argument)));
   } else if (command == "remove-path") {
-    transport.remove_path(parse_path(argument));
+    transport.remove_path(accepted(parse_path(argument)));
   } else if (command == "policy") {
-    transport.set_policy(parse_policy_word(argument));
+    transport.set_policy(accepted(parse_policy_word(argument)));
   } else {
     throw rtrs::Error{EINVAL, "a mapping has no command " + quote_word(command)};
   }

@@ -34,7 +34,7 @@ class Mapping {
   /// Changes to a block go one at a time. So none comes between the reading and the writing back of
   /// a patch, and the one that is kept for sending again is the one that the server ran last.
   RangeLock changing_;
-  ControlSocket control_;
+  ControlThread control_;
 };
 
 }  // namespace softhca::block

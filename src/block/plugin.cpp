@@ -144,9 +144,9 @@ nbdkit_plugin describe_plugin() {
   plugin.magic_config_key = "name";
 
   plugin.config = [](const char* key, const char* value) {
-    return starting([=] { apply(state().settings, key, value); });
+    return starting([=] { accepted(apply(state().settings, key, value)); });
   };
-  plugin.config_complete = [] { return starting([] { check(state().settings); }); };
+  plugin.config_complete = [] { return starting([] { accepted(check(state().settings)); }); };
   plugin.get_ready = get_ready;
   plugin.after_fork = after_fork;
   plugin.cleanup = cleanup;

@@ -24,9 +24,9 @@ ServeSettings read_settings(std::span<char*> words) {
     if (equals == std::string_view::npos) {
       throw rtrs::Error{EINVAL, "this program is started by 'softhca block serve'"};
     }
-    apply(settings, word.substr(0, equals), word.substr(equals + 1));
+    accepted(apply(settings, word.substr(0, equals), word.substr(equals + 1)));
   }
-  check(settings);
+  accepted(check(settings));
   return settings;
 }
 
@@ -35,7 +35,7 @@ std::unique_ptr<rtrs::Server> start_server(const ServeSettings& settings, Export
   options.log = report_news;
   options.admit = [allowed = settings.allowed](const rtrs::Address& client) {
     return allowed.empty() ||
-           std::ranges::any_of(allowed, [&](const Network& each) { return each.contains(client); });
+           std::ranges::any_of(allowed, [&](const Subnet& each) { return each.contains(client); });
   };
   const auto make_handler = [&exports](const std::string& session) {
     return std::make_unique<SessionHandler>(exports, session, report_news);
@@ -91,7 +91,7 @@ int serve(const ServeSettings& settings) {
   const auto status = [&] {
     return ServerStatus{directory, server->addresses(), server->sessions(), exports.uses()};
   };
-  const ControlSocket control{[&](const std::string& command, const std::string&) -> std::string {
+  const ControlThread control{[&](const std::string& command, const std::string&) -> std::string {
     if (command == "text") return as_text(status());
     if (command == "json") return as_json(status());
     throw rtrs::Error{EINVAL, "a server has no command " + quote_word(command)};

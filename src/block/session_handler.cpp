@@ -39,10 +39,10 @@ int SessionHandler::answer(const Open& open, const rtrs::IncomingRequest& reques
   if (opened == disks_.end()) {
     const std::string what = quote_word(open.name) + " (" + std::string{name_of(open.mode)} + ")";
     auto disk = disks_.size() < kMaxDisksPerSession ? exports_.open(session_, open)
-                                                    : tl::unexpected{EMFILE};
+                                                    : system_error("open another disk", EMFILE);
     if (!disk) {
-      log(rtrs::failure_to("open " + what, disk.error()).what());
-      return disk.error();
+      log(rtrs::failure_to("open " + what, disk.error().error).what());
+      return disk.error().error;
     }
     log("opened " + what);
     opened = disks_.emplace(next_number_++, Opened{open.name, std::move(*disk)}).first;

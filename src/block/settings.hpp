@@ -3,7 +3,8 @@
 #pragma once
 
 #include "block/messages.hpp"
-#include "block/network.hpp"
+#include "block/subnet.hpp"
+#include "config/keys.hpp"
 #include "softhca/rtrs/client.hpp"
 #include "softhca/rtrs/server.hpp"
 
@@ -12,7 +13,7 @@ namespace softhca::block {
 struct ServeSettings {
   std::string directory;
   /// Empty: anyone who can reach an address that is listened on.
-  std::vector<Network> allowed;
+  std::vector<Subnet> allowed;
   bool read_only = false;
   rtrs::ServerOptions transport;
 };
@@ -24,29 +25,24 @@ struct MapSettings {
   rtrs::ClientOptions transport;
 };
 
-template <typename Settings>
-struct Key {
-  /// The option without its dashes.
-  const char* name;
-  /// Null for a flag, whose value is 1 or 0.
-  const char* placeholder;
-  const char* help;
-  /// Stores `value`, or throws an rtrs::Error that says what is wrong with it.
-  void (*apply)(Settings& settings, std::string_view value);
-  bool is_repeatable = false;
-};
+/// A key's name is that of its option, without the dashes. The value of a flag is 1 or 0.
+SettingKeys<ServeSettings> serve_keys();
+SettingKeys<MapSettings> map_keys();
 
-std::span<const Key<ServeSettings>> serve_keys();
-std::span<const Key<MapSettings>> map_keys();
-
-// These throw an rtrs::Error.
-void apply(ServeSettings& settings, std::string_view key, std::string_view value);
+Parsed<void> apply(ServeSettings& settings, std::string_view key, std::string_view value);
 /// Besides map_keys() it takes "name", for the disk.
-void apply(MapSettings& settings, std::string_view key, std::string_view value);
+Parsed<void> apply(MapSettings& settings, std::string_view key, std::string_view value);
 /// Checks what no single key can.
-void check(const ServeSettings& settings);
-void check(const MapSettings& settings);
-rtrs::Route parse_path(std::string_view text);
-rtrs::Policy parse_policy_word(std::string_view word);
+Parsed<void> check(const ServeSettings& settings);
+Parsed<void> check(const MapSettings& settings);
+Parsed<rtrs::Route> parse_path(std::string_view text);
+Parsed<rtrs::Policy> parse_policy_word(std::string_view word);
+
+/// For code that reports its failures as RTRS does, with an rtrs::Error.
+template <typename Value>
+Value accepted(const Parsed<Value>& parsed) {
+  if (!parsed) throw rtrs::Error{EINVAL, parsed.error()};
+  if constexpr (!std::is_void_v<Value>) return *parsed;
+}
 
 }  // namespace softhca::block

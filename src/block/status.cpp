@@ -2,15 +2,14 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
+#include "core/base/json.hpp"
 #include "core/base/words.hpp"
 #include "rtrs/text.hpp"
 
 namespace softhca::block {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
 double in_microseconds(rtrs::Duration duration) {
@@ -71,11 +70,6 @@ Json common_fields(const Path& path) {
           {"in_flight", path.in_flight}};
 }
 
-/// Names come from users and peers, and need not be UTF-8.
-std::string serialize(const Json& json) {
-  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
-}
-
 }  // namespace
 
 std::string as_text(const MappingStatus& status) {
@@ -107,7 +101,7 @@ std::string as_json(const MappingStatus& status) {
     fields["last_error"] = path.last_error.empty() ? Json() : Json(path.last_error);
     paths.push_back(fields);
   }
-  return serialize({{"role", "client"},
+  return json_line({{"role", "client"},
                     {"pid", getpid()},
                     {"name", status.disk},
                     {"nbd", status.nbd_socket.empty() ? Json() : Json(status.nbd_socket)},
@@ -152,7 +146,7 @@ std::string as_json(const ServerStatus& status) {
     for (const auto& path : session.paths) fields["paths"].push_back(common_fields(path));
     sessions.push_back(fields);
   }
-  return serialize({{"role", "server"},
+  return json_line({{"role", "server"},
                     {"pid", getpid()},
                     {"dir", status.directory},
                     {"listen", addresses},

@@ -14,6 +14,8 @@ namespace {
 
 using std::chrono::nanoseconds;
 
+constexpr std::string_view kAdmitWriter = "admit a writer";
+
 // Both together fit into an inode of ext4, so they take no block of their own.
 constexpr const char* kGenerationAttribute = "user.softhca";
 constexpr const char* kMtimeAttribute = "user.softhca.mtime";
@@ -75,9 +77,9 @@ DiskVersion load_version(int file) {
   return version;
 }
 
-tl::expected<DiskVersion, int> admit_new_writer(int file, AccessMode mode) {
+Result<DiskVersion> admit_new_writer(int file, AccessMode mode) {
   if (const int error = lock_for_writing(file, mode == AccessMode::kMigration)) {
-    return tl::unexpected{error};
+    return system_error(kAdmitWriter, error);
   }
   DiskVersion version = load_version(file);
   version.is_shared = has_second_writer(file);
@@ -108,19 +110,20 @@ DiskVersion identify(int file) {
   return {.file = status.stx_ino * kOddMultiplier + birth};
 }
 
-tl::expected<DiskVersion, int> admit_writer(int file, AccessMode mode, std::uint64_t generation) {
+Result<DiskVersion> admit_writer(int file, AccessMode mode, std::uint64_t generation) {
   if (generation == 0) return admit_new_writer(file, mode);
 
   // A writer whose generation is over must not hold the lock even briefly, lest it turn away the
   // rightful one.
   const DiskVersion before = load_version(file);
-  if (before.generation != generation) return tl::unexpected{ESTALE};
-  if (const int error = lock_for_writing(file, before.is_shared)) return tl::unexpected{error};
+  if (before.generation != generation) return system_error(kAdmitWriter, ESTALE);
+  if (const int error = lock_for_writing(file, before.is_shared))
+    return system_error(kAdmitWriter, error);
   const DiskVersion version = load_version(file);
   if (version.generation == generation && (has_second_writer(file) || is_mtime_explained(file))) {
     return version;
   }
-  return tl::unexpected{ESTALE};
+  return system_error(kAdmitWriter, ESTALE);
 }
 
 MtimeRecorder::MtimeRecorder(int file) : file_{file}, earliest_{mtime_of(file)} {}

@@ -8,9 +8,8 @@
 #include <chrono>
 #include <mutex>
 
-#include <tl/expected.hpp>
-
 #include "block/messages.hpp"
+#include "core/errors/refusal.hpp"
 
 namespace softhca::block {
 
@@ -19,7 +18,7 @@ DiskVersion identify(int file);
 
 /// Locks `file` for a writer. One that returns gives the `generation` it had, and a new one gives
 /// 0. Fails with the errors of lock_for_writing(), or with ESTALE if that generation is over.
-tl::expected<DiskVersion, int> admit_writer(int file, AccessMode mode, std::uint64_t generation);
+Result<DiskVersion> admit_writer(int file, AccessMode mode, std::uint64_t generation);
 
 /// Keeps a file's recorded range of modification times ahead of the changes that a writer makes.
 /// Recording each change afterwards would cost more, and miss the last one when the server is

@@ -1,5 +1,4 @@
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
 set(CURSES_NEED_NCURSES ON)
 find_package(Curses REQUIRED)
 
@@ -11,8 +10,7 @@ target_link_libraries(softhca_cli PRIVATE softhca_base softhca_block softhca_sim
 # CLI11 is slow to optimise, and nothing here is hot.
 target_compile_options(softhca_cli PRIVATE -O0)
 set_target_properties(softhca_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(softhca_cli PRIVATE softhca_check nlohmann_json::nlohmann_json
-                      ${CURSES_LIBRARIES} ${CMAKE_DL_LIBS})
+target_link_libraries(softhca_cli PRIVATE softhca_check ${CURSES_LIBRARIES} ${CMAKE_DL_LIBS})
 target_link_options(softhca_cli PRIVATE LINKER:--as-needed)
 # The header of ncurses defines macros with names such as move and erase.
 set_source_files_properties(inspect/screen.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -4,6 +4,6 @@ softhca_layer(USES faults)
 # libstdc++, into every program that softhca runs.
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 target_include_directories(softhca_config SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
-set_source_files_properties(profile_file.cpp PROPERTIES
+set_source_files_properties(toml.cpp PROPERTIES
   COMPILE_OPTIONS -Og
   SKIP_UNITY_BUILD_INCLUSION ON)

@@ -4,9 +4,8 @@
 #include <algorithm>
 #include <optional>
 #include <string_view>
-#include <utility>
 
-namespace softhca::adapter {
+namespace softhca {
 
 inline constexpr std::string_view kTooManyDots = "the keys of one line may have at most 64 dots";
 
@@ -38,11 +37,12 @@ constexpr std::optional<unsigned> find_too_many_dots(std::string_view text) {
     if (next == '"' || next == '\'' || next == '#') at += length_of_free_text(text.substr(at)) - 1;
     if (next == '\n') dots = 0;
     if (next == ',' || next == '=' || next == '\n') is_in_chain = false;
-    if (next == '.' && std::exchange(is_in_chain, true) && ++dots == kMostDots) {
-      return 1 + std::ranges::count(text.substr(0, at), '\n');
-    }
+    if (next != '.') continue;
+    if (is_in_chain) ++dots;
+    is_in_chain = true;
+    if (dots == kMostDots) return 1 + std::ranges::count(text.substr(0, at), '\n');
   }
   return std::nullopt;
 }
 
-}  // namespace softhca::adapter
+}  // namespace softhca

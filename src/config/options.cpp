@@ -5,14 +5,11 @@
 
 #include <fmt/format.h>
 
-#include "core/base/quantities.hpp"
+#include "config/keys.hpp"
 #include "core/base/text.hpp"
-#include "core/base/words.hpp"
 
 namespace softhca {
 namespace {
-
-using Applied = tl::expected<void, std::string>;
 
 /// A fabric's name goes into the names of abstract sockets, which hold 107 bytes in all.
 constexpr std::size_t kLongestFabricName = 48;
@@ -22,26 +19,13 @@ constexpr std::size_t kLongestInterfaceName = 15;
 constexpr double kLeastTimeoutScale = 0.001;
 constexpr double kGreatestTimeoutScale = 100000;
 
-tl::unexpected<std::string> is_not(std::string_view value, std::string_view wanted) {
-  return tl::unexpected{fmt::format("{} is not {}", quote_word(value), wanted)};
-}
-
-/// The position of `value` in `choices`.
-tl::expected<std::size_t, std::string> parse_choice(std::string_view value,
-                                                    std::span<const std::string_view> choices) {
-  const auto found = std::ranges::find_if(
-      choices, [&](std::string_view choice) { return equal_ignoring_case(choice, value); });
-  if (found != choices.end()) return found - choices.begin();
-  return tl::unexpected{not_among(value, choices)};
-}
-
-Applied apply_link(Settings& settings, std::string_view value) {
+Parsed<LinkMode> parse_link_mode(std::string_view value) {
   constexpr std::array<std::string_view, 3> kNames{"auto", "local", "udp"};
   constexpr std::array kModes{LinkMode::kAuto, LinkMode::kLocal, LinkMode::kUdp};
-  return parse_choice(value, kNames).map([&](std::size_t index) { settings.link = kModes[index]; });
+  return parse_choice(value, kNames).map([&](std::size_t index) { return kModes[index]; });
 }
 
-Applied apply_netdev(Settings& settings, std::string_view value) {
+Parsed<void> apply_netdev(Settings& settings, std::string_view value) {
   if (value.empty() || value.size() > kLongestInterfaceName || value == "." || value == ".." ||
       value.find_first_of("/: \t\n\v\f\r") != std::string_view::npos) {
     return is_not(value, "the name of a network interface");
@@ -50,12 +34,8 @@ Applied apply_netdev(Settings& settings, std::string_view value) {
   return {};
 }
 
-Applied apply_fabric(Settings& settings, std::string_view value) {
-  const auto allowed = [](char letter) {
-    return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-           (letter >= '0' && letter <= '9') || letter == '.' || letter == '_' || letter == '-';
-  };
-  if (value.empty() || value.size() > kLongestFabricName || !std::ranges::all_of(value, allowed)) {
+Parsed<void> apply_fabric(Settings& settings, std::string_view value) {
+  if (!is_plain_name(value, kLongestFabricName)) {
     return is_not(value, fmt::format("a name of 1 to {} letters, digits, '.', '_' or '-'",
                                      kLongestFabricName));
   }
@@ -63,16 +43,7 @@ Applied apply_fabric(Settings& settings, std::string_view value) {
   return {};
 }
 
-Applied apply_port(Settings& settings, std::string_view value) {
-  return parse_whole_number(value, 1, 65535).map([&](auto port) { settings.port = port; });
-}
-
-Applied apply_mtu(Settings& settings, std::string_view value) {
-  constexpr std::array<std::string_view, 5> kSizes{"256", "512", "1024", "2048", "4096"};
-  return parse_choice(value, kSizes).map([&](std::size_t index) { settings.mtu = 256U << index; });
-}
-
-Applied apply_timeout_scale(Settings& settings, std::string_view value) {
+Parsed<void> apply_timeout_scale(Settings& settings, std::string_view value) {
   const double scale = parse_plain_number(value).value_or(0);
   if (scale < kLeastTimeoutScale || scale > kGreatestTimeoutScale) {
     return is_not(value,
@@ -82,12 +53,8 @@ Applied apply_timeout_scale(Settings& settings, std::string_view value) {
   return {};
 }
 
-Applied apply_algorithm(Settings& settings, std::string_view value) {
-  return parse_algorithm(value).map([&](Algorithm algorithm) { settings.algorithm = algorithm; });
-}
-
 template <Verbosity kLevel>
-Applied apply_verbosity(Settings& settings, std::string_view value) {
+Parsed<void> apply_verbosity(Settings& settings, std::string_view value) {
   return parse_flag(value).map([&](bool chosen) {
     if (chosen) settings.verbosity = kLevel;
   });
@@ -95,39 +62,28 @@ Applied apply_verbosity(Settings& settings, std::string_view value) {
 
 // Profiles and rules belong to a later layer, where runtime::profile_for() checks them.
 
-Applied apply_firmware(Settings& settings, std::string_view value) {
+Parsed<void> apply_firmware(Settings& settings, std::string_view value) {
   if (value.empty()) return is_not(value, "the name of a profile or a file");
   settings.firmware = value;
   return {};
 }
 
-Applied apply_faults(Settings& settings, std::string_view value) {
+Parsed<void> apply_faults(Settings& settings, std::string_view value) {
   const std::vector<std::string_view> rules = split(value, kFaultSeparator);
   if (rules.empty()) return is_not(value, "a rule such as drop=1%");
   settings.faults.assign(rules.begin(), rules.end());
   return {};
 }
 
-Applied apply_seed(Settings& settings, std::string_view value) {
-  return parse_whole_number(value, 0, UINT64_MAX).map([&](auto seed) { settings.seed = seed; });
-}
-
-template <bool Settings::* kField>
-Applied apply_flag(Settings& settings, std::string_view value) {
-  return parse_flag(value).map([&](bool chosen) { settings.*kField = chosen; });
-}
-
-template <std::string Settings::* kField>
-Applied apply_file(Settings& settings, std::string_view value) {
+Parsed<std::string> parse_file_name(std::string_view value) {
   if (value.empty()) return is_not(value, "the name of a file");
   if (value == "-") {
     return is_not(value, "the name of a file; every process of a run opens it, so give a path");
   }
-  settings.*kField = value;
-  return {};
+  return std::string{value};
 }
 
-Applied apply_spared(Settings& settings, std::string_view value) {
+Parsed<void> apply_spared(Settings& settings, std::string_view value) {
   for (const std::string_view name : split(value, ',')) {
     const auto index = parse_choice(name, kHostilityNames);
     if (!index) return tl::unexpected{index.error()};
@@ -143,7 +99,7 @@ constexpr Option kRunOptions[] = {
      .placeholder = "auto|local|udp",
      .help = "auto (the default): shared memory on this host, UDP to others. local: never open a "
              "network port. udp: UDP even on this host",
-     .apply = apply_link},
+     .apply = kStore<&Settings::link, parse_link_mode>},
     {.name = "--netdev",
      .variable = "SOFTHCA_NETDEV",
      .kind = OptionKind::kInterface,
@@ -163,13 +119,13 @@ constexpr Option kRunOptions[] = {
      .variable = "SOFTHCA_PORT",
      .placeholder = "N",
      .help = "The UDP port, here and at every peer. By default 4791",
-     .apply = apply_port},
+     .apply = kStore<&Settings::port, parse_count<1, 65535>>},
     {.name = "--mtu",
      .variable = "SOFTHCA_MTU",
      .placeholder = "N",
      .help = "The port's MTU: 256, 512, 1024, 2048 or 4096. By default the largest that fits the "
              "interface",
-     .apply = apply_mtu},
+     .apply = kStore<&Settings::mtu, parse_mtu>},
     {.name = "--timeout-scale",
      .variable = "SOFTHCA_TIMEOUT_SCALE",
      .placeholder = "N",
@@ -187,7 +143,7 @@ constexpr Option kRunOptions[] = {
      .placeholder = "none|dcqcn|ldcp|dip|swift",
      .help = "Congestion control over UDP, for QPs that do not choose their own. By default the "
              "firmware's, which is dcqcn",
-     .apply = apply_algorithm},
+     .apply = kStore<&Settings::algorithm, parse_algorithm>},
     {.name = "--fault",
      .variable = "SOFTHCA_FAULT",
      .kind = OptionKind::kFaultRules,
@@ -199,35 +155,35 @@ constexpr Option kRunOptions[] = {
      .variable = "SOFTHCA_SEED",
      .placeholder = "N",
      .help = "Fix the random choices of fault rules and of --hostile",
-     .apply = apply_seed},
+     .apply = kStore<&Settings::seed, parse_count<0, UINT64_MAX>>},
     {.name = "--pcap",
      .variable = "SOFTHCA_PCAP",
      .kind = OptionKind::kCapture,
      .placeholder = "FILE",
      .help = "Record every packet, local ones too, for Wireshark",
-     .apply = apply_file<&Settings::capture_file>},
+     .apply = kStore<&Settings::capture_file, parse_file_name>},
     {.name = "--check",
      .variable = "SOFTHCA_CHECK",
      .kind = OptionKind::kFlag,
      .help = "Name misuse of verbs as it happens, with stack traces, and exit 66 if there was any",
-     .apply = apply_flag<&Settings::checks>},
+     .apply = kStore<&Settings::checks, parse_flag>},
     {.name = "--suppressions",
      .variable = "SOFTHCA_SUPPRESSIONS",
      .kind = OptionKind::kInputFile,
      .placeholder = "FILE",
      .help = "Findings that --check should ignore, as lines of CHECK or CHECK:PATTERN",
-     .apply = apply_file<&Settings::suppressions>},
+     .apply = kStore<&Settings::suppressions, parse_file_name>},
     {.name = "--check-json",
      .variable = "SOFTHCA_CHECK_JSON",
      .kind = OptionKind::kOutputFile,
      .placeholder = "FILE",
      .help = "Append each finding of --check to FILE, as a line of JSON",
-     .apply = apply_file<&Settings::check_json>},
+     .apply = kStore<&Settings::check_json, parse_file_name>},
     {.name = "--hostile",
      .variable = "SOFTHCA_HOSTILE",
      .kind = OptionKind::kFlag,
      .help = "Be as awkward as verbs allows, to bring out bugs that depend on timing or luck",
-     .apply = apply_flag<&Settings::is_hostile>},
+     .apply = kStore<&Settings::is_hostile, parse_flag>},
     {.name = "--hostile-except",
      .variable = "SOFTHCA_HOSTILE_EXCEPT",
      .placeholder = "NAME,...",
@@ -251,7 +207,7 @@ constexpr Option kRunOptions[] = {
      .kind = OptionKind::kOutputFile,
      .placeholder = "FILE",
      .help = "Append messages to FILE instead of standard error",
-     .apply = apply_file<&Settings::log_file>},
+     .apply = kStore<&Settings::log_file, parse_file_name>},
 };
 
 }  // namespace
@@ -263,13 +219,12 @@ const Option* find_option(std::string_view name) {
   return found == std::end(kRunOptions) ? nullptr : found;
 }
 
-tl::expected<Settings, std::string> settings_from_environment(
-    const std::function<const char*(const char*)>& getenv) {
+Parsed<Settings> settings_from_environment(const std::function<const char*(const char*)>& getenv) {
   Settings settings;
   for (const Option& option : kRunOptions) {
     const char* const value = getenv(option.variable);
     if (value == nullptr || *value == '\0') continue;
-    if (const Applied applied = option.apply(settings, value); !applied) {
+    if (const Parsed<void> applied = option.apply(settings, value); !applied) {
       return tl::unexpected{fmt::format("{}: {}", option.variable, applied.error())};
     }
   }

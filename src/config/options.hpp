@@ -7,9 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include <tl/expected.hpp>
-
 #include "config/settings.hpp"
+#include "core/base/quantities.hpp"
 
 namespace softhca {
 
@@ -34,7 +33,7 @@ struct Option {
   const char* placeholder = "";
   const char* help;
   /// Stores `value` in `settings`, or says what is wrong with it.
-  tl::expected<void, std::string> (*apply)(Settings& settings, std::string_view value);
+  Parsed<void> (*apply)(Settings& settings, std::string_view value);
   /// The name of an option that this one contradicts, and so cancels in an inner `run`.
   const char* opposite = nullptr;
 };
@@ -47,7 +46,6 @@ const Option* find_option(std::string_view name);
 
 /// Reads the SOFTHCA_* variables. One that is absent or empty leaves its default. An error names
 /// the variable and its bad value.
-tl::expected<Settings, std::string> settings_from_environment(
-    const std::function<const char*(const char*)>& getenv);
+Parsed<Settings> settings_from_environment(const std::function<const char*(const char*)>& getenv);
 
 }  // namespace softhca

@@ -1,210 +1,246 @@
 #include "config/profile_file.hpp"
 
-#include <algorithm>
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "config/built_in_profiles.hpp"
-#include "config/profile_keys.hpp"
-#include "config/toml.hpp"
-#include "core/base/text.hpp"
+#include "config/table_reader.hpp"
 #include "core/base/words.hpp"
+#include "core/errors/refusal.hpp"
 
 namespace softhca::adapter {
 namespace {
 
-constexpr std::uint32_t kFormatVersion = 1;
+constexpr std::uint32_t kProfileVersion = 1;
 constexpr std::uint32_t kMostPorts = 8;
+constexpr std::uint32_t kMostObjects = 1 << 24;
 
-/// Each key parses its own text, so 64 and "64" mean the same.
-std::string text_of(const toml::node& node) {
-  if (const auto* value = node.as_string()) return value->get();
-  if (const auto* value = node.as_integer()) return fmt::format("{}", value->get());
-  if (const auto* value = node.as_floating_point()) return fmt::format("{}", value->get());
-  if (const auto* value = node.as_boolean()) return value->get() ? "true" : "false";
-  return node.is_array() ? "[...]" : node.is_table() ? "{...}" : "(a date)";
+// ---- Keys ----
+
+/// For what will be the name of a file in sysfs, or the contents of one.
+template <std::size_t kLongest>
+Parsed<std::string> parse_name(std::string_view text) {
+  if (is_plain_name(text, kLongest) && text.front() != '.') return std::string{text};
+  return is_not(text, fmt::format("a name of 1 to {} letters, digits, '_', '-' or '.'", kLongest));
 }
 
-/// Fills in a profile from a document, and keeps the mistake that comes first in the file.
-class ProfileReader {
- public:
-  explicit ProfileReader(std::string_view source) : source_{source} {}
+Parsed<bool> parse_boolean(std::string_view text) {
+  if (equal_ignoring_case(text, "true")) return true;
+  if (equal_ignoring_case(text, "false")) return false;
+  return is_not(text, "true or false");
+}
 
-  Parsed<Profile> read(const toml::table& document) {
-    // Another version's keys would give misleading errors.
-    read_version(document);
-    if (!error_.empty()) return tl::unexpected{error_};
-    if (const toml::node* base = document.get("base")) read_base(*base);
-    for (const auto& [key, node] : document) read_section(key.str(), node);
-    if (!error_.empty()) return tl::unexpected{error_};
-    return profile_;
-  }
+Parsed<Duration> parse_timeout(std::string_view text) {
+  const auto time = parse_duration(text);
+  if (time && *time >= 1ms && *time <= 1h) return *time;
+  return is_not(text, "a time from 1ms to 3600s");
+}
 
- private:
-  void complain(const toml::node& node, std::string_view key, std::string_view reason) {
-    const std::uint32_t line = std::max(node.source().begin.line, 1U);
-    if (!error_.empty() && error_line_ <= line) return;
-    error_line_ = line;
-    error_ = fmt::format("{}:{}: {}: {}", source_, line, escaped(key), reason);
-  }
+Parsed<std::optional<std::uint64_t>> parse_memory_limit(std::string_view text) {
+  if (equal_ignoring_case(text, "unlimited")) return std::nullopt;
+  if (const auto size = parse_size(text)) return *size;
+  return is_not(text, R"("unlimited" or a size such as 65536 or "8MiB")");
+}
 
-  template <typename T>
-  void check(const toml::node& node, std::string_view key, const Parsed<T>& outcome) {
-    if (!outcome) complain(node, key, outcome.error());
-  }
+constexpr auto kFormatBare = [](auto value) { return fmt::format("{}", value); };
+std::string format_hexadecimal(std::uint32_t value) { return fmt::format("{:#x}", value); }
+std::string format_text(std::string_view text) { return fmt::format("\"{}\"", text); }
+std::string format_timeout(Duration time) { return format_text(format_duration(time)); }
+std::string format_memory_limit(std::optional<std::uint64_t> limit) {
+  return limit ? std::to_string(*limit) : format_text("unlimited");
+}
 
-  void read_version(const toml::table& document) {
-    const toml::node* version = document.get("version");
-    if (version == nullptr) {
-      complain(document, "version", "it is missing; begin the file with 'version = 1'");
-    } else if (parse_integer(text_of(*version)) != kFormatVersion) {
-      complain(*version, "version",
-               quote_word(text_of(*version)) + " is not 1, the format that this softhca reads");
-    }
-  }
+template <auto kMember, auto kParse, auto kFormat = kFormatBare>
+constexpr SettingKey<Profile> key_of(const char* name) {
+  return {.name = name, .apply = kStore<kMember, kParse>, .format = [](const Profile& profile) {
+            return kFormat(profile.*kMember);
+          }};
+}
 
-  void read_base(const toml::node& node) {
-    if (const BuiltInProfile* base = find_built_in_profile(text_of(node))) {
-      profile_ = *parse_profile(base->text, base->name);
-      return;
-    }
-    complain(node, "base", not_among(text_of(node), built_in_profile_names()));
-  }
+template <auto kMember, std::uint32_t kLeast, std::uint32_t kGreatest>
+constexpr SettingKey<Profile> count_key(const char* name) {
+  return key_of<kMember, parse_count<kLeast, kGreatest>>(name);
+}
 
-  void read_section(std::string_view name, const toml::node& node) {
-    const std::vector<std::string_view> known{"version",  "base",   "device",       "identity",
-                                              "firmware", "limits", "capabilities", "congestion"};
-    if (std::ranges::count(known, name) == 0) return complain(node, name, not_among(name, known));
-    if (name == "version" || name == "base") return;
-    if (name == "device") return read_devices(node);
-    const toml::table* section = node.as_table();
-    if (section == nullptr) return complain(node, name, fmt::format("write it as [{}]", name));
-    if (name == "congestion") return read_congestion(*section);
-    for (const auto& [key, value] : *section) {
-      check(value, fmt::format("{}.{}", name, key.str()),
-            set_profile_value(profile_, name, key.str(), text_of(value)));
-    }
-  }
-
-  void read_devices(const toml::node& node) {
-    profile_.devices.clear();
-    if (const toml::table* only = node.as_table()) return read_device(*only);
-    if (!node.is_array_of_tables()) return complain(node, "device", "write it as [[device]]");
-    for (const toml::node& device : *node.as_array()) read_device(*device.as_table());
-  }
-
-  void read_device(const toml::table& table) {
-    DeviceProfile device{.name = fmt::format("softhca{}", profile_.devices.size())};
-    for (const auto& [key, value] : table) {
-      const std::string path = fmt::format("device.{}", key.str());
-      const std::string text = text_of(value);
-      if (key == "name") {
-        check(value, path,
-              parse_profile_name(text, 63).map([&](std::string n) { device.name = std::move(n); }));
-      } else if (key == "netdev") {
-        check(value, path, parse_profile_name(text, 15).map([&](std::string n) {
-          device.netdev = std::move(n);
-        }));
-      } else if (key == "ports") {
-        check(value, path,
-              parse_whole_number(text, 1, kMostPorts).map([&](auto n) { device.ports = n; }));
-      } else {
-        constexpr std::array<std::string_view, 3> kKeys{"name", "netdev", "ports"};
-        complain(value, path, not_among(key.str(), kKeys));
-      }
-    }
-    if (std::ranges::count(profile_.devices, device.name, &DeviceProfile::name) != 0) {
-      complain(table.contains("name") ? *table.get("name") : table, "device.name",
-               "another device is called " + quote_word(device.name));
-    }
-    if (profile_.devices.size() == kMostDevices) {
-      complain(table, "device", fmt::format("a profile can have {} devices", kMostDevices));
-    }
-    profile_.devices.push_back(std::move(device));
-  }
-
-  void read_congestion(const toml::table& section) {
-    if (const toml::node* offered = section.get("algorithms")) read_algorithms(*offered);
-    for (const auto& [key, value] : section) {
-      const std::string path = fmt::format("congestion.{}", key.str());
-      if (key == "default") {
-        read_default_algorithm(value);
-      } else if (key != "algorithms") {
-        check(value, path,
-              congestion::set_parameter(profile_.congestion, key.str(), text_of(value)));
-      }
-    }
-  }
-
-  void read_algorithms(const toml::node& node) {
-    constexpr std::string_view kKey = "congestion.algorithms";
-    const toml::array* names = node.as_array();
-    if (names == nullptr || names->empty()) {
-      return complain(node, kKey, R"(give a list of one or more, such as ["dcqcn", "swift"])");
-    }
-    profile_.algorithms = 0;
-    std::optional<Algorithm> first;
-    for (const toml::node& name : *names) {
-      check(name, kKey, parse_algorithm(text_of(name)).map([&](Algorithm algorithm) {
-        profile_.algorithms |= bit_of(algorithm);
-        first = first.value_or(algorithm);
-      }));
-    }
-    if (first && (profile_.algorithms & bit_of(profile_.default_algorithm)) == 0) {
-      profile_.default_algorithm = *first;
-    }
-  }
-
-  void read_default_algorithm(const toml::node& node) {
-    constexpr std::string_view kKey = "congestion.default";
-    const auto algorithm = parse_algorithm(text_of(node));
-    if (!algorithm) return complain(node, kKey, algorithm.error());
-    if ((profile_.algorithms & bit_of(*algorithm)) == 0) {
-      complain(node, kKey, not_among(text_of(node), offered_algorithms(profile_)));
-    }
-    profile_.default_algorithm = *algorithm;
-  }
-
-  std::string_view source_;
-  Profile profile_;
-  std::string error_;
-  std::uint32_t error_line_ = 0;
+constexpr SettingKey<Profile> kIdentityKeys[] = {
+    key_of<&Profile::vendor_id, parse_count<0, 0xffffff>, format_hexadecimal>("vendor_id"),
+    count_key<&Profile::vendor_part_id, 0, UINT32_MAX>("vendor_part_id"),
+    count_key<&Profile::hardware_version, 0, UINT32_MAX>("hw_ver"),
+    key_of<&Profile::board_id, parse_name<63>, format_text>("board_id"),
 };
+
+constexpr SettingKey<Profile> kFirmwareKeys[] = {
+    key_of<&Profile::command_timeout, parse_timeout, format_timeout>("command_timeout"),
+};
+
+/// These have the names of the fields of ibv_device_attr.
+constexpr SettingKey<Profile> kLimitKeys[] = {
+    count_key<&Profile::max_domains, 1, kMostObjects>("max_pd"),
+    count_key<&Profile::max_regions, 1, 1 << 19>("max_mr"),
+    count_key<&Profile::max_windows, 0, 1 << 19>("max_mw"),
+    count_key<&Profile::max_address_handles, 0, kMostObjects>("max_ah"),
+    count_key<&Profile::max_completion_queues, 1, kMostObjects>("max_cq"),
+    count_key<&Profile::max_completions, 1, (1 << 22) - 1>("max_cqe"),
+    count_key<&Profile::max_shared_receive_queues, 0, kMostObjects>("max_srq"),
+    count_key<&Profile::max_queue_pairs, 1, 1 << 20>("max_qp"),
+    count_key<&Profile::max_requests, 1, 1 << 20>("max_qp_wr"),
+    count_key<&Profile::max_buffers, 1, transport::kMaxSges>("max_sge"),
+    count_key<&Profile::max_inline, 0, 1024>("max_inline_data"),
+    count_key<&Profile::max_read_depth, 1, 128>("max_qp_rd_atom"),
+    count_key<&Profile::max_groups, 0, 8192>("max_mcast_grp"),
+    count_key<&Profile::max_queue_pairs_per_group, 0, 8192>("max_mcast_qp_attach"),
+    count_key<&Profile::max_xrc_domains, 0, kMostObjects>("max_xrcd"),
+    count_key<&Profile::max_device_memory, 0, 1 << 30>("max_dm_size"),
+    key_of<&Profile::locked_memory, parse_memory_limit, format_memory_limit>("locked_memory"),
+};
+
+constexpr SettingKey<Profile> kCapabilityKeys[] = {
+    key_of<&Profile::has_atomics, parse_boolean>("atomics"),
+    key_of<&Profile::has_work_request_builders, parse_boolean>("work_request_builders"),
+    key_of<&Profile::has_extended_cqs, parse_boolean>("extended_cqs"),
+    key_of<&Profile::has_timestamps, parse_boolean>("timestamps"),
+    key_of<&Profile::has_xrc, parse_boolean>("xrc"),
+    key_of<&Profile::has_windows, parse_boolean>("windows"),
+    key_of<&Profile::has_reregistration, parse_boolean>("reregistration"),
+    key_of<&Profile::has_null_region, parse_boolean>("null_region"),
+    key_of<&Profile::has_on_demand_paging, parse_boolean>("on_demand_paging"),
+    key_of<&Profile::has_device_memory, parse_boolean>("device_memory"),
+    key_of<&Profile::has_parent_domains, parse_boolean>("parent_domains"),
+    key_of<&Profile::has_atomic_write, parse_boolean>("atomic_write"),
+    key_of<&Profile::has_flush, parse_boolean>("flush"),
+};
+
+constexpr std::pair<std::string_view, SettingKeys<Profile>> kSections[] = {
+    {"identity", kIdentityKeys},
+    {"firmware", kFirmwareKeys},
+    {"limits", kLimitKeys},
+    {"capabilities", kCapabilityKeys},
+};
+
+constexpr SettingKey<DeviceProfile> kDeviceKeys[] = {
+    {"name", kStore<&DeviceProfile::name, parse_name<63>>},
+    {"netdev", kStore<&DeviceProfile::netdev, parse_name<15>>},
+    {"ports", kStore<&DeviceProfile::ports, parse_count<1, kMostPorts>>},
+};
+
+// ---- Reading ----
+
+Parsed<Profile> parse_base(std::string_view name) {
+  const BuiltInProfile* base = find_built_in_profile(name);
+  if (base == nullptr) return tl::unexpected{not_among(name, built_in_profile_names())};
+  return parse_profile(base->text, base->name);
+}
+
+void read_devices(const TableReader& file, std::vector<DeviceProfile>& devices) {
+  const TomlValue* entry = file.find("device");
+  if (entry == nullptr) return;
+  if (!entry->is_table() && !entry->is_list_of_tables()) {
+    return file.refuse("device", "write it as [[device]]");
+  }
+  devices.clear();
+  for (const TomlValue& item : entry->is_table() ? std::span{entry, 1} : std::span{entry->items}) {
+    if (devices.size() == kMostDevices) {
+      return file.check(item, "device",
+                        tl::unexpected{fmt::format("a profile can have {} devices", kMostDevices)});
+    }
+    const TableReader table = file.nested(item, "device");
+    DeviceProfile device{.name = fmt::format("softhca{}", devices.size())};
+    table.read(device, kDeviceKeys);
+    if (std::ranges::count(devices, device.name, &DeviceProfile::name) != 0) {
+      table.refuse("name", "another device is called " + quote_word(device.name));
+    }
+    devices.push_back(std::move(device));
+  }
+}
+
+bool offers(const Profile& profile, Algorithm algorithm) {
+  return (profile.algorithms & bit_of(algorithm)) != 0;
+}
+
+void read_offered_algorithms(const TableReader& table, Profile& profile) {
+  const TomlValue* names = table.find("algorithms");
+  if (names == nullptr) return;
+  if (!names->is_list() || names->items.empty()) {
+    return table.refuse("algorithms", R"(give a list of one or more, such as ["dcqcn", "swift"])");
+  }
+  profile.algorithms = 0;
+  const auto offer = [&](Algorithm algorithm) { profile.algorithms |= bit_of(algorithm); };
+  for (const TomlValue& name : names->items) {
+    table.check(name, "algorithms", parse_algorithm(name.text).map(offer));
+  }
+  if (!offers(profile, profile.default_algorithm)) {
+    profile.default_algorithm = parse_algorithm(names->items.front().text).value_or(Algorithm{});
+  }
+}
+
+void read_congestion(const TableReader& table, Profile& profile) {
+  read_offered_algorithms(table, profile);
+  table.read("default", profile.default_algorithm, [&](std::string_view text) -> Parsed<Algorithm> {
+    Parsed<Algorithm> algorithm = parse_algorithm(text);
+    if (!algorithm || offers(profile, *algorithm)) return algorithm;
+    return tl::unexpected{not_among(text, offered_algorithms(profile))};
+  });
+  for (const TomlValue& entry : table.entries()) {
+    if (entry.key == "algorithms" || entry.key == "default") continue;
+    table.check(entry, entry.key, set_parameter(profile.congestion, entry.key, entry.text));
+  }
+}
 
 }  // namespace
 
 std::vector<std::string_view> offered_algorithms(const Profile& profile) {
   std::vector<std::string_view> names;
   for (const Algorithm algorithm : kImplementedAlgorithms) {
-    if ((profile.algorithms & bit_of(algorithm)) != 0) names.push_back(name_of(algorithm));
+    if (offers(profile, algorithm)) names.push_back(name_of(algorithm));
   }
   return names;
 }
 
 Parsed<Profile> parse_profile(std::string_view text, std::string_view source) {
-  return parse_toml(text, source).and_then([&](const toml::table& document) {
-    return ProfileReader{source}.read(document);
-  });
+  const auto document = parse_toml(text, source);
+  SOFTHCA_TRY(document);
+  const TableReader file{*document, source, kProfileVersion};
+  file.allow_only({"version", "base", "device", "identity", "firmware", "limits", "capabilities",
+                   "congestion"});
+
+  Profile profile;
+  file.read("base", profile, parse_base);
+  read_devices(file, profile.devices);
+  for (const auto& [name, keys] : kSections) file.table(name).read(profile, keys);
+  read_congestion(file.table("congestion"), profile);
+  SOFTHCA_TRY(file.outcome());
+  return profile;
+}
+
+// ---- Writing ----
+
+std::vector<ProfileValue> list_profile_values(const Profile& profile) {
+  std::vector<ProfileValue> values;
+  for (const auto& [section, keys] : kSections) {
+    for (const SettingKey<Profile>& key : keys)
+      values.push_back({section, key.name, key.format(profile)});
+  }
+  values.push_back({"congestion", "algorithms",
+                    fmt::format(R"(["{}"])", fmt::join(offered_algorithms(profile), R"(", ")"))});
+  values.push_back({"congestion", "default", format_text(name_of(profile.default_algorithm))});
+  for (const auto& [name, value] : congestion::list_parameters(profile.congestion)) {
+    const bool is_bare = parse_boolean(value) || parse_plain_number(value);
+    values.push_back({"congestion", name, is_bare ? value : format_text(value)});
+  }
+  return values;
 }
 
 std::string format_profile(const Profile& profile) {
-  std::string text = fmt::format("version = {}\n", kFormatVersion);
+  std::string text = fmt::format("version = {}\n", kProfileVersion);
   for (const DeviceProfile& device : profile.devices) {
     text += fmt::format("\n[[device]]\nname = \"{}\"\nports = {}\n", device.name, device.ports);
     if (!device.netdev.empty()) text += fmt::format("netdev = \"{}\"\n", device.netdev);
   }
   std::string_view section;
   for (const ProfileValue& value : list_profile_values(profile)) {
-    if (section != value.section) text += fmt::format("\n[{}]\n", section = value.section);
-    text += fmt::format("{0} = {2}{1}{2}\n", value.key, value.text, value.is_string ? "\"" : "");
-  }
-  text += fmt::format("\n[congestion]\nalgorithms = [\"{}\"]\ndefault = \"{}\"\n",
-                      fmt::join(offered_algorithms(profile), "\", \""),
-                      name_of(profile.default_algorithm));
-  for (const auto& [name, value] : congestion::list_parameters(profile.congestion)) {
-    const bool is_bare = value == "true" || value == "false" || parse_plain_number(value);
-    text += fmt::format("{0} = {2}{1}{2}\n", name, value, is_bare ? "" : "\"");
+    if (value.section != section) text += fmt::format("\n[{}]\n", value.section);
+    section = value.section;
+    text += fmt::format("{} = {}\n", value.key, value.literal);
   }
   return text;
 }

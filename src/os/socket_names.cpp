@@ -19,6 +19,9 @@ constexpr std::string_view kControlRole = "control-1/";
 
 std::string udp_member_role(std::uint16_t port) { return fmt::format("udp/{}/", port); }
 
+/// The digit is the version of the conversation.
+std::string block_socket_prefix() { return fmt::format("softhca-block2/{}/", geteuid()); }
+
 }  // namespace
 
 SocketNames::SocketNames(std::string_view fabric)
@@ -54,6 +57,16 @@ std::optional<std::vector<FabricSocket>> list_fabric_sockets() {
                        .role = name.substr(parts[kRole].data() - name.data())});
   }
   return sockets;
+}
+
+/// The process id comes first, so that a listing keeps the order in which processes started.
+std::string new_block_socket_name() {
+  return fmt::format("{}{}-{:x}", block_socket_prefix(), getpid(), random_number());
+}
+
+std::vector<std::string> list_block_sockets() {
+  const auto names = abstract_names(block_socket_prefix()).value_or(std::set<std::string>{});
+  return {names.begin(), names.end()};
 }
 
 }  // namespace softhca

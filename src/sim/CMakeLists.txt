@@ -1,16 +1,13 @@
-find_package(nlohmann_json REQUIRED)
 find_file(CHART_JS NAMES chart.min.js chart.umd.js REQUIRED
           PATHS /usr/share/javascript/chart.js /usr/share/nodejs/chart.js/dist
           DOC "Chart.js 3 or later, to go inside reports")
 
 # Scenario files and results. Their libraries are slow to optimise, and nothing here is hot.
-set(files report/json_output.cpp report/report_page.cpp report/text_output.cpp scenario_file.cpp
-          table_reader.cpp)
+set(files report/json_output.cpp report/report_page.cpp report/text_output.cpp scenario_file.cpp)
 softhca_layer(USES config WITHOUT ${files})
 
 add_library(softhca_sim_files STATIC ${files} report/report_assets.S)
-target_link_libraries(softhca_sim_files PUBLIC softhca_sim PRIVATE nlohmann_json::nlohmann_json)
-target_include_directories(softhca_sim_files SYSTEM PRIVATE "${TOML_INCLUDE_DIR}")
+target_link_libraries(softhca_sim_files PUBLIC softhca_sim)
 set_target_properties(softhca_sim_files PROPERTIES UNITY_BUILD ON)
 target_compile_options(softhca_sim_files PRIVATE -O0)
 

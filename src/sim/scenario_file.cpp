@@ -3,56 +3,107 @@
 #include <algorithm>
 #include <ranges>
 
-#include "config/options.hpp"
+#include <fmt/format.h>
+
+#include "config/table_reader.hpp"
+#include "core/base/words.hpp"
+#include "core/errors/refusal.hpp"
 #include "sim/network/frame.hpp"
 #include "sim/plan.hpp"
-#include "sim/table_reader.hpp"
 
 namespace softhca::sim {
 namespace {
 
-auto any_time() { return between(parse_duration, "0s", "3600s"); }
-auto some_time() { return between(parse_duration, "1us", "3600s"); }
-auto flow_size() { return between(parse_size, "1", "1000000GB"); }
-
-void read_algorithms(const TableReader& file, Scenario& scenario) {
-  const toml::node* node = file.find("cc");
-  if (node == nullptr) return;
-  std::string names;
-  if (const toml::array* list = node->as_array()) {
-    for (const toml::node& item : *list) {
-      names += (names.empty() ? "" : ",") + file.text_of("cc", item);
-    }
-  } else {
-    names = file.text_of("cc", *node);
-  }
-  scenario.algorithms.clear();
-  for (const auto name : std::views::split(names, ',')) {
-    const Parsed<Algorithm> algorithm = parse_algorithm({name.begin(), name.end()});
-    if (!algorithm) file.refuse("cc", algorithm.error());
-    if (std::ranges::count(scenario.algorithms, *algorithm) == 0) {
-      scenario.algorithms.push_back(*algorithm);
-    }
-  }
-  if (scenario.algorithms.empty()) file.refuse("cc", "name at least one algorithm");
+auto parse_any_time(std::string_view text) {
+  return parse_between(parse_duration, text, "0s", "3600s");
+}
+auto parse_some_time(std::string_view text) {
+  return parse_between(parse_duration, text, "1us", "3600s");
+}
+auto parse_cable_delay(std::string_view text) {
+  return parse_between(parse_duration, text, "0ns", "1s");
+}
+auto parse_cable_rate(std::string_view text) {
+  return parse_between(parse_rate, text, "1mbit", "3200gbit");
+}
+auto parse_flow_size(std::string_view text) {
+  return parse_between(parse_size, text, "1", "1000000GB");
+}
+auto parse_buffer(std::string_view text) { return parse_between(parse_size, text, "0", "1GB"); }
+auto parse_load(std::string_view text) {
+  return parse_between(parse_fraction, text, "0.1%", "100%");
+}
+auto parse_pareto_shape(std::string_view text) {
+  return parse_between(parse_plain_number, text, "1.01", "100");
 }
 
-Topology read_topology(const TableReader& file) {
-  const TableReader table =
-      file.table("topology", {"shape", "hosts", "rate", "delay", "middle_rate", "middle_delay"});
-  const auto rate = between(parse_rate, "1mbit", "3200gbit");
-  const auto delay = between(parse_duration, "0ns", "1s");
+auto parse_shape(std::string_view text) {
+  constexpr std::string_view kShapes[] = {"star", "dumbbell", "fat-tree"};
+  return parse_choice(text, kShapes);
+}
+
+auto parse_distribution(std::string_view text) {
+  constexpr std::string_view kKinds[] = {"uniform", "exponential", "pareto"};
+  return parse_choice(text, kKinds);
+}
+
+constexpr SettingKey<Scenario> kScenarioKeys[] = {
+    {"seed", kStore<&Scenario::seed, parse_count<0, UINT64_MAX>>},
+    {"duration", kStore<&Scenario::duration, parse_some_time>},
+    {"mtu", kStore<&Scenario::mtu, parse_mtu>},
+};
+
+constexpr SettingKey<Topology> kTopologyKeys[] = {
+    {"shape", kStore<&Topology::shape, parse_shape>},
+    {"hosts", kStore<&Topology::hosts, parse_count<2, kMostHosts>>},
+    {"rate", kStore<&Topology::rate, parse_cable_rate>},
+    {"delay", kStore<&Topology::delay, parse_cable_delay>},
+    {"middle_rate", kStore<&Topology::middle_rate, parse_cable_rate>},
+    {"middle_delay", kStore<&Topology::middle_delay, parse_cable_delay>},
+};
+
+constexpr SettingKey<SwitchSettings> kSwitchKeys[] = {
+    {"buffer", kStore<&SwitchSettings::buffer, parse_buffer>},
+    {"pfc", kStore<&SwitchSettings::pfc, parse_flag>},
+    {"ecn", kStore<&SwitchSettings::ecn, parse_flag>},
+    {"ecn_min", kStore<&SwitchSettings::ecn_min, parse_buffer>},
+    {"ecn_max", kStore<&SwitchSettings::ecn_max, parse_buffer>},
+    {"ecn_probability", kStore<&SwitchSettings::ecn_probability, parse_fraction>},
+};
+
+constexpr SettingKey<FlowGroup> kFlowKeys[] = {
+    {"count", kStore<&FlowGroup::count, parse_count<1, kMostFlows>>},
+    {"random", kStore<&FlowGroup::is_random, parse_flag>},
+    {"start", kStore<&FlowGroup::start, parse_any_time>},
+    {"stagger", kStore<&FlowGroup::stagger, parse_any_time>},
+    {"lifetime", kStore<&FlowGroup::lifetime, parse_some_time>},
+    {"cc", kStore<&FlowGroup::algorithm, parse_algorithm>},
+};
+
+void read_algorithms(const TableReader& file, std::vector<Algorithm>& algorithms) {
+  const TomlValue* entry = file.find("cc");
+  if (entry == nullptr) return;
+  algorithms.clear();
+  const auto add = [&](Algorithm algorithm) {
+    if (std::ranges::count(algorithms, algorithm) == 0) algorithms.push_back(algorithm);
+  };
+  for (const TomlValue& item : entry->is_list() ? std::span{entry->items} : std::span{entry, 1}) {
+    for (const auto name : std::views::split(item.text, ',')) {
+      file.check(item, "cc", parse_algorithm({name.begin(), name.end()}).map(add));
+    }
+  }
+  if (algorithms.empty()) file.refuse("cc", "name at least one algorithm");
+}
+
+Topology read_topology(const TableReader& table) {
   Topology topology;
-  topology.shape = static_cast<Topology::Shape>(
-      table.optional("shape", one_of({"star", "dumbbell", "fat-tree"})).value_or(0));
-  topology.hosts = table.required("hosts", whole_number(2, kMostHosts));
-  table.read("rate", topology.rate, rate);
-  table.read("delay", topology.delay, delay);
-  topology.middle_rate = table.optional("middle_rate", rate).value_or(topology.rate);
-  topology.middle_delay = table.optional("middle_delay", delay).value_or(topology.delay);
+  table.read(topology, kTopologyKeys);
+  table.require("hosts");
+  if (!table.has("middle_rate")) topology.middle_rate = topology.rate;
+  if (!table.has("middle_delay")) topology.middle_delay = topology.delay;
 
   for (const std::string_view key : {"middle_rate", "middle_delay"}) {
-    if (topology.shape != Topology::Shape::kDumbbell && table.find(key) != nullptr) {
+    if (topology.shape != Topology::Shape::kDumbbell && table.has(key)) {
       table.refuse(key, "only a dumbbell has a middle");
     }
   }
@@ -64,37 +115,27 @@ Topology read_topology(const TableReader& file) {
   return topology;
 }
 
-SwitchSettings read_switches(const TableReader& file, double rate) {
-  const TableReader table =
-      file.table("switch", {"buffer", "pfc", "ecn", "ecn_min", "ecn_max", "ecn_probability"});
-  const auto size = between(parse_size, "0", "1GB");
+SwitchSettings read_switches(const TableReader& table, double rate) {
   SwitchSettings settings;
   // The defaults are for 40 Gb/s. A faster port gets as much time's worth.
   for (std::uint64_t* bytes : {&settings.buffer, &settings.ecn_min, &settings.ecn_max}) {
     *bytes = std::llround(static_cast<double>(*bytes) * std::max(rate / 40e9, 1.0));
   }
-  table.read("buffer", settings.buffer, size);
-  table.read("pfc", settings.pfc, parse_flag);
-  table.read("ecn", settings.ecn, parse_flag);
-  table.read("ecn_min", settings.ecn_min, size);
-  table.read("ecn_max", settings.ecn_max, size);
-  table.read("ecn_probability", settings.ecn_probability, parse_fraction);
+  table.read(settings, kSwitchKeys);
   if (settings.ecn_min > settings.ecn_max) {
-    table.refuse(table.find("ecn_max") != nullptr ? "ecn_max" : "ecn_min",
+    table.refuse(table.has("ecn_max") ? "ecn_max" : "ecn_min",
                  fmt::format("ecn_min, {}, is above ecn_max, {}", format_size(settings.ecn_min),
                              format_size(settings.ecn_max)));
   }
   return settings;
 }
 
-congestion::Parameters read_congestion(const TableReader& file, const Scenario& scenario) {
-  const TableReader table = file.table("congestion", {});
+congestion::Parameters read_congestion(const TableReader& table, const Scenario& scenario) {
   auto parameters = congestion::Parameters::for_hardware(scenario.topology.rate);
   // Where nothing is dropped, DCQCN runs as it was published, with no window to help it.
   parameters.loss_window = !scenario.switches.pfc;
-  for (const std::string_view key : table.keys()) {
-    const auto done = set_parameter(parameters, key, table.text_of(key, *table.find(key)));
-    if (!done) table.refuse(key, done.error());
+  for (const TomlValue& entry : table.entries()) {
+    table.check(entry, entry.key, set_parameter(parameters, entry.key, entry.text));
   }
   return parameters;
 }
@@ -103,102 +144,119 @@ congestion::Parameters read_congestion(const TableReader& file, const Scenario& 
 Parsed<HostRange> parse_hosts(std::string_view text, std::uint32_t hosts) {
   if (equal_ignoring_case(text, "all")) return HostRange{0, hosts - 1};
   const std::size_t dash = text.find('-');
-  const auto number = whole_number(0, hosts - 1);
+  const auto number = [&](std::string_view part) { return parse_whole_number(part, 0, hosts - 1); };
   const auto first = number(text.substr(0, dash));
   const auto last = dash == std::string_view::npos ? first : number(text.substr(dash + 1));
   if (first && last && *first <= *last) return HostRange(*first, *last);
-  return tl::unexpected{
-      fmt::format("{} is not a host from 0 to {}, a range such as \"0-1\", or \"all\"",
-                  quote_word(text), hosts - 1)};
+  return is_not(text,
+                fmt::format(R"(a host from 0 to {}, a range such as "0-1", or "all")", hosts - 1));
 }
 
-SizeDistribution read_size_table(const TableReader& group, const toml::array& rows) {
+Parsed<SizeDistribution> parse_size_table(std::span<const TomlValue> rows) {
   SizeDistribution sizes;
   SizeDistribution::Point below{0, 0};
-  for (const toml::node& row : rows) {
-    const toml::array* pair = row.as_array();
-    if (pair == nullptr || pair->size() != 2) {
-      group.refuse("size", R"(each row must be a size and a share, such as ["10KB", 0.5])");
+  for (const TomlValue& row : rows) {
+    if (!row.is_list() || row.items.size() != 2) {
+      return tl::unexpected<std::string>{
+          R"(each row must be a size and a share, such as ["10KB", 0.5])"};
     }
-    const SizeDistribution::Point point{
-        static_cast<double>(group.parse("size", (*pair)[0], flow_size())),
-        group.parse("size", (*pair)[1], parse_fraction)};
+    SizeDistribution::Point point{};
+    SOFTHCA_TRY(assign(point.size, parse_flow_size(row.items[0].text)));
+    SOFTHCA_TRY(assign(point.share, parse_fraction(row.items[1].text)));
     if (point.size < below.size || point.share < below.share) {
-      group.refuse("size", "neither sizes nor shares may fall from one row to the next");
+      return tl::unexpected<std::string>{
+          "neither sizes nor shares may fall from one row to the next"};
     }
-    sizes.table.push_back(below = point);
+    sizes.table.push_back(point);
+    below = point;
   }
-  if (below.share != 1) group.refuse("size", "the share of the last row must be 1");
+  if (below.share != 1) return tl::unexpected<std::string>{"the share of the last row must be 1"};
   return sizes;
 }
 
-std::optional<SizeDistribution> read_sizes(const TableReader& group) {
-  const toml::node* node = group.find("size");
-  if (node == nullptr) return std::nullopt;
-  if (const toml::array* rows = node->as_array()) return read_size_table(group, *rows);
-  const auto bytes = [](const TableReader& table, std::string_view key) {
-    return static_cast<double>(table.required(key, flow_size()));
-  };
-  if (!node->is_table())
-    return SizeDistribution::uniform(bytes(group, "size"), bytes(group, "size"));
-
+SizeDistribution read_distribution(const TableReader& table) {
   using Kind = SizeDistribution::Kind;
-  const auto kinds = one_of({"uniform", "exponential", "pareto"});
-  const auto kind = static_cast<Kind>(group.table("size", {}).required("distribution", kinds));
+  const auto required = [&](std::string_view key, auto parse) {
+    double value = 0;
+    table.require(key);
+    table.read(key, value, parse);
+    return value;
+  };
+  Kind kind{};
+  table.require("distribution");
+  table.read("distribution", kind, parse_distribution);
   if (kind == Kind::kExponential) {
-    return {{.kind = kind, .mean = bytes(group.table("size", {"distribution", "mean"}), "mean")}};
+    table.allow_only({"distribution", "mean"});
+    return {.kind = kind, .mean = required("mean", parse_flow_size)};
   }
   if (kind == Kind::kPareto) {
-    const TableReader table = group.table("size", {"distribution", "mean", "shape"});
-    return {{.kind = kind,
-             .mean = bytes(table, "mean"),
-             .shape = table.required("shape", between(parse_plain_number, "1.01", "100"))}};
+    table.allow_only({"distribution", "mean", "shape"});
+    return {.kind = kind,
+            .mean = required("mean", parse_flow_size),
+            .shape = required("shape", parse_pareto_shape)};
   }
-  const TableReader table = group.table("size", {"distribution", "min", "max"});
-  if (bytes(table, "min") > bytes(table, "max")) table.refuse("min", "this is above max");
-  return SizeDistribution::uniform(bytes(table, "min"), bytes(table, "max"));
+  table.allow_only({"distribution", "min", "max"});
+  const double least = required("min", parse_flow_size);
+  const double greatest = required("max", parse_flow_size);
+  if (least > greatest) table.refuse("min", "this is above max");
+  return SizeDistribution::uniform(least, greatest);
+}
+
+std::optional<SizeDistribution> read_sizes(const TableReader& group) {
+  const TomlValue* entry = group.find("size");
+  if (entry == nullptr) return std::nullopt;
+  if (entry->is_table()) return read_distribution(group.table("size"));
+  const auto always = [](double size) { return SizeDistribution::uniform(size, size); };
+  std::optional<SizeDistribution> sizes;
+  group.check(*entry, "size",
+              assign(sizes, entry->is_list() ? parse_size_table(entry->items)
+                                             : parse_flow_size(entry->text).map(always)));
+  return sizes;
+}
+
+/// A load is another way to give the time between starts.
+void read_load(const TableReader& table, double cable_rate, FlowGroup& group) {
+  if (!table.has("load")) return;
+  double load = 1;
+  table.read("load", load, parse_load);
+  if (table.has("stagger")) return table.refuse("load", "give load or stagger, not both");
+  if (!group.size) return table.refuse("load", "a load needs flows with a size");
+  const double capacity = cable_rate * std::min(group.from.size(), group.to.size());
+  const double nanoseconds = group.size->expected() * 8e9 / (load * capacity);
+  group.stagger = Duration{std::llround(std::min(nanoseconds, 1e13))};
+  group.is_poisson = true;
 }
 
 FlowGroup read_flow_group(const TableReader& table, const Topology& topology) {
+  FlowGroup group;
+  table.read(group, kFlowKeys, {"from", "to", "size", "load"});
   const auto hosts = [&](std::string_view text) { return parse_hosts(text, topology.hosts); };
-  FlowGroup group{.from = table.required("from", hosts), .to = table.required("to", hosts)};
+  table.require("from");
+  table.require("to");
+  table.read("from", group.from, hosts);
+  table.read("to", group.to, hosts);
   if (group.from.size() == 1 && group.to.size() == 1 && group.from.first == group.to.first) {
     table.refuse("to", "a host cannot send to itself");
   }
-  group.count = table.optional("count", whole_number(1, kMostFlows))
-                    .value_or(std::max(group.from.size(), group.to.size()));
-  table.read("random", group.is_random, parse_flag);
+  if (!table.has("count")) group.count = std::max(group.from.size(), group.to.size());
   group.size = read_sizes(table);
-  table.read("start", group.start, any_time());
-  table.read("stagger", group.stagger, any_time());
-  group.lifetime = table.optional("lifetime", some_time());
-  group.algorithm = table.optional("cc", parse_algorithm);
-
-  if (const auto load = table.optional("load", between(parse_fraction, "0.1%", "100%"))) {
-    if (table.find("stagger") != nullptr) table.refuse("load", "give load or stagger, not both");
-    if (!group.size) table.refuse("load", "a load needs flows with a size");
-    const double capacity = topology.rate * std::min(group.from.size(), group.to.size());
-    const double nanoseconds = group.size->expected() * 8e9 / (*load * capacity);
-    group.stagger = Duration{std::llround(std::min(nanoseconds, 1e13))};
-    group.is_poisson = true;
-  }
+  read_load(table, topology.rate, group);
   return group;
 }
 
 void read_flows(const TableReader& file, Scenario& scenario) {
-  const toml::node* node = file.find("flows");
-  if (node == nullptr || !node->is_array_of_tables()) {
-    file.refuse("flows", "a scenario needs at least one [[flows]] table");
+  const TomlValue* entry = file.find("flows");
+  if (entry == nullptr || !entry->is_list_of_tables()) {
+    return file.refuse("flows", "a scenario needs at least one [[flows]] table");
   }
   std::uint64_t total = 0;
-  for (const toml::node& item : *node->as_array()) {
-    const TableReader table = file.nested(
-        *item.as_table(), "flows",
-        {"from", "to", "count", "random", "size", "start", "stagger", "load", "lifetime", "cc"});
+  for (const TomlValue& item : entry->items) {
+    const TableReader table = file.nested(item, "flows");
     scenario.flows.push_back(read_flow_group(table, scenario.topology));
     total += scenario.flows.back().count;
     if (total > kMostFlows) {
-      table.refuse("count", fmt::format("too large: the limit is {} flows in all", kMostFlows));
+      return table.refuse("count",
+                          fmt::format("too large: the limit is {} flows in all", kMostFlows));
     }
   }
 }
@@ -222,109 +280,99 @@ Parsed<adapter::FaultRule> parse_packet_fault(std::string_view text, std::uint32
 
 void read_faults(const TableReader& file, Scenario& scenario) {
   constexpr std::size_t kMostFaults = 100;
-  const toml::node* node = file.find("faults");
-  if (node == nullptr) return;
-  if (!node->is_array() || node->is_array_of_tables() || node->as_array()->size() > kMostFaults) {
-    file.refuse("faults", fmt::format(R"(this must be a list of up to {} rules, such as )"
-                                      R"(["drop=1%,after=2ms"])",
-                                      kMostFaults));
+  const TomlValue* entry = file.find("faults");
+  if (entry == nullptr) return;
+  if (!entry->is_list() || entry->is_list_of_tables() || entry->items.size() > kMostFaults) {
+    return file.refuse("faults", fmt::format(R"(this must be a list of up to {} rules, such as )"
+                                             R"(["drop=1%,after=2ms"])",
+                                             kMostFaults));
   }
-  for (const toml::node& item : *node->as_array()) {
-    scenario.faults.push_back(file.parse("faults", item, [&](std::string_view text) {
-      return parse_packet_fault(text, scenario.topology.hosts);
-    }));
+  const auto add = [&](const adapter::FaultRule& rule) { scenario.faults.push_back(rule); };
+  for (const TomlValue& item : entry->items) {
+    file.check(item, "faults", parse_packet_fault(item.text, scenario.topology.hosts).map(add));
   }
 }
 
-Scenario read_scenario(const toml::table& root, const TableReader::Source& source) {
-  // A newer format may have keys that we do not know, so its version is the first complaint.
-  const TableReader unchecked{root, source, "", {}};
-  if (unchecked.find("version") == nullptr) {
-    unchecked.refuse("version", fmt::format("begin the file with: version = {}", kScenarioVersion));
-  }
-  if (unchecked.required("version", whole_number(0, UINT32_MAX)) != kScenarioVersion) {
-    unchecked.refuse("version", fmt::format("this softhca reads version {}", kScenarioVersion));
-  }
-  const TableReader file{root,
-                         source,
-                         "",
-                         {"version", "name", "seed", "duration", "warmup", "cc", "mtu", "topology",
-                          "switch", "congestion", "flows", "faults"}};
+/// A time, or a share of the duration.
+Parsed<Duration> parse_warmup(std::string_view text, Duration duration) {
+  if (!text.ends_with('%')) return parse_any_time(text);
+  return parse_fraction(text).map(
+      [&](double share) { return std::chrono::round<Duration>(duration * share); });
+}
 
-  Scenario scenario{.name = source.file_name};
-  if (const toml::node* name = file.find("name")) scenario.name = file.text_of("name", *name);
-  file.read("seed", scenario.seed, whole_number(0, UINT64_MAX));
-  read_algorithms(file, scenario);
-  if (const auto size = file.optional("mtu", one_of({"256", "512", "1024", "2048", "4096"}))) {
-    scenario.mtu = wire::kMinMtu << *size;
+void read_scenario(const TableReader& file, Scenario& scenario) {
+  file.read(
+      scenario, kScenarioKeys,
+      {"version", "name", "warmup", "cc", "topology", "switch", "congestion", "flows", "faults"});
+  if (const TomlValue* name = file.find("name")) {
+    if (name->kind != TomlValue::Kind::kText) file.refuse("name", "this must be a single value");
+    scenario.name = name->text;
   }
-  scenario.topology = read_topology(file);
-  scenario.switches = read_switches(file, scenario.topology.rate);
-  scenario.congestion = read_congestion(file, scenario);
+  read_algorithms(file, scenario.algorithms);
+  scenario.topology = read_topology(file.table("topology"));
+  scenario.switches = read_switches(file.table("switch"), scenario.topology.rate);
+  scenario.congestion = read_congestion(file.table("congestion"), scenario);
   read_flows(file, scenario);
   read_faults(file, scenario);
 
   const auto ends = [](const FlowGroup& group) { return group.size || group.lifetime; };
-  if (std::ranges::all_of(scenario.flows, ends)) scenario.duration = 3600s;
-  file.read("duration", scenario.duration, some_time());
-  if (const toml::node* warmup = file.find("warmup")) {
-    const bool is_share = file.text_of("warmup", *warmup).ends_with('%');
-    scenario.warmup = is_share ? std::chrono::round<Duration>(
-                                     scenario.duration * file.required("warmup", parse_fraction))
-                               : file.required("warmup", any_time());
-  }
+  if (!file.has("duration") && std::ranges::all_of(scenario.flows, ends)) scenario.duration = 3600s;
+  file.read("warmup", scenario.warmup,
+            [&](std::string_view text) { return parse_warmup(text, scenario.duration); });
   if (scenario.warmup >= scenario.duration) {
     file.refuse("warmup", fmt::format("this leaves nothing of the duration, {}, to measure",
                                       format_duration(scenario.duration)));
   }
-  return scenario;
 }
 
-void apply_override(const Override& change, toml::table& root) {
-  if (change.key == "faults") {
-    toml::node& rules = root.emplace<toml::array>("faults").first->second;
-    if (rules.is_array()) rules.as_array()->push_back(change.value);
-    return;
-  }
+/// The entry of `table` that has the key of `absent`, which is added if there is none.
+TomlValue& entry_of(TomlValue& table, const TomlValue& absent) {
+  const auto found = std::ranges::find(table.items, absent.key, &TomlValue::key);
+  return found != table.items.end() ? *found : table.items.emplace_back(absent);
+}
+
+Parsed<void> apply_override(const Override& change, TomlValue& file) {
+  using Kind = TomlValue::Kind;
   const std::size_t dot = change.key.find('.');
-  if (dot == std::string::npos) {
-    root.insert_or_assign(change.key, change.value);
-    return;
+  const TomlValue value{
+      .key = change.key.substr(dot + 1), .text = change.value, .origin = change.origin};
+  if (change.key == "faults") {
+    entry_of(file, {.kind = Kind::kList, .key = "faults", .origin = change.origin})
+        .items.push_back(value);
+    return {};
   }
-  const auto [entry, is_new] = root.emplace<toml::table>(change.key.substr(0, dot));
-  toml::node* node = &entry->second;
-  if (node->is_array_of_tables()) {
-    for (toml::node& item : *node->as_array()) {
-      item.as_table()->insert_or_assign(change.key.substr(dot + 1), change.value);
-    }
-  } else if (node->is_table()) {
-    node->as_table()->insert_or_assign(change.key.substr(dot + 1), change.value);
+  TomlValue& parent = dot == std::string::npos ? file
+                                               : entry_of(file, {.kind = Kind::kTable,
+                                                                 .key = change.key.substr(0, dot),
+                                                                 .origin = change.origin});
+  if (parent.is_table()) {
+    entry_of(parent, value) = value;
+  } else if (parent.is_list_of_tables()) {
+    for (TomlValue& table : parent.items) entry_of(table, value) = value;
   } else {
-    throw BadScenario{
-        fmt::format("{}: {} is not a table", change.origin, quote_word(change.key.substr(0, dot)))};
+    return tl::unexpected{
+        fmt::format("{}: {} is not a table", change.origin, quote_word(parent.key))};
   }
+  return {};
 }
 
 }  // namespace
 
 Parsed<Scenario> parse_scenario(std::string_view text, const std::string& file_name,
                                 std::span<const Override> overrides) {
-  TableReader::Source source{escaped(file_name)};
-  Parsed<toml::table> root = adapter::parse_toml(text, source.file_name);
-  if (!root) return tl::unexpected{root.error()};
-  try {
-    for (const Override& change : overrides) {
-      apply_override(change, *root);
-      source.origins[change.key] = change.origin;
-    }
-    Scenario scenario = read_scenario(*root, source);
-    if (const auto feasible = check_feasible(scenario); !feasible) {
-      return tl::unexpected{fmt::format("{}: {}", source.file_name, feasible.error())};
-    }
-    return scenario;
-  } catch (const BadScenario& error) {
-    return tl::unexpected{error.what()};
+  const std::string source = escaped(file_name);
+  auto document = parse_toml(text, source);
+  SOFTHCA_TRY(document);
+  for (const Override& change : overrides) SOFTHCA_TRY(apply_override(change, *document));
+
+  const TableReader file{*document, source, kScenarioVersion};
+  Scenario scenario{.name = source};
+  read_scenario(file, scenario);
+  SOFTHCA_TRY(file.outcome());
+  if (const auto feasible = check_feasible(scenario); !feasible) {
+    return tl::unexpected{fmt::format("{}: {}", source, feasible.error())};
   }
+  return scenario;
 }
 
 }  // namespace softhca::sim

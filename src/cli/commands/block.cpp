@@ -13,24 +13,20 @@
 #include "cli/usage.hpp"
 #include "config/options.hpp"
 #include "core/base/words.hpp"
-#include "os/socket_tables.hpp"
+#include "os/clock.hpp"
+#include "os/socket_names.hpp"
 
 namespace softhca::cli {
 namespace {
 
-/// Runs `check`, and turns its complaint into a usage error.
-template <typename Check>
-void as_usage(const std::string& context, Check check) {
-  try {
-    check();
-  } catch (const rtrs::Error& error) {
-    throw Failure{ExitStatus::kUsage, context + error.what()};
-  }
+template <typename Value>
+void check_usage(const Parsed<Value>& parsed, const std::string& context = "") {
+  if (!parsed) throw Failure{ExitStatus::kUsage, context + parsed.error()};
 }
 
 template <typename Settings>
-void add_keys(CLI::App& parser, std::span<const block::Key<Settings>> keys) {
-  for (const block::Key<Settings>& key : keys) {
+void add_keys(CLI::App& parser, std::span<const SettingKey<Settings>> keys) {
+  for (const SettingKey<Settings>& key : keys) {
     const std::string name = std::string{"--"} + key.name;
     CLI::Option* const option = key.placeholder == nullptr
                                     ? parser.add_flag(name)
@@ -44,21 +40,21 @@ void add_keys(CLI::App& parser, std::span<const block::Key<Settings>> keys) {
 
 /// Checks the options that were given, and returns them as KEY=VALUE words.
 template <typename Settings>
-Words chosen_keys(const CLI::App& parser, std::span<const block::Key<Settings>> keys,
+Words chosen_keys(const CLI::App& parser, std::span<const SettingKey<Settings>> keys,
                   Settings& settings) {
   Words words;
-  for (const block::Key<Settings>& key : keys) {
+  for (const SettingKey<Settings>& key : keys) {
     const std::string name = std::string{"--"} + key.name;
     const Words& values = parser.get_option(name)->results();
     if (values.size() > 1 && !key.is_repeatable && key.placeholder != nullptr) {
       throw Failure{ExitStatus::kUsage, name + " can be given only once"};
     }
     for (const std::string& value : values) {
-      as_usage(name + ": ", [&] { key.apply(settings, value); });
+      check_usage(key.apply(settings, value), name + ": ");
       words.push_back(key.name + ("=" + value));
     }
   }
-  as_usage("", [&] { block::check(settings); });
+  check_usage(block::check(settings));
   return words;
 }
 
@@ -110,7 +106,7 @@ void clear_socket_path(const std::string& path) {
   // The wrong type of socket is told whether there is a listener, and does not disturb it.
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof address.sun_path - 1);
-  const rtrs::FileDescriptor probe{socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  const Descriptor probe{socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   if (connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 ||
       errno != ECONNREFUSED || unlink(path.c_str()) != 0) {
     throw Failure{ExitStatus::kFailed, "--nbd: " + quote_word(path) + " is in use"};
@@ -124,7 +120,7 @@ void clear_socket_path(const std::string& path) {
     throw Failure{ExitStatus::kUsage, "nowhere to offer the disk; give a path with --nbd SOCKET"};
   }
   const std::string socket = std::filesystem::absolute(settings.nbd_socket);
-  as_usage("--nbd: ", [&] { block::apply(settings, "nbd", socket); });
+  check_usage(block::apply(settings, "nbd", socket), "--nbd: ");
   if (!find_program("nbdkit")) {
     throw Failure{ExitStatus::kProgramNotFound, "block map needs nbdkit, which is not in PATH"};
   }
@@ -141,20 +137,15 @@ void clear_socket_path(const std::string& path) {
   become_with_device(parser, program);
 }
 
-constexpr int kStatusPatienceSeconds = 15;
-
-Words find_control_sockets() {
-  const auto names = abstract_names(block::control_socket_prefix());
-  return names ? Words{names->begin(), names->end()} : Words{};
-}
+constexpr Duration kStatusPatience = 15s;
 
 /// The control sockets of the mappings with this NBD socket, or else this disk or session.
 Words find_mappings(const std::string& word) {
   const auto matching = [](const char* question, const std::string& argument) {
-    Words found = find_control_sockets();
+    Words found = list_block_sockets();
     std::erase_if(found, [&](const std::string& name) {
-      const auto answer = block::ask(name, question, argument, kStatusPatienceSeconds);
-      return !answer || !answer->succeeded || answer->text.empty();
+      const auto answer = block::ask(name, question, argument, now() + kStatusPatience);
+      return !answer || answer->value_or("").empty();
     });
     return found;
   };
@@ -173,12 +164,13 @@ int show_block_status(const CLI::App& parser) {
   const std::string only = last_value(parser, "MAPPING").value_or("");
   std::string text;
   int status = 0;
-  for (const std::string& name : only.empty() ? find_control_sockets() : find_mappings(only)) {
-    const auto answer = block::ask(name, as_json ? "json" : "text", "", kStatusPatienceSeconds);
-    if (answer && answer->succeeded) {
-      text += (text.empty() ? "" : as_json ? ",\n " : "\n") + answer->text;
-    } else if (answer) {
-      std::fprintf(stderr, "softhca: %s\n", answer->text.c_str());
+  for (const std::string& name : only.empty() ? list_block_sockets() : find_mappings(only)) {
+    const auto answer = block::ask(name, as_json ? "json" : "text", "", now() + kStatusPatience);
+    if (!answer) continue;
+    if (answer->has_value()) {
+      text += (text.empty() ? "" : as_json ? ",\n " : "\n") + answer->value();
+    } else {
+      std::fprintf(stderr, "softhca: %s\n", answer->error().c_str());
       status = static_cast<int>(ExitStatus::kFailed);
     }
   }
@@ -194,18 +186,18 @@ int steer_mapping(const CLI::App& parser) {
   const std::string argument =
       last_value(parser, command == "policy" ? "POLICY" : "PATH").value_or("");
   if (command == "policy") {
-    as_usage("", [&] { block::parse_policy_word(argument); });
+    check_usage(block::parse_policy_word(argument));
   } else {
-    as_usage("", [&] { block::parse_path(argument); });
+    check_usage(block::parse_path(argument));
   }
   const Words found = find_mappings(mapping);
   if (found.size() > 1) {
     throw Failure{ExitStatus::kFailed, quote_word(mapping) + " is mapped more than once; name " +
                                            "the mapping by its NBD socket"};
   }
-  const auto answer = block::ask(found.front(), command, argument, 0);
-  if (answer && answer->succeeded) return 0;
-  throw Failure{ExitStatus::kFailed, answer ? answer->text : "the mapping has ended"};
+  const auto answer = block::ask(found.front(), command, argument, kNever);
+  if (answer && answer->has_value()) return 0;
+  throw Failure{ExitStatus::kFailed, answer ? answer->error() : "the mapping has ended"};
 }
 
 }  // namespace

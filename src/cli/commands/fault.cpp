@@ -10,7 +10,7 @@
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
 #include "core/faults/fault_rule.hpp"
-#include "runtime/observe/control_socket.hpp"
+#include "runtime/observe/control_requests.hpp"
 
 namespace softhca::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/inspect/table.hpp"
 #include "config/built_in_profiles.hpp"
 #include "config/profile_file.hpp"
-#include "config/profile_keys.hpp"
+#include "core/base/text.hpp"
 #include "runtime/observe/profile_source.hpp"
 
 namespace softhca::cli {
@@ -24,24 +24,16 @@ void list_profiles(bool as_json) {
 
 /// With the structure and the keys of the file.
 Json json_of_profile(const adapter::Profile& profile) {
-  const auto typed = [](const std::string& text) {
-    if (text.starts_with("0x")) return Json(std::stoull(text, nullptr, 16));
-    const Json bare = Json::parse(text, nullptr, false);
-    return bare.is_discarded() ? Json(text) : bare;
-  };
   Json json{{"version", 1}};
   for (const adapter::DeviceProfile& device : profile.devices) {
     json["device"].push_back({{"name", device.name}, {"ports", device.ports}});
     if (!device.netdev.empty()) json["device"].back()["netdev"] = device.netdev;
   }
   for (const adapter::ProfileValue& value : adapter::list_profile_values(profile)) {
+    // Of the literals in a profile, only hexadecimal numbers are not JSON already.
+    const auto number = parse_integer(value.literal);
     json[std::string{value.section}][std::string{value.key}] =
-        value.is_string ? Json(value.text) : typed(value.text);
-  }
-  json["congestion"] = {{"algorithms", adapter::offered_algorithms(profile)},
-                        {"default", name_of(profile.default_algorithm)}};
-  for (const auto& [name, value] : congestion::list_parameters(profile.congestion)) {
-    json["congestion"][std::string{name}] = typed(value);
+        number ? Json(*number) : Json::parse(value.literal);
   }
   return json;
 }
@@ -62,7 +54,10 @@ Command add_firmware_command(CLI::App& softhca) {
   for (CLI::App* action : {list, show}) action->add_flag("--json", *as_json, "Print JSON");
 
   const auto execute = [=](const Words&) {
-    if (list->parsed()) return list_profiles(*as_json), 0;
+    if (list->parsed()) {
+      list_profiles(*as_json);
+      return 0;
+    }
     const auto profile = runtime::load_profile(*name);
     if (!profile) throw Failure{ExitStatus::kUsage, profile.error()};
     *as_json ? print_json(json_of_profile(*profile))

@@ -3,7 +3,7 @@
 
 #include "cli/inspect/processes.hpp"
 #include "cli/inspect/table.hpp"
-#include "runtime/observe/control_socket.hpp"
+#include "runtime/observe/control_requests.hpp"
 
 namespace softhca::cli {
 namespace {

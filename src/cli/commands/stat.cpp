@@ -4,7 +4,7 @@
 
 #include "cli/inspect/processes.hpp"
 #include "cli/inspect/table.hpp"
-#include "runtime/observe/control_socket.hpp"
+#include "runtime/observe/control_requests.hpp"
 #include "runtime/observe/counter_names.hpp"
 
 namespace softhca::cli {

@@ -8,7 +8,7 @@
 #include "cli/inspect/screen.hpp"
 #include "cli/inspect/table.hpp"
 #include "core/base/quantities.hpp"
-#include "runtime/observe/control_socket.hpp"
+#include "runtime/observe/control_requests.hpp"
 
 namespace softhca::cli {
 namespace {

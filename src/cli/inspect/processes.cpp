@@ -1,7 +1,5 @@
 #include "cli/inspect/processes.hpp"
 
-#include <poll.h>
-
 #include <fstream>
 
 #include <fmt/format.h>
@@ -9,8 +7,7 @@
 #include "cli/failure.hpp"
 #include "cli/launch/child.hpp"
 #include "os/clock.hpp"
-#include "os/local_socket.hpp"
-#include "runtime/observe/control_socket.hpp"
+#include "os/control_socket.hpp"
 
 namespace softhca::cli {
 namespace {
@@ -18,7 +15,7 @@ namespace {
 constexpr Duration kPatienceWithProcess = 3s;
 
 struct Call {
-  Descriptor connection;
+  ControlCall control;
   int pid;
   std::string fabric;
 };
@@ -34,50 +31,17 @@ bool goes_by(int pid, int named) {
   return pid == named;
 }
 
-bool is_readable_by(const Descriptor& connection, Instant deadline) {
-  pollfd readable{.fd = connection.get(), .events = POLLIN};
-  const auto patience = std::max<std::int64_t>((deadline - now()) / 1ms, 0);
-  return poll(&readable, 1, static_cast<int>(patience)) == 1;
-}
-
-struct Answer {
-  bool is_provisional;
-  Json content;
-};
-enum class Silence : std::uint8_t { kGone, kUnresponsive };
-
-/// `deadline` is for the first piece.
-tl::expected<Answer, Silence> read_answer(const Descriptor& connection, Instant deadline) {
-  std::string text;
-  std::array<std::uint8_t, 1 + runtime::kLongestControlPiece> reply{};
-  do {
-    if (!is_readable_by(connection, deadline)) return tl::unexpected{Silence::kUnresponsive};
-    std::vector<Descriptor> ignored;
-    const long size = receive_message(connection, reply, ignored);
-    if (size <= 0) return tl::unexpected{Silence::kGone};
-    text.append(reinterpret_cast<const char*>(&reply[1]), size - 1);
-    deadline = now() + kPatienceWithProcess;
-  } while (runtime::ControlReply{reply[0]} == runtime::ControlReply::kMoreFollows);
-
-  Json content = Json::parse(text, nullptr, false);
-  if (!content.is_object()) return tl::unexpected{Silence::kGone};
-  return Answer{runtime::ControlReply{reply[0]} == runtime::ControlReply::kProvisional,
-                std::move(content)};
-}
-
 /// Nothing if the process has gone without one.
 std::optional<Json> await_answer(const Call& call, Instant deadline) {
-  auto answer = read_answer(call.connection, deadline);
-  if (!answer && answer.error() == Silence::kGone) return std::nullopt;
-  if (answer && answer->is_provisional) {
-    if (auto last = read_answer(call.connection, deadline)) answer = std::move(last);
-  }
-
+  const auto answer = call.control.await_answer(deadline);
   Json process{{"pid", call.pid}, {"fabric", call.fabric}};
   if (answer) {
-    process.update(answer->content);
+    const Json content = Json::parse(*answer, nullptr, false);
+    if (!content.is_object()) return std::nullopt;
+    process.update(content);
     return process;
   }
+  if (answer.error().error != ETIMEDOUT) return std::nullopt;
   process["state"] = "unresponsive";
   process["counters"] = Json::object();
   for (const char* list : {"faults", "qps", "cqs", "regions", "cm_ids"}) {
@@ -112,12 +76,12 @@ std::vector<Json> ask_processes(const ProcessSelection& selection, std::string_v
   for (const FabricSocket& socket : sockets_of_this_user()) {
     if (!socket.is_control_socket()) continue;
     if (!selection.fabric.empty() && socket.fabric != selection.fabric) continue;
-    Descriptor connection = connect_to(socket.name);
-    if (!connection) continue;
-    const int pid = peer_process(connection);
+    ControlCall control{socket.name};
+    if (!control.is_connected()) continue;
+    const int pid = control.process();
     const auto is_its_name = [&](int named) { return goes_by(pid, named); };
     if (!selection.pids.empty() && std::ranges::none_of(selection.pids, is_its_name)) continue;
-    calls.push_back({std::move(connection), pid, socket.fabric});
+    calls.push_back({std::move(control), pid, socket.fabric});
   }
   for (const int pid : selection.pids) {
     if (std::ranges::any_of(calls, [&](const Call& call) { return goes_by(call.pid, pid); }))
@@ -128,8 +92,7 @@ std::vector<Json> ask_processes(const ProcessSelection& selection, std::string_v
                               pid)};
   }
 
-  const Bytes bytes{reinterpret_cast<const std::uint8_t*>(request.data()), request.size()};
-  for (const Call& call : calls) send_message(call.connection, std::array{bytes});
+  for (const Call& call : calls) call.control.send(request);
   const Instant deadline = now() + kPatienceWithProcess;
   std::vector<Json> answers;
   for (const Call& call : calls) {

@@ -4,14 +4,11 @@
 #include <memory>
 #include <optional>
 
-#include <nlohmann/json.hpp>
-
 #include "cli/command.hpp"
+#include "core/base/json.hpp"
 #include "os/socket_names.hpp"
 
 namespace softhca::cli {
-
-using Json = nlohmann::ordered_json;
 
 struct ProcessSelection {
   /// Empty: all.

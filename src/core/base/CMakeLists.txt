@@ -1,6 +1,6 @@
 softhca_layer(WITHOUT fmt_once.cpp)
 target_include_directories(softhca_base SYSTEM PUBLIC "${VERBS_INCLUDE_DIR}")
-target_link_libraries(softhca_base PUBLIC tl::expected)
+target_link_libraries(softhca_base PUBLIC nlohmann_json::nlohmann_json tl::expected)
 
 # What fmt_once.cpp must instantiate changes with fmt's major version.
 if(fmt_VERSION MATCHES "^9\\.")

@@ -7,10 +7,10 @@
 
 #include <fmt/format.h>
 
+#include "core/base/json.hpp"
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
 #include "os/files.hpp"
-#include "runtime/observe/json_writer.hpp"
 #include "runtime/observe/quirks.hpp"
 
 namespace softhca::check {
@@ -100,29 +100,24 @@ void Reporter::print(const Finding& finding, std::span<const Located> traces) {
 }
 
 void Reporter::write_json(const Finding& finding, std::span<const Located> traces) {
-  std::vector<runtime::JsonObject> stacks;
+  Json stacks = Json::array();
   for (const auto& [role, frames] : traces) {
-    std::vector<runtime::JsonObject> listed;
+    Json listed = Json::array();
     for (const Frame& frame : frames) {
-      runtime::JsonObject& object = listed.emplace_back();
-      if (!frame.function.empty()) object.add("function", frame.function);
-      if (frame.line != 0) object.add("file", frame.file).add("line", frame.line);
-      object.add("module", frame.module).add("offset", frame.offset);
+      Json& object = listed.emplace_back(Json::object());
+      if (!frame.function.empty()) object["function"] = frame.function;
+      if (frame.line != 0) object.update({{"file", frame.file}, {"line", frame.line}});
+      object.update({{"module", frame.module}, {"offset", frame.offset}});
     }
-    stacks.emplace_back().add("role", role).add("frames", listed);
+    stacks.push_back({{"role", role}, {"frames", listed}});
   }
 
   const CheckEntry& entry = entry_of(finding.check);
-  runtime::JsonObject object;
-  object.add("version", kJsonVersion)
-      .add("check", entry.name)
-      .add("severity", name_of(entry.severity))
-      .add("what", finding.what)
-      .add("why", entry.why)
-      .add("program", std::string_view{program_invocation_short_name})
-      .add("pid", getpid())
-      .add("stacks", stacks);
-  if (const int error = append_to_file(json_file_, object.text() + '\n', O_CREAT)) {
+  const Json object{
+      {"version", kJsonVersion}, {"check", entry.name}, {"severity", name_of(entry.severity)},
+      {"what", finding.what},    {"why", entry.why},    {"program", program_invocation_short_name},
+      {"pid", getpid()},         {"stacks", stacks}};
+  if (const int error = append_to_file(json_file_, json_line(object) + '\n', O_CREAT)) {
     log_.notice(fmt::format("cannot write to {}: {}", escaped(json_file_), std::strerror(error)));
   }
 }

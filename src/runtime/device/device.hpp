@@ -1,20 +1,21 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "core/device/firmware.hpp"
 #include "os/clock.hpp"
+#include "os/control_socket.hpp"
 #include "os/no_cancel.hpp"
 #include "os/random.hpp"
 #include "runtime/device/driver.hpp"
 #include "runtime/memory/pin_table.hpp"
 #include "runtime/observe/capture.hpp"
-#include "runtime/observe/control_socket.hpp"
 #include "runtime/ports/port.hpp"
 #include "runtime/progress/data_path.hpp"
 
 namespace softhca::runtime {
 
 class ConnectionService;
-class JsonObject;
 class Memberships;
 class XrcReceivers;
 
@@ -122,8 +123,8 @@ class Device final : private adapter::Platform {
 
   // device_report.cpp
   std::string answer(std::string_view request, const ControlSocket::Foretell& foretell);
-  JsonObject report_state();
-  void report_objects(JsonObject& report);
+  nlohmann::ordered_json report_state();
+  void report_objects(nlohmann::ordered_json& report);
 
   Settings settings_;
   Log log_{settings_};

@@ -1,13 +1,11 @@
 // Everything that needs the JSON library: --json, and the data inside the report.
-#include <nlohmann/json.hpp>
 
+#include "core/base/json.hpp"
 #include "sim/report/presentation.hpp"
 #include "sim/report/report_page.hpp"
 
 namespace softhca::sim {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int kOutputVersion = 1;
 constexpr std::size_t kCurvePoints = 200;

@@ -74,9 +74,9 @@ TEST(RnbdMessages, ShortOrEndlessOrUnknownRequestsAreMalformed) {
   EXPECT_FALSE(decode_message(open));
 }
 
-TEST(Network, ContainsTheAddressesWithItsPrefix) {
+TEST(Subnet, ContainsTheAddressesWithItsPrefix) {
   const auto contains = [](const char* network, const char* address) {
-    return Network::parse(network).contains(rtrs::Address::parse(address, 0));
+    return Subnet::parse(network)->contains(rtrs::Address::parse(address, 0));
   };
   EXPECT_TRUE(contains("192.0.2.64/27", "192.0.2.95"));
   EXPECT_FALSE(contains("192.0.2.64/27", "192.0.2.96"));
@@ -85,7 +85,7 @@ TEST(Network, ContainsTheAddressesWithItsPrefix) {
   EXPECT_TRUE(contains("2001:db8::/32", "2001:db8:ffff::1"));
   EXPECT_FALSE(contains("0.0.0.0/0", "::1"));
   for (const char* text : {"192.0.2.0/33", "192.0.2.0/", "192.0.2/24", "localhost", "::/129", ""}) {
-    EXPECT_THROW(Network::parse(text), rtrs::Error) << text;
+    EXPECT_FALSE(Subnet::parse(text)) << text;
   }
 }
 
@@ -93,23 +93,23 @@ TEST(BlockSettings, TimesHaveUnitsAndSecondsAreTheDefault) {
   MapSettings settings;
   for (const auto& [text, time] :
        {std::pair<const char*, rtrs::Duration>{"2", 2s}, {"1.5s", 1500ms}, {"250ms", 250ms}}) {
-    apply(settings, "no-path-timeout", text);
+    EXPECT_TRUE(apply(settings, "no-path-timeout", text));
     EXPECT_EQ(settings.transport.no_path_timeout, time);
   }
   for (const char* text : {"", "-1", "nan", "1e99", "5m", "s"}) {
-    EXPECT_THROW(apply(settings, "no-path-timeout", text), rtrs::Error) << text;
+    EXPECT_FALSE(apply(settings, "no-path-timeout", text)) << text;
   }
 }
 
 TEST(BlockSettings, SizesHaveUnitsAndChoicesHaveNoLetterCase) {
   ServeSettings server;
-  apply(server, "chunk-size", "64KiB");
+  EXPECT_TRUE(apply(server, "chunk-size", "64KiB"));
   EXPECT_EQ(server.transport.chunk_size, 65536U);
-  EXPECT_THROW(apply(server, "chunk-size", "8GiB"), rtrs::Error);
+  EXPECT_FALSE(apply(server, "chunk-size", "8GiB"));
   MapSettings client;
-  apply(client, "policy", "Round-Robin");
+  EXPECT_TRUE(apply(client, "policy", "Round-Robin"));
   EXPECT_EQ(client.transport.policy, rtrs::Policy::kRoundRobin);
-  apply(client, "access-mode", "RO");
+  EXPECT_TRUE(apply(client, "access-mode", "RO"));
   EXPECT_EQ(client.mode, AccessMode::kReadOnly);
 }
 

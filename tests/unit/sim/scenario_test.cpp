@@ -17,15 +17,15 @@ std::string complaint(const std::string& text, const std::vector<Override>& over
 
 TEST(ScenarioFile, AnErrorGivesTheLineTheKeyAndWhatWouldDo) {
   EXPECT_EQ(complaint(kHead + "rat = 1\n" + kFlow),
-            "a.toml:4: 'topology.rat': there is no such key; did you mean 'rate'?");
+            "a.toml:4: topology.rat: 'rat' is not shape, hosts, rate, delay, middle_rate or "
+            "middle_delay; did you mean 'rate'?");
   EXPECT_EQ(complaint(kHead + "rate = 40\n" + kFlow),
-            "a.toml:4: 'topology.rate': '40' is not a rate such as 100mbit or 40gbit");
-  EXPECT_EQ(complaint(kHead + "[[flows]]\nto = 1\n"),
-            "a.toml:4: 'flows.from': this key is required");
+            "a.toml:4: topology.rate: '40' is not a rate such as 100mbit or 40gbit");
+  EXPECT_EQ(complaint(kHead + "[[flows]]\nto = 1\n"), "a.toml:4: flows.from: this key is required");
   EXPECT_EQ(complaint("version = 2\nnovelty = 1"),
-            "a.toml:1: 'version': this softhca reads version 1");
+            "a.toml:1: version: '2' is not 1, the format that this softhca reads");
   EXPECT_EQ(complaint(kHead + kFlow, {{"seed", "-1", "--seed"}}),
-            "--seed: 'seed': '-1' is not a whole number from 0 to 18446744073709551615");
+            "--seed: seed: '-1' is not a whole number from 0 to 18446744073709551615");
   EXPECT_TRUE(complaint("version = 1\n[topology\n").starts_with("a.toml:2: "));
 }
 

@@ -1,20 +1,21 @@
 #pragma once
 
+#include "core/base/quantities.hpp"
 #include "softhca/rtrs/common.hpp"
 
 namespace softhca::block {
 
 /// A range of addresses.
-class Network {
+class Subnet {
  public:
-  /// Takes "192.0.2.0/24", "2001:db8::/32" or a single address. Throws an rtrs::Error.
-  static Network parse(std::string_view text);
+  /// Takes "192.0.2.0/24", "2001:db8::/32" or a single address.
+  static Parsed<Subnet> parse(std::string_view text);
 
   bool contains(const rtrs::Address& address) const;
   std::string to_string() const;
 
  private:
-  Network(const rtrs::Address& base, unsigned prefix) : base_{base}, prefix_{prefix} {}
+  Subnet(const rtrs::Address& base, unsigned prefix) : base_{base}, prefix_{prefix} {}
 
   rtrs::Address base_;
   unsigned prefix_;

@@ -1,0 +1,15 @@
+// What `softhca ps`, `top`, `stat` and `fault` ask over a process's control socket. The answer is a
+// JSON object.
+#pragma once
+
+#include <string_view>
+
+namespace softhca::runtime::control_request {
+
+inline constexpr std::string_view kCounters = "counters";
+inline constexpr std::string_view kObjects = "objects";
+/// The rule follows.
+inline constexpr std::string_view kAddFault = "add-fault ";
+inline constexpr std::string_view kClearFaults = "clear-faults";
+
+}  // namespace softhca::runtime::control_request
