@@ -32,7 +32,7 @@ class Cq final : private transport::Listener {
   void on_completion_event() override;
 
   Process& process_;
-  adapter::command::Created<adapter::CqObject> cq_;
+  adapter::Created<adapter::CqObject> cq_;
   bool wants_any_ = false;
   bool wants_solicited_ = false;
 };
@@ -65,7 +65,7 @@ class Rq final : private transport::Listener {
   Inbox inbox_;
   std::uint32_t capacity_;
   transport::QueuePair* qp_ = nullptr;
-  adapter::command::Created<adapter::SrqObject> srq_{};
+  adapter::Created<adapter::SrqObject> srq_{};
   bool is_armed_ = false;
 };
 

@@ -60,6 +60,7 @@ softhca_unit_tests(transport sim
 softhca_unit_tests(device config
   bring_up_test.cpp
   fault_test.cpp
+  firmware_test.cpp
   profile_test.cpp
 )
 set_target_properties(device_tests PROPERTIES UNITY_BUILD ON)

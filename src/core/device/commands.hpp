@@ -31,17 +31,10 @@ std::string_view name_of(CommandStatus status);
 
 namespace command {
 
-/// A new object, and the way to it for the data path.
-template <typename T>
-struct Created {
-  Handle handle;
-  T* object;
-};
-
 struct OpenContext {
   static constexpr CommandCode kCode{0x50, "OPEN_SESSION"};
 };
-/// Destroys whatever the context_id still has.
+/// Destroys whatever the context still has.
 struct CloseContext {
   static constexpr CommandCode kCode{0x51, "CLOSE_SESSION"};
 };

@@ -9,7 +9,7 @@
 
 namespace softhca::adapter {
 
-/// An open device context. Objects of different sessions cannot be combined.
+/// An open device context. Objects of different contexts cannot be combined.
 enum class ContextId : std::uint32_t {};
 
 /// What a program sees in the `handle` field of a verbs object.
@@ -19,6 +19,13 @@ struct Object {
   ContextId context_id{};
   /// The objects that depend on this one, and so keep it from being destroyed.
   std::uint32_t users = 0;
+};
+
+/// A new object, and the way to it for the data path.
+template <typename T>
+struct Created {
+  Handle handle;
+  T* object;
 };
 
 /// The objects of one kind. Handles are not reused until they wrap, so a stale one is an error.
@@ -32,12 +39,11 @@ class ObjectTable {
     return {};
   }
 
-  Handle add(ContextId context_id, std::unique_ptr<T> object) {
+  Created<T> add(ContextId context_id, std::unique_ptr<T> object) {
     do ++last_handle_;
     while (last_handle_ == 0 || objects_.contains(last_handle_));
     object->context_id = context_id;
-    objects_.emplace(last_handle_, std::move(object));
-    return last_handle_;
+    return {last_handle_, objects_.emplace(last_handle_, std::move(object)).first->second.get()};
   }
 
   Result<T*> find(ContextId context_id, Handle handle) const {
@@ -56,6 +62,9 @@ class ObjectTable {
   }
 
   void erase(Handle handle) { objects_.erase(handle); }
+  Result<> destroy(ContextId context_id, Handle handle) {
+    return find_unused(context_id, handle).map([&](T*) { erase(handle); });
+  }
 
   /// In the order of their handles, which is that of their creation.
   std::map<Handle, T*> all() const {

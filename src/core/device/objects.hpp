@@ -14,7 +14,7 @@ namespace softhca::adapter {
 struct ThreadDomainObject : Object {};
 
 /// A protection domain, or a parent domain, which stands for one.
-struct DomainObject : Object {
+struct PdObject : Object {
   transport::PdId id{};
   /// Of a parent domain. The type is Object because this one is not complete yet.
   Use<Object> protection;
@@ -40,7 +40,7 @@ struct DeviceMemoryObject : Object {
 
 /// A region or a window.
 struct KeyObject : Object {
-  Use<DomainObject> domain;
+  Use<PdObject> domain;
   Use<DeviceMemoryObject> device_memory;
   Key key;
   /// Of a region.
@@ -53,7 +53,7 @@ struct KeyObject : Object {
 };
 
 struct AddressObject : Object {
-  Use<DomainObject> domain;
+  Use<PdObject> domain;
 };
 
 /// A queue that queue pairs feed or draw from, and that must therefore be in their shard. It moves
@@ -72,14 +72,14 @@ struct CqObject : SharedQueueObject {
       : queue{capacity, wants_timestamps, listener} {}
 
   transport::CompletionQueue queue;
-  Use<DomainObject> parent_domain;
+  Use<PdObject> parent_domain;
 };
 
 struct SrqObject : SharedQueueObject {
-  SrqObject(DomainObject* owner, const ibv_srq_attr& sizes, transport::Listener& listener)
+  SrqObject(PdObject* owner, const ibv_srq_attr& sizes, transport::Listener& listener)
       : domain{owner}, queue{sizes.max_wr, sizes.max_sge, owner->id, listener} {}
 
-  Use<DomainObject> domain;
+  Use<PdObject> domain;
   transport::ReceiveQueue queue;
   Use<XrcDomainObject> xrc_domain;
   Use<CqObject> xrc_cq;
@@ -88,7 +88,7 @@ struct SrqObject : SharedQueueObject {
 };
 
 struct QpObject : Object {
-  Use<DomainObject> domain;
+  Use<PdObject> domain;
   Use<CqObject> send_cq;
   Use<CqObject> receive_cq;
   Use<SrqObject> srq;

@@ -34,12 +34,17 @@ class QpNumbers {
  public:
   void add_block(Block block) { blocks_.push_back(block); }
   /// Nothing if another block is needed.
-  std::optional<Qpn> take(ShardIndex shard);
-  void give_back(Qpn qp) { freed_[shard_of(qp)].push_back(qp); }
+  std::optional<Qpn> next(ShardIndex shard) const;
+  /// Puts the number that next() gave in use.
+  void take(Qpn qp);
+  void give_back(Qpn qp);
+  /// How many numbers of each shard are in use.
+  const std::array<std::uint32_t, kShardCount>& loads() const { return loads_; }
 
  private:
   std::vector<Block> blocks_;
   std::array<std::uint32_t, kShardCount> issued_{};
+  std::array<std::uint32_t, kShardCount> loads_{};
   std::array<std::deque<Qpn>, kShardCount> freed_;
 };
 

@@ -82,13 +82,14 @@ Result<> check_offered(Algorithm algorithm, const Profile& profile) {
 }
 
 Result<Algorithm> grant_algorithm(std::optional<std::uint32_t> wanted, ibv_qp_type type,
-                                  Algorithm default_algorithm, const Profile& profile) {
+                                  const Profile& profile) {
   // As on hns adapters, datagrams always use DCQCN. And a window needs acknowledgements.
   const auto suits = [&](Algorithm algorithm) {
     if (type == IBV_QPT_UD) return algorithm == Algorithm::kDcqcn;
     return type != IBV_QPT_UC || (algorithm != Algorithm::kLdcp && algorithm != Algorithm::kSwift);
   };
-  if (!wanted) return suits(default_algorithm) ? default_algorithm : Algorithm::kDcqcn;
+  if (!wanted)
+    return suits(profile.default_algorithm) ? profile.default_algorithm : Algorithm::kDcqcn;
 
   if (*wanted > static_cast<std::uint32_t>(Algorithm::kNone)) {
     return bad_value("cc_algorithm", *wanted, "no congestion control algorithm has that number");

@@ -19,7 +19,7 @@ std::uint32_t missing_opcodes(const Profile& profile);
 Result<> check_offered(Algorithm algorithm, const Profile& profile);
 /// The congestion control algorithm that a queue pair gets when it asks for `wanted`, or for none.
 Result<Algorithm> grant_algorithm(std::optional<std::uint32_t> wanted, ibv_qp_type type,
-                                  Algorithm default_algorithm, const Profile& profile);
+                                  const Profile& profile);
 
 Result<wire::Path> resolve_path(const ibv_ah_attr& address, const Profile& profile,
                                 Platform& platform);

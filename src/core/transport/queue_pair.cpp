@@ -45,14 +45,23 @@ QueuePair::QueuePair(Shard& shard, const Config& config, Listener& listener)
                  own_receives_ != nullptr,
                  make_executor(shard, config)},
       cold_{listener, config.congestion, config.algorithm, ListHook{this}} {
-  config.send_completions->users().insert(this);
-  config.receive_completions->users().insert(this);
-  shard.add(*this);
+  try {
+    config.send_completions->users().insert(this);
+    config.receive_completions->users().insert(this);
+    shard.add(*this);
+  } catch (const std::bad_alloc&) {
+    leave_completion_queues();
+    throw;
+  }
 }
 
 QueuePair::~QueuePair() {
   reset();
   shard_.remove(*this);
+  leave_completion_queues();
+}
+
+void QueuePair::leave_completion_queues() {
   requester_.completions().users().erase(this);
   responder_.target().completions->users().erase(this);
 }

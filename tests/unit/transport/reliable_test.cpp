@@ -199,7 +199,8 @@ TEST(Reliable, AnAnswerDoesNotQueueBehindRequestsThatWaitForTheWindow) {
 TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
   struct Neighbour : XrcForwarder, Listener {
     bool carry(const XrcRequest& request, Bytes /*payload*/) override {
-      return asked = request, true;
+      asked = request;
+      return true;
     }
     void on_async_event(ibv_event_type /*type*/) override {}
     std::optional<XrcRequest> asked;
@@ -242,7 +243,7 @@ TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
   EXPECT_EQ(net.b.tap.count(Kind::kReadResponse), 4U);
 }
 
-TEST(Reliable, AnXrcQueueCompletesEachReceiveOnceWhateverTheOrderOfErrands) {
+TEST(Reliable, AnXrcQueueCompletesEachReceiveOnceWhateverTheOrderOfRequests) {
   using enum wire::Operation;
   struct : Listener {
     void on_async_event(ibv_event_type /*type*/) override {}

@@ -1,5 +1,5 @@
-// The commands for memory regions, memory windows and device memory.
-#include "core/device/firmware.hpp"
+#include "core/device/memory_commands.hpp"
+
 #include "core/device/verb_checks.hpp"
 #include "core/errors/causes.hpp"
 
@@ -33,9 +33,8 @@ int error_of_advice(const Cause& why) {
 // ---- Regions ----
 
 /// Checks a grant of the program's `memory`, and gives it the form that the key table needs.
-Result<transport::Grant> Firmware::check_grant(transport::Grant wanted,
-                                               std::uintptr_t memory) const {
-  SOFTHCA_TRY(check_features(wanted.access, profile_));
+Result<transport::Grant> MemoryCommands::check_grant(Grant wanted, std::uintptr_t memory) const {
+  SOFTHCA_TRY(check_features(wanted.access, all_.profile));
   if ((wanted.access & IBV_ACCESS_ZERO_BASED) != 0) wanted.start = 0;
   if (wanted.length > ~std::max<std::uint64_t>(memory, wanted.start)) {
     return bad_value("length", wanted.length, "the region would wrap around the address space");
@@ -47,49 +46,48 @@ Result<transport::Grant> Firmware::check_grant(transport::Grant wanted,
   return wanted;
 }
 
-Result<std::unique_ptr<transport::Region>> Firmware::take_memory(const transport::Grant& grant,
-                                                                 std::uintptr_t memory) {
+Result<MemoryCommands::Memory> MemoryCommands::take_memory(const Grant& grant,
+                                                           std::uintptr_t memory) {
   if ((grant.access & IBV_ACCESS_ON_DEMAND) != 0) {
     return std::make_unique<transport::Region>(memory);
   }
   const bool writable = (grant.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (auto pinned = platform_.pin(memory, grant.length, writable)) return pinned;
+  if (auto pinned = all_.platform.pin(memory, grant.length, writable)) return pinned;
   return refuse(EFAULT, refusal::Inaccessible{memory, grant.length, writable});
 }
 
 /// As Linux counts: whole pages, and again for each region that covers them.
-Result<std::uint64_t> Firmware::bytes_to_lock(const transport::Grant& grant, std::uintptr_t memory,
-                                              std::uint64_t released) const {
+Result<std::uint64_t> MemoryCommands::bytes_to_lock(const Grant& grant, std::uintptr_t memory,
+                                                    std::uint64_t released) const {
   constexpr std::uint64_t kPage = 4096;
   if (grant.length == 0 || (grant.access & IBV_ACCESS_ON_DEMAND) != 0) return 0;
   const std::uint64_t bytes = (memory % kPage + grant.length + kPage - 1) / kPage * kPage;
   const std::uint64_t others = locked_bytes_ - released;
-  if (profile_.locked_memory && others + bytes > *profile_.locked_memory) {
-    return refuse(ENOMEM, refusal::LockedMemory{bytes, others, *profile_.locked_memory});
+  if (all_.profile.locked_memory && others + bytes > *all_.profile.locked_memory) {
+    return refuse(ENOMEM, refusal::LockedMemory{bytes, others, *all_.profile.locked_memory});
   }
   return bytes;
 }
 
-Result<command::Created<KeyObject>> Firmware::add_region(
-    ContextId context_id, Handle domain, transport::Grant grant,
-    std::unique_ptr<transport::Region> memory) {
-  const auto owner = domains_.find(context_id, domain);
+Result<Created<KeyObject>> MemoryCommands::add_region(ContextId context, Handle pd, Grant grant,
+                                                      Memory memory) {
+  const auto owner = all_.pds.find(context, pd);
   SOFTHCA_TRY(owner);
-  SOFTHCA_TRY(regions_.check_room());
+  SOFTHCA_TRY(all_.regions.check_room());
   auto region = std::make_unique<KeyObject>();
   region->domain = Use{*owner};
   grant.domain = (*owner)->id;
   grant.region = memory.get();
   region->grant = grant;
   region->memory = std::move(memory);
-  const auto key = keys_.add_region(grant);
+  const auto key = all_.keys.add_region(grant);
   SOFTHCA_TRY(key);
   region->key = *key;
-  return adopt(regions_, context_id, std::move(region));
+  return all_.regions.add(context, std::move(region));
 }
 
-Result<command::Created<KeyObject>> Firmware::run(ContextId context_id,
-                                                  const command::RegisterRegion& command) {
+Result<Created<KeyObject>> MemoryCommands::run(ContextId context,
+                                               const command::RegisterRegion& command) {
   const auto grant = check_grant(
       {.start = command.iova, .length = command.length, .access = command.access}, command.memory);
   SOFTHCA_TRY(grant);
@@ -97,7 +95,7 @@ Result<command::Created<KeyObject>> Firmware::run(ContextId context_id,
   SOFTHCA_TRY(memory);
   const auto locked = bytes_to_lock(*grant, command.memory, 0);
   SOFTHCA_TRY(locked);
-  auto region = add_region(context_id, command.domain, *grant, std::move(*memory));
+  auto region = add_region(context, command.domain, *grant, std::move(*memory));
   SOFTHCA_TRY(region);
   region->object->is_programs_memory = true;
   region->object->locked_bytes = *locked;
@@ -105,28 +103,29 @@ Result<command::Created<KeyObject>> Firmware::run(ContextId context_id,
   return region;
 }
 
-Result<command::Created<KeyObject>> Firmware::run(ContextId context_id,
-                                                  const command::RegisterNullRegion& command) {
-  if (!profile_.has_null_region) return unsupported("the null region with this firmware profile");
-  return add_region(context_id, command.domain,
+Result<Created<KeyObject>> MemoryCommands::run(ContextId context,
+                                               const command::RegisterNullRegion& command) {
+  if (!all_.profile.has_null_region)
+    return unsupported("the null region with this firmware profile");
+  return add_region(context, command.domain,
                     {.length = UINT64_MAX, .access = IBV_ACCESS_LOCAL_WRITE},
                     std::make_unique<transport::NullRegion>());
 }
 
-Result<> Firmware::run(ContextId context_id, const command::ReregisterRegion& command) {
-  if (!profile_.has_reregistration)
+Result<> MemoryCommands::run(ContextId context, const command::ReregisterRegion& command) {
+  if (!all_.profile.has_reregistration)
     return unsupported("re-registration with this firmware profile");
-  const auto found = regions_.find(context_id, command.handle);
+  const auto found = all_.regions.find(context, command.handle);
   SOFTHCA_TRY(found);
   KeyObject& region = **found;
   if (!region.is_programs_memory) {
     return bad_value("the region", command.handle, "it is not of the program's own memory");
   }
   const auto domain =
-      command.domain ? domains_.find(context_id, *command.domain) : region.domain.get();
+      command.domain ? all_.pds.find(context, *command.domain) : region.domain.get();
   SOFTHCA_TRY(domain);
 
-  transport::Grant wanted = region.grant;
+  Grant wanted = region.grant;
   std::uintptr_t address = region.memory->address();
   wanted.domain = (*domain)->id;
   // It starts at 0 again only if the new flags say so too.
@@ -142,7 +141,7 @@ Result<> Firmware::run(ContextId context_id, const command::ReregisterRegion& co
   // As with mlx5, the region keeps its pages unless they were pinned in a way that no longer
   // serves.
   const std::uint32_t changed = region.grant.access ^ grant->access;
-  std::unique_ptr<transport::Region> new_memory;
+  Memory new_memory;
   if (command.memory || (changed & IBV_ACCESS_ON_DEMAND) != 0 ||
       (changed & grant->access & IBV_ACCESS_LOCAL_WRITE) != 0) {
     auto taken = take_memory(*grant, address);
@@ -152,30 +151,31 @@ Result<> Firmware::run(ContextId context_id, const command::ReregisterRegion& co
   const auto locked = bytes_to_lock(*grant, address, region.locked_bytes);
   SOFTHCA_TRY(locked);
 
-  SOFTHCA_TRY(keys_.revoke(region.key));
+  SOFTHCA_TRY(all_.keys.revoke(region.key));
   wait_for_shards();
   if (new_memory) region.memory = std::move(new_memory);
   grant->region = region.memory.get();
-  keys_.republish(region.key, *grant);
+  all_.keys.republish(region.key, *grant);
   region.grant = *grant;
   locked_bytes_ += *locked - std::exchange(region.locked_bytes, *locked);
   region.domain = Use{*domain};
   return {};
 }
 
-Result<MutableBytes> Firmware::run(ContextId context_id, const command::LocatePages& command) {
-  if (!profile_.has_on_demand_paging) return unsupported("prefetching with this firmware profile");
-  const auto domain = domains_.find(context_id, command.domain);
+Result<MutableBytes> MemoryCommands::run(ContextId context, const command::LocatePages& command) {
+  if (!all_.profile.has_on_demand_paging)
+    return unsupported("prefetching with this firmware profile");
+  const auto domain = all_.pds.find(context, command.domain);
   SOFTHCA_TRY(domain);
   const ibv_sge& range = command.range;
   const std::uint32_t rights =
       IBV_ACCESS_ON_DEMAND | (command.for_writing ? IBV_ACCESS_LOCAL_WRITE : 0);
   MutableBytes memory;
-  const auto allowed = keys_.use(transport::access_to(range, rights, {(*domain)->id, {}}),
-                                 [&](const transport::Region& region, std::uint64_t offset) {
-                                   memory = region.extent_at(offset, range.length);
-                                   return Checked<>{};
-                                 });
+  const auto allowed = all_.keys.use(transport::access_to(range, rights, {(*domain)->id, {}}),
+                                     [&](const transport::Region& region, std::uint64_t offset) {
+                                       memory = region.extent_at(offset, range.length);
+                                       return Checked<>{};
+                                     });
   if (allowed) return memory;
   return refuse(error_of_advice(allowed.error()),
                 refusal::BadValue{"lkey", range.lkey,
@@ -183,63 +183,62 @@ Result<MutableBytes> Firmware::run(ContextId context_id, const command::LocatePa
                                   "covers the range, and allows writing if that is asked"});
 }
 
-Result<> Firmware::run(ContextId context_id, const command::DeregisterRegion& command) {
-  return remove_key(regions_, context_id, command.handle);
+Result<> MemoryCommands::run(ContextId context, const command::DeregisterRegion& command) {
+  return remove_key(all_.regions, context, command.handle);
 }
 
 // ---- Windows ----
 
-Result<command::Created<KeyObject>> Firmware::run(ContextId context_id,
-                                                  const command::AllocateWindow& command) {
-  if (!profile_.has_windows) return unsupported("memory windows with this firmware profile");
+Result<Created<KeyObject>> MemoryCommands::run(ContextId context,
+                                               const command::AllocateWindow& command) {
+  if (!all_.profile.has_windows) return unsupported("memory windows with this firmware profile");
   if (command.type != IBV_MW_TYPE_1 && command.type != IBV_MW_TYPE_2) {
     return bad_value("the window's type", command.type, "it must be 1 or 2");
   }
-  const auto domain = domains_.find(context_id, command.domain);
+  const auto domain = all_.pds.find(context, command.domain);
   SOFTHCA_TRY(domain);
-  SOFTHCA_TRY(windows_.check_room());
+  SOFTHCA_TRY(all_.windows.check_room());
   auto window = std::make_unique<KeyObject>();
   window->domain = Use{*domain};
-  const auto key = keys_.add_window((*domain)->id, static_cast<ibv_mw_type>(command.type));
+  const auto key = all_.keys.add_window((*domain)->id, static_cast<ibv_mw_type>(command.type));
   SOFTHCA_TRY(key);
   window->key = *key;
-  return adopt(windows_, context_id, std::move(window));
+  return all_.windows.add(context, std::move(window));
 }
 
-Result<> Firmware::run(ContextId context_id, const command::FreeWindow& command) {
-  return remove_key(windows_, context_id, command.handle);
+Result<> MemoryCommands::run(ContextId context, const command::FreeWindow& command) {
+  return remove_key(all_.windows, context, command.handle);
 }
 
 // ---- Device memory ----
 
-Result<command::Created<DeviceMemoryObject>> Firmware::run(
-    ContextId context_id, const command::AllocateDeviceMemory& command) {
+Result<Created<DeviceMemoryObject>> MemoryCommands::run(
+    ContextId context, const command::AllocateDeviceMemory& command) {
   constexpr std::uint32_t kLogCacheLine = 6;
   constexpr std::uint32_t kLogPage = 12;
-  if (!profile_.has_device_memory) return unsupported("device memory with this firmware profile");
+  if (!all_.profile.has_device_memory)
+    return unsupported("device memory with this firmware profile");
   if (command.length == 0) return bad_value("length", 0, "ask for at least one byte");
-  SOFTHCA_TRY(check_limit("length", command.length, profile_.max_device_memory));
+  SOFTHCA_TRY(check_limit("length", command.length, all_.profile.max_device_memory));
   SOFTHCA_TRY(check_limit("log_align_req", command.log_alignment, kLogPage));
-  SOFTHCA_TRY(device_memory_.check_room());
-  if (const std::uint64_t left = profile_.max_device_memory - device_memory_in_use_;
-      command.length > left) {
+  SOFTHCA_TRY(all_.device_memory.check_room());
+  const std::uint64_t left = all_.profile.max_device_memory - all_.device_memory_in_use;
+  if (command.length > left)
     return refuse(ENOMEM, refusal::OverLimit{"length", command.length, left});
-  }
   const std::uint64_t alignment = 1U << std::max(command.log_alignment, kLogCacheLine);
-  return adopt(
-      device_memory_, context_id,
-      std::make_unique<DeviceMemoryObject>(command.length, alignment, device_memory_in_use_));
+  return all_.device_memory.add(context, std::make_unique<DeviceMemoryObject>(
+                                             command.length, alignment, all_.device_memory_in_use));
 }
 
-Result<> Firmware::run(ContextId context_id, const command::FreeDeviceMemory& command) {
-  return destroy(device_memory_, context_id, command.handle);
+Result<> MemoryCommands::run(ContextId context, const command::FreeDeviceMemory& command) {
+  return all_.device_memory.destroy(context, command.handle);
 }
 
-Result<command::Created<KeyObject>> Firmware::run(ContextId context_id,
-                                                  const command::RegisterDeviceMemory& command) {
-  const auto owner = device_memory_.find(context_id, command.memory);
+Result<Created<KeyObject>> MemoryCommands::run(ContextId context,
+                                               const command::RegisterDeviceMemory& command) {
+  const auto owner = all_.device_memory.find(context, command.memory);
   SOFTHCA_TRY(owner);
-  SOFTHCA_TRY(check_features(command.access, profile_));
+  SOFTHCA_TRY(check_features(command.access, all_.profile));
   if ((command.access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED) {
     return bad_value("access", command.access, "device memory is ZERO_BASED and never ON_DEMAND");
   }
@@ -249,7 +248,7 @@ Result<command::Created<KeyObject>> Firmware::run(ContextId context_id,
 
   const auto start = reinterpret_cast<std::uintptr_t>(memory.data()) + command.offset;
   auto region =
-      add_region(context_id, command.domain, {.length = command.length, .access = command.access},
+      add_region(context, command.domain, {.length = command.length, .access = command.access},
                  std::make_unique<transport::Region>(start));
   if (region) region->object->device_memory = Use{*owner};
   return region;
@@ -257,21 +256,22 @@ Result<command::Created<KeyObject>> Firmware::run(ContextId context_id,
 
 // ---- Taking keys away ----
 
-Result<> Firmware::remove_key(ObjectTable<KeyObject>& table, ContextId context_id, Handle handle) {
-  const auto object = table.find_unused(context_id, handle);
+Result<> MemoryCommands::remove_key(ObjectTable<KeyObject>& table, ContextId context,
+                                    Handle handle) {
+  const auto object = table.find_unused(context, handle);
   SOFTHCA_TRY(object);
-  SOFTHCA_TRY(keys_.revoke((*object)->key));
+  SOFTHCA_TRY(all_.keys.revoke((*object)->key));
   wait_for_shards();
-  keys_.release((*object)->key);
+  all_.keys.release((*object)->key);
   locked_bytes_ -= (*object)->locked_bytes;
   table.erase(handle);
   return {};
 }
 
-void Firmware::wait_for_shards() {
+void MemoryCommands::wait_for_shards() {
   for (ShardIndex index = 0; index < kShardCount; ++index) {
-    if (queue_pairs_in_shard_[index] == 0) continue;
-    const LockedShard shard{platform_, index};
+    if (all_.qp_numbers.loads()[index] == 0) continue;
+    const LockedShard shard{all_.platform, index};
   }
 }
 

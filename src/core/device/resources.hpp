@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/device/commands.hpp"
+#include "core/device/platform.hpp"
+#include "core/device/profile.hpp"
+
+namespace softhca::adapter {
+
+/// What the firmware's commands work on.
+struct Resources {
+  const Profile profile;
+  Platform& platform;
+  transport::KeyTable& keys;
+  congestion::Engine congestion{profile.congestion};
+  QpNumbers qp_numbers;
+  std::uint64_t device_memory_in_use = 0;
+
+  // Each table comes after those that its objects use.
+  ObjectTable<ThreadDomainObject> thread_domains{"thread domain", profile.max_domains};
+  ObjectTable<PdObject> pds{"protection domain", profile.max_domains};
+  ObjectTable<XrcDomainObject> xrc_domains{"XRC domain", profile.max_xrc_domains};
+  ObjectTable<DeviceMemoryObject> device_memory{"device memory", profile.max_regions};
+  ObjectTable<KeyObject> regions{"memory region", profile.max_regions};
+  ObjectTable<KeyObject> windows{"memory window", profile.max_windows};
+  ObjectTable<AddressObject> addresses{"address handle", profile.max_address_handles};
+  ObjectTable<CqObject> cqs{"CQ", profile.max_completion_queues};
+  ObjectTable<SrqObject> srqs{"SRQ", profile.max_shared_receive_queues};
+  ObjectTable<QpObject> qps{"QP", profile.max_queue_pairs};
+};
+
+}  // namespace softhca::adapter
