@@ -4,7 +4,7 @@ find_file(CHART_JS NAMES chart.min.js chart.umd.js REQUIRED
 
 # Scenario files and results. Their libraries are slow to optimise, and nothing here is hot.
 set(files report/json_output.cpp report/report_page.cpp report/text_output.cpp scenario_file.cpp)
-softhca_layer(USES config WITHOUT ${files})
+softhca_layer(USES config progress WITHOUT ${files})
 
 add_library(softhca_sim_files STATIC ${files} report/report_assets.S)
 target_link_libraries(softhca_sim_files PUBLIC softhca_sim)

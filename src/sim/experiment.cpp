@@ -30,13 +30,13 @@ class Experiment {
         algorithm_{algorithm},
         // The flows are drawn with the seed itself.
         random_{~scenario.seed},
-        fabric_{scheduler_, random_, scenario},
-        recorder_{scheduler_, fabric_, flows_} {
+        network_{scheduler_, random_, scenario},
+        recorder_{scheduler_, network_, flows_} {
     // The timeout is the shortest that the transport allows, 17 ms.
     const Endpoint::Config config{
         .algorithm = algorithm, .mtu = mtu_code(scenario.mtu), .timeout = 12};
     for (const FlowPlan& plan : plan_flows(scenario)) {
-      flows_.emplace_back(scheduler_, fabric_, plan, config, unfinished_);
+      flows_.emplace_back(scheduler_, network_, plan, config, unfinished_);
     }
     unfinished_ = flows_.size();
   }
@@ -53,7 +53,7 @@ class Experiment {
                     .duration = last.time.time_since_epoch(),
                     .packets = last.packets - first.packets,
                     .packets_with_warmup = last.packets,
-                    .fault_firings = fabric_.firings()};
+                    .fault_firings = network_.firings()};
     const std::size_t port = describe_bottleneck(first, last, outcome);
     describe_flows(first, last, outcome);
     outcome.timeline = timeline_of(port);
@@ -72,8 +72,8 @@ class Experiment {
   }
 
   Snapshot snapshot() {
-    const transport::Counters counters = fabric_.counters();
-    const SwitchTally tally = fabric_.tally();
+    const transport::Counters counters = network_.counters();
+    const SwitchTally tally = network_.tally();
     Snapshot all{.time = scheduler_.now(),
                  .packets = {.sent = counters[Counter::kSentPackets],
                              .dropped = tally.dropped,
@@ -82,17 +82,17 @@ class Experiment {
                              .notices = counters[Counter::kCnpsSent],
                              .pauses = tally.pauses,
                              .timeouts = counters[Counter::kAckTimeouts]}};
-    for (const auto& port : fabric_.ports()) {
+    for (const auto& port : network_.ports()) {
       all.sent_by_port.push_back(port.transmitter->sent_bytes());
     }
     for (Flow& flow : flows_) all.delivered_by_flow.push_back(flow.delivered());
     return all;
   }
 
-  /// Returns which of the fabric's ports it is.
+  /// Returns which of the network's ports it is.
   std::size_t describe_bottleneck(const Snapshot& first, const Snapshot& last,
                                   Outcome& outcome) const {
-    const std::vector<Fabric::Port>& ports = fabric_.ports();
+    const std::vector<SwitchedNetwork::Port>& ports = network_.ports();
     std::vector<double> loads(ports.size());
     for (std::size_t i = 0; i < ports.size(); ++i) {
       const std::uint64_t sent = last.sent_by_port[i] - first.sent_by_port[i];
@@ -183,7 +183,7 @@ class Experiment {
   Algorithm algorithm_;
   Scheduler scheduler_;
   Random random_;
-  Fabric fabric_;
+  SwitchedNetwork network_;
   std::size_t unfinished_ = 0;
   std::deque<Flow> flows_;
   Recorder recorder_;

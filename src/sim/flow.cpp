@@ -9,10 +9,10 @@ constexpr std::uint32_t kMessagesAtOnce = 5;
 
 }  // namespace
 
-Flow::Flow(Scheduler& scheduler, Fabric& fabric, const FlowPlan& plan,
+Flow::Flow(Scheduler& scheduler, SwitchedNetwork& network, const FlowPlan& plan,
            const Endpoint::Config& config, std::size_t& unfinished)
     : scheduler_{scheduler},
-      fabric_{fabric},
+      network_{network},
       plan_{plan},
       config_{config},
       unfinished_{unfinished},
@@ -43,8 +43,8 @@ void Flow::wake() {
 
 void Flow::begin() {
   state_ = State::kRunning;
-  ends_ =
-      std::make_unique<Ends>(fabric_.host(plan_.source), fabric_.host(plan_.destination), config_);
+  ends_ = std::make_unique<Ends>(network_.host(plan_.source), network_.host(plan_.destination),
+                                 config_);
   if (!ends_->receiver.connect(ends_->sender) || !ends_->sender.connect(ends_->receiver)) {
     finish(State::kFailed);
   }
@@ -53,12 +53,12 @@ void Flow::begin() {
 void Flow::post_more() {
   for (; outstanding_ < kMessagesAtOnce && unposted_ != 0; ++outstanding_) {
     const std::uint32_t size = std::min<std::uint64_t>(unposted_, kMessageSize);
-    ibv_sge source{.length = size, .lkey = fabric_.memory_of(plan_.source).value()};
+    ibv_sge source{.length = size, .lkey = network_.memory_of(plan_.source).value()};
     const ibv_send_wr request{.sg_list = &source,
                               .num_sge = 1,
                               .opcode = IBV_WR_RDMA_WRITE,
                               .send_flags = IBV_SEND_SIGNALED,
-                              .wr{.rdma{.rkey = fabric_.memory_of(plan_.destination).value()}}};
+                              .wr{.rdma{.rkey = network_.memory_of(plan_.destination).value()}}};
     if (!ends_->sender.post(request)) return finish(State::kFailed);
     unposted_ -= size;
   }

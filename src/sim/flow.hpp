@@ -1,7 +1,7 @@
 #pragma once
 
 #include "sim/network/endpoint.hpp"
-#include "sim/network/fabric.hpp"
+#include "sim/network/switched_network.hpp"
 #include "sim/plan.hpp"
 
 namespace softhca::sim {
@@ -13,8 +13,8 @@ class Flow {
   enum class State { kWaiting, kRunning, kCompleted, kStopped, kFailed };
 
   /// Counts `unfinished` down when it ends.
-  Flow(Scheduler& scheduler, Fabric& fabric, const FlowPlan& plan, const Endpoint::Config& config,
-       std::size_t& unfinished);
+  Flow(Scheduler& scheduler, SwitchedNetwork& network, const FlowPlan& plan,
+       const Endpoint::Config& config, std::size_t& unfinished);
 
   const FlowPlan& plan() const { return plan_; }
   State state() const { return state_; }
@@ -40,7 +40,7 @@ class Flow {
   void finish(State state);
 
   Scheduler& scheduler_;
-  Fabric& fabric_;
+  SwitchedNetwork& network_;
   FlowPlan plan_;
   Endpoint::Config config_;
   std::size_t& unfinished_;

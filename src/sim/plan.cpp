@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "sim/network/fabric.hpp"
+#include "sim/network/switched_network.hpp"
 
 namespace softhca::sim {
 namespace {

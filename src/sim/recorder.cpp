@@ -10,12 +10,12 @@ constexpr std::size_t kFlowsAskedForRoundTrip = 16;
 
 }  // namespace
 
-Recorder::Recorder(Scheduler& scheduler, const Fabric& fabric, std::deque<Flow>& flows)
+Recorder::Recorder(Scheduler& scheduler, const SwitchedNetwork& network, std::deque<Flow>& flows)
     : scheduler_{scheduler},
-      fabric_{fabric},
+      network_{network},
       flows_{flows},
       capacity_{std::bit_floor(
-          std::clamp(kMostQueueReadings / fabric.ports().size(), kFewestSamples, kMostSamples))},
+          std::clamp(kMostQueueReadings / network.ports().size(), kFewestSamples, kMostSamples))},
       alarm_{scheduler, [this] { take_sample(); }} {
   alarm_.ring_by(scheduler.now());
 }
@@ -27,8 +27,8 @@ void Recorder::take_sample() {
     interval_ *= 2;
   }
   Sample& sample = samples_.emplace_back(scheduler_.now());
-  sample.queued_bytes.reserve(fabric_.ports().size());
-  for (const Fabric::Port& port : fabric_.ports()) {
+  sample.queued_bytes.reserve(network_.ports().size());
+  for (const SwitchedNetwork::Port& port : network_.ports()) {
     sample.queued_bytes.push_back(
         std::min<std::uint64_t>(port.transmitter->queued_bytes(), UINT32_MAX));
   }

@@ -15,7 +15,7 @@ class Recorder {
 
   struct Sample {
     Instant time;
-    /// For each port of the fabric.
+    /// For each port of the network.
     std::vector<std::uint32_t> queued_bytes;
     /// For each of the first flows.
     std::vector<std::uint64_t> delivered;
@@ -23,7 +23,7 @@ class Recorder {
     std::vector<Duration> round_trips;
   };
 
-  Recorder(Scheduler& scheduler, const Fabric& fabric, std::deque<Flow>& flows);
+  Recorder(Scheduler& scheduler, const SwitchedNetwork& network, std::deque<Flow>& flows);
 
   const std::vector<Sample>& samples() const { return samples_; }
 
@@ -31,7 +31,7 @@ class Recorder {
   void take_sample();
 
   Scheduler& scheduler_;
-  const Fabric& fabric_;
+  const SwitchedNetwork& network_;
   std::deque<Flow>& flows_;
   std::size_t capacity_;
   Duration interval_ = 1us;

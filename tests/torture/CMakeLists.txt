@@ -1,7 +1,8 @@
 add_executable(torture
+  connector.cpp
   coverage.cpp
-  dialler.cpp
   endpoint.cpp
+  fault_rules.cpp
   main.cpp
   memory.cpp
   model.cpp
@@ -11,7 +12,6 @@ add_executable(torture
   report.cpp
   requests.cpp
   run.cpp
-  weather.cpp
   world.cpp
 )
 target_link_libraries(torture PRIVATE softhca_sim softhca_cm)

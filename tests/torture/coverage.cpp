@@ -11,11 +11,12 @@ constexpr std::string_view kMustHappen[] = {
     "RDMA_WRITE_WITH_IMM", "RDMA_READ", "ATOMIC_CMP_AND_SWP", "ATOMIC_FETCH_AND_ADD",
     "ATOMIC_WRITE", "FLUSH", "BIND_MW", "LOCAL_INV", "receive: from an SRQ",
     "request: through a window", "request: to a group", "request: fenced behind a read",
-    "request: reads what is being written", "XRC: errand to another process", "link: carried a run",
+    "request: reads what is being written", "XRC: request to another process",
+    "ring: carried a run", "ring: piggybacked an ACK",
     // Faults.
     "packet: dropped", "packet: corrupted", "packet: delayed", "packet: duplicated",
-    "packet: reordered", "packet: met a port that was down", "link: full", "node: stopped",
-    "rule: complete", "rule: qp-error", "rule: fatal", "request: lost its region",
+    "packet: reordered", "packet: met a port that was down", "link: full", "ring: crowded",
+    "node: stopped", "rule: complete", "rule: qp-error", "rule: fatal", "request: lost its region",
     // Recovery.
     "transport: timeouts", "transport: sequence NAKs", "transport: implied NAKs",
     "transport: RNR NAKs", "transport: probes", "transport: congestion notices",

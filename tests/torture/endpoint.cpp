@@ -262,7 +262,7 @@ void Endpoint::on_event(ibv_event_type type) {
 // ---- Ending ----
 
 void Endpoint::stop() {
-  model_->sabotage();
+  model_->expect_failure();
   modify(IBV_QPS_ERR);
 }
 

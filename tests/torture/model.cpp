@@ -67,16 +67,16 @@ void QpModel::await(const RequestPtr& request, Inbox& inbox) {
   incoming_.push_back({request, &inbox});
 }
 
-void QpModel::sabotage(std::optional<ibv_wc_status> status) {
+void QpModel::expect_failure(std::optional<ibv_wc_status> status) {
   if (status) {
     injected_.insert(*status);
   } else {
-    is_sabotaged_ = has_reason_to_be_down_ = true;
+    is_made_to_fail_ = has_reason_to_be_down_ = true;
   }
 }
 
 void QpModel::lose_sight() {
-  sabotage();
+  expect_failure();
   is_out_of_sight_ = true;
 }
 
@@ -245,8 +245,9 @@ RequestPtr QpModel::take_unreliable(const ibv_wc& completion, const Buffer& buff
   if (found == incoming_.end()) return nullptr;
   const Request& request = *found->request;
   found->has_arrived = true;
-  TORTURE_EXPECT(std::exchange(last_message_[request.sender->number_], request.id) < request.id ||
-                     !witness_.is_network_faithful(),
+  const std::uint64_t previous =
+      std::exchange(last_message_[{request.sender->number_, request.is_multicast}], request.id);
+  TORTURE_EXPECT(previous < request.id || !witness_.is_network_faithful(),
                  "{} arrived twice, or out of order", name(request));
   return found->request;
 }
@@ -290,7 +291,7 @@ void QpModel::on_fatal_event(ibv_event_type event) {
         return message.inbox->has_had_bad_key;
       });
   TORTURE_EXPECT(
-      is_provoked_ || (event == IBV_EVENT_QP_FATAL && (is_sabotaged_ || may_meet_bad_receive)),
+      is_provoked_ || (event == IBV_EVENT_QP_FATAL && (is_made_to_fail_ || may_meet_bad_receive)),
       "QP {:#x} had no reason to raise {}", number_, name_of(event));
   has_reason_to_be_down_ = true;
 }

@@ -45,6 +45,7 @@ struct Request {
   ibv_wr_opcode opcode{};
   bool is_signaled = false;
   bool is_solicited = false;
+  bool is_multicast = false;
   /// Immediate data, or the key to invalidate.
   std::uint32_t immediate = 0;
   /// What it carries, or is to bring back.
@@ -118,7 +119,7 @@ class QpModel {
   /// From now on the peer's requests may rightly make this QP fail.
   void provoke() { is_provoked_ = true; }
   /// The program or a fault rule stops the QP: with that status for a request, or as a whole.
-  void sabotage(std::optional<ibv_wc_status> status = std::nullopt);
+  void expect_failure(std::optional<ibv_wc_status> status = std::nullopt);
   /// The QP has gone from SQE back to RTS.
   void recover() { has_failed_send_ = false; }
   /// Its completions may be lost from here on: it is destroyed or reset, or its CQ has overrun.
@@ -173,12 +174,12 @@ class QpModel {
   std::vector<RequestPtr> leftovers_;
   std::deque<Message> incoming_;
   std::map<const Inbox*, std::uint64_t> last_receive_;
-  /// By the sender's number.
-  std::map<std::uint32_t, std::uint64_t> last_message_;
+  /// By the sender's number, and whether it sent to a group: those messages take another path.
+  std::map<std::pair<std::uint32_t, bool>, std::uint64_t> last_message_;
 
   std::set<ibv_wc_status> injected_;
   Silence silence_;
-  bool is_sabotaged_ = false;
+  bool is_made_to_fail_ = false;
   bool is_provoked_ = false;
   bool has_failed_send_ = false;
   bool has_reason_to_be_down_ = false;

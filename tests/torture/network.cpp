@@ -3,75 +3,75 @@
 #include "torture/node.hpp"
 
 namespace softhca::torture {
+namespace {
 
-/// What both kinds of link share: a packet is encoded, as it would be for a cable.
-class Network::Wire : public transport::Link {
+using transport::Ring;
+using transport::RingSlot;
+
+bool is_published(Ring& ring, std::uint32_t position) {
+  return ring.slot_at(position).stamp == position + 1;
+}
+
+/// Calls `visit(header, label)` for each packet from `position` on, and returns where they end.
+template <typename Visit>
+std::uint32_t for_each_packet(Ring& ring, std::uint32_t position, const Visit& visit) {
+  for (; is_published(ring, position); ++position) {
+    const RingSlot& slot = ring.slot_at(position);
+    const RingSlot::Label label = slot.label;
+    wire::Packet packet;
+    if (label.mtu == 0 || !wire::parse(slot.bytes, packet)) continue;
+    visit(packet.header, label);
+    if (label.has_piggybacked_ack == 0) continue;
+    wire::parse(Bytes{slot.bytes}.last(RingSlot::kAckSize), packet);
+    visit(packet.header, RingSlot::Label{.mtu = label.mtu});
+  }
+  return position;
+}
+
+void trace_packet(std::string_view link, const wire::Header& header, std::size_t size) {
+  TORTURE_TRACE("    a {} takes to QP {:#x} opcode {:#04x}, PSN {:#x}, syndrome {:#04x}, {} bytes",
+                link, header.dest_qp.value(), header.opcode.value(), header.psn.value(),
+                header.syndrome.value(), size);
+}
+
+}  // namespace
+
+/// Stands for UDP. A packet is encoded, as it would be for a cable.
+class Network::Socket final : public transport::Link {
  public:
-  Wire(Network& network, Node& from, const Limits& limits)
-      : Link{limits}, network_{network}, from_{from} {}
+  Socket(Network& network, Node& from)
+      : Link{{.window_bytes = network.config_.window_bytes}}, network_{network}, from_{from} {}
 
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                       std::uint32_t payload_size, std::uint32_t mtu) override {
-    TORTURE_EXPECT(payload_size <= std::max(mtu, limits().run_bytes),
-                   "a packet of {} bytes is too long for its link", payload_size);
-    if (!has_room()) {
-      ++tally()["link: full"];
-      network_.has_been_full_ = true;
+    TORTURE_EXPECT(payload_size <= mtu, "a packet of {} bytes is too long for its link",
+                   payload_size);
+    if (network_.dice_.chance(network_.config_.fullness)) {
+      network_.note_full_link("link: full");
+      from_.poke_after(3us);
       return nullptr;
     }
+    header_ = header;
+    payload_size_ = payload_size;
     frame_.path = path;
-    frame_.run_mtu = limits().run_bytes != 0 ? mtu : 0;
     frame_.bytes.resize(wire::packet_size(header.opcode, payload_size));
-    std::uint8_t* payload = wire::write_headers(header, payload_size, frame_.bytes.data());
-    packet_ = {header, {payload, payload_size}};
-    return payload;
+    return wire::write_headers(header, payload_size, frame_.bytes.data());
   }
-
- protected:
-  virtual bool has_room() = 0;
-
-  Network& network_;
-  Node& from_;
-  sim::Frame frame_;
-  wire::Packet packet_;
-};
-
-class Network::Ring final : public Wire, public std::enable_shared_from_this<Ring> {
- public:
-  Ring(Network& network, Node& from, Node& to)
-      : Wire{network, from, {.run_bytes = network.config_.run_bytes}}, to_{to} {}
 
   void commit() override {
-    ++unread_;
-    network_.launch(to_, frame_, 0ns, [ring = shared_from_this()] {
-      if (ring->unread_-- == ring->network_.config_.ring_slots) ring->from_.poke_after(1us);
-    });
-  }
-
-  transport::PeerState peer_state() override {
-    return to_.is_stopped() ? transport::PeerState::kBehind : transport::PeerState::kUnknown;
+    trace_packet("socket", header_, payload_size_);
+    const Node* addressee = network_.node_at(frame_.path.destination);
+    for (Node* to : network_.nodes_) {
+      if (addressee == nullptr || to == addressee) network_.launch(*to, frame_);
+    }
   }
 
  private:
-  bool has_room() override { return unread_ < network_.config_.ring_slots; }
-
-  Node& to_;
-  std::uint32_t unread_ = 0;
-};
-
-class Network::Socket final : public Wire {
- public:
-  Socket(Network& network, Node& from)
-      : Wire{network, from, {.window_bytes = network.config_.window_bytes}} {}
-
-  void commit() override { network_.send_through_faults(from_, frame_, packet_); }
-
- private:
-  bool has_room() override {
-    if (!network_.dice_.chance(network_.config_.fullness)) return true;
-    from_.poke_after(3us);
-    return false;
-  }
+  Network& network_;
+  Node& from_;
+  wire::Header header_;
+  std::uint32_t payload_size_ = 0;
+  sim::Frame frame_;
 };
 
 std::uint32_t Network::add(Node& node) {
@@ -88,63 +88,100 @@ Node* Network::node_at(const Gid& address) const {
   return address.is_multicast() ? nullptr : nodes_.at(address.ipv4() - sim::kFirstAddress);
 }
 
-std::shared_ptr<transport::Link> Network::make_link(Node& from, const Gid& to) {
-  Node* far = node_at(to);
-  if (far != nullptr && from.has_ring_to(*far)) return std::make_shared<Ring>(*this, from, *far);
+// ---- Sockets and rings ----
+
+std::shared_ptr<transport::Link> Network::make_socket(Node& from) {
   return std::make_shared<Socket>(*this, from);
 }
 
-void Network::send_through_faults(Node& from, sim::Frame& frame, const wire::Packet& packet) {
-  const adapter::PacketFate fate = from.faults().judge_packet(
-      adapter::Traffic::of_packet(frame.path.destination, packet.header, packet.payload),
-      frame.bytes.size(), scheduler_.now());
-  if (from.is_port_down()) return note_harm(frame, "packet: met a port that was down");
-  if (fate.is_dropped) return note_harm(frame, "packet: dropped");
-  if (fate.is_corrupted) return note_harm(frame, "packet: corrupted");
-  if (fate.is_marked) frame.path.set_ecn(wire::Ecn::kMarked);
-
-  Duration delay = fate.queueing + fate.delay;
-  if (delay != 0ns) note_harm(frame, "packet: delayed");
-  if (fate.is_reordered) {
-    note_harm(frame, "packet: reordered");
-    delay += dice_.up_to(config_.lateness);
-  }
-  if (fate.is_duplicated) note_harm(frame, "packet: duplicated");
-
-  const Node* addressee = node_at(frame.path.destination);
-  for (Node* to : nodes_) {
-    if (addressee != nullptr && to != addressee) continue;
-    launch(*to, frame, delay, nullptr);
-    if (fate.is_duplicated) launch(*to, frame, delay + dice_.up_to(config_.lateness), nullptr);
-  }
-}
-
-void Network::launch(Node& to, const sim::Frame& frame, Duration delay,
-                     std::function<void()> on_read) {
+void Network::launch(Node& to, const sim::Frame& frame) {
   Account& account = accounts_[frame.destination_qp()];
-  ++account.under_way;
-  ++under_way_;
+  ++account.in_sockets;
   if (to.is_stopped()) account.note_mishap(scheduler_.now());
   const Instant punctual = scheduler_.now() + config_.latency;
-  to.handle_at(punctual + delay, [=, this, &to, &account, on_read = std::move(on_read)] {
-    --account.under_way;
-    --under_way_;
+  to.handle_at(punctual, [=, this, &to, &account] {
+    --account.in_sockets;
     if (scheduler_.now() != punctual) account.note_mishap(scheduler_.now());
-    if (to.is_port_down()) {
-      note_harm(frame, "packet: met a port that was down");
-    } else {
-      to.receive(frame);
-    }
-    if (on_read) on_read();
+    to.receive(frame);
   });
 }
 
-void Network::note_harm(const sim::Frame& frame, std::string_view harm) {
-  TORTURE_TRACE("    {} (for QP {:#x}, opcode {:#04x}, PSN {:#x})", harm,
-                frame.destination_qp().value(), frame.opcode().value(), frame.psn().value());
+std::shared_ptr<Ring> Network::make_ring() {
+  // Clearing the data area would take longer than the rest of a run.
+  return rings_.emplace_back(WatchedRing{std::make_unique_for_overwrite<Ring>()}).memory;
+}
+
+void Network::survey_rings() {
+  const auto note = [](const wire::Header& header, RingSlot::Label label) {
+    if (header.dest_qp == Node::kNobody) return;
+    trace_packet("ring", header, label.payload_size);
+    if (label.payload_size > label.mtu) ++tally()["ring: carried a run"];
+    if (label.has_piggybacked_ack != 0) ++tally()["ring: piggybacked an ACK"];
+  };
+  for (WatchedRing& ring : rings_) {
+    ring.surveyed = for_each_packet(*ring.memory, ring.surveyed, note);
+  }
+}
+
+bool Network::has_packets_for(Qpn qp) {
+  bool is_found = accounts_[qp].in_sockets + accounts_[qp].in_taps != 0;
+  for (const WatchedRing& ring : rings_) {
+    for_each_packet(
+        *ring.memory, ring.memory->consumed.load().slot,
+        [&](const wire::Header& header, RingSlot::Label) { is_found |= header.dest_qp == qp; });
+  }
+  return is_found;
+}
+
+bool Network::is_empty() const {
+  const auto has_packets = [](const auto& entry) {
+    return entry.second.in_sockets + entry.second.in_taps != 0;
+  };
+  const auto is_unread = [](const WatchedRing& ring) {
+    return is_published(*ring.memory, ring.memory->consumed.load().slot);
+  };
+  return std::ranges::none_of(accounts_, has_packets) && std::ranges::none_of(rings_, is_unread);
+}
+
+// ---- The account of harm ----
+
+void Network::record_fate(const wire::Header& header, const adapter::PacketFate& fate) {
+  Account& account = accounts_[header.dest_qp];
+  if (account.in_taps == 0) account.in_taps_since = scheduler_.now();
+  ++account.in_taps;
+  if (fate.is_dropped) {
+    return note_harm(header,
+                     fate.is_port_down ? "packet: met a port that was down" : "packet: dropped");
+  }
+  if (fate.is_corrupted) note_harm(header, "packet: corrupted");
+  if (fate.queueing + fate.delay != 0ns) note_harm(header, "packet: delayed");
+  if (fate.is_reordered) note_harm(header, "packet: reordered");
+  if (fate.is_duplicated) {
+    note_harm(header, "packet: duplicated");
+    ++account.in_taps;
+  }
+}
+
+void Network::record_sent(const wire::Path& /*path*/, const wire::Packet& packet,
+                          adapter::PacketRemark /*remark*/) {
+  Account& account = accounts_[packet.header.dest_qp];
+  TORTURE_EXPECT(account.in_taps != 0, "a tap has made up a packet for QP {:#x}",
+                 packet.header.dest_qp.value());
+  --account.in_taps;
+  if (account.in_taps_since != scheduler_.now()) account.note_mishap(scheduler_.now());
+}
+
+void Network::note_harm(const wire::Header& header, std::string_view harm) {
+  TORTURE_TRACE("    {} (for QP {:#x}, opcode {:#04x}, PSN {:#x})", harm, header.dest_qp.value(),
+                header.opcode.value(), header.psn.value());
   ++tally()[harm];
-  accounts_[frame.destination_qp()].note_mishap(scheduler_.now());
+  accounts_[header.dest_qp].note_mishap(scheduler_.now());
   is_faithful_ = false;
+}
+
+void Network::note_full_link(std::string_view kind) {
+  ++tally()[kind];
+  has_been_full_ = true;
 }
 
 }  // namespace softhca::torture

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/device/qp_numbers.hpp"
-#include "core/faults/fault_plan.hpp"
-#include "core/transport/link.hpp"
+#include "core/faults/packet_recorder.hpp"
+#include "core/ring/ring.hpp"
 #include "sim/network/frame.hpp"
 #include "torture/dice.hpp"
 #include "torture/report.hpp"
@@ -15,19 +15,19 @@ namespace softhca::torture {
 
 class Node;
 
-/// Carries packets between nodes, over rings or a lossy network, and keeps account of the harm that
-/// it does them. The model excuses a failure only where there was harm enough.
-class Network {
+/// What lies between the nodes: sockets, and the memory of rings. It harms no packet itself, but
+/// keeps account of what the nodes' taps do. The model excuses a failure only where there was harm
+/// enough.
+class Network final : public adapter::PacketRecorder {
  public:
   struct Config {
+    /// Of a datagram, and of a doorbell.
     Duration latency;
-    /// How late a reordered packet or a duplicate may be.
-    Duration lateness;
     std::uint32_t window_bytes;
-    std::uint32_t run_bytes;
-    std::uint32_t ring_slots;
     /// The chance that a socket has no room for a packet.
     double fullness;
+    /// As --pcap does, this puts a tap in before there is any rule.
+    bool is_captured;
   };
 
   Network(sim::Scheduler& scheduler, Dice& dice, const Config& config)
@@ -45,28 +45,42 @@ class Network {
   /// Null for a multicast group.
   Node* node_at(const Gid& address) const;
 
-  std::shared_ptr<transport::Link> make_link(Node& from, const Gid& to);
+  std::shared_ptr<transport::Link> make_socket(Node& from);
+  std::shared_ptr<transport::Ring> make_ring();
+  /// Traces and counts what has been published in the rings since the last call.
+  void survey_rings();
 
   /// The packets for `qp` that were lost, repeated, delayed or kept waiting.
   std::uint32_t mishaps(Qpn qp) { return accounts_[qp].mishaps; }
   Instant last_mishap(Qpn qp) { return accounts_[qp].last_mishap; }
   /// The QP waits for a third process, which is stopped. No link shows that to its peer.
   void excuse_silence(Qpn qp) { accounts_[qp].mishaps += kMostAttempts; }
-  bool has_packets_for(Qpn qp) { return accounts_[qp].under_way != 0; }
-  bool is_empty() const { return under_way_ == 0; }
+  void note_harm(const wire::Header& header, std::string_view harm);
+  void note_full_link(std::string_view kind);
+
+  bool has_packets_for(Qpn qp);
+  bool is_empty() const;
   /// Whether every packet so far has arrived once, and in order.
   bool is_faithful() const { return is_faithful_; }
   bool has_been_full() const { return has_been_full_; }
 
+  bool is_on() const override { return config_.is_captured; }
+  void record_fate(const wire::Header& header, const adapter::PacketFate& fate) override;
+  void record_sent(const wire::Path& path, const wire::Packet& packet,
+                   adapter::PacketRemark remark) override;
+  void record_received(const transport::Arrival& /*arrival*/) override {}
+
  private:
   static constexpr std::uint32_t kMostAttempts = 8;
 
-  class Wire;
-  class Ring;
   class Socket;
 
   struct Account {
-    std::uint32_t under_way = 0;
+    // The packets that are under way. Those in rings are found by looking.
+    std::uint32_t in_sockets = 0;
+    std::uint32_t in_taps = 0;
+    /// When `in_taps` last rose from 0.
+    Instant in_taps_since{};
     std::uint32_t mishaps = 0;
     Instant last_mishap{};
 
@@ -76,17 +90,19 @@ class Network {
     }
   };
 
-  /// `on_read` is called when the packet has left its place in the link.
-  void launch(Node& to, const sim::Frame& frame, Duration delay, std::function<void()> on_read);
-  void send_through_faults(Node& from, sim::Frame& frame, const wire::Packet& packet);
-  void note_harm(const sim::Frame& frame, std::string_view harm);
+  struct WatchedRing {
+    std::shared_ptr<transport::Ring> memory;
+    std::uint32_t surveyed = 0;
+  };
+
+  void launch(Node& to, const sim::Frame& frame);
 
   sim::Scheduler& scheduler_;
   Dice& dice_;
   Config config_;
   std::vector<Node*> nodes_;
+  std::vector<WatchedRing> rings_;
   std::map<Qpn, Account> accounts_;
-  std::uint32_t under_way_ = 0;
   bool is_faithful_ = true;
   bool has_been_full_ = false;
 };

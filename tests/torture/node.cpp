@@ -2,56 +2,103 @@
 
 #include "core/errors/catalogue.hpp"
 #include "core/errors/causes.hpp"
+#include "core/progress/poll_activity.hpp"
+#include "core/progress/shard_driver.hpp"
 #include "core/wire/mad.hpp"
 
 namespace softhca::torture {
 
-using adapter::FaultAction;
-
-/// A shard and its links.
-class Node::Lane final : public transport::Environment, private transport::Inspector {
+/// A node, as the writer of a ring into it sees it.
+class Node::Reader final : public transport::RingPeer {
  public:
-  explicit Lane(Node& node) : shard{*this, node.keys_}, node_{node} {}
+  explicit Reader(Node& node) : node_{node} {}
 
-  std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn /*destination*/) override {
-    std::shared_ptr<transport::Link>& link = links[path.destination];
-    if (!link) link = node_.network_.make_link(node_, path.destination);
-    return link;
+  transport::PeerId id() const override { return node_.id(); }
+  void ring_doorbell() const override {
+    // Unlike an alarm, an entry of the inbox is not forgotten when the node wakes sooner.
+    node_.handle_at(node_.now() + node_.network_.latency(), [] {});
   }
-  void inspect_requests() { shard.set_inspector(*this); }
-
-  transport::Shard shard;
-  std::map<Gid, std::shared_ptr<transport::Link>> links;
+  bool is_gone() const override { return false; }
+  bool is_stopped() const override { return node_.is_stopped(); }
+  bool has_unread_messages() const override { return !node_.inbox_.empty(); }
+  transport::PeerState state() const override {
+    return is_stopped() ? transport::PeerState::kBehind : transport::PeerState::kUnknown;
+  }
 
  private:
+  Node& node_;
+};
+
+/// Chooses the links of a ShardDriver, and tells the model what the driver's tap decides.
+class Node::Shard final : private progress::ShardDriver::Host, private transport::Inspector {
+ public:
+  struct KnownLink {
+    wire::Path path;
+    Qpn destination;
+    std::shared_ptr<transport::Link> link;
+  };
+
+  explicit Shard(Node& node) : driver{*this, node.network_.scheduler(), node.keys_}, node_{node} {}
+
+  void update_tap() {
+    driver.update_tap(node_.faults_, node_.network_);
+    if (tap_ != nullptr || driver.shard().inspector() == nullptr) return;
+    tap_ = driver.shard().inspector();
+    driver.shard().set_inspector(*this);
+  }
+  /// As a queue pair would get it, and so through the tap.
+  std::shared_ptr<transport::Link> outermost_link(const wire::Path& path, Qpn destination) {
+    return driver.shard().environment().link_to(path, destination);
+  }
+
+  progress::ShardDriver driver;
+  /// By the address, and for a ring by its reader's first QP number.
+  std::map<std::pair<Gid, Qpn>, KnownLink> links;
+
+ private:
+  std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination) override {
+    Node* far = node_.network_.node_at(path.destination);
+    const bool is_ring = far != nullptr && far->config_.machine == node_.config_.machine &&
+                         destination != kManagementQpn;
+    const Qpn reader = is_ring ? adapter::first_qpn(Network::block_of_node(far->index_),
+                                                    adapter::shard_of(destination))
+                               : Qpn{};
+    KnownLink& known = links[{path.destination, reader}];
+    if (!known.link) {
+      known = {path, destination,
+               is_ring ? open_ring(*far, reader) : node_.network_.make_socket(node_)};
+    }
+    return known.link;
+  }
+  std::shared_ptr<transport::Link> open_ring(Node& far, Qpn reader) {
+    const std::shared_ptr<transport::Ring> ring = node_.network_.make_ring();
+    far.handle_at(node_.now() + node_.network_.latency(),
+                  [&far, reader, ring, writer = node_.id()] {
+                    far.shards_[adapter::shard_of(reader)]->driver.add_ring({writer, ring});
+                  });
+    return driver.outgoing_rings().add(reader, std::make_unique<Reader>(far), ring);
+  }
   void report(const transport::Failure& failure) override {
     const std::string text = describe(failure.cause);
     TORTURE_TRACE("  QP {:#x} reports: {}", failure.qp.value(), text);
     if (failure.status == IBV_WC_RETRY_EXC_ERR) node_.on_retries_exhausted(failure.qp);
   }
-  Instant timestamp() override { return node_.network_.scheduler().now(); }
-  bool persist(MutableBytes /*memory*/) override { return true; }
-  bool admit(const transport::Arrival& /*packet*/) override { return true; }
 
+  bool admit(const transport::Arrival& packet) override {
+    const bool is_admitted = tap_->admit(packet);
+    TORTURE_EXPECT(is_admitted != node_.faults_.is_port_down(),
+                   "the tap of node {} ignores the state of its port", node_.index_);
+    if (!is_admitted) node_.network_.note_harm(packet.header, "packet: met a port that was down");
+    return is_admitted;
+  }
   std::optional<Sabotage> judge(const Gid& peer, Qpn qp, wire::Opcode only) override {
-    const adapter::FaultRule* rule =
-        node_.faults_.judge_request(adapter::Traffic::of_request(peer, qp, only), timestamp());
-    if (rule == nullptr || rule->action == FaultAction::kPortDown) return std::nullopt;
-    if (rule->action == FaultAction::kComplete) {
-      ++tally()["rule: complete"];
-      node_.on_sabotage(qp, rule->completion_status);
-      return Sabotage{.cause = cause::InjectedCompletion{}, .status = rule->completion_status};
-    }
-    node_.on_sabotage(qp, std::nullopt);
-    if (rule->action == FaultAction::kQpError) {
-      ++tally()["rule: qp-error"];
-      return Sabotage{.cause = cause::InjectedQpError{}, .event = IBV_EVENT_QP_FATAL};
-    }
-    node_.handle_at(timestamp(), [this] { node_.fail_device(); });
-    return Sabotage{.cause = cause::DeviceFailed{}};
+    const auto failure = tap_->judge(peer, qp, only);
+    if (failure) node_.on_injected_failure(qp, failure->status);
+    return failure;
   }
 
   Node& node_;
+  Inspector* tap_ = nullptr;
 };
 
 Node::Node(Network& network, const Config& config)
@@ -59,16 +106,20 @@ Node::Node(Network& network, const Config& config)
       config_{config},
       index_{network.add(*this)},
       keys_{network.dice().bits()},
-      faults_{network.dice().bits()},
+      faults_{network.dice().bits(), network.scheduler(), *this},
       firmware_{config.profile, *this, keys_},
       context_id_{*firmware_.run({}, adapter::command::OpenContext{})},
       alarm_{network.scheduler(), [this] { serve(); }} {
-  while (lanes_.size() < adapter::kShardCount) lanes_.push_back(std::make_unique<Lane>(*this));
+  while (shards_.size() < adapter::kShardCount) {
+    shards_.emplace_back(std::make_unique<Shard>(*this))->update_tap();
+  }
 }
 
 Node::~Node() = default;
 
-transport::Shard& Node::lock_shard(adapter::ShardIndex index) { return lanes_[index]->shard; }
+transport::Shard& Node::lock_shard(adapter::ShardIndex index) {
+  return shards_[index]->driver.shard();
+}
 
 Result<> Node::join_group(const Gid& /*group*/, Qpn member) {
   group_members_.insert(member);
@@ -85,91 +136,112 @@ void Node::handle_at(Instant time, std::function<void()> work) {
 }
 
 void Node::wake() {
-  if (std::exchange(stopped_until_, {}) != Instant{}) serve();
+  if (stopped_until_ == Instant{}) return;
+  stopped_until_ = {};
+  serve();
 }
 
 void Node::serve() {
   if (is_stopped()) return alarm_.ring_by(stopped_until_);
   stopped_until_ = {};
-  while (!inbox_.empty() && inbox_.begin()->first <= network_.scheduler().now()) {
+  while (!inbox_.empty() && inbox_.begin()->first <= now()) {
     inbox_.extract(inbox_.begin()).mapped()();
     // Batches are of any length.
     if (!network_.dice().one_in(8)) continue;
-    for (const auto& lane : lanes_) lane->shard.send_acknowledgements();
+    for (const auto& shard : shards_) shard->driver.flush();
   }
+  read_rings();
   settle();
   if (!inbox_.empty()) alarm_.ring_by(inbox_.begin()->first);
 }
 
-void Node::settle() {
-  const Instant now = network_.scheduler().now();
-  for (const auto& lane : lanes_) {
-    transport::Shard& shard = lane->shard;
-    // A lane may hold its acknowledgements back, in the hope that they can leave with an answer.
-    if (shard.owes_acknowledgements() && network_.dice().one_in(4)) {
-      poke_after(10us);
-    } else {
-      shard.send_acknowledgements();
-    }
-    do {
-      if (shard.deadline() <= now) shard.advance(now);
-      if (shard.is_blocked()) shard.resume_blocked();
-    } while (shard.deadline() <= now);
-    alarm_.ring_by(shard.deadline());
+/// A node goes on polling while its rings bring packets, and then relies on doorbells.
+void Node::read_rings() {
+  bool moved = false;
+  for (const auto& shard : shards_) moved |= shard->driver.serve();
+  if (moved) return handle_at(now() + network_.dice().up_to(network_.latency()), [] {});
+  for (const auto& shard : shards_) {
+    shard->driver.request_doorbells();
+    // What another shard has just written has rung no doorbell.
+    if (shard->driver.serve()) handle_at(now(), [] {});
   }
 }
 
-bool Node::has_ring_to(const Node& other) const {
-  return !is_tapped_ && config_.machine == other.config_.machine;
+void Node::settle() {
+  send_management_packets();
+  for (const auto& shard : shards_) {
+    progress::ShardDriver& driver = shard->driver;
+    // The transport must not rely on its acknowledgements leaving before the next command.
+    if (driver.shard().owes_acknowledgements() && network_.dice().one_in(4)) {
+      poke_after(10us);
+    } else {
+      driver.finish_batch();
+    }
+    while (driver.shard().deadline() <= now()) driver.advance(now());
+    alarm_.ring_by(driver.shard().deadline());
+    if (driver.needs_watching()) poke_after(progress::kTick);
+  }
+  network_.survey_rings();
 }
 
 void Node::receive(const sim::Frame& frame) {
-  transport::Arrival packet{.path = &frame.path, .run_mtu = frame.run_mtu};
+  transport::Arrival packet{.path = &frame.path};
   TORTURE_EXPECT(wire::parse(frame.bytes, packet), "a packet cannot be parsed");
-  const wire::Header& header = packet.header;
-  TORTURE_TRACE("    QP {:#x} gets opcode {:#04x}, PSN {:#x}, syndrome {:#04x}, {} bytes",
-                header.dest_qp.value(), header.opcode.value(), header.psn.value(),
-                header.syndrome.value(), packet.payload.size());
-  if (packet.is_run()) ++tally()["link: carried a run"];
-
-  if (header.dest_qp == kManagementQpn) return on_management_packet(packet);
-  if (header.dest_qp != kMulticastQpn) return shard_of(header.dest_qp).deliver(packet);
-  std::set<adapter::ShardIndex> shards;
-  for (const Qpn member : group_members_) shards.insert(adapter::shard_of(member));
-  for (const adapter::ShardIndex index : shards) lock_shard(index).deliver(packet);
+  const Qpn qp = packet.header.dest_qp;
+  if (qp == kManagementQpn) {
+    if (!faults_.is_port_down()) return on_management_packet(packet);
+    return network_.note_harm(packet.header, "packet: met a port that was down");
+  }
+  std::set<adapter::ShardIndex> receivers;
+  if (qp == kMulticastQpn) {
+    for (const Qpn member : group_members_) receivers.insert(adapter::shard_of(member));
+  } else {
+    receivers.insert(adapter::shard_of(qp));
+  }
+  for (const adapter::ShardIndex index : receivers) shards_[index]->driver.deliver(packet);
 }
 
 void Node::send_management_packet(const Gid& to, Bytes payload) {
+  management_backlog_.emplace_back(to, std::vector(payload.begin(), payload.end()));
+  send_management_packets();
+  // The tap may have started its timer.
+  poke_after(0ns);
+}
+
+void Node::send_management_packets() {
   const wire::Header header{.opcode = {wire::Service::kUd, wire::Operation::kSendOnly},
                             .dest_qp = kManagementQpn,
                             .queue_key = wire::kManagementQkey,
                             .source_qp = kManagementQpn};
-  const std::shared_ptr<transport::Link> link = network_.make_link(*this, to);
-  std::uint8_t* place = nullptr;
-  while (place == nullptr) place = link->begin({address(), to}, header, payload.size(), port_mtu());
-  std::ranges::copy(payload, place);
-  link->commit();
+  for (; !management_backlog_.empty(); management_backlog_.pop_front()) {
+    const auto& [to, payload] = management_backlog_.front();
+    const wire::Path path{address(), to};
+    const auto link = shards_[0]->outermost_link(path, kManagementQpn);
+    std::uint8_t* place = link->begin(path, header, payload.size(), port_mtu());
+    if (place == nullptr) return poke_after(progress::kTick);
+    std::ranges::copy(payload, place);
+    link->commit();
+  }
 }
 
-bool Node::carry(const transport::XrcRequest& errand, Bytes payload) {
-  const Qpn queue{errand.header.xrc_srq};
+bool Node::carry(const transport::XrcRequest& request, Bytes payload) {
+  const Qpn queue{request.header.xrc_srq};
   Node* owner = network_.owner_of(queue);
   if (owner == nullptr) return false;
-  ++tally()["XRC: errand to another process"];
-  const Instant punctual = network_.scheduler().now() + network_.latency();
-  if (owner->is_stopped()) network_.excuse_silence(errand.header.dest_qp);
+  ++tally()["XRC: request to another process"];
+  const Instant punctual = now() + network_.latency();
+  if (owner->is_stopped()) network_.excuse_silence(request.header.dest_qp);
   owner->handle_at(punctual, [=, this, kept = std::vector(payload.begin(), payload.end())] {
-    const Instant now = network_.scheduler().now();
-    if (now != punctual) network_.excuse_silence(errand.header.dest_qp);
+    if (now() != punctual) network_.excuse_silence(request.header.dest_qp);
     const auto& queues = owner->shard_of(queue).xrc_queues();
     const auto found = queues.find(queue.value());
-    std::vector<std::uint8_t> fetched(errand.piece);
+    std::vector<std::uint8_t> fetched(request.piece);
     const transport::XrcOutcome outcome = found != queues.end()
-                                              ? found->second->run(errand, kept, fetched)
-                                              : transport::no_such_queue(errand);
-    handle_at(now + network_.latency(), [=, this] {
-      const Qpn qp = errand.header.dest_qp;
-      shard_of(qp).deliver_xrc_outcome(qp, errand.ticket, outcome, fetched);
+                                              ? found->second->run(request, kept, fetched)
+                                              : transport::no_such_queue(request);
+    handle_at(now() + network_.latency(), [=, this] {
+      const Qpn qp = request.header.dest_qp;
+      shard_of(qp).deliver_xrc_outcome(qp, request.ticket, outcome, fetched);
     });
   });
   return true;
@@ -182,35 +254,68 @@ void Node::add_fault(const std::string& text) {
   const Parsed<adapter::FaultRule> rule = adapter::parse_fault_rule(text);
   TORTURE_EXPECT(rule, "the rule {} was refused: {}", text, rule.error());
   wake();
-  faults_.add(*rule, network_.scheduler().now());
-  for (const auto& lane : lanes_) lane->inspect_requests();
-
-  const bool taps = rule->acts_on_packets() || rule->action == FaultAction::kPortDown;
-  if (!taps || std::exchange(is_tapped_, true)) return;
-  ++upsets_;
-  for (const auto& lane : lanes_) {
-    std::erase_if(lane->links, [](const auto& link) { return !link.second->is_lossy(); });
-    lane->shard.relink();
-  }
+  const bool was_lossy = faults_.disturbs_packets();
+  faults_.add(*rule);
+  if (faults_.disturbs_packets() && !was_lossy) ++upsets_;
+  for (const auto& shard : shards_) shard->update_tap();
   settle();
 }
 
-bool Node::is_port_down() const {
-  return faults_.is_in_force(FaultAction::kPortDown, network_.scheduler().now());
+void Node::set_fault_alarm(Instant time) {
+  handle_at(time, [this] {
+    for (const auto& rule : faults_.take_due_rules([](const auto&) { return true; })) {
+      if (rule.action == adapter::FaultAction::kFatal) fail_device();
+    }
+  });
+}
+
+void Node::on_first_firing(const adapter::FaultRule& rule) {
+  using enum adapter::FaultAction;
+  TORTURE_TRACE("  the rule {} of node {} fires", rule.text, index_);
+  if (rule.action == kComplete) ++tally()["rule: complete"];
+  if (rule.action == kQpError) ++tally()["rule: qp-error"];
+  if (rule.action == kFatal) ++tally()["rule: fatal"];
+}
+
+void Node::crowd_any_ring() {
+  Dice& dice = network_.dice();
+  std::vector<const Shard::KnownLink*> rings;
+  for (const auto& shard : shards_) {
+    for (const auto& [key, known] : shard->links) {
+      if (!known.link->is_lossy()) rings.push_back(&known);
+    }
+  }
+  if (rings.empty()) return;
+  wake();
+  const Shard::KnownLink& ring = *dice.among(rings);
+  // Empty packets use up the slots, and long ones the data area.
+  const std::uint32_t size = dice.one_in(4) ? 0 : dice.between(2000, transport::Ring::kRunBytes);
+  const std::uint32_t fitting =
+      size == 0 ? transport::Ring::kSlots : transport::Ring::kDataBytes / size;
+  const wire::Header header{.opcode = {wire::Service::kRc, wire::Operation::kSendOnly},
+                            .dest_qp = kNobody};
+  TORTURE_TRACE("node {} crowds its ring to QP {:#x} with packets of {} bytes", index_,
+                ring.destination.value(), size);
+  network_.note_full_link("ring: crowded");
+  for (auto count = fitting - dice.below(3); count > 0; --count) {
+    std::uint8_t* place = ring.link->begin(ring.path, header, size, port_mtu());
+    if (place == nullptr) break;
+    ring.link->commit();
+  }
+  settle();
 }
 
 void Node::stop_for(Duration duration) {
   TORTURE_TRACE("node {} stops for {} us", index_, duration / 1us);
   ++tally()["node: stopped"];
   ++upsets_;
-  end_of_last_upset_ = stopped_until_ = network_.scheduler().now() + duration;
+  end_of_last_upset_ = stopped_until_ = now() + duration;
   alarm_.ring_by(stopped_until_);
 }
 
 void Node::fail_device() {
-  ++tally()["rule: fatal"];
   for (const auto& [handle, object] : firmware_.queue_pairs().all()) {
-    on_sabotage(object->qp->number(), std::nullopt);
+    on_injected_failure(object->qp->number(), std::nullopt);
     object->qp->fail(cause::DeviceFailed{});
   }
 }
@@ -218,23 +323,27 @@ void Node::fail_device() {
 // ---- The end of a run ----
 
 bool Node::has_work() const {
-  return !inbox_.empty() || is_stopped() || std::ranges::any_of(lanes_, [](const auto& lane) {
-    return lane->shard.owes_acknowledgements() || lane->shard.is_blocked();
-  });
+  const auto is_busy = [](const auto& shard) {
+    return shard->driver.shard().owes_acknowledgements() || shard->driver.needs_watching();
+  };
+  return !inbox_.empty() || !management_backlog_.empty() || is_stopped() ||
+         std::ranges::any_of(shards_, is_busy);
 }
 
 transport::Counters Node::counters() const {
   transport::Counters sum;
-  for (const auto& lane : lanes_) sum += lane->shard.counters();
+  for (const auto& shard : shards_) sum += shard->driver.shard().counters();
   return sum;
 }
 
-void Node::expect_windows_free() const {
-  for (const auto& lane : lanes_) {
-    for (const auto& [peer, link] : lane->links) {
-      TORTURE_EXPECT(link->account().bytes_in_flight == 0,
-                     "node {} has leaked {} bytes of an idle link's window", index_,
-                     link->account().bytes_in_flight);
+void Node::expect_windows_free() {
+  for (const auto& shard : shards_) {
+    for (const auto& [key, known] : shard->links) {
+      for (const auto& link : {known.link, shard->outermost_link(known.path, known.destination)}) {
+        TORTURE_EXPECT(link->account().bytes_in_flight == 0,
+                       "node {} has leaked {} bytes of an idle link's window", index_,
+                       link->account().bytes_in_flight);
+      }
     }
   }
 }
@@ -244,11 +353,13 @@ void Node::close() {
   TORTURE_EXPECT(firmware_.queue_pairs().all().empty() && firmware_.regions().all().empty() &&
                      firmware_.completion_queues().all().empty() && group_members_.empty(),
                  "objects of node {} outlive their context", index_);
-  for (const auto& lane : lanes_) {
-    TORTURE_EXPECT(lane->shard.deadline() == kNever && lane->shard.xrc_queues().empty(),
+  for (const auto& shard : shards_) {
+    transport::Shard& queues = shard->driver.shard();
+    TORTURE_EXPECT(queues.deadline() == kNever && queues.xrc_queues().empty(),
                    "node {} is left with a timer or a queue", index_);
-    for (const auto& [peer, link] : lane->links) {
-      TORTURE_EXPECT(link.use_count() == 1, "node {} has leaked a link", index_);
+    for (const auto& [key, known] : shard->links) {
+      if (const Node* far = network_.node_at(key.first)) shard->driver.on_hang_up(far->id());
+      TORTURE_EXPECT(known.link.use_count() == 1, "node {} has leaked a link", index_);
     }
   }
 }

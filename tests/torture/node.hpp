@@ -4,23 +4,30 @@
 #include <set>
 
 #include "core/device/firmware.hpp"
+#include "core/faults/fault_injector.hpp"
+#include "core/ring/ring_peer.hpp"
 #include "torture/network.hpp"
 
 namespace softhca::torture {
 
-/// One process's adapter: the product's firmware, shards, keys and fault rules, with what src/host
-/// gives them done in simulated time.
-class Node final : public transport::XrcForwarder, private adapter::Platform {
+/// One process's adapter: the product's firmware, shard drivers, rings, taps and fault rules. What
+/// src/runtime gives them (a thread, sockets and doorbells) is done here in simulated time.
+class Node final : public transport::XrcForwarder,
+                   private adapter::Platform,
+                   private adapter::FaultInjector::Owner {
  public:
+  /// No QP has this number.
+  static constexpr Qpn kNobody{2};
+
   struct Config {
     adapter::Profile profile;
-    /// Nodes of one machine reach each other through rings, until they are tapped.
+    /// Nodes of one machine reach each other through rings.
     std::uint32_t machine;
     std::uint32_t port_mtu;
   };
 
   /// Hears that a fault rule is about to fail a QP: with that status, or with none as a whole.
-  std::function<void(Qpn, std::optional<ibv_wc_status>)> on_sabotage;
+  std::function<void(Qpn, std::optional<ibv_wc_status>)> on_injected_failure;
   /// Hears that a QP has just run out of retries.
   std::function<void(Qpn)> on_retries_exhausted;
   /// Takes what arrives for the connection manager.
@@ -57,37 +64,37 @@ class Node final : public transport::XrcForwarder, private adapter::Platform {
 
   // ---- Faults ----
 
-  /// As in the product, a rule for packets taps the node: its rings become lossy links, under the
-  /// feet of the QPs that use them.
+  /// A rule for packets makes the rings of the node lossy, while its QPs are using them.
   void add_fault(const std::string& text);
-  adapter::FaultPlan& faults() { return faults_; }
-  bool is_port_down() const;
+  void clear_faults() { faults_.clear(); }
+  /// Writes packets for kNobody into one of the node's rings, until it is full or nearly so.
+  void crowd_any_ring();
   /// As SIGSTOP does. The next act() ends it early.
   void stop_for(Duration duration);
-  bool is_stopped() const { return network_.scheduler().now() < stopped_until_; }
+  bool is_stopped() const { return now() < stopped_until_; }
   /// How often the node was stopped or tapped.
   std::uint32_t upsets() const { return upsets_; }
   Instant end_of_last_upset() const { return end_of_last_upset_; }
 
   // ---- For the network ----
 
-  bool has_ring_to(const Node& other) const;
   void handle_at(Instant time, std::function<void()> work);
   void receive(const sim::Frame& frame);
-  void poke_after(Duration delay) { alarm_.ring_by(network_.scheduler().now() + delay); }
-  bool carry(const transport::XrcRequest& errand, Bytes payload) override;
+  void poke_after(Duration delay) { alarm_.ring_by(now() + delay); }
+  bool carry(const transport::XrcRequest& request, Bytes payload) override;
 
   // ---- For the end of a run ----
 
   bool has_work() const;
   transport::Counters counters() const;
   /// With nothing in flight, no link's window may be spoken for.
-  void expect_windows_free() const;
+  void expect_windows_free();
   /// Closes the device, and checks that nothing is left.
   void close();
 
  private:
-  class Lane;
+  class Shard;
+  class Reader;
 
   transport::Shard& lock_shard(adapter::ShardIndex index) override;
   void unlock_shard(adapter::ShardIndex /*index*/) override {}
@@ -102,9 +109,16 @@ class Node final : public transport::XrcForwarder, private adapter::Platform {
   Result<> join_group(const Gid& group, Qpn member) override;
   void leave_group(const Gid& group, Qpn member) override;
 
+  void set_fault_alarm(Instant time) override;
+  void on_first_firing(const adapter::FaultRule& rule) override;
+
   transport::Shard& shard_of(Qpn qp) { return lock_shard(adapter::shard_of(qp)); }
+  transport::PeerId id() const { return transport::PeerId{index_}; }
+  Instant now() const { return network_.scheduler().now(); }
   void wake();
   void serve();
+  void read_rings();
+  void send_management_packets();
   void settle();
   void fail_device();
 
@@ -112,18 +126,19 @@ class Node final : public transport::XrcForwarder, private adapter::Platform {
   Config config_;
   std::uint32_t index_;
   transport::KeyTable keys_;
-  adapter::FaultPlan faults_;
-  std::vector<std::unique_ptr<Lane>> lanes_;
+  adapter::FaultInjector faults_;
+  std::vector<std::unique_ptr<Shard>> shards_;
   adapter::Firmware firmware_;
   adapter::ContextId context_id_;
   std::set<Qpn> group_members_;
 
+  /// The messages of the connection manager for which there has been no room.
+  std::deque<std::pair<Gid, std::vector<std::uint8_t>>> management_backlog_;
   std::multimap<Instant, std::function<void()>> inbox_;
   sim::Alarm alarm_;
   Instant stopped_until_{};
   std::uint32_t upsets_ = 0;
   Instant end_of_last_upset_{};
-  bool is_tapped_ = false;
 };
 
 }  // namespace softhca::torture

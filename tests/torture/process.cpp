@@ -163,8 +163,8 @@ Process::Process(World& shared, const Node::Config& config)
   cqs.emplace_back(*this, Cq::kAmple);
   srq.emplace(*this, std::nullopt);
   xrc_srq.emplace(*this, command::CreateSrq::Xrc{xrc_domain, cqs[1].handle()});
-  node.on_sabotage = [this](Qpn qp, std::optional<ibv_wc_status> status) {
-    world.endpoint_by_number.at(qp.value())->model().sabotage(status);
+  node.on_injected_failure = [this](Qpn qp, std::optional<ibv_wc_status> status) {
+    world.endpoint_by_number.at(qp.value())->model().expect_failure(status);
   };
   node.on_retries_exhausted = [this](Qpn qp) {
     world.endpoint_by_number.at(qp.value())->note_silence();

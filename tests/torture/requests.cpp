@@ -82,13 +82,14 @@ class Draft {
       if (sender_.type() == IBV_QPT_XRC_SEND) wr_.qp_type.xrc.remote_srqn = queue->xrc_number();
       return true;
     }
-    is_multicast_ = dice_.one_in(4);
+    request_->is_multicast = dice_.one_in(4);
     for (const auto& [number, end] : world_.endpoint_by_number) {
-      if (end->type() == IBV_QPT_UD && end->is_open() && (!is_multicast_ || end->is_in_group())) {
+      if (end->type() == IBV_QPT_UD && end->is_open() &&
+          (!request_->is_multicast || end->is_in_group())) {
         receivers_.emplace_back(end, end->receive_queues()[0]);
       }
     }
-    if (!is_multicast_) receivers_ = {dice_.among(receivers_)};
+    if (!request_->is_multicast) receivers_ = {dice_.among(receivers_)};
     return !receivers_.empty();
   }
 
@@ -210,14 +211,14 @@ class Draft {
   }
 
   void compose_datagram() {
-    const Gid address = is_multicast_ ? Endpoint::group() : target().node.address();
+    const Gid address = request_->is_multicast ? Endpoint::group() : target().node.address();
     const auto handle = home_.node.execute(
         adapter::command::CreateAddress{home_.domain, sender_.address_of(address)});
     address_.path = handle.path;
     home_.node.execute(adapter::command::DestroyAddress{handle.handle});
-    const Qpn qp = is_multicast_ ? kMulticastQpn : receivers_[0].first->number();
+    const Qpn qp = request_->is_multicast ? kMulticastQpn : receivers_[0].first->number();
     wr_.wr.ud = {&address_, qp.value(), dice_.one_of({Endpoint::kQueueKey, 1U << 31})};
-    if (is_multicast_) ++tally()["request: to a group"];
+    if (request_->is_multicast) ++tally()["request: to a group"];
 
     const std::uint32_t mtu = mtu_bytes(world_.port_mtu);
     if (errs(IBV_WC_REM_ACCESS_ERR)) wr_.wr.ud.remote_qkey = Endpoint::kQueueKey + 1;
@@ -326,7 +327,6 @@ class Draft {
   Dice& dice_;
   Endpoint* peer_;
   std::vector<std::pair<Endpoint*, Rq*>> receivers_;
-  bool is_multicast_ = false;
 
   RequestPtr request_ = std::make_shared<Request>();
   ibv_send_wr wr_{};

@@ -1,8 +1,8 @@
 #include "torture/run.hpp"
 
-#include "torture/dialler.hpp"
+#include "torture/connector.hpp"
+#include "torture/fault_rules.hpp"
 #include "torture/requests.hpp"
-#include "torture/weather.hpp"
 
 namespace softhca::torture {
 namespace {
@@ -25,19 +25,20 @@ class Run {
     for (auto count = dice_.below(6); count > 0; --count) add_fault();
   }
 
-  void storm() {
+  void act_at_random() {
     for (int step = 0; step < kSteps; ++step) {
       act();
       if (world_.is_restless && dice_.one_in(25)) disrupt();
       if (world_.has_faults && dice_.one_in(60)) add_fault();
+      if (world_.crowds_rings && dice_.one_in(20)) any_process().node.crowd_any_ring();
       if (world_.uses_cm && dice_.one_in(3)) use_cm();
       pass_time();
     }
   }
 
-  void calm_down() {
+  void end_faults() {
     TORTURE_TRACE("the faults cease");
-    for (Process& process : processes_) process.node.faults().clear();
+    for (Process& process : processes_) process.node.clear_faults();
     await_quiet();
     for (Endpoint& endpoint : endpoints_) endpoint.model().on_idle();
     for (Endpoint& endpoint : endpoints_) endpoint.check_outcome();
@@ -46,14 +47,16 @@ class Run {
   }
 
   void take_down() {
-    for (Dialler& dialler : diallers_) dialler.close();
+    for (Connector& connector : connectors_) connector.close();
     for (Endpoint& endpoint : endpoints_) {
       if (!endpoint.is_open()) continue;
       endpoint.wind_down();
       endpoint.destroy();
     }
     await_quiet();
-    for (Dialler& dialler : diallers_) dialler.expect_nothing_left();
+    // A tap's timer runs on after the packet that it was set for has been overtaken.
+    world_.scheduler.run_for(2ms);
+    for (Connector& connector : connectors_) connector.expect_nothing_left();
     for (Endpoint& endpoint : endpoints_) endpoint.forget();
     for (Process& process : processes_) process.close();
   }
@@ -70,8 +73,8 @@ class Run {
       config.machine = count % machines;
       config.profile.congestion.selective_repair = !dice_.one_in(4);
       Process& process = processes_.emplace_back(world_, config);
-      diallers_.emplace_back(process,
-                             [&]() -> Endpoint& { return add_endpoint(process, IBV_QPT_RC); });
+      connectors_.emplace_back(process,
+                               [&]() -> Endpoint& { return add_endpoint(process, IBV_QPT_RC); });
     }
   }
 
@@ -193,16 +196,16 @@ class Run {
   }
 
   void use_cm() {
-    const std::uint64_t index = dice_.below(diallers_.size());
+    const std::uint64_t index = dice_.below(connectors_.size());
     if (processes_[index].node.is_stopped()) return;
-    Dialler& dialler = diallers_[index];
+    Connector& connector = connectors_[index];
     const std::uint64_t choice = dice_.below(20);
     if (choice < 2 && has_room()) {
-      dialler.dial(any_process());
+      connector.connect_to(any_process());
     } else if (choice == 2) {
-      dialler.hang_up_any();
+      connector.hang_up_any();
     } else {
-      dialler.serve(true);
+      connector.serve(true);
     }
   }
 
@@ -232,7 +235,7 @@ class Run {
 
   /// Returns what is still going on, if anything.
   const char* serve_all() {
-    for (Dialler& dialler : diallers_) dialler.serve(false);
+    for (Connector& connector : connectors_) connector.serve(false);
     stock_receives();
     for (Endpoint& endpoint : endpoints_) {
       if (endpoint.may_send()) endpoint.resume();
@@ -247,8 +250,8 @@ class Run {
     for (const Process& process : processes_) {
       if (process.node.has_work()) return "a node still has work";
     }
-    for (const Dialler& dialler : diallers_) {
-      if (!dialler.has_settled(diallers_)) return "the two ends of a connection disagree";
+    for (const Connector& connector : connectors_) {
+      if (!connector.has_settled(connectors_)) return "the two ends of a connection disagree";
     }
     return nullptr;
   }
@@ -286,15 +289,15 @@ class Run {
   Dice& dice_;
   std::deque<Process> processes_;
   std::deque<Endpoint> endpoints_;
-  std::deque<Dialler> diallers_;
+  std::deque<Connector> connectors_;
 };
 
 }  // namespace
 
 void run_seed(std::uint64_t seed, bool traces) {
   Run run{seed, traces};
-  run.storm();
-  run.calm_down();
+  run.act_at_random();
+  run.end_faults();
   run.take_down();
 }
 

@@ -31,6 +31,8 @@ struct World {
   double clumsiness;
   /// Whether the programs stop, reset and destroy what is in use.
   bool is_restless;
+  /// Whether other traffic fills the rings, and takes them round.
+  bool crowds_rings;
   bool has_faults;
   bool uses_cm;
 

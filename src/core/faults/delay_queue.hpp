@@ -3,7 +3,6 @@
 #include <map>
 #include <optional>
 
-#include "core/faults/fault_plan.hpp"
 #include "core/faults/packet_recorder.hpp"
 
 namespace softhca::adapter {

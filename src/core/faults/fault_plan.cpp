@@ -44,7 +44,8 @@ bool FaultPlan::try_to_fire(Entry& entry, Instant now) {
 
 void FaultPlan::fire(Entry& entry, Instant now) {
   entry.last_fired = now;
-  if (entry.fired++ == 0 && on_first_firing_) on_first_firing_(entry.rule);
+  ++entry.fired;
+  if (entry.fired == 1 && on_first_firing_) on_first_firing_(entry.rule);
 }
 
 PacketFate FaultPlan::judge_packet(const Traffic& packet, std::size_t size, Instant now) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/faults/fault_plan.hpp"
 #include "core/transport/link.hpp"
 
 namespace softhca::adapter {
@@ -18,6 +19,9 @@ enum class PacketRemark : std::uint8_t {
 constexpr bool is_lost(PacketRemark remark) {
   return remark == PacketRemark::kDropped || remark == PacketRemark::kPortDown;
 }
+constexpr bool arrives_intact(PacketRemark remark) {
+  return !is_lost(remark) && remark != PacketRemark::kCorrupted;
+}
 
 /// Sees the packets that pass through a tap.
 class PacketRecorder {
@@ -26,6 +30,8 @@ class PacketRecorder {
 
   /// Whether the recorder needs a tap even where no fault rule does.
   virtual bool is_on() const = 0;
+  /// Called as a packet enters the tap, which may be long before it is sent.
+  virtual void record_fate(const wire::Header& /*header*/, const PacketFate& /*fate*/) {}
   /// Called before the receiver can have the packet.
   virtual void record_sent(const wire::Path& path, const wire::Packet& packet,
                            PacketRemark remark) = 0;

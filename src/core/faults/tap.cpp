@@ -37,6 +37,7 @@ class Tap::TappedLink final : public transport::Link,
     const PacketFate fate = tap_.faults_.judge_packet(
         Traffic::of_packet(path_.destination, packet_.header, packet_.payload),
         wire::packet_size(packet_.header.opcode, packet_.payload.size()) + wire::kIcrcSize, now);
+    tap_.recorder_.record_fate(packet_.header, fate);
     if (is_in_place_ && fate == PacketFate{}) {
       tap_.recorder_.record_sent(path_, packet_, PacketRemark::kNone);
       return inner_->commit();

@@ -67,8 +67,7 @@ std::optional<cm::Packet> CmTap::take_due(Instant now) {
   while (delayed_.due(now) != nullptr) {
     const auto [packet, remark] = delayed_.pop();
     record_sent(packet, remark);
-    // The receiver of a corrupted message would find the checksum wrong.
-    if (!is_lost(remark) && remark != adapter::PacketRemark::kCorrupted) return packet;
+    if (arrives_intact(remark)) return packet;
   }
   return std::nullopt;
 }

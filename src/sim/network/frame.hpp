@@ -36,11 +36,9 @@ struct Frame {
   Psn psn() const { return Psn{load_be32(&bytes[8])}; }
   std::uint32_t source() const { return path.source.ipv4() - kFirstAddress; }
   std::uint32_t destination() const { return path.destination.ipv4() - kFirstAddress; }
-  /// Returns false for a frame that cannot be marked.
-  bool mark() {
-    if (path.ecn() == wire::Ecn::kNotCapable) return false;
-    path.set_ecn(wire::Ecn::kMarked);
-    return true;
+  bool can_be_marked() const { return path.ecn() != wire::Ecn::kNotCapable; }
+  void mark() {
+    if (can_be_marked()) path.set_ecn(wire::Ecn::kMarked);
   }
   /// How much of a cable's time, and of a switch's buffer, it takes.
   std::uint32_t wire_size() const { return kFraming + size + wire::kIcrcSize; }
@@ -48,7 +46,7 @@ struct Frame {
 
 using FramePtr = std::unique_ptr<Frame>;
 
-/// Acknowledgements and notices, which an adapter sends ahead of requests and data.
+/// Acknowledgements and CNPs, which an adapter sends ahead of requests and data.
 inline bool is_control(wire::Opcode opcode) { return opcode.kind() > wire::Kind::kReadResponse; }
 
 /// Something that frames can be given to.

@@ -52,21 +52,48 @@ Host::Host(Scheduler& scheduler, transport::KeyTable& keys, std::uint32_t index,
       carries_data_{config.carries_data},
       port_{std::make_shared<Port>(*this, config.limits)},
       congestion_{config.congestion},
-      shard_{*this, keys},
+      driver_{*this, scheduler, keys},
       deadline_{scheduler, [this] { poke(); }},
-      incoming_(largest_packet(config.limits)) {}
+      incoming_(largest_packet(config.limits)),
+      faults_{config.fault_seed},
+      release_{scheduler, [this] { release_delayed_frames(); }} {
+  for (const adapter::FaultRule& rule : config.faults) faults_.add(rule, scheduler.now());
+}
 
 void Host::accept(FramePtr frame) {
+  if (faults_.entries().empty()) return deliver(*frame);
   std::ranges::copy(frame->bytes, incoming_.begin());
-  transport::Arrival arrival{.path = &frame->path, .run_mtu = frame->run_mtu};
-  if (wire::parse({incoming_.data(), frame->size}, arrival)) act([&] { shard_.deliver(arrival); });
+  wire::Packet packet;
+  wire::parse({incoming_.data(), frame->size}, packet);
+  const auto traffic = adapter::Traffic::of_packet(frame->path.destination, packet.header, {});
+  const auto fate = faults_.judge_packet(traffic, frame->wire_size(), scheduler_.now());
+  if (fate.is_marked && !fate.is_dropped && frame->can_be_marked()) ++marked_;
+  delayed_.add(std::move(*frame), fate, scheduler_.now());
+  release_.ring_by(delayed_.deadline());
+}
+
+void Host::release_delayed_frames() {
+  while (delayed_.due(scheduler_.now()) != nullptr) {
+    const auto [frame, remark] = delayed_.pop();
+    if (arrives_intact(remark)) {
+      deliver(frame);
+    } else {
+      ++dropped_;
+    }
+  }
+  release_.ring_by(delayed_.deadline());
+}
+
+void Host::deliver(const Frame& frame) {
+  std::ranges::copy(frame.bytes, incoming_.begin());
+  transport::Arrival arrival{.path = &frame.path, .run_mtu = frame.run_mtu};
+  if (wire::parse({incoming_.data(), frame.size}, arrival)) act([&] { driver_.deliver(arrival); });
 }
 
 void Host::settle() {
-  shard_.send_acknowledgements();
-  if (shard_.is_blocked()) shard_.resume_blocked();
-  while (shard_.deadline() <= scheduler_.now()) shard_.advance(scheduler_.now());
-  deadline_.ring_by(shard_.deadline());
+  driver_.finish_batch();
+  while (shard().deadline() <= scheduler_.now()) driver_.advance(scheduler_.now());
+  deadline_.ring_by(shard().deadline());
 }
 
 void Host::set_peer_state(transport::PeerState state) { port_->set_peer_state(state); }

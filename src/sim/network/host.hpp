@@ -2,20 +2,25 @@
 
 #include <vector>
 
-#include "core/transport/shard.hpp"
+#include "core/faults/delay_queue.hpp"
+#include "core/progress/shard_driver.hpp"
 #include "sim/network/frame.hpp"
 #include "sim/network/scheduler.hpp"
 
 namespace softhca::sim {
 
-/// The product's transport, with a simulated clock and one simulated port.
-class Host final : public Sink, private transport::Environment {
+/// The product's transport and shard driver, with a simulated clock and one simulated port.
+class Host final : public Sink, private progress::ShardDriver::Host {
  public:
   struct Config {
     transport::Link::Limits limits{.window_bytes = 1 << 30};
     /// If not, frames leave the payloads of messages behind, which saves time and memory.
     bool carries_data = true;
     congestion::Parameters congestion;
+    /// Applied to what reaches the host. At that end of a path, a delay cannot upset the switches'
+    /// flow control.
+    std::span<const adapter::FaultRule> faults;
+    std::uint64_t fault_seed = 0;
   };
 
   /// Hosts may share `keys`: each has a protection domain of its own.
@@ -28,7 +33,7 @@ class Host final : public Sink, private transport::Environment {
   /// Runs `work`, which may use the queue pairs, at the present time.
   template <typename Work>
   void act(const Work& work) {
-    shard_.advance(scheduler_.now());
+    driver_.advance(scheduler_.now());
     work();
     settle();
   }
@@ -39,10 +44,14 @@ class Host final : public Sink, private transport::Environment {
 
   std::uint32_t index() const { return index_; }
   transport::PdId domain() const { return transport::PdId{index_}; }
-  transport::Shard& shard() { return shard_; }
+  transport::Shard& shard() { return driver_.shard(); }
   congestion::Engine& congestion() { return congestion_; }
   Qpn new_qp_number() { return Qpn{next_qp_number_++}; }
   const std::vector<transport::Failure>& failures() const { return failures_; }
+  const adapter::FaultPlan& faults() const { return faults_; }
+  /// These two count what fault rules have done.
+  std::uint64_t dropped() const { return dropped_; }
+  std::uint64_t marked() const { return marked_; }
   /// What the link says of the far end when a request times out.
   void set_peer_state(transport::PeerState state);
 
@@ -51,9 +60,9 @@ class Host final : public Sink, private transport::Environment {
 
   std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination) override;
   void report(const transport::Failure& failure) override { failures_.push_back(failure); }
-  Instant timestamp() override { return scheduler_.now(); }
-  bool persist(MutableBytes /*memory*/) override { return true; }
 
+  void deliver(const Frame& frame);
+  void release_delayed_frames();
   void settle();
 
   Scheduler& scheduler_;
@@ -64,10 +73,15 @@ class Host final : public Sink, private transport::Environment {
   /// One link serves every destination, so all queue pairs take turns on it.
   std::shared_ptr<Port> port_;
   congestion::Engine congestion_;
-  transport::Shard shard_;
+  progress::ShardDriver driver_;
   Alarm deadline_;
   std::vector<std::uint8_t> incoming_;
   std::vector<transport::Failure> failures_;
+  adapter::FaultPlan faults_;
+  adapter::DelayQueue<Frame> delayed_;
+  Alarm release_;
+  std::uint64_t dropped_ = 0;
+  std::uint64_t marked_ = 0;
 };
 
 }  // namespace softhca::sim

@@ -7,10 +7,10 @@ bool Scheduler::step(Instant limit) {
     const Entry entry = entries_.top();
     entries_.pop();
     // An alarm that was brought forward leaves its old entry behind.
-    if (entry.alarm->due_ != entry.due) continue;
+    if (entry.event->due != entry.due) continue;
     now_ = entry.due;
-    entry.alarm->due_ = kNever;
-    entry.alarm->ring_();
+    entry.event->due = kNever;
+    entry.event->ring();
     return true;
   }
   return false;

@@ -7,15 +7,26 @@
 #include <queue>
 #include <vector>
 
-#include "core/base/time.hpp"
+#include "core/base/clock.hpp"
 
 namespace softhca::sim {
 
-class Alarm;
-
-class Scheduler {
+class Scheduler final : public Clock {
  public:
-  Instant now() const { return now_; }
+  struct Event {
+    std::function<void()> ring;
+    Instant due = kNever;
+  };
+
+  Instant now() const override { return now_; }
+
+  /// Does nothing if the event is already set for that time or an earlier one.
+  void schedule(Event& event, Instant due) {
+    due = std::max(due, now_);
+    if (due >= event.due) return;
+    event.due = due;
+    entries_.push({due, entries_made_++, &event});
+  }
 
   /// Rings the next alarm, if it is due by `limit`. Returns whether there was one.
   bool step(Instant limit = kNever);
@@ -23,12 +34,10 @@ class Scheduler {
   void run_for(Duration duration) { run_until(now_ + duration); }
 
  private:
-  friend class Alarm;
-
   struct Entry {
     Instant due;
     std::uint64_t order;
-    Alarm* alarm;
+    Event* event;
 
     bool operator>(const Entry& other) const {
       return due != other.due ? due > other.due : order > other.order;
@@ -44,24 +53,15 @@ class Scheduler {
 class Alarm {
  public:
   Alarm(Scheduler& scheduler, std::function<void()> ring)
-      : scheduler_{scheduler}, ring_{std::move(ring)} {}
+      : scheduler_{scheduler}, event_{std::move(ring)} {}
   Alarm(const Alarm&) = delete;
   Alarm& operator=(const Alarm&) = delete;
 
-  /// Does nothing if the alarm is already set for that time or an earlier one.
-  void ring_by(Instant due) {
-    due = std::max(due, scheduler_.now_);
-    if (due >= due_) return;
-    due_ = due;
-    scheduler_.entries_.push({due, scheduler_.entries_made_++, this});
-  }
+  void ring_by(Instant due) { scheduler_.schedule(event_, due); }
 
  private:
-  friend class Scheduler;
-
   Scheduler& scheduler_;
-  Instant due_ = kNever;
-  std::function<void()> ring_;
+  Scheduler::Event event_;
 };
 
 }  // namespace softhca::sim

@@ -70,9 +70,10 @@ void Switch::on_departure(Transmitter& port, Frame& frame) {
     inlet.feeder.signal_pause(false);
   }
   // Marking on the way out tells the sender a whole queue's delay sooner than on the way in.
-  if (context_.random.chance(chance_of_mark(port.queued_bytes())) && frame.mark()) {
-    ++context_.tally.marked;
-  }
+  const bool marks = context_.random.chance(chance_of_mark(port.queued_bytes()));
+  if (!marks || !frame.can_be_marked()) return;
+  frame.mark();
+  ++context_.tally.marked;
 }
 
 double Switch::chance_of_mark(std::uint64_t queued_bytes) const {

@@ -19,7 +19,7 @@ inline std::uint64_t pause_headroom(const Cable& cable, std::uint32_t mtu) {
   return static_cast<std::uint64_t>(cable.rate / 8 * there_and_back) + 4ULL * largest_frame(mtu);
 }
 
-/// What all the switches of a fabric have done.
+/// What all the switches of a network have done.
 struct SwitchTally {
   std::uint64_t dropped = 0;
   std::uint64_t marked = 0;
@@ -31,7 +31,7 @@ struct SwitchTally {
 /// only on its flow.
 class Switch final : private Transmitter::Owner {
  public:
-  /// What the switches of a fabric have in common.
+  /// What the switches of a network have in common.
   struct Context {
     Scheduler& scheduler;
     Random& random;
@@ -47,14 +47,12 @@ class Switch final : private Transmitter::Owner {
   Transmitter& add_upper_port(const Cable& cable);
   /// Makes this the far end of `feeder`.
   void listen_to(Transmitter& feeder);
+  void forward(FramePtr frame, Inlet& inlet);
 
  private:
-  void forward(FramePtr frame, Inlet& inlet);
   Transmitter& route(const Frame& frame);
   void on_departure(Transmitter& port, Frame& frame) override;
   double chance_of_mark(std::uint64_t queued_bytes) const;
-
-  friend struct Inlet;
 
   Context& context_;
   std::string name_;

@@ -53,7 +53,8 @@ void Transmitter::serve() {
       owner_.on_departure(*this, *frame);
       launch(std::move(frame));
     } else {
-      if (std::exchange(is_awaited_, false)) owner_.on_idle();
+      const bool was_awaited = std::exchange(is_awaited_, false);
+      if (was_awaited) owner_.on_idle();
       return;
     }
   }

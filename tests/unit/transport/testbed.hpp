@@ -7,8 +7,8 @@
 
 #include <gtest/gtest.h>
 
-#include "sim/faulty_wire.hpp"
 #include "sim/network/endpoint.hpp"
+#include "unit/transport/faulty_wire.hpp"
 
 namespace softhca::transport::testing {
 
@@ -72,7 +72,7 @@ class Testbed {
   struct Config {
     std::uint64_t seed = 1;
     sim::Host::Config host{.limits{.window_bytes = 256 << 10}};
-    sim::FaultyWire::Faults faults;
+    FaultyWire::Faults faults;
     Endpoint::Config endpoint;
     std::size_t memory = 1 << 20;
   };
@@ -90,7 +90,7 @@ class Testbed {
     std::vector<ibv_wc> receives();
 
     sim::Host host;
-    sim::FaultyWire wire;
+    FaultyWire wire;
     Tap tap;
     Memory memory;
     Endpoint endpoint;

@@ -7,19 +7,19 @@ namespace softhca::torture {
 
 /// A program's use of rdma_cm, with the steps that librdmacm takes on its QPs. It listens, dials,
 /// refuses, disconnects and destroys, and checks the events that it gets.
-class Dialler final : private cm::Environment {
+class Connector final : private cm::Environment {
  public:
   /// `make_endpoint` gives a new RC QP of the process.
-  Dialler(Process& process, std::function<Endpoint&()> make_endpoint);
+  Connector(Process& process, std::function<Endpoint&()> make_endpoint);
 
-  void dial(const Process& callee);
+  void connect_to(const Process& callee);
   /// Disconnects or destroys one of its ids.
   void hang_up_any();
   /// Handles the waiting events. A fickle program refuses some connections.
   void serve(bool is_fickle);
 
   /// Whether each of its connections has ended, or is established at both ends.
-  bool has_settled(const std::deque<Dialler>& all) const;
+  bool has_settled(const std::deque<Connector>& all) const;
   void close();
   void expect_nothing_left();
 

@@ -1,4 +1,4 @@
-#include "torture/dialler.hpp"
+#include "torture/connector.hpp"
 
 namespace softhca::torture {
 namespace {
@@ -24,7 +24,7 @@ void expect_greeting(const cm::Parameters& parameters) {
 
 }  // namespace
 
-Dialler::Dialler(Process& process, std::function<Endpoint&()> make_endpoint)
+Connector::Connector(Process& process, std::function<Endpoint&()> make_endpoint)
     : process_{process},
       world_{process.world},
       make_endpoint_{std::move(make_endpoint)},
@@ -51,20 +51,21 @@ Dialler::Dialler(Process& process, std::function<Endpoint&()> make_endpoint)
                  "an id cannot listen");
 }
 
-std::optional<std::uint8_t> Dialler::gid_index(const Gid& address) {
+std::optional<std::uint8_t> Connector::gid_index(const Gid& address) {
   return address == process_.node.address() ? std::optional<std::uint8_t>{0} : std::nullopt;
 }
 
-Result<cm::Route> Dialler::find_route(const Gid& /*source*/, const cm::Endpoint& /*destination*/) {
+Result<cm::Route> Connector::find_route(const Gid& /*source*/,
+                                        const cm::Endpoint& /*destination*/) {
   return cm::Route{process_.node.address()};
 }
 
-cm::Id& Dialler::create_id() {
+cm::Id& Connector::create_id() {
   const auto handle = manager_.create_id(channel_, kCookie, wire::PortSpace::kTcp, IBV_QPT_RC);
   return *manager_.find(channel_, handle.value()).value();
 }
 
-void Dialler::settle() {
+void Connector::settle() {
   manager_.settle(now());
   while (const std::optional<cm::Packet> packet = manager_.agent().poll_packet()) {
     process_.node.send_management_packet(packet->destination, wire::encode_mad(packet->message));
@@ -74,7 +75,7 @@ void Dialler::settle() {
 
 // ---- Calls ----
 
-void Dialler::dial(const Process& callee) {
+void Connector::connect_to(const Process& callee) {
   Dice& dice = world_.dice;
   Endpoint& endpoint = make_endpoint_();
   cm::Id& id = create_id();
@@ -85,7 +86,7 @@ void Dialler::dial(const Process& callee) {
                                   .retry_count = kRetryCount,
                                   .rnr_retry_count = kRetryCount,
                                   .private_data = greeting_of(endpoint.number())};
-  TORTURE_TRACE("QP {:#x} dials node {}", endpoint.number().value(), callee.node.index());
+  TORTURE_TRACE("QP {:#x} connects to node {}", endpoint.number().value(), callee.node.index());
   TORTURE_EXPECT(id.set_ack_timeout(12) &&
                      id.resolve_address({}, {callee.node.address(), kListeningPort}, 1s, now()) &&
                      id.resolve_route() && id.connect(parameters, now()),
@@ -93,7 +94,7 @@ void Dialler::dial(const Process& callee) {
   settle();
 }
 
-void Dialler::hang_up_any() {
+void Connector::hang_up_any() {
   if (calls_.empty()) return;
   const Call& call =
       std::next(calls_.begin(), static_cast<int>(world_.dice.below(calls_.size())))->second;
@@ -107,7 +108,7 @@ void Dialler::hang_up_any() {
   settle();
 }
 
-void Dialler::destroy(const Call& call) {
+void Connector::destroy(const Call& call) {
   TORTURE_TRACE("the id of QP {:#x} is destroyed", call.endpoint->number().value());
   if (call.endpoint->is_open()) call.endpoint->destroy();
   const cm::Handle handle = call.id->handle();
@@ -115,7 +116,7 @@ void Dialler::destroy(const Call& call) {
   calls_.erase(handle);
 }
 
-bool Dialler::make_ready(const Call& call) {
+bool Connector::make_ready(const Call& call) {
   call.endpoint->model().set_retries(kRetryCount, kRetryCount);
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
     // The connection may have ended since the event was queued.
@@ -127,7 +128,7 @@ bool Dialler::make_ready(const Call& call) {
 
 // ---- Events ----
 
-void Dialler::serve(bool is_fickle) {
+void Connector::serve(bool is_fickle) {
   using enum cm::EventType;
   while (const std::optional<cm::Event> event = manager_.collect(channel_)) {
     TORTURE_TRACE("node {} gets event {} with status {} for id {}", process_.node.index(),
@@ -153,7 +154,7 @@ void Dialler::serve(bool is_fickle) {
   }
 }
 
-void Dialler::take_request(const cm::Event& event, bool is_fickle) {
+void Connector::take_request(const cm::Event& event, bool is_fickle) {
   expect_greeting(event.parameters);
   cm::Id& id = *manager_.find(channel_, event.id).value();
   const Call& call = calls_[event.id] = {&id, &make_endpoint_(), mishaps()};
@@ -166,7 +167,7 @@ void Dialler::take_request(const cm::Event& event, bool is_fickle) {
   }
 }
 
-void Dialler::take_response(Call& call, const cm::Event& event, bool is_fickle) {
+void Connector::take_response(Call& call, const cm::Event& event, bool is_fickle) {
   expect_greeting(event.parameters);
   Endpoint& callee = *world_.endpoint_by_number.at(event.parameters.qpn.value());
   TORTURE_EXPECT(call.endpoint->peer() == nullptr && callee.peer() == nullptr && !call.has_ended,
@@ -179,7 +180,7 @@ void Dialler::take_response(Call& call, const cm::Event& event, bool is_fickle) 
   call.endpoint->start();
 }
 
-bool Dialler::excuses(const Call& call, const cm::Event& ending) const {
+bool Connector::excuses(const Call& call, const cm::Event& ending) const {
   constexpr std::uint32_t kTries = 16;
   // No QP is in two connections.
   if (ending.status == static_cast<int>(wire::RejectReason::kStaleConnection)) return false;
@@ -193,7 +194,7 @@ bool Dialler::excuses(const Call& call, const cm::Event& ending) const {
   return ending.type == cm::EventType::kRejected || !call.id->connection()->is_active();
 }
 
-void Dialler::take_ending(Call& call, const cm::Event& event) {
+void Connector::take_ending(Call& call, const cm::Event& event) {
   using enum cm::EventType;
   Endpoint& endpoint = *call.endpoint;
   const std::uint32_t number = endpoint.number().value();
@@ -211,7 +212,7 @@ void Dialler::take_ending(Call& call, const cm::Event& event) {
 
 // ---- The end ----
 
-bool Dialler::is_connected(const Endpoint& endpoint) const {
+bool Connector::is_connected(const Endpoint& endpoint) const {
   return std::ranges::any_of(calls_, [&](const auto& entry) {
     const Call& call = entry.second;
     return call.endpoint == &endpoint && call.is_established &&
@@ -219,7 +220,7 @@ bool Dialler::is_connected(const Endpoint& endpoint) const {
   });
 }
 
-bool Dialler::has_settled(const std::deque<Dialler>& all) const {
+bool Connector::has_settled(const std::deque<Connector>& all) const {
   return channel_.events.empty() && std::ranges::all_of(calls_, [&](const auto& entry) {
            const Call& call = entry.second;
            if (call.has_ended) return !call.id->connection()->is_live();
@@ -229,13 +230,13 @@ bool Dialler::has_settled(const std::deque<Dialler>& all) const {
          });
 }
 
-void Dialler::close() {
+void Connector::close() {
   manager_.close(channel_, now());
   calls_.clear();
   settle();
 }
 
-void Dialler::expect_nothing_left() {
+void Connector::expect_nothing_left() {
   TORTURE_EXPECT(manager_.id_count() == 0 && manager_.agent().size() == 0 &&
                      manager_.deadline() == kNever && claims_ == 0 && channel_.events.empty(),
                  "node {} is left with an id, a connection, a timer, a port or an event",

@@ -8,7 +8,7 @@
 namespace softhca::sim {
 
 /// The hosts, switches and cables of a scenario.
-class Fabric {
+class SwitchedNetwork {
  public:
   /// An output of a switch.
   struct Port {
@@ -17,8 +17,8 @@ class Fabric {
     std::string name;
   };
 
-  Fabric(Scheduler& scheduler, Random& random, const Scenario& scenario);
-  ~Fabric();
+  SwitchedNetwork(Scheduler& scheduler, Random& random, const Scenario& scenario);
+  ~SwitchedNetwork();
 
   Host& host(std::uint32_t index);
   /// The key of a host's memory, which reads as zeroes and discards what is written.

@@ -1,4 +1,4 @@
-#include "torture/weather.hpp"
+#include "torture/fault_rules.hpp"
 
 #include <fmt/format.h>
 

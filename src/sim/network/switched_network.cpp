@@ -1,37 +1,32 @@
-#include "sim/network/fabric.hpp"
+#include "sim/network/switched_network.hpp"
 
 #include <fmt/format.h>
-
-#include "sim/network/fault_stage.hpp"
 
 namespace softhca::sim {
 
 /// A host and its port. The port queues no data: the transport's queue pairs take turns at it, a
 /// packet at a time, as on an adapter.
-class Fabric::Station final : private Sink, private Transmitter::Owner {
+class SwitchedNetwork::Station final : private Sink, private Transmitter::Owner {
  public:
-  Station(Fabric& fabric, std::uint32_t index)
-      : host{fabric.context_.scheduler,
-             fabric.keys_,
+  Station(SwitchedNetwork& network, std::uint32_t index)
+      : host{network.context_.scheduler,
+             network.keys_,
              index,
-             {.carries_data = false, .congestion = fabric.scenario_.congestion}},
-        port{fabric.context_.scheduler, fabric.cable_, *this},
-        memory{*fabric.keys_.add_region({.length = wire::kMaxMessageSize,
-                                         .region = &fabric.null_region_,
-                                         .access = IBV_ACCESS_REMOTE_WRITE,
-                                         .domain = host.domain()})} {
+             {.carries_data = false,
+              .congestion = network.scenario_.congestion,
+              .faults = network.scenario_.faults,
+              .fault_seed = network.scenario_.faults.empty() ? 0 : network.context_.random.bits()}},
+        port{network.context_.scheduler, network.cable_, *this},
+        memory{*network.keys_.add_region({.length = wire::kMaxMessageSize,
+                                          .region = &network.null_region_,
+                                          .access = IBV_ACCESS_REMOTE_WRITE,
+                                          .domain = host.domain()})} {
     host.plug_into(*this);
-    if (fabric.scenario_.faults.empty()) return;
-    faults.emplace(fabric.context_.scheduler, fabric.context_.random.bits(),
-                   fabric.scenario_.faults, host);
   }
-
-  Sink& entrance() { return faults ? static_cast<Sink&>(*faults) : host; }
 
   Host host;
   Transmitter port;
   Key memory;
-  std::optional<FaultStage> faults;
 
  private:
   void accept(FramePtr frame) override { port.send(std::move(frame)); }
@@ -39,7 +34,7 @@ class Fabric::Station final : private Sink, private Transmitter::Owner {
   void on_idle() override { host.poke(); }
 };
 
-Fabric::Fabric(Scheduler& scheduler, Random& random, const Scenario& scenario)
+SwitchedNetwork::SwitchedNetwork(Scheduler& scheduler, Random& random, const Scenario& scenario)
     : scenario_{scenario},
       cable_{scenario.topology.rate, scenario.topology.delay},
       context_{scheduler, random, scenario.switches, scenario.mtu},
@@ -55,53 +50,52 @@ Fabric::Fabric(Scheduler& scheduler, Random& random, const Scenario& scenario)
   }
 }
 
-Fabric::~Fabric() = default;
+SwitchedNetwork::~SwitchedNetwork() = default;
 
-Host& Fabric::host(std::uint32_t index) { return stations_[index]->host; }
+Host& SwitchedNetwork::host(std::uint32_t index) { return stations_[index]->host; }
 
-Key Fabric::memory_of(std::uint32_t index) const { return stations_[index]->memory; }
+Key SwitchedNetwork::memory_of(std::uint32_t index) const { return stations_[index]->memory; }
 
-SwitchTally Fabric::tally() const {
+SwitchTally SwitchedNetwork::tally() const {
   SwitchTally sum = context_.tally;
   for (const auto& station : stations_) {
-    if (!station->faults) continue;
-    sum.dropped += station->faults->dropped();
-    sum.marked += station->faults->marked();
+    sum.dropped += station->host.dropped();
+    sum.marked += station->host.marked();
   }
   return sum;
 }
 
-std::vector<std::uint64_t> Fabric::firings() const {
+std::vector<std::uint64_t> SwitchedNetwork::firings() const {
   std::vector<std::uint64_t> counts(scenario_.faults.size());
   for (const auto& station : stations_) {
     for (std::size_t i = 0; i < counts.size(); ++i) {
-      counts[i] += station->faults->plan().entries()[i].fired;
+      counts[i] += station->host.faults().entries()[i].fired;
     }
   }
   return counts;
 }
 
-transport::Counters Fabric::counters() {
+transport::Counters SwitchedNetwork::counters() {
   transport::Counters sum;
   for (const auto& station : stations_) sum += station->host.shard().counters();
   return sum;
 }
 
-Switch& Fabric::add_switch(std::string name, HostRange below) {
+Switch& SwitchedNetwork::add_switch(std::string name, HostRange below) {
   return switches_.emplace_back(context_, std::move(name), below);
 }
 
-void Fabric::attach_hosts(Switch& edge, HostRange hosts) {
+void SwitchedNetwork::attach_hosts(Switch& edge, HostRange hosts) {
   for (std::uint32_t index = hosts.first; index <= hosts.last; ++index) {
     Station& station = *stations_[index];
     Transmitter& down = edge.add_lower_port(cable_);
-    down.connect(station.entrance());
+    down.connect(station.host);
     edge.listen_to(station.port);
     ports_.push_back({&down, fmt::format("{} to host {}", edge.name(), index)});
   }
 }
 
-void Fabric::join(Switch& lower, Switch& upper, const Cable& cable, bool are_equals) {
+void SwitchedNetwork::join(Switch& lower, Switch& upper, const Cable& cable, bool are_equals) {
   Transmitter& up = lower.add_upper_port(cable);
   Transmitter& down = are_equals ? upper.add_upper_port(cable) : upper.add_lower_port(cable);
   upper.listen_to(up);
@@ -110,7 +104,7 @@ void Fabric::join(Switch& lower, Switch& upper, const Cable& cable, bool are_equ
   ports_.push_back({&down, fmt::format("{} to {}", upper.name(), lower.name())});
 }
 
-void Fabric::build_dumbbell() {
+void SwitchedNetwork::build_dumbbell() {
   const Topology& topology = scenario_.topology;
   const HostRange left_hosts{0, topology.hosts / 2 - 1};
   const HostRange right_hosts{topology.hosts / 2, topology.hosts - 1};
@@ -121,7 +115,7 @@ void Fabric::build_dumbbell() {
   attach_hosts(right, right_hosts);
 }
 
-void Fabric::build_fat_tree() {
+void SwitchedNetwork::build_fat_tree() {
   const std::uint32_t hosts = scenario_.topology.hosts;
   const std::uint32_t half = *fat_tree_radix(hosts) / 2;
   const std::uint32_t pod_size = half * half;
