@@ -67,6 +67,10 @@ void announce(const ServeSettings& settings, const ServerStatus& status) {
     who = settings.transport.listen.empty()
               ? "users of this host (--listen or --allow admits other hosts)"
               : "anyone who can reach that (--allow CIDR limits who)";
+    const auto device = settings_from_environment(std::getenv);
+    if (settings.transport.listen.empty() && device && device->link == LinkMode::kLocal) {
+      who = "only this user (--listen or --allow admits others)";
+    }
   }
   report_news("serving " + quote_word(status.directory) + " on " + join(status.addresses) + "; " +
               who + " can " + rights + " its disks");

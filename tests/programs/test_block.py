@@ -108,6 +108,19 @@ class Access(BlockTest):
         self.map(paths=["::1", "127.0.0.1"])
         self.assertIn("Address already in use", self.refusal("softhca block serve --dir disks"))
 
+    def test_by_default_only_a_chosen_link_opens_the_server_to_the_udp_port(self):
+        # That port is the only way in for another user, and it cannot tell who is calling.
+        over_udp = ("softhca block map disk --link udp --path 127.0.0.1 --nbd nbd "
+                    "--connect-timeout 2")
+        server = self.start("softhca block serve --dir disks", "only this user")
+        self.assertIn("cannot connect", self.refusal(over_udp))
+        self.map("--access-mode ro", socket="local", paths=["127.0.0.1"]).stop()
+        for command in ("softhca block serve --dir disks --link auto",
+                        "softhca run --link udp -- softhca block serve --dir disks"):
+            server.stop()
+            server = self.start(command, "users of this host")
+            self.start(over_udp, " is ready at ").stop()
+
     def test_a_host_without_ipv6_is_served_too(self):
         self.host.configure("ip address delete ::1/128 dev lo")
         self.serve(access="")

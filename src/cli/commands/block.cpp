@@ -88,6 +88,16 @@ Words chosen_keys(const CLI::App& parser, std::span<const SettingKey<Settings>> 
   block::ServeSettings settings;
   Words program = chosen_keys(parser, block::serve_keys(), settings);
   program.insert(program.begin(), installed_file("softhca/softhca-block-server"));
+  // Every user of the host can reach the loopback through the UDP port. --link overrides the
+  // variable.
+  const char* const variable = find_option("--link")->variable;
+  const char* const link = std::getenv(variable);
+  if (parser.get_option("--hardware")->as<bool>()) {
+    unsetenv(variable);  // The server would announce a limit that a real adapter does not keep.
+  } else if (settings.transport.listen.empty() && settings.allowed.empty() &&
+             (link == nullptr || *link == '\0')) {
+    setenv(variable, "local", 1);
+  }
   become_with_device(parser, program);
 }
 
