@@ -21,16 +21,32 @@ int deallocate(int file, int mode, std::uint64_t offset, std::uint32_t length) {
 /// Whether the file system or device cannot do that, at all or at that alignment.
 bool is_unsupported(int error) { return error == EOPNOTSUPP || error == EINVAL; }
 
+/// A device stays the same when its node is made anew.
+std::pair<dev_t, ino_t> identity_of(const struct stat& status) {
+  if (S_ISBLK(status.st_mode)) return {status.st_rdev, 0};
+  return {status.st_dev, status.st_ino};
+}
+
 }  // namespace
 
-Disk::Disk(rtrs::FileDescriptor file, const struct stat& status, const Open& request,
+Disk::Disk(int directory, rtrs::FileDescriptor file, const struct stat& status, const Open& request,
            const DiskVersion& version)
-    : file_{std::move(file)},
+    : directory_{directory},
+      path_{"./" + request.name},
+      file_{std::move(file)},
+      identity_{identity_of(status)},
       is_block_device_{S_ISBLK(status.st_mode)},
       mode_{request.mode},
       version_{version},
-      is_write_through_{!request.extension} {
+      is_write_through_{!request.extension},
+      flush_count_{version.flush_count} {
   if (version.generation != 0) mtime_recorder_.emplace(file_.get());
+}
+
+DiskVersion Disk::version() const {
+  DiskVersion version = version_;
+  version.flush_count = flush_count_;
+  return version;
 }
 
 OpenReply Disk::describe() {
@@ -57,7 +73,7 @@ OpenReply Disk::describe() {
 int Disk::execute(const Io& io, rtrs::MutableBytes data, const AboutToBlock& about_to_block) {
   if (io.operation == Operation::kFlush) {
     about_to_block();
-    return flush();
+    return data.empty() || data.size() == kFlushReplySize ? flush(data) : EINVAL;
   }
   if (io.operation == Operation::kSecureErase || io.operation > Operation::kWriteZeroes) {
     return EOPNOTSUPP;
@@ -68,7 +84,13 @@ int Disk::execute(const Io& io, rtrs::MutableBytes data, const AboutToBlock& abo
       io.length > size - io.sector * kSectorSize) {
     return EINVAL;
   }
-  if (io.operation == Operation::kRead) return read(data, io.sector * kSectorSize, about_to_block);
+  if (io.operation == Operation::kRead) {
+    const int error = read(data, io.sector * kSectorSize, about_to_block);
+    // Whoever has the lock makes the same check, and may then take long over a change.
+    const std::unique_lock lock{change_mutex_, std::try_to_lock};
+    const int stale = lock ? check() : stale_error_.load();
+    return stale != 0 ? stale : error;
+  }
 
   if (mode_ == AccessMode::kReadOnly) return EROFS;
   const bool flush_precedes = (io.flags & Io::kFlushFirst) != 0;
@@ -80,8 +102,10 @@ int Disk::execute(const Io& io, rtrs::MutableBytes data, const AboutToBlock& abo
 }
 
 int Disk::change(const Io& io, rtrs::Bytes data) {
-  // A write beyond the file's new end would make it grow again, and hide the loss.
-  if (has_shrunk()) return ESTALE;
+  std::unique_lock lock{change_mutex_, std::defer_lock};
+  if (mtime_recorder_) lock.lock();
+  // A change would hide another program's: it sets the time, and makes a truncated file grow again.
+  if (const int error = check()) return error;
   const std::uint64_t offset = io.sector * kSectorSize;
   if (mtime_recorder_) mtime_recorder_->before_change(io.operation != Operation::kWrite);
   int error = 0;
@@ -94,9 +118,18 @@ int Disk::change(const Io& io, rtrs::Bytes data) {
   return error;
 }
 
-bool Disk::has_shrunk() {
-  if (lseek(file_.get(), 0, SEEK_END) < static_cast<off_t>(size_)) has_shrunk_ = true;
-  return has_shrunk_;
+int Disk::check() {
+  if (stale_error_ != 0) return stale_error_;
+  // Asking by name gives the identity, the size and the time in one system call.
+  struct stat status{};
+  if (fstatat(directory_, path_.c_str(), &status, 0) != 0) {
+    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ? stale_error_ = ESTALE : errno;
+  }
+  if (identity_of(status) != identity_) return stale_error_ = ESTALE;
+  if (mode_ == AccessMode::kReadOnly) return 0;
+  if (!is_block_device_ && status.st_size < static_cast<off_t>(size_)) return stale_error_ = ESTALE;
+  if (!mtime_recorder_ || mtime_recorder_->explains(status)) return 0;
+  return stale_error_ = kOtherWriterError;
 }
 
 int Disk::read(rtrs::MutableBytes data, std::uint64_t offset, const AboutToBlock& about_to_block) {
@@ -152,17 +185,25 @@ int Disk::write_zeroes(std::uint64_t offset, std::uint32_t length, bool may_unma
   return 0;
 }
 
-int Disk::flush() {
-  if (mode_ == AccessMode::kReadOnly) return 0;
+int Disk::flush(rtrs::MutableBytes reply) {
+  if (mode_ == AccessMode::kReadOnly) return reply.empty() ? 0 : EINVAL;
   // One at a time, since only one of two that overlap would be told of a failure.
-  const std::lock_guard lock{flush_mutex_};
-  if (flush_error_ == 0) flush_error_ = errno_unless_zero(fdatasync(file_.get()));
+  const std::lock_guard flushing{flush_mutex_};
+  const std::uint64_t count =
+      reply.empty() || !mtime_recorder_ ? 0 : count_flush(file_.get(), version_.generation);
+  if (flush_error_ == 0) {
+    flush_error_ = errno_unless_zero(count != 0 ? fsync(file_.get()) : fdatasync(file_.get()));
+  }
+  if (flush_error_ == 0 && count != 0) flush_count_ = count;
+  if (!reply.empty()) rtrs::put<std::uint64_t>(reply, 0, flush_count_);
+
+  const std::lock_guard changing{change_mutex_};
   if (mtime_recorder_) mtime_recorder_->settle();
-  // A file without a name goes, with all its data, when it is closed.
-  struct stat status{};
-  const bool is_deleted =
-      !is_block_device_ && fstat(file_.get(), &status) == 0 && status.st_nlink == 0;
-  return is_deleted || has_shrunk() ? ESTALE : flush_error_;
+  if (is_block_device_ && lseek(file_.get(), 0, SEEK_END) < static_cast<off_t>(size_)) {
+    stale_error_ = ESTALE;
+  }
+  const int stale = check();
+  return stale != 0 ? stale : flush_error_;
 }
 
 }  // namespace softhca::block

@@ -17,17 +17,19 @@ class Disk {
  public:
   using AboutToBlock = std::function<void()>;
 
-  Disk(rtrs::FileDescriptor file, const struct stat& status, const Open& request,
+  /// `file` is what the request names in `directory`, which must outlive it.
+  Disk(int directory, rtrs::FileDescriptor file, const struct stat& status, const Open& request,
        const DiskVersion& version);
 
   AccessMode mode() const { return mode_; }
-  const DiskVersion& version() const { return version_; }
+  DiskVersion version() const;
   /// Measures the disk afresh, and describes it.
   OpenReply describe();
   std::uint64_t size() const { return size_; }
 
-  /// Returns 0 or an errno. `data` is that of the request. Changes and flushes fail with ESTALE
-  /// once the file has shrunk, and flushes also once it has been deleted.
+  /// Returns 0 or an errno. `data` is that of the request. Requests fail with ESTALE once the name
+  /// leads elsewhere. A writer's also do once the file has shrunk, and fail with kOtherWriterError
+  /// once another program has modified it.
   int execute(const Io& io, rtrs::MutableBytes data, const AboutToBlock& about_to_block);
 
  private:
@@ -36,10 +38,14 @@ class Disk {
   int discard(std::uint64_t offset, std::uint32_t length) const;
   int write_zeroes(std::uint64_t offset, std::uint32_t length, bool may_unmap) const;
   int change(const Io& io, rtrs::Bytes data);
-  int flush();
-  bool has_shrunk();
+  int flush(rtrs::MutableBytes reply = {});
+  /// Returns 0 if the disk is as we left it, or an errno. Needs `change_mutex_`, given a recorder.
+  int check();
 
+  int directory_;
+  std::string path_;
   rtrs::FileDescriptor file_;
+  std::pair<dev_t, ino_t> identity_;
   bool is_block_device_;
   AccessMode mode_;
   DiskVersion version_;
@@ -47,7 +53,10 @@ class Disk {
   bool is_write_through_;
   /// Present for a writer that has a generation.
   std::optional<MtimeRecorder> mtime_recorder_;
-  std::atomic<bool> has_shrunk_ = false;
+  /// Guards the recorder. File systems let only one buffered write into a file at a time anyway.
+  std::mutex change_mutex_;
+  std::atomic<int> stale_error_ = 0;
+  std::atomic<std::uint64_t> flush_count_;
   std::atomic<std::uint64_t> size_ = 0;
   std::atomic<bool> can_read_without_waiting_ = true;
 

@@ -73,10 +73,13 @@ int DiskClient::apply(const Change& change) {
   return transfer(change, sectors * kSectorSize);
 }
 
-int DiskClient::flush() {
+int DiskClient::flush(std::uint64_t& count) {
   rtrs::Request request = client_.acquire();
-  request.start(Direction::kRead, encode(Io{.disk = number_, .operation = Operation::kFlush}), 0);
-  return request.wait();
+  request.start(Direction::kRead, encode(Io{.disk = number_, .operation = Operation::kFlush}),
+                count != 0 ? kFlushReplySize : 0);
+  const int error = request.wait();
+  if (error == 0 && count != 0) count = rtrs::get<std::uint64_t>(request.buffer(), 0);
+  return error;
 }
 
 int DiskClient::transfer(const Change& whole, std::uint64_t most, rtrs::MutableBytes target) {

@@ -39,7 +39,8 @@ class DiskClient {
 
   int read(rtrs::MutableBytes data, std::uint64_t offset);
   int apply(const Change& change);
-  int flush();
+  /// Advances the disk's flush count and stores it in `count`, unless that is 0: the disk has none.
+  int flush(std::uint64_t& count);
 
  private:
   /// Sends `whole` in pieces of at most `most` bytes. A read's data goes to `target`.

@@ -27,9 +27,10 @@ int open_confined(int directory, const char* path, int flags) {
 
 }  // namespace
 
-Exports::Entry::Entry(rtrs::FileDescriptor file, const struct stat& status,
+Exports::Entry::Entry(int directory, rtrs::FileDescriptor file, const struct stat& status,
                       const std::string& session, const Open& request, const DiskVersion& version)
-    : disk{std::move(file), status, request, version}, use{session, request.name, request.mode} {}
+    : disk{directory, std::move(file), status, request, version},
+      use{session, request.name, request.mode} {}
 
 Exports::Exports(const std::string& directory, bool read_only)
     : directory_{::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)},
@@ -72,17 +73,20 @@ Result<std::shared_ptr<Disk>> Exports::open(const std::string& session, const Op
 
   const auto version = admit(*file, request);
   SOFTHCA_TRY(version);
-  // A crash must not bring back the generation of an earlier writer.
-  if (version->generation != 0 && fsync(file->get()) != 0) return system_error(kOpenDisk, errno);
 
+  const int descriptor = file->get();
   std::unique_lock lock{mutex_};
-  const auto entry =
-      entries_.emplace(entries_.end(), std::move(*file), status, session, request, *version);
+  const auto entry = entries_.emplace(entries_.end(), directory_.get(), std::move(*file), status,
+                                      session, request, *version);
   lock.unlock();
-  return std::shared_ptr<Disk>{&entry->disk, [this, entry](Disk*) {
-                                 const std::lock_guard closing{mutex_};
-                                 entries_.erase(entry);
-                               }};
+  std::shared_ptr<Disk> disk{&entry->disk, [this, entry](Disk*) {
+                               const std::lock_guard closing{mutex_};
+                               entries_.erase(entry);
+                             }};
+  // A crash must not bring back the generation of an earlier writer. This can take long, so it
+  // comes after the disk has noted the modification time.
+  if (version->generation != 0 && fsync(descriptor) != 0) return system_error(kOpenDisk, errno);
+  return disk;
 }
 
 Result<DiskVersion> Exports::admit(rtrs::FileDescriptor& file, const Open& request) {

@@ -30,8 +30,8 @@ class Exports {
 
  private:
   struct Entry {
-    Entry(rtrs::FileDescriptor file, const struct stat& status, const std::string& session,
-          const Open& request, const DiskVersion& version);
+    Entry(int directory, rtrs::FileDescriptor file, const struct stat& status,
+          const std::string& session, const Open& request, const DiskVersion& version);
 
     Disk disk;
     Use use;

@@ -34,6 +34,7 @@ std::vector<std::uint8_t> extended(rtrs::Bytes message, const std::optional<Exte
   put<uint64_t>(tail, 0, extension->nonce);
   put<uint64_t>(tail, 8, extension->version.file);
   put<uint64_t>(tail, 16, extension->version.generation);
+  put<uint64_t>(tail, 24, extension->version.flush_count << 8);
   tail[24] = extension->version.is_shared ? 1 : 0;
   return bytes;
 }
@@ -41,7 +42,8 @@ std::vector<std::uint8_t> extended(rtrs::Bytes message, const std::optional<Exte
 std::optional<Extension> decode_extension(rtrs::Bytes tail) {
   if (tail.size() < Extension::kSize) return std::nullopt;
   return Extension{get<uint64_t>(tail, 0),
-                   {get<uint64_t>(tail, 8), get<uint64_t>(tail, 16), (tail[24] & 1) != 0}};
+                   {get<uint64_t>(tail, 8), get<uint64_t>(tail, 16), (tail[24] & 1) != 0,
+                    get<uint64_t>(tail, 24) >> 8}};
 }
 
 }  // namespace

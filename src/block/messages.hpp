@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cerrno>
 #include <variant>
 #include <vector>
 
@@ -36,7 +37,16 @@ struct DiskVersion {
   std::uint64_t generation = 0;
   /// The generation has had a second writer, for a migration.
   bool is_shared = false;
+  /// Starts at 1 with the generation and has 56 bits. A restored backup brings back a lower count.
+  std::uint64_t flush_count = 0;
 };
+
+/// A flush may leave this much room for a reply, if the disk has a flush count. It then advances
+/// the count, and is told it.
+inline constexpr std::size_t kFlushReplySize = 8;
+
+/// The errno of a request that finds that another program has modified the open file.
+inline constexpr int kOtherWriterError = ETXTBSY;
 
 /// Our addition after the end of Open and of its reply. Linux's client sends none, and its server
 /// does not look there. A client that adds it also sends its unflushed writes again when it must.

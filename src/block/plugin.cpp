@@ -103,8 +103,14 @@ int get_ready() {
 }
 
 void end_mapping() {
-  mapping().disk().close();
-  if (state().has_launcher()) unlink(state().settings.nbd_socket.c_str());
+  const bool is_flushed = mapping().disk().close();
+  if (!is_flushed) {
+    complain("the mapping of " + quote_word(state().settings.disk) +
+             " has ended with writes that could not be flushed; they may be lost");
+  }
+  if (!state().has_launcher()) return;
+  unlink(state().settings.nbd_socket.c_str());
+  if (!is_flushed) _exit(1);  // nbdkit gives a plugin no say in its exit status.
 }
 
 /// An nbdkit of the user's own is not ours to end. There, every request fails from now on.

@@ -14,6 +14,20 @@ namespace {
 constexpr std::size_t kMostUnflushed = std::size_t{64} << 20;
 /// Enough for a partition table, or the superblock of ext4, XFS or Btrfs.
 constexpr std::uint64_t kSampleSize = std::uint64_t{128} * 1024;
+/// How long the last flush may take on a server that is still there.
+constexpr int kLastFlushSeconds = 30;
+
+/// Why a request with this result stops the mapping, or null.
+const char* reason_to_stop(int error) {
+  if (error == kOtherWriterError) return "another writer has modified its file";
+  return error == ESTALE ? "its file has been renamed, deleted, replaced or truncated" : nullptr;
+}
+
+/// For a request that is part of restoring the session.
+rtrs::Error failure_to_restore(const std::string& what, int error) {
+  const char* const reason = reason_to_stop(error);
+  return reason != nullptr ? rtrs::Error{ESTALE, reason} : rtrs::failure_to(what, error);
+}
 
 }  // namespace
 
@@ -22,7 +36,8 @@ RemoteDisk::RemoteDisk(const MapSettings& settings, rtrs::Log on_stop)
       on_stop_{std::move(on_stop)},
       client_{settings},
       mode_{settings.mode},
-      version_{client_.traits().version()} {
+      version_{client_.traits().version()},
+      flush_count_{version_.flush_count} {
   take_sample();
   keeper_ = rtrs::start_thread("block-keeper", [this] { keep_open(); });
 }
@@ -36,7 +51,10 @@ int RemoteDisk::while_open(Requests requests) {
     if (is_open_) {
       attempts = attempts_;
       const int error = requests();
-      if (error == ESTALE) stop("its file has been deleted, replaced or truncated");
+      if (const char* const reason = reason_to_stop(error)) {
+        stop(reason);
+        return ESTALE;
+      }
       // If no path has connected since, the server's operator has closed the disk on purpose.
       if (error != ENOTCONN || !client_.has_reconnected()) return error;
     }
@@ -56,26 +74,24 @@ int RemoteDisk::apply(Change change) {
   if (const int error = is_full ? flush() : 0) return error;
 
   // One flush at the end is cheaper than one for each piece. Linux honours FUA on writes alone.
+  // And only a flush has a reply, to tell us the flush count.
   const bool flush_follows =
       (change.flags & Io::kFua) != 0 &&
-      (!client_.traits().supports_fua || change.operation != Operation::kWrite ||
-       change.length > transport().max_data_size());
+      (flush_count_ != 0 || !client_.traits().supports_fua ||
+       change.operation != Operation::kWrite || change.length > transport().max_data_size());
   if (flush_follows) change.flags &= ~Io::kFua;
 
-  const int error = while_open([&] {
-    const int result = client_.apply(change);
-    remember(change, result);
-    return result;
-  });
+  const int error = while_open([&] { return remember(change, client_.apply(change)); });
   return error == 0 && flush_follows ? flush() : error;
 }
 
-void RemoteDisk::remember(const Change& change, int error) {
+int RemoteDisk::remember(const Change& change, int error) {
   const std::lock_guard lock{extents_mutex_};
+  if (error == 0 && is_closing_) error = ECANCELED;  // The last flush may not cover it.
   if (error != 0) {
     unflushed_.mark_uncertain(change.offset, change.length);
     sample_.mark_uncertain(change.offset, change.length);
-    return;
+    return error;
   }
   if ((change.flags & Io::kFua) != 0) {
     unflushed_.erase(change.offset, change.length);
@@ -87,6 +103,12 @@ void RemoteDisk::remember(const Change& change, int error) {
     sampled.length = std::min(change.length, sample_size_ - change.offset);
     sample_.record(sampled);
   }
+  return 0;
+}
+
+bool RemoteDisk::has_unflushed() {
+  const std::lock_guard lock{extents_mutex_};
+  return unflushed_.memory() > 0;
 }
 
 /// The server's word that it has no write cache is not taken: before 5.11, Linux never says it has.
@@ -95,9 +117,11 @@ int RemoteDisk::flush() {
     std::unique_lock lock{extents_mutex_};
     const std::uint64_t covered = unflushed_.sequence();
     lock.unlock();
-    const int error = client_.flush();
+    std::uint64_t count = flush_count_;
+    const int error = client_.flush(count);
     if (!reached_disk(error)) return error;
     lock.lock();
+    flush_count_ = std::max(flush_count_.load(), count);
     if (error != 0) flush_error_ = error;
     if (flush_error_ == 0) unflushed_.erase_through(covered);
     return flush_error_;
@@ -136,6 +160,9 @@ void RemoteDisk::become_writer(AccessMode mode) {
 void RemoteDisk::restore(AccessMode mode) {
   is_open_ = false;
   const DiskVersion found = open_same_disk(mode).version();
+  if (found.flush_count < flush_count_) {
+    throw rtrs::Error{ESTALE, "it has been rolled back, and writes that were flushed are lost"};
+  }
 
   // Unless the server can tell that nobody else has written, nothing that differs is overwritten.
   const bool is_sole_writer =
@@ -150,11 +177,12 @@ void RemoteDisk::restore(AccessMode mode) {
   for (const Change& change :
        is_sole_writer ? unflushed_.changes() : unflushed_.certain_changes()) {
     if (const int error = client_.apply(change)) {
-      throw rtrs::failure_to("send unflushed writes again", error);
+      throw failure_to_restore("send unflushed writes again", error);
     }
   }
   flush_error_ = 0;
   version_ = found;
+  flush_count_ = found.flush_count;
   is_open_ = true;
 }
 
@@ -197,7 +225,7 @@ void RemoteDisk::require_content(const ExtentMap& expected, const char* otherwis
     for (std::uint64_t done = 0; done < change.length; done += kStep) {
       found.resize(std::min(kStep, change.length - done));
       if (const int error = client_.read(found, change.offset + done)) {
-        throw rtrs::failure_to("read back " + quote_word(client_.name()), error);
+        throw failure_to_restore("read back " + quote_word(client_.name()), error);
       }
       const bool is_right =
           change.data.empty() ? std::ranges::count(found, 0) == std::ssize(found)
@@ -240,6 +268,7 @@ void RemoteDisk::keep_open() {
     lock.lock();
   }
   lock.unlock();
+  if (is_closing_ && has_unflushed()) flush();
   {
     const std::shared_lock gate{gate_};
     client_.close();
@@ -249,14 +278,20 @@ void RemoteDisk::keep_open() {
   keeper_changed_.notify_all();
 }
 
-void RemoteDisk::close() {
+bool RemoteDisk::close() {
   std::unique_lock lock{keeper_mutex_};
-  if (std::exchange(is_closing_, true)) return;
+  if (is_closing_.exchange(true)) return true;
   keeper_changed_.notify_all();
-  keeper_changed_.wait_for(lock, std::chrono::seconds{1}, [this] { return is_closed_; });
+  for (int second = 0; second < kLastFlushSeconds; ++second) {
+    if (keeper_changed_.wait_for(lock, std::chrono::seconds{1}, [this] { return is_closed_; }))
+      break;
+    const auto is_up = [](const auto& path) { return path.state == rtrs::PathState::kConnected; };
+    if (!has_unflushed() || std::ranges::none_of(transport().paths(), is_up)) break;
+  }
   lock.unlock();
   transport().cancel();
   keeper_.join();
+  return !has_unflushed();
 }
 
 }  // namespace softhca::block

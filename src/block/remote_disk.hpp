@@ -24,8 +24,9 @@ class RemoteDisk {
 
   /// Opens a disk that is read-only for writing, or throws an rtrs::Error.
   void become_writer(AccessMode mode);
-  /// Tells the server, if it can be reached soon, and fails all I/O from now on.
-  void close();
+  /// Flushes and tells the server, if it can be reached, and fails all I/O from now on. The first
+  /// call returns false if changes remain unflushed.
+  bool close();
 
   rtrs::Client& transport() { return client_.transport(); }
   AccessMode mode() const { return mode_; }
@@ -46,7 +47,9 @@ class RemoteDisk {
   /// Runs `requests`, and runs them again after a lost session has been restored.
   template <typename Requests>
   int while_open(Requests requests);
-  void remember(const Change& change, int error);
+  /// Returns the error that the change ends with.
+  int remember(const Change& change, int error);
+  bool has_unflushed();
   void stop(const std::string& reason);
   void keep_open();
 
@@ -70,6 +73,9 @@ class RemoteDisk {
   std::shared_mutex gate_;
   std::atomic<AccessMode> mode_;
   DiskVersion version_;
+  /// The highest that the server has told us. It changes under `extents_mutex_`, or with the
+  /// version.
+  std::atomic<std::uint64_t> flush_count_;
   std::atomic<bool> is_open_ = true;
   std::atomic<std::uint64_t> attempts_ = 0;
   int reopen_error_ = 0;
@@ -86,7 +92,7 @@ class RemoteDisk {
   std::condition_variable keeper_changed_;
   std::atomic<bool> has_stopped_ = false;
   std::string stop_reason_;
-  bool is_closing_ = false;
+  std::atomic<bool> is_closing_ = false;
   bool is_closed_ = false;
   std::thread keeper_;
 };

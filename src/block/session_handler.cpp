@@ -63,7 +63,8 @@ int SessionHandler::answer(const Io& io, const rtrs::IncomingRequest& request) {
 
   // A write that came as an RTRS read would store whatever the chunk held before.
   const bool is_read = request.direction == rtrs::Direction::kRead;
-  if (!request.data.empty() && is_read != (io.operation == Operation::kRead)) return EINVAL;
+  const bool has_reply = io.operation == Operation::kRead || io.operation == Operation::kFlush;
+  if (!request.data.empty() && is_read != has_reply) return EINVAL;
   const int error = disk->execute(io, request.data, request.about_to_block);
   if (error != 0 && last_io_error_.exchange(error) != error) {
     log(rtrs::failure_to("serve a request for sector " + std::to_string(io.sector), error).what());

@@ -61,31 +61,31 @@ bool is_mtime_explained(int file) {
 }
 
 bool store_generation(int file, const DiskVersion& version) {
-  std::array<std::uint8_t, 9> value{};
+  std::array<std::uint8_t, 16> value{};
   rtrs::put<std::uint64_t>(value, 0, version.generation);
+  rtrs::put<std::uint64_t>(value, 8, version.flush_count << 8);
   value[8] = version.is_shared ? 1 : 0;
   return fsetxattr(file, kGenerationAttribute, value.data(), value.size(), 0) == 0;
 }
 
 DiskVersion load_version(int file) {
   DiskVersion version = identify(file);
-  std::array<std::uint8_t, 9> value{};
-  if (fgetxattr(file, kGenerationAttribute, value.data(), value.size()) == std::ssize(value)) {
+  std::array<std::uint8_t, 16> value{};
+  if (fgetxattr(file, kGenerationAttribute, value.data(), value.size()) > 0) {
     version.generation = rtrs::get<std::uint64_t>(value, 0);
     version.is_shared = value[8] != 0;
+    version.flush_count = rtrs::get<std::uint64_t>(value, 8) >> 8;
   }
   return version;
 }
 
-Result<DiskVersion> admit_new_writer(int file, AccessMode mode) {
-  if (const int error = lock_for_writing(file, mode == AccessMode::kMigration)) {
-    return system_error(kAdmitWriter, error);
-  }
+DiskVersion record_new_writer(int file) {
   DiskVersion version = load_version(file);
   version.is_shared = has_second_writer(file);
   if (!version.is_shared) {
     std::random_device source;
     version.generation = std::uniform_int_distribution<std::uint64_t>{1}(source);
+    version.flush_count = 1;
     const nanoseconds mtime = mtime_of(file);
     if (!store_mtime_range(file, mtime, mtime)) return identify(file);
   }
@@ -111,7 +111,14 @@ DiskVersion identify(int file) {
 }
 
 Result<DiskVersion> admit_writer(int file, AccessMode mode, std::uint64_t generation) {
-  if (generation == 0) return admit_new_writer(file, mode);
+  if (generation == 0) {
+    if (const int error = lock_for_writing(file, mode == AccessMode::kMigration)) {
+      return system_error(kAdmitWriter, error);
+    }
+    DiskVersion version;
+    update_exclusively(file, [&] { version = record_new_writer(file); });
+    return version;
+  }
 
   // A writer whose generation is over must not hold the lock even briefly, lest it turn away the
   // rightful one.
@@ -126,12 +133,37 @@ Result<DiskVersion> admit_writer(int file, AccessMode mode, std::uint64_t genera
   return system_error(kAdmitWriter, ESTALE);
 }
 
-MtimeRecorder::MtimeRecorder(int file) : file_{file}, earliest_{mtime_of(file)} {}
+std::uint64_t count_flush(int file, std::uint64_t generation) {
+  std::uint64_t count = 0;
+  update_exclusively(file, [&] {
+    DiskVersion version = load_version(file);
+    ++version.flush_count;
+    if (version.generation == generation && store_generation(file, version)) {
+      count = version.flush_count;
+    }
+  });
+  return count;
+}
+
+MtimeRecorder::MtimeRecorder(int file) : file_{file}, mtime_{mtime_of(file)}, earliest_{mtime_} {}
+
+bool MtimeRecorder::explains(const struct stat& status) {
+  return explains(since_1970(status.st_mtim));
+}
+
+bool MtimeRecorder::explains(nanoseconds mtime) {
+  if (mtime == mtime_) return true;
+  // A second writer that has left has recorded its times. An earlier time is that of a backup.
+  if (!has_second_writer(file_) &&
+      (mtime < mtime_ || !load_version(file_).is_shared || !is_mtime_explained(file_))) {
+    return false;
+  }
+  mtime_ = mtime;
+  return true;
+}
 
 void MtimeRecorder::before_change(bool may_be_slow) {
-  const std::lock_guard lock{mutex_};
-  // A change may have to wait for one that is running already.
-  const nanoseconds reach = ++running_ > 1 || may_be_slow ? nanoseconds{kSlowChange} : kQuickChange;
+  const nanoseconds reach = may_be_slow ? nanoseconds{kSlowChange} : kQuickChange;
   const nanoseconds now = read_clock(CLOCK_REALTIME);
   if (now >= earliest_ && now + reach / 2 <= latest_) return;
   // Files get their times from the coarse clock, which lags.
@@ -141,24 +173,20 @@ void MtimeRecorder::before_change(bool may_be_slow) {
 }
 
 void MtimeRecorder::after_change() {
-  const std::lock_guard lock{mutex_};
-  --running_;
+  mtime_ = mtime_of(file_);
   const nanoseconds now = read_clock(CLOCK_REALTIME);
-  if (latest_ < now || latest_ > now + kQuickChange) settle_locked();
+  if (latest_ < now || latest_ > now + kQuickChange) settle();
 }
 
 void MtimeRecorder::settle() {
-  const std::lock_guard lock{mutex_};
-  settle_locked();
-}
-
-void MtimeRecorder::settle_locked() {
-  if (running_ > 0 || latest_ == nanoseconds{}) return;
-  earliest_ = mtime_of(file_);
+  if (latest_ == nanoseconds{}) return;
+  // A second writer counts on the range that it has stored, so that must stay covered. One that has
+  // left by now has made its last change before the time is read.
+  const nanoseconds reach = has_second_writer(file_) ? kSlowChange : nanoseconds{};
+  explains(mtime_of(file_));
+  earliest_ = mtime_;
   latest_ = {};
-  // A second writer counts on the range that it has stored, so that must stay covered.
-  const nanoseconds latest = has_second_writer(file_) ? earliest_ + kSlowChange : earliest_;
-  store_mtime_range(file_, earliest_, latest);
+  store_mtime_range(file_, mtime_, mtime_ + reach);
 }
 
 }  // namespace softhca::block

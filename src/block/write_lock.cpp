@@ -17,10 +17,11 @@ constexpr off_t kForbidsResizing = 203;
 // Shared locks cannot be counted, so each writer of ours also has one of these bytes to itself.
 constexpr off_t kFirstWriter = 300;
 constexpr off_t kSecondWriter = 301;
+constexpr off_t kUpdates = 302;
 
-int lock_byte(int file, off_t byte, short type) {
+int lock_byte(int file, off_t byte, short type, int command = F_OFD_SETLK) {
   struct flock range{.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
-  if (fcntl(file, F_OFD_SETLK, &range) == 0) return 0;
+  if (fcntl(file, command, &range) == 0) return 0;
   return errno == EAGAIN || errno == EACCES ? EPERM : errno;
 }
 
@@ -46,6 +47,13 @@ int lock_for_writing(int file, bool may_share) {
 
 bool has_second_writer(int file) {
   return is_locked_by_another(file, kFirstWriter) || is_locked_by_another(file, kSecondWriter);
+}
+
+void update_exclusively(int file, const std::function<void()>& update) {
+  while (lock_byte(file, kUpdates, F_WRLCK, F_OFD_SETLKW) == EINTR) {
+  }
+  update();
+  lock_byte(file, kUpdates, F_UNLCK);
 }
 
 }  // namespace softhca::block

@@ -5,11 +5,13 @@ import os
 import random
 import re
 import signal
+import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 from block import MIB, BlockTest
 from testbed import nbd
+from testbed.process import finish
 
 
 class RecoveryTest(BlockTest):
@@ -56,16 +58,17 @@ class LostWrites(RecoveryTest):
         clients[0].write(0, model, nbd.FUA)
         durable = bytearray(model)
         for cut in range(4):
-            for _ in range(40):
-                client, kind = dice.choice(clients), dice.choice(["write", "fua", "zero", "trim"])
+            for step in range(40):
+                client = dice.choice(clients)
+                kind = "fua" if step == 10 else dice.choice(["write", "zero", "trim"])
                 length = dice.choice([4096, 12288, 200_704] if kind != "fua" else [4096])
                 offset = dice.randrange(MIB - length) // 4096 * 4096
                 if kind == "write":
                     offset, length = offset + 100, length - 300
                 data = dice.randbytes(length) if kind in ("write", "fua") else bytes(length)
                 model[offset:offset + length] = data
-                if kind == "fua":
-                    durable[offset:offset + length] = data
+                if kind == "fua":  # It is a write and a flush.
+                    durable = bytearray(model)
                 if kind in ("write", "fua"):
                     client.write(offset, data, nbd.FUA if kind == "fua" else 0)
                 else:
@@ -118,6 +121,43 @@ class LostWrites(RecoveryTest):
         self.assert_stopped(source, first, "overwritten by another writer")
         self.assertEqual(second.read(0, 1024), b"4" * 512 + b"2" * 512)
 
+    def test_a_mapping_stops_if_a_backup_has_undone_durable_writes(self):
+        backup = self.testbed.work / "backup"
+        for flags in (0, nbd.FUA):
+            with self.subTest(flags=flags):
+                mapping, client = self.map(), self.connect()
+                client.write(0, b"1" * 512, nbd.FUA)
+                subprocess.run(["cp", "-a", self.disk, backup], check=True)
+                client.write(0, b"2" * 512, flags)
+                if not flags:
+                    client.call(nbd.FLUSH)
+                with self.server_killed():
+                    subprocess.run(["cp", "-a", backup, self.disk], check=True)
+                self.assert_stopped(mapping, client, "rolled back")
+                mapping.stop()
+                with self.server_killed():
+                    pass
+
+    def test_a_mapping_that_ends_flushes_or_else_says_so_and_fails(self):
+        for has_server in (True, False):
+            for has_client in (True, False):
+                with self.subTest(has_server=has_server, has_client=has_client):
+                    mapping, client = self.map(), self.connect()
+                    client.write(0, b"x" * 512)
+                    if not has_client:
+                        client.close()
+                    if not has_server:
+                        self.server.stop()
+                    os.kill(mapping.pid, signal.SIGTERM)
+                    if has_server:
+                        finish(mapping)
+                        continue
+                    mapping.wait_until(lambda: mapping.status is not None, "it to end")
+                    self.assertEqual(mapping.status, 1, mapping.describe())
+                    self.assertIn("writes that could not be flushed", mapping.stderr)
+                    self.assertFalse((self.testbed.work / "nbd").exists())
+                    self.server = self.serve()
+
 
 class OtherDisks(RecoveryTest):
     def replace_disk(self, size=16 * MIB):
@@ -159,6 +199,17 @@ class OtherDisks(RecoveryTest):
         client.write(0, b"old " * 128)
         self.replace_disk()
         self.assert_stopped(mapping, client, "deleted, replaced or truncated")
+
+    def test_a_writer_and_a_reader_stop_once_the_open_file_has_been_renamed(self):
+        mapping, client = self.map(), self.connect()
+        reader = self.map("--access-mode ro", socket="reader")
+        old = self.disk.rename(self.disks / "old")
+        self.make_disk("disk")
+        self.assertRaises(OSError, client.write, 0, b"x" * 512)
+        self.assertEqual(old.read_bytes()[:512], bytes(512))
+        self.assert_stopped(mapping, client, "renamed")
+        self.assertRaises(OSError, self.connect("reader").read, 0, 512)
+        self.assertIn("renamed", reader.stderr)
 
     def test_a_write_does_not_grow_a_file_that_was_truncated(self):
         mapping, client = self.map(), self.connect()
@@ -204,6 +255,20 @@ class OtherWriters(RecoveryTest):
             self.host.run(self.QEMU_WRITES)
         self.assert_stopped(mapping, client, "another writer has had it")
         self.assertEqual(self.connect("reader").read(MIB, 512), b"q" * 512)
+
+    def test_any_request_stops_a_mapping_whose_open_file_has_been_overwritten(self):
+        for command, length in ((nbd.FLUSH, 0), (nbd.ZERO, 512), (nbd.READ, 512)):
+            with self.subTest(command=command):
+                mapping, client = self.map(), self.connect()
+                client.write(0, b"x" * 512)
+                ours = self.disk.stat().st_mtime_ns
+                while self.disk.stat().st_mtime_ns == ours:  # The clock of files may be coarse.
+                    self.disk.write_bytes(b"o" * 16 * MIB)
+                self.assertRaises(OSError, client.call, command, 0, length)
+                self.assertEqual(self.disk.read_bytes()[:512], b"o" * 512)
+                self.assert_stopped(mapping, client, "another writer has modified its file")
+                with self.server_killed():
+                    mapping.stop()
 
     def test_writers_are_counted_across_servers(self):
         self.serve(access="--listen 127.0.0.1:1235")

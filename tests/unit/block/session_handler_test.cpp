@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include <gtest/gtest.h>
 
@@ -65,6 +66,13 @@ class Exported : public ::testing::Test {
     std::ostringstream text;
     text << std::ifstream{disks / "disk"}.rdbuf();
     return text.str();
+  }
+
+  /// Another program's write. Its time is set, since the clock of files may be coarse.
+  void write_from_outside() const {
+    const auto before = fs::last_write_time(disks / "disk");
+    std::fstream{disks / "disk"} << 'o';
+    fs::last_write_time(disks / "disk", before + std::chrono::minutes{1});
   }
 
   fs::path top = make_tree();
@@ -195,6 +203,94 @@ TEST_F(Exported, FlushAndFuaSynchroniseBeforeTheyAnswerAndAFailureIsNotForgotten
   syncs.next_error = ENOSPC;
   EXPECT_EQ(write(0, 'x', Io::kFua), ENOSPC);
   EXPECT_EQ(perform({.operation = Operation::kFlush}), ENOSPC);
+}
+
+TEST_F(Exported, EveryRequestFailsForGoodOnceTheNameLeadsElsewhere) {
+  fs::create_symlink("disk", disks / "link");
+  ASSERT_EQ(open_error(session, "link", AccessMode::kReadWrite), 0);
+  fs::copy_file(disks / "disk", disks / "copy");
+  fs::remove(disks / "link");
+  fs::create_symlink("copy", disks / "link");
+  EXPECT_EQ(write(0, 'x'), ESTALE);
+  fs::remove(disks / "link");
+  fs::create_symlink("disk", disks / "link");
+  EXPECT_EQ(perform({0, 0, Operation::kRead, 0, 512}, Data(512)), ESTALE);
+  EXPECT_EQ(perform({.operation = Operation::kFlush}), ESTALE);
+  EXPECT_EQ(content(), std::string(kDiskSize + 100, 'd'));
+}
+
+/// The first session is a writer whose file has a record of writers.
+class Recorded : public Exported {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(reopen(), 0);
+    if (version.generation == 0) GTEST_SKIP() << "there are no extended attributes";
+  }
+  int reopen() {
+    Data reply(OpenReply::kSize + Extension::kSize);
+    const Open open{AccessMode::kReadWrite, "disk", Extension{1, version}};
+    const int error = call(session, Direction::kRead, encode(open), reply);
+    if (error == 0) version = decode_open_reply(reply).value_or(OpenReply{}).version();
+    return error;
+  }
+  /// Writes, zeroes and reads from several threads, and counts the requests that fail.
+  static int failures_under_load(const std::vector<SessionHandler*>& sessions) {
+    std::atomic<int> failures = 0;
+    std::vector<std::jthread> threads;
+    threads.reserve(sessions.size());
+    for (SessionHandler* const each : sessions) {
+      threads.emplace_back([&failures, each] {
+        for (std::uint64_t sector = 0; sector < 500; ++sector) {
+          Data data(512);
+          const auto io = [&](Operation operation) {
+            return encode(Io{0, sector, operation, 0, 512});
+          };
+          failures += call(*each, Direction::kWrite, io(Operation::kWrite), data) != 0 ? 1 : 0;
+          failures += call(*each, Direction::kRead, io(Operation::kRead), data) != 0 ? 1 : 0;
+          failures += call(*each, Direction::kWrite, io(Operation::kWriteZeroes)) != 0 ? 1 : 0;
+        }
+      });
+    }
+    threads.clear();
+    return failures;
+  }
+
+  DiskVersion version;
+};
+
+TEST_F(Recorded, NoChangeHidesAnotherProgramsWriteEvenFromAReturningWriter) {
+  ASSERT_EQ(write(1, 'x'), 0);
+  write_from_outside();
+  EXPECT_EQ(write(0, 'x'), kOtherWriterError);
+  EXPECT_EQ(perform({.operation = Operation::kFlush}), kOtherWriterError);
+  EXPECT_EQ(content()[0], 'o');
+  ASSERT_EQ(call(session, Direction::kWrite, encode(Close{0})), 0);
+  EXPECT_EQ(reopen(), ESTALE);
+}
+
+TEST_F(Recorded, ConcurrentChangesAndThoseOfAMigrationAreNotAnotherPrograms) {
+  EXPECT_EQ(failures_under_load({&session, &session, &session, &session}), 0);
+  ASSERT_EQ(open_error(second, "disk", AccessMode::kMigration), 0);
+  EXPECT_EQ(failures_under_load({&session, &second, &session, &second}), 0);
+  EXPECT_EQ(failures_under_load({&second}), 0);
+  ASSERT_EQ(call(second, Direction::kWrite, encode(Close{0})), 0);
+  EXPECT_EQ(write(0, 'x'), 0);
+  write_from_outside();
+  EXPECT_EQ(write(0, 'x'), kOtherWriterError);
+}
+
+TEST_F(Recorded, AFlushWithRoomForAReplyAdvancesTheCount) {
+  EXPECT_EQ(version.flush_count, 1U);
+  Data reply(kFlushReplySize);
+  const auto flush = encode(Io{.operation = Operation::kFlush});
+  ASSERT_EQ(call(session, Direction::kRead, flush, reply), 0);
+  EXPECT_EQ(rtrs::get<std::uint64_t>(reply, 0), 2U);
+  EXPECT_EQ(call(session, Direction::kRead, flush, std::span{reply}.first(7)), EINVAL);
+  ASSERT_EQ(reopen(), 0);
+  EXPECT_EQ(version.flush_count, 2U) << "while the disk is still open";
+  ASSERT_EQ(call(session, Direction::kWrite, encode(Close{0})), 0);
+  ASSERT_EQ(reopen(), 0);
+  EXPECT_EQ(version.flush_count, 2U);
 }
 
 }  // namespace
