@@ -1,7 +1,13 @@
 #pragma once
 
+#include <cerrno>
 #include <stdexcept>
 #include <string>
+#include <system_error>
+
+#include <fmt/format.h>
+
+#include "core/base/quantities.hpp"
 
 namespace softhca::cli {
 
@@ -25,5 +31,27 @@ class Failure : public std::runtime_error {
  private:
   ExitStatus status_;
 };
+
+template <typename... Arguments>
+Failure usage_error(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  return {ExitStatus::kUsage, fmt::format(format, std::forward<Arguments>(arguments)...)};
+}
+
+template <typename... Arguments>
+Failure command_error(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  return {ExitStatus::kFailed, fmt::format(format, std::forward<Arguments>(arguments)...)};
+}
+
+/// For a system call that has just failed. `action` completes "cannot ...".
+inline Failure system_call_error(std::string_view action, int error = errno) {
+  return command_error("cannot {}: {}", action, std::generic_category().message(error));
+}
+
+/// The value, or else a usage error that blames `source`, such as an option.
+template <typename Value>
+Value usable(const Parsed<Value>& parsed, std::string_view source = {}) {
+  if (!parsed) throw usage_error("{}{}{}", source, source.empty() ? "" : ": ", parsed.error());
+  if constexpr (!std::is_void_v<Value>) return *parsed;
+}
 
 }  // namespace softhca::cli

@@ -38,7 +38,7 @@ int dispatch(Words words) {
   } catch (const CLI::Success& help_or_version) {
     return softhca.exit(help_or_version);
   } catch (const CLI::ParseError& error) {
-    throw Failure{ExitStatus::kUsage, escaped(error.what())};
+    throw usage_error("{}", escaped(error.what()));
   }
 
   for (const Command& command : commands) {
@@ -70,7 +70,7 @@ int main(int argc, char** argv) {
   try {
     const int status = softhca::cli::dispatch({argv + std::min(argc, 1), argv + argc});
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-      throw Failure{ExitStatus::kFailed, "cannot write to standard output"};
+      throw softhca::cli::command_error("cannot write to standard output");
     }
     return status;
   } catch (const Failure& failure) {

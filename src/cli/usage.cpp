@@ -43,8 +43,7 @@ class HelpFormatter : public CLI::Formatter {
 
 [[noreturn]] void refuse_word(std::string_view what, std::string_view word, const Words& known) {
   const std::vector<std::string_view> candidates{known.begin(), known.end()};
-  throw Failure{ExitStatus::kUsage, fmt::format("unknown {} {}{}", what, quote_word(word),
-                                                did_you_mean(word, candidates))};
+  throw usage_error("unknown {} {}{}", what, quote_word(word), did_you_mean(word, candidates));
 }
 
 const CLI::App& subcommand_named(const CLI::App& parser, const std::string& word) {
@@ -70,8 +69,7 @@ int option_length(const CLI::App& parser, std::span<const std::string> words) {
 
   if (option->get_items_expected_max() == 0 || word.size() > name.size() + 1) return 1;
   if (word == name && words.size() > 1 && !words[1].starts_with("--")) return 2;
-  throw Failure{ExitStatus::kUsage,
-                fmt::format("{} needs a value: {}", name, option->get_type_name())};
+  throw usage_error("{} needs a value: {}", name, option->get_type_name());
 }
 
 /// -16 and -EBUSY are operands of `softhca explain`.
@@ -178,8 +176,7 @@ CommandLine split_command_line(const CLI::App& softhca, std::span<const Command>
   if (parser != &softhca && !parser->get_subcommands({}).empty() && !wants_help) {
     const Words names = subcommand_names(*parser);
     const std::vector<std::string_view> choices{names.begin(), names.end()};
-    throw Failure{ExitStatus::kUsage, fmt::format("{} needs a command: {}", parser->get_name(),
-                                                  list_alternatives(choices))};
+    throw usage_error("{} needs a command: {}", parser->get_name(), list_alternatives(choices));
   }
   return {.ours = words};
 }

@@ -19,11 +19,6 @@
 namespace softhca::cli {
 namespace {
 
-template <typename Value>
-void check_usage(const Parsed<Value>& parsed, const std::string& context = "") {
-  if (!parsed) throw Failure{ExitStatus::kUsage, context + parsed.error()};
-}
-
 template <typename Settings>
 void add_keys(CLI::App& parser, std::span<const SettingKey<Settings>> keys) {
   for (const SettingKey<Settings>& key : keys) {
@@ -47,14 +42,14 @@ Words chosen_keys(const CLI::App& parser, std::span<const SettingKey<Settings>> 
     const std::string name = std::string{"--"} + key.name;
     const Words& values = parser.get_option(name)->results();
     if (values.size() > 1 && !key.is_repeatable && key.placeholder != nullptr) {
-      throw Failure{ExitStatus::kUsage, name + " can be given only once"};
+      throw usage_error("{} can be given only once", name);
     }
     for (const std::string& value : values) {
-      check_usage(key.apply(settings, value), name + ": ");
+      usable(key.apply(settings, value), name);
       words.push_back(key.name + ("=" + value));
     }
   }
-  check_usage(block::check(settings));
+  usable(block::check(settings));
   return words;
 }
 
@@ -66,8 +61,7 @@ Words chosen_keys(const CLI::App& parser, std::span<const SettingKey<Settings>> 
   for (const Option& option : run_options()) {
     for (const std::string& value : parser.get_option(option.name)->results()) {
       if (on_hardware && std::string_view{option.name} != "--quiet") {
-        throw Failure{ExitStatus::kUsage,
-                      option.name + std::string{" is for a softhca device, not for --hardware"}};
+        throw usage_error("{} is for a softhca device, not for --hardware", option.name);
       }
       command.push_back(option.name + ("=" + value));
       environment[option.variable] = value;
@@ -108,10 +102,10 @@ void clear_socket_path(const std::string& path) {
   if (!exists(status)) {
     if (access(std::filesystem::path{path}.parent_path().c_str(), W_OK | X_OK) == 0) return;
     const std::string reason = std::generic_category().message(errno);
-    throw Failure{ExitStatus::kFailed, "--nbd: cannot create " + quote_word(path) + ": " + reason};
+    throw command_error("--nbd: cannot create {}: {}", quote_word(path), reason);
   }
   if (!is_socket(status)) {
-    throw Failure{ExitStatus::kFailed, "--nbd: " + quote_word(path) + " exists and is no socket"};
+    throw command_error("--nbd: {} exists and is no socket", quote_word(path));
   }
   // The wrong type of socket is told whether there is a listener, and does not disturb it.
   sockaddr_un address{.sun_family = AF_UNIX};
@@ -119,7 +113,7 @@ void clear_socket_path(const std::string& path) {
   const Descriptor probe{socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   if (connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 ||
       errno != ECONNREFUSED || unlink(path.c_str()) != 0) {
-    throw Failure{ExitStatus::kFailed, "--nbd: " + quote_word(path) + " is in use"};
+    throw command_error("--nbd: {} is in use", quote_word(path));
   }
 }
 
@@ -127,10 +121,10 @@ void clear_socket_path(const std::string& path) {
   block::MapSettings settings{.disk = last_value(parser, "NAME").value_or("")};
   const Words keys = chosen_keys(parser, block::map_keys(), settings);
   if (settings.nbd_socket.empty()) {
-    throw Failure{ExitStatus::kUsage, "nowhere to offer the disk; give a path with --nbd SOCKET"};
+    throw usage_error("nowhere to offer the disk; give a path with --nbd SOCKET");
   }
   const std::string socket = std::filesystem::absolute(settings.nbd_socket);
-  check_usage(block::apply(settings, "nbd", socket), "--nbd: ");
+  usable(block::apply(settings, "nbd", socket), "--nbd");
   if (!find_program("nbdkit")) {
     throw Failure{ExitStatus::kProgramNotFound, "block map needs nbdkit, which is not in PATH"};
   }
@@ -163,8 +157,8 @@ Words find_mappings(const std::string& word) {
   Words found = matching("is-at", std::filesystem::canonical(word, ignored));
   if (found.empty()) found = matching("is-named", word);
   if (found.empty()) {
-    throw Failure{ExitStatus::kFailed, "no mapping has the disk, socket or session " +
-                                           quote_word(word) + "; see 'softhca block status'"};
+    throw command_error("no mapping has the disk, socket or session {}; see 'softhca block status'",
+                        quote_word(word));
   }
   return found;
 }
@@ -196,18 +190,18 @@ int steer_mapping(const CLI::App& parser) {
   const std::string argument =
       last_value(parser, command == "policy" ? "POLICY" : "PATH").value_or("");
   if (command == "policy") {
-    check_usage(block::parse_policy_word(argument));
+    usable(block::parse_policy_word(argument));
   } else {
-    check_usage(block::parse_path(argument));
+    usable(block::parse_path(argument));
   }
   const Words found = find_mappings(mapping);
   if (found.size() > 1) {
-    throw Failure{ExitStatus::kFailed, quote_word(mapping) + " is mapped more than once; name " +
-                                           "the mapping by its NBD socket"};
+    throw command_error("{} is mapped more than once; name the mapping by its NBD socket",
+                        quote_word(mapping));
   }
   const auto answer = block::ask(found.front(), command, argument, kNever);
   if (answer && answer->has_value()) return 0;
-  throw Failure{ExitStatus::kFailed, answer ? answer->error() : "the mapping has ended"};
+  throw command_error("{}", answer ? answer->error() : "the mapping has ended");
 }
 
 }  // namespace

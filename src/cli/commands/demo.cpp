@@ -52,7 +52,7 @@ std::uint16_t free_port(int type) {
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
   const bool bound = bind(probe, generic, length) == 0 && getsockname(probe, generic, &length) == 0;
   close(probe);
-  if (!bound) throw Failure{ExitStatus::kFailed, "cannot get a port on 127.0.0.1; is lo up?"};
+  if (!bound) throw command_error("cannot get a port on 127.0.0.1; is lo up?");
   return ntohs(address.sin_port);
 }
 
@@ -86,7 +86,7 @@ std::string run_pair(const Measurement& measurement, const Environment& environm
   Child server{words, environment};
   wait_until([&] { return server.poll_status() || is_listening(port); });
   if (!is_listening(port)) {
-    throw Failure{ExitStatus::kFailed, command + " failed." + describe("server", server)};
+    throw command_error("{} failed.{}", command, describe("server", server));
   }
 
   words.emplace_back("127.0.0.1");
@@ -97,8 +97,8 @@ std::string run_pair(const Measurement& measurement, const Environment& environm
            server.poll_status().value_or(0) != 0;
   });
   if (succeeded()) return client.output();
-  throw Failure{ExitStatus::kFailed,
-                command + " failed." + describe("server", server) + describe("client", client)};
+  throw command_error(
+      "{}", command + " failed." + describe("server", server) + describe("client", client));
 }
 
 /// The leading columns of perftest's result, which is the first line of numbers below its heading.
@@ -110,7 +110,7 @@ std::array<double, 5> result_columns(const std::string& output) {
     for (double& column : columns) numbers >> column;
     if (numbers) return columns;
   }
-  throw Failure{ExitStatus::kFailed, "perftest printed no result. Its output:\n" + output};
+  throw command_error("perftest printed no result. Its output:\n{}", output);
 }
 
 std::string format_figure(Figure figure, const std::array<double, 5>& columns) {

@@ -16,23 +16,25 @@ Command add_doctor_command(CLI::App& softhca) {
   show_operands(*parser, "[[--] PROGRAM]");
 
   const auto execute = [=](const Words& program) {
-    std::vector<Finding> findings = check_machine(checked_settings(chosen_run_options(*parser)));
-    if (!program.empty()) findings.push_back(check_program(program.front()));
+    std::vector<Diagnosis> diagnoses = check_machine(checked_settings(chosen_run_options(*parser)));
+    if (!program.empty()) diagnoses.push_back(check_program(program.front()));
 
     Json checks = Json::array();
-    for (const Finding& finding : findings) {
+    for (const Diagnosis& diagnosis : diagnoses) {
       const char* const level =
-          std::array{"ok", "warning", "problem"}[static_cast<int>(finding.level)];
-      checks.push_back({{"check", finding.check},
+          std::array{"ok", "warning", "problem"}[static_cast<int>(diagnosis.level)];
+      checks.push_back({{"check", diagnosis.check},
                         {"level", level},
-                        {"detail", finding.detail},
-                        {"advice", finding.advice}});
+                        {"detail", diagnosis.detail},
+                        {"advice", diagnosis.advice}});
       if (as_json->as<bool>()) continue;
-      fmt::print("{:<9}{:<13}{}\n", level, finding.check, finding.detail);
-      if (!finding.advice.empty()) fmt::print("{:<22}try: {}\n", "", finding.advice);
+      fmt::print("{:<9}{:<13}{}\n", level, diagnosis.check, diagnosis.detail);
+      if (!diagnosis.advice.empty()) fmt::print("{:<22}try: {}\n", "", diagnosis.advice);
     }
     if (as_json->as<bool>()) print_json({{"checks", checks}});
-    return std::ranges::count(findings, Finding::Level::kProblem, &Finding::level) == 0 ? 0 : 1;
+    const auto problems =
+        std::ranges::count(diagnoses, Diagnosis::Level::kProblem, &Diagnosis::level);
+    return problems == 0 ? 0 : 1;
   };
   return {.parser = parser, .takes_program = true, .execute = execute};
 }

@@ -84,8 +84,7 @@ std::string read_standard_input() {
   std::string text(kLongestInput + 1, '\0');
   text.resize(std::fread(text.data(), 1, text.size(), stdin));
   if (text.size() <= kLongestInput) return text;
-  throw Failure{ExitStatus::kUsage,
-                "too much to explain: the limit is 1 MiB; pick the lines with grep or tail"};
+  throw usage_error("too much to explain: the limit is 1 MiB; pick the lines with grep or tail");
 }
 
 [[noreturn]] void give_up_on(const std::string& text) {
@@ -93,8 +92,7 @@ std::string read_standard_input() {
   for (const Term& term : glossary()) names.push_back(term.name);
   std::string hint = did_you_mean(upper_case(text), names);
   if (hint.empty()) hint = did_you_mean(text, names);
-  throw Failure{ExitStatus::kFailed, fmt::format("found no error code that softhca knows in {}{}",
-                                                 quote_word(text), hint)};
+  throw command_error("found no error code that softhca knows in {}{}", quote_word(text), hint);
 }
 
 }  // namespace
@@ -109,12 +107,15 @@ Command add_explain_command(CLI::App& softhca) {
   show_operands(*parser, "CODE | NAME | LINE");
 
   const auto execute = [=](Words words) {
-    if (as_manual->as<bool>()) return print_manual(), 0;
+    if (as_manual->as<bool>()) {
+      print_manual();
+      return 0;
+    }
     const bool wants_json = std::erase(words, "--json") != 0 || as_json->as<bool>();
     std::string text = fmt::format("{}", fmt::join(words, " "));
     if (words.empty() && isatty(STDIN_FILENO) == 0) text = read_standard_input();
     if (trim(text).empty()) {
-      throw Failure{ExitStatus::kUsage, "nothing to explain; for example: softhca explain 12"};
+      throw usage_error("nothing to explain; for example: softhca explain 12");
     }
     const Readings readings = find_readings(text);
     if (readings.terms.empty()) give_up_on(std::string{trim(text).substr(0, 200)});

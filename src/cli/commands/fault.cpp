@@ -33,12 +33,9 @@ int add_faults(const ProcessSelection& selection, const Words& arguments) {
   }
   for (const std::string& text : rules) {
     if (text.size() > kLongestRule) {
-      throw Failure{ExitStatus::kUsage,
-                    fmt::format("the rule is too long: the limit is {} bytes", kLongestRule)};
+      throw usage_error("the rule is too long: the limit is {} bytes", kLongestRule);
     }
-    if (const auto rule = adapter::parse_fault_rule(text); !rule) {
-      throw Failure{ExitStatus::kUsage, fmt::format("{}: {}", quote_word(text), rule.error())};
-    }
+    usable(adapter::parse_fault_rule(text), quote_word(text));
   }
   bool all_answered = true;
   for (const std::string& text : rules) {
@@ -55,9 +52,8 @@ int add_faults(const ProcessSelection& selection, const Words& arguments) {
     if (takers.empty()) {
       const std::string where =
           selection.fabric.empty() ? "" : " on fabric " + quote_word(selection.fabric);
-      throw Failure{ExitStatus::kFailed,
-                    fmt::format("no process{} took {}; 'softhca ps' lists processes and devices",
-                                where, quote_word(text))};
+      throw command_error("no process{} took {}; 'softhca ps' lists processes and devices", where,
+                          quote_word(text));
     }
     fmt::print("Added {} to process {}\n", quote_word(text), fmt::join(takers, ", "));
   }
@@ -80,8 +76,11 @@ int list_faults(const ProcessSelection& selection, bool as_json) {
       faults.push_back(fault);
     }
   }
-  if (as_json) return print_json({{"faults", faults}}), 0;
-  fmt::print("{}", table.empty() ? "No process has a fault rule.\n" : table.text());
+  if (as_json) {
+    print_json({{"faults", faults}});
+  } else {
+    fmt::print("{}", table.empty() ? "No process has a fault rule.\n" : table.text());
+  }
   return 0;
 }
 

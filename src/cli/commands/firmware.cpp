@@ -58,10 +58,9 @@ Command add_firmware_command(CLI::App& softhca) {
       list_profiles(*as_json);
       return 0;
     }
-    const auto profile = runtime::load_profile(*name);
-    if (!profile) throw Failure{ExitStatus::kUsage, profile.error()};
-    *as_json ? print_json(json_of_profile(*profile))
-             : fmt::print("{}", adapter::format_profile(*profile));
+    const adapter::Profile profile = usable(runtime::load_profile(*name));
+    *as_json ? print_json(json_of_profile(profile))
+             : fmt::print("{}", adapter::format_profile(profile));
     return 0;
   };
   return {.parser = parser, .execute = execute};

@@ -106,7 +106,7 @@ std::string main_page(const CLI::App& softhca) {
 
 void write_page(const std::filesystem::path& path, const std::string& text) {
   if (!(std::ofstream{path} << text).flush()) {
-    throw Failure{ExitStatus::kFailed, "cannot write to " + quote_word(path.native())};
+    throw command_error("cannot write to {}", quote_word(path.native()));
   }
 }
 

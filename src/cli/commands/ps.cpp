@@ -44,6 +44,14 @@ void print_process(const Json& process) {
                 });
 }
 
+void print_processes(const std::vector<Json>& processes) {
+  if (processes.empty()) fmt::print("None of your processes has a softhca device open.\n");
+  for (const Json& process : processes) {
+    if (&process != &processes.front()) fmt::print("\n");
+    print_process(process);
+  }
+}
+
 }  // namespace
 
 Command add_ps_command(CLI::App& softhca) {
@@ -55,12 +63,7 @@ Command add_ps_command(CLI::App& softhca) {
   const auto execute = [=](const Words&) {
     const std::vector<Json> processes =
         ask_processes(*selection, runtime::control_request::kObjects);
-    if (as_json->as<bool>()) return print_json({{"processes", processes}}), 0;
-    if (processes.empty()) fmt::print("None of your processes has a softhca device open.\n");
-    for (const Json& process : processes) {
-      if (&process != &processes.front()) fmt::print("\n");
-      print_process(process);
-    }
+    as_json->as<bool>() ? print_json({{"processes", processes}}) : print_processes(processes);
     return 0;
   };
   return {.parser = parser, .execute = execute};

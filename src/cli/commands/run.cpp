@@ -19,19 +19,19 @@ Command add_run_command(CLI::App& softhca) {
   const auto execute = [parser](const Words& program) -> int {
     const Choices choices = chosen_run_options(*parser);
     if (program.empty()) {
-      throw Failure{ExitStatus::kUsage,
-                    "no program to run; the form is: softhca run [OPTION...] -- PROGRAM [ARG...]"};
+      throw usage_error(
+          "no program to run; the form is: softhca run [OPTION...] -- PROGRAM [ARG...]");
     }
     const Environment environment = device_environment(choices);
     // What comes from an outer `run` has its supervisor already.
     const auto is_ours = [&](const char* option, const runtime::TallyKind& tally) {
       return choices.contains(option) || std::getenv(tally.variable) == nullptr;
     };
-    const Duties duties{
+    const SupervisorReports reports{
         .faults = environment.contains("SOFTHCA_FAULT") && is_ours("--fault", runtime::kFaultTally),
         .findings =
             checked_settings(choices).checks && is_ours("--check", runtime::kFindingsTally)};
-    if (duties.faults || duties.findings) return supervise(program, environment, duties);
+    if (reports.faults || reports.findings) return supervise(program, environment, reports);
     become_program(program, environment);
   };
   return {.parser = parser, .takes_program = true, .execute = execute};

@@ -44,40 +44,31 @@ constexpr Shorthand kShorthands[] = {
     {"--size", "flows.size", "BYTES", "Of every flow, such as 1MB"},
 };
 
-[[noreturn]] void refuse_usage(const std::string& message) {
-  throw Failure{ExitStatus::kUsage, message};
-}
-
 std::uint32_t chosen_count(const CLI::App& parser, const std::string& option,
                            std::uint32_t fallback, std::uint32_t greatest) {
   const std::optional<std::string> text = last_value(parser, option);
-  if (!text) return fallback;
-  const auto count = parse_whole_number(*text, 1, greatest);
-  if (!count) refuse_usage(fmt::format("{}: {}", option, count.error()));
-  return *count;
+  return text ? usable(parse_whole_number(*text, 1, greatest), option) : fallback;
 }
 
 std::string read_scenario_file(const std::string& path) {
   auto text = read_file(path.c_str(), kLargestScenarioFile);
   if (text) return std::move(*text);
   if (text.error().error == ENOENT) {
-    refuse_usage(fmt::format("{} is neither a file nor {}{}", quote_word(path),
-                             list_alternatives(kBuiltInScenarios),
-                             did_you_mean(path, kBuiltInScenarios)));
+    throw usage_error("{} is neither a file nor {}{}", quote_word(path),
+                      list_alternatives(kBuiltInScenarios), did_you_mean(path, kBuiltInScenarios));
   }
   if (text.error().error == EFBIG) {
-    refuse_usage(fmt::format("{} is too large for a scenario: the limit is {} MiB",
-                             quote_word(path), kLargestScenarioFile >> 20));
+    throw usage_error("{} is too large for a scenario: the limit is {} MiB", quote_word(path),
+                      kLargestScenarioFile >> 20);
   }
-  refuse_usage(
-      fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error().error)));
+  throw usage_error("cannot read {}: {}", quote_word(path), std::strerror(text.error().error));
 }
 
 std::string scenario_text(const CLI::App& parser, const std::string& name) {
   const auto forbid = [&](std::initializer_list<const char*> options) {
     for (const char* option : options) {
       if (parser.count(option) == 0) continue;
-      refuse_usage(fmt::format("{} does not apply to {}", option, quote_word(name)));
+      throw usage_error("{} does not apply to {}", option, quote_word(name));
     }
   };
   if (name == "fat-tree") {
@@ -118,7 +109,7 @@ std::vector<sim::Override> chosen_overrides(const CLI::App& parser, bool is_buil
   for (const std::string& setting : parser.get_option("--set")->results()) {
     const std::size_t equals = setting.find('=');
     if (equals == std::string::npos) {
-      refuse_usage(fmt::format("--set: {} is not KEY=VALUE", quote_word(setting)));
+      throw usage_error("--set: {} is not KEY=VALUE", quote_word(setting));
     }
     overrides.push_back({setting.substr(0, equals), setting.substr(equals + 1), "--set"});
   }
@@ -184,19 +175,16 @@ void warn_of_idle_rules(const sim::Scenario& scenario, const sim::Outcome& outco
 int simulate(const CLI::App& parser) {
   const std::optional<std::string> name = last_value(parser, "SCENARIO");
   if (!name) {
-    refuse_usage(
-        fmt::format("no scenario; name a TOML file, or {}", list_alternatives(kBuiltInScenarios)));
+    throw usage_error("no scenario; name a TOML file, or {}", list_alternatives(kBuiltInScenarios));
   }
   const std::string text = scenario_text(parser, *name);
   const bool is_built_in = std::ranges::count(kBuiltInScenarios, *name) != 0;
   const std::vector<sim::Override> overrides = chosen_overrides(parser, is_built_in);
-  const Parsed<sim::Scenario> scenario = sim::parse_scenario(text, *name, overrides);
-  if (!scenario) refuse_usage(scenario.error());
+  const sim::Scenario scenario = usable(sim::parse_scenario(text, *name, overrides));
   if (parser.count("--print") != 0) {
     if (!overrides.empty()) {
-      refuse_usage(
-          fmt::format("--print shows the scenario as it is, without {}; edit what it prints",
-                      overrides.back().origin));
+      throw usage_error("--print shows the scenario as it is, without {}; edit what it prints",
+                        overrides.back().origin);
     }
     fmt::print("{}", text);
     return 0;
@@ -205,15 +193,15 @@ int simulate(const CLI::App& parser) {
   // A bad path should show before the run, and an older report should survive until after it.
   const std::optional<std::string> report = last_value(parser, "--report");
   if (std::error_code ignored; report && std::filesystem::equivalent(*report, *name, ignored)) {
-    refuse_usage(fmt::format("--report: {} is the scenario", quote_word(*report)));
+    throw usage_error("--report: {} is the scenario", quote_word(*report));
   }
   if (report) write_report(*report, std::ios::app, "", ExitStatus::kUsage);
-  const std::vector<sim::Outcome> outcomes = run_each_algorithm(*scenario);
-  for (const sim::Outcome& outcome : outcomes) warn_of_idle_rules(*scenario, outcome);
+  const std::vector<sim::Outcome> outcomes = run_each_algorithm(scenario);
+  for (const sim::Outcome& outcome : outcomes) warn_of_idle_rules(scenario, outcome);
   const auto present = parser.count("--json") != 0 ? sim::to_json : sim::to_text;
-  fmt::print("{}", present(*scenario, outcomes));
+  fmt::print("{}", present(scenario, outcomes));
   if (report) {
-    write_report(*report, std::ios::trunc, sim::to_html(*scenario, outcomes), ExitStatus::kFailed);
+    write_report(*report, std::ios::trunc, sim::to_html(scenario, outcomes), ExitStatus::kFailed);
   }
   return 0;
 }

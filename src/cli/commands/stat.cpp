@@ -62,8 +62,11 @@ Command add_stat_command(CLI::App& softhca) {
     const std::vector<Json> processes =
         ask_processes(*selection, runtime::control_request::kCounters);
     warn_of_unresponsive(processes);
-    if (as_json->as<bool>()) return print_json({{"processes", processes}}), 0;
-    as_prometheus->as<bool>() ? print_prometheus(processes) : print_counters(processes);
+    if (as_json->as<bool>()) {
+      print_json({{"processes", processes}});
+    } else {
+      as_prometheus->as<bool>() ? print_prometheus(processes) : print_counters(processes);
+    }
     return 0;
   };
   return {.parser = parser, .execute = execute};

@@ -37,14 +37,8 @@ struct SweepWords {
   bool shares_network = false;
 };
 
-[[noreturn]] void refuse_option(std::string_view option, std::string_view reason) {
-  throw Failure{ExitStatus::kUsage, fmt::format("{}: {}", option, reason)};
-}
-
-std::uint64_t parse_count(std::string_view option, std::string_view text) {
-  const auto count = parse_whole_number(text, 1, kMostRuns);
-  if (!count) refuse_option(option, count.error());
-  return *count;
+std::uint64_t run_count(std::string_view option, std::string_view text) {
+  return usable(parse_whole_number(text, 1, kMostRuns), option);
 }
 
 class Sweep {
@@ -73,17 +67,15 @@ class Sweep {
   /// Whatever can be refused comes before the first run.
   std::vector<Trial> prepare() {
     if (words_.fails_commands && !words_.seeds.empty()) {
-      throw Failure{ExitStatus::kUsage, "--seeds contradicts --commands; --seed gives one seed"};
+      throw usage_error("--seeds contradicts --commands; --seed gives one seed");
     }
     if (!words_.fails_commands && choices_.contains("--seed")) {
-      refuse_option("--seed", "a sweep takes --seeds N, or --seeds FIRST-LAST");
+      throw usage_error("--seed: a sweep takes --seeds N, or --seeds FIRST-LAST");
     }
-    const auto timeout = parse_duration(words_.timeout);
-    if (!timeout) refuse_option("--timeout", timeout.error());
-    if (*timeout <= Duration{}) refuse_option("--timeout", "it must be more than 0");
-    limits_.time = *timeout;
-    limits_.jobs = words_.jobs.empty() ? usable_processors() : parse_count("--jobs", words_.jobs);
-    const std::uint64_t per_command = parse_count("--per-command", words_.per_command);
+    limits_.time = usable(parse_duration(words_.timeout), "--timeout");
+    if (limits_.time <= Duration{}) throw usage_error("--timeout: it must be more than 0");
+    limits_.jobs = words_.jobs.empty() ? usable_processors() : run_count("--jobs", words_.jobs);
+    const std::uint64_t per_command = run_count("--per-command", words_.per_command);
     const auto [first_seed, last_seed] = seed_range();
     // With neither, every seed would give the same run.
     if (!words_.fails_commands && !is_in_force(choices_, "--hostile") &&
@@ -92,7 +84,8 @@ class Sweep {
     }
     // A bad setting is refused here, before any run starts.
     device_environment(choices_);
-    if (const auto found = find_program(program_.front()); !found) throw Failure{found.error()};
+    const auto found = find_program(program_.front());
+    if (!found) throw cannot_run(program_.front(), found.error().error);
     if (!words_.junit.empty()) write_junit("", ExitStatus::kUsage);
     choose_isolation();
     if (words_.fails_commands) return failing_commands(per_command);
@@ -120,12 +113,12 @@ class Sweep {
   std::pair<std::uint64_t, std::uint64_t> seed_range() const {
     const std::string_view text = words_.seeds.empty() ? "20" : std::string_view{words_.seeds};
     const std::size_t dash = text.find('-');
-    if (dash == std::string_view::npos) return {1, parse_count("--seeds", text)};
+    if (dash == std::string_view::npos) return {1, run_count("--seeds", text)};
     const auto first = parse_integer(text.substr(0, dash));
     const auto last = parse_integer(text.substr(dash + 1));
     if (first && last && *first <= *last && *last - *first < kMostRuns) return {*first, *last};
-    refuse_option("--seeds", fmt::format("{} is not a range such as 100-199, of at most {} seeds",
-                                         quote_word(text), kMostRuns));
+    throw usage_error("--seeds: {} is not a range such as 100-199, of at most {} seeds",
+                      quote_word(text), kMostRuns);
   }
 
   void choose_isolation() {
@@ -162,20 +155,18 @@ class Sweep {
     std::string log = std::filesystem::temp_directory_path(error) / "softhca-sweep-XXXXXX";
     if (error) throw std::system_error{error, "cannot use TMPDIR"};
     const int file = mkostemp(log.data(), O_CLOEXEC);
-    if (file < 0) {
-      throw std::system_error{errno, std::generic_category(), "cannot make " + quote_word(log)};
-    }
+    if (file < 0) throw system_call_error("make " + quote_word(log));
     close(file);
     Trial rehearsal = trial_with("rehearsal", {"--quiet=0", "--verbose", "--log", log});
     const int interruption = run_trials({&rehearsal, 1}, limits_, [](const Trial&) {});
     std::ifstream lines{log};
     unlink(log.c_str());
-    if (interruption != 0) throw Failure{ExitStatus::kFailed, "interrupted"};
+    if (interruption != 0) throw command_error("interrupted");
     if (rehearsal.verdict != Verdict::kPassed) {
-      throw Failure{ExitStatus::kFailed,
-                    fmt::format("the test must pass while no command fails, and it does not ({}); "
-                                "to see why: {}",
-                                rehearsal.ending, repetition_of(trial_with("", {})))};
+      throw command_error(
+          "the test must pass while no command fails, and it does not ({}); "
+          "to see why: {}",
+          rehearsal.ending, repetition_of(trial_with("", {})));
     }
 
     std::vector<std::pair<std::string, std::uint64_t>> commands;
@@ -187,9 +178,11 @@ class Sweep {
       const std::string name{words[2]};
       auto known = std::ranges::find(commands, name, &decltype(commands)::value_type::first);
       if (known == commands.end()) known = commands.insert(known, {name, 0});
-      known->second = std::max(known->second, ++uses[{std::string{words[0]}, name}]);
+      std::uint64_t& by_process = uses[{std::string{words[0]}, name}];
+      ++by_process;
+      known->second = std::max(known->second, by_process);
     }
-    if (commands.empty()) throw Failure{ExitStatus::kFailed, "the test never opened the device"};
+    if (commands.empty()) throw command_error("the test never opened the device");
     return commands;
   }
 
@@ -248,8 +241,8 @@ Command add_sweep_command(CLI::App& softhca) {
 
   const auto execute = [parser, words](const Words& program) {
     if (program.empty()) {
-      throw Failure{ExitStatus::kUsage,
-                    "no test to run; the form is: softhca sweep [OPTION...] -- COMMAND [ARG...]"};
+      throw usage_error(
+          "no test to run; the form is: softhca sweep [OPTION...] -- COMMAND [ARG...]");
     }
     return Sweep{*words, chosen_run_options(*parser), program}.run();
   };

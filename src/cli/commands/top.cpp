@@ -102,8 +102,7 @@ struct TopOptions {
 int run_top(const ProcessSelection& selection, const TopOptions& options) {
   const auto interval = parse_duration(options.interval);
   if (!interval || *interval < 10ms || *interval > 1h) {
-    throw Failure{ExitStatus::kUsage,
-                  "--interval: " + (interval ? "give 10ms to 3600s" : interval.error())};
+    throw usage_error("--interval: {}", interval ? "give 10ms to 3600s" : interval.error());
   }
   std::optional<Screen> screen;
   std::vector<Json> earlier;

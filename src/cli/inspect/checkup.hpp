@@ -8,7 +8,7 @@
 
 namespace softhca::cli {
 
-struct Finding {
+struct Diagnosis {
   enum class Level { kOk, kWarning, kProblem };
 
   Level level;
@@ -17,8 +17,8 @@ struct Finding {
   std::string advice;
 };
 
-std::vector<Finding> check_machine(const Settings& settings);
+std::vector<Diagnosis> check_machine(const Settings& settings);
 /// Reads the program's file, and never runs it.
-Finding check_program(const std::string& name);
+Diagnosis check_program(const std::string& name);
 
 }  // namespace softhca::cli

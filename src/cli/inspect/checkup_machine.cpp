@@ -17,9 +17,9 @@
 namespace softhca::cli {
 namespace {
 
-using Level = Finding::Level;
+using Level = Diagnosis::Level;
 
-Finding check_installation() {
+Diagnosis check_installation() {
   try {
     return {Level::kOk, "library", preload_list("", false)};
   } catch (const Failure& failure) {
@@ -27,7 +27,7 @@ Finding check_installation() {
   }
 }
 
-Finding check_verbs_library() {
+Diagnosis check_verbs_library() {
   if (dlopen("libibverbs.so.1", RTLD_LAZY) != nullptr) {
     return {Level::kOk, "libibverbs", "it is installed"};
   }
@@ -35,7 +35,7 @@ Finding check_verbs_library() {
           "Most programs need it to start. On Debian: apt-get install libibverbs1 librdmacm1"};
 }
 
-Finding check_address(const runtime::Port& port) {
+Diagnosis check_address(const runtime::Port& port) {
   const runtime::GidEntry entry = *port.entry(1);
   const std::string detail =
       fmt::format("{}; GID 1 is {}", port.interface(), entry.gid.to_string());
@@ -51,7 +51,7 @@ Finding check_address(const runtime::Port& port) {
           "Processes of this host can still talk. For UDP: ip link set lo up"};
 }
 
-Finding check_mtu(const Settings& settings, const runtime::Port& port) {
+Diagnosis check_mtu(const Settings& settings, const runtime::Port& port) {
   Settings automatic = settings;
   automatic.mtu.reset();
   const std::uint32_t fitting = runtime::Port{automatic}.mtu();
@@ -63,7 +63,7 @@ Finding check_mtu(const Settings& settings, const runtime::Port& port) {
           fmt::format("Use --mtu {}, or raise the interface's MTU.", fitting)};
 }
 
-Finding check_udp_port(const Settings& settings) {
+Diagnosis check_udp_port(const Settings& settings) {
   if (settings.link == LinkMode::kLocal) return {Level::kOk, "port", "--link local needs none"};
   const std::string subject = fmt::format("UDP port {}", settings.port);
   // A trial bind could make a program that is just starting fail.
@@ -79,7 +79,7 @@ Finding check_udp_port(const Settings& settings) {
           "Give every peer another with --port. On one host, --link local needs none."};
 }
 
-Finding check_socket_buffers(const Settings& settings) {
+Diagnosis check_socket_buffers(const Settings& settings) {
   constexpr std::uint64_t kAmpleBuffer = 4 << 20;
   std::uint64_t limit = 0;
   if (settings.link == LinkMode::kLocal) return {Level::kOk, "buffers", "--link local needs none"};
@@ -93,7 +93,7 @@ Finding check_socket_buffers(const Settings& settings) {
                       kAmpleBuffer)};
 }
 
-Finding check_descriptors() {
+Diagnosis check_descriptors() {
   constexpr rlim_t kEnough = 1024;
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -105,7 +105,7 @@ Finding check_descriptors() {
 
 }  // namespace
 
-std::vector<Finding> check_machine(const Settings& settings) {
+std::vector<Diagnosis> check_machine(const Settings& settings) {
   const runtime::Port port{settings};
   return {check_installation(),      check_verbs_library(),    check_address(port),
           check_mtu(settings, port), check_udp_port(settings), check_socket_buffers(settings),

@@ -81,44 +81,45 @@ bool gains_privileges(const std::string& path) {
 
 }  // namespace
 
-Finding check_program(const std::string& name) {
-  using enum Finding::Level;
+Diagnosis check_program(const std::string& name) {
+  using enum Diagnosis::Level;
   const auto path = find_program(name);
-  const auto finding = [&](Finding::Level level, std::string_view what, std::string advice = {}) {
-    return Finding{level, "program", fmt::format("{} {}", quote_word(path.value_or(name)), what),
-                   std::move(advice)};
+  const auto diagnosis = [&](Diagnosis::Level level, std::string_view what,
+                             std::string advice = {}) {
+    return Diagnosis{level, "program", fmt::format("{} {}", quote_word(path.value_or(name)), what),
+                     std::move(advice)};
   };
-  if (!path) return finding(kProblem, "was not found, or is not executable", "Check the path.");
+  if (!path) return diagnosis(kProblem, "was not found, or is not executable", "Check the path.");
   if (access(path->c_str(), R_OK) != 0)
-    return finding(kWarning, "cannot be read, so it was not checked");
+    return diagnosis(kWarning, "cannot be read, so it was not checked");
 
   ElfFile file{*path};
   if (!file.text_at(0).starts_with(ELFMAG)) {
-    return finding(kOk, "is a script; the programs that it starts get the device");
+    return diagnosis(kOk, "is a script; the programs that it starts get the device");
   }
   const auto header = file.read<Elf64_Ehdr>(0);
   if (header.e_ident[EI_CLASS] != ELFCLASS64 ||
       header.e_machine != ElfFile{"/proc/self/exe"}.read<Elf64_Ehdr>(0).e_machine) {
-    return finding(kProblem, "is for another processor or word size than softhca",
-                   "Build it for this machine, in 64 bits.");
+    return diagnosis(kProblem, "is for another processor or word size than softhca",
+                     "Build it for this machine, in 64 bits.");
   }
   const std::optional<std::string> loader = file.loader();
   if (!loader) {
-    return finding(kProblem, "is statically linked, so no library can be preloaded into it",
-                   "Link it dynamically, without -static.");
+    return diagnosis(kProblem, "is statically linked, so no library can be preloaded into it",
+                     "Link it dynamically, without -static.");
   }
   if (loader->find("musl") != std::string::npos) {
-    return finding(kProblem, "uses musl, and softhca needs glibc", "Build it against glibc.");
+    return diagnosis(kProblem, "uses musl, and softhca needs glibc", "Build it against glibc.");
   }
   if (file.defines_function("ibv_get_device_list")) {
-    return finding(kProblem, "has libibverbs statically linked into it, out of softhca's reach",
-                   "Link it with the shared libibverbs and librdmacm.");
+    return diagnosis(kProblem, "has libibverbs statically linked into it, out of softhca's reach",
+                     "Link it with the shared libibverbs and librdmacm.");
   }
   if (gains_privileges(*path)) {
-    return finding(kProblem, "is setuid, setgid or has capabilities, so LD_PRELOAD is ignored",
-                   "Run a plain copy of it; softhca needs no privileges.");
+    return diagnosis(kProblem, "is setuid, setgid or has capabilities, so LD_PRELOAD is ignored",
+                     "Run a plain copy of it; softhca needs no privileges.");
   }
-  return finding(kOk, "is dynamically linked");
+  return diagnosis(kOk, "is dynamically linked");
 }
 
 }  // namespace softhca::cli

@@ -66,7 +66,7 @@ std::shared_ptr<ProcessSelection> add_selection_options(CLI::App& parser,
 
 std::vector<FabricSocket> sockets_of_this_user() {
   auto sockets = list_fabric_sockets();
-  if (!sockets) throw Failure{ExitStatus::kFailed, "cannot list sockets; is /proc mounted?"};
+  if (!sockets) throw command_error("cannot list sockets; is /proc mounted?");
   std::erase_if(*sockets, [](const FabricSocket& socket) { return socket.user != geteuid(); });
   return *sockets;
 }
@@ -86,10 +86,10 @@ std::vector<Json> ask_processes(const ProcessSelection& selection, std::string_v
   for (const int pid : selection.pids) {
     if (std::ranges::any_of(calls, [&](const Call& call) { return goes_by(call.pid, pid); }))
       continue;
-    throw Failure{ExitStatus::kFailed,
-                  fmt::format("process {} is not one of yours with a softhca device open; "
-                              "'softhca ps' lists them",
-                              pid)};
+    throw command_error(
+        "process {} is not one of yours with a softhca device open; "
+        "'softhca ps' lists them",
+        pid);
   }
 
   for (const Call& call : calls) call.control.send(request);

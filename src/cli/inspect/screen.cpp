@@ -29,7 +29,7 @@ void draw(const std::string& text) {
 
 Screen::Screen() : terminal_{newterm(nullptr, stdout, stdin)} {
   if (terminal_ == nullptr) {
-    throw Failure{ExitStatus::kFailed, "TERM names no terminal that is known here; try --batch"};
+    throw command_error("TERM names no terminal that is known here; try --batch");
   }
   cbreak();
   noecho();

@@ -1,6 +1,5 @@
 #include "cli/launch/child.hpp"
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,7 +12,6 @@
 #include <filesystem>
 #include <fstream>
 #include <sstream>
-#include <system_error>
 
 #include <fmt/format.h>
 
@@ -22,17 +20,6 @@
 
 namespace softhca::cli {
 namespace {
-
-[[noreturn]] void throw_errno(const char* what) {
-  throw std::system_error{errno, std::generic_category(), what};
-}
-
-Failure cannot_run(const std::string& name, int error) {
-  const bool searched = error == ENOENT && name.find('/') == std::string::npos;
-  return {error == ENOENT ? ExitStatus::kProgramNotFound : ExitStatus::kProgramNotRunnable,
-          fmt::format("cannot run {}: {}", quote_word(name),
-                      searched ? "not found in PATH" : std::strerror(error))};
-}
 
 std::vector<std::string> places_in_path(const std::string& name) {
   const char* const path = std::getenv("PATH");
@@ -68,9 +55,16 @@ int obstacle_to_running(const std::string& file) {
 
 }  // namespace
 
+Failure cannot_run(const std::string& name, int error) {
+  const bool searched = error == ENOENT && name.find('/') == std::string::npos;
+  return {error == ENOENT ? ExitStatus::kProgramNotFound : ExitStatus::kProgramNotRunnable,
+          fmt::format("cannot run {}: {}", quote_word(name),
+                      searched ? "not found in PATH" : std::strerror(error))};
+}
+
 void become_program(const std::vector<std::string>& program, const Environment& environment) {
   for (const auto& [name, value] : environment) {
-    if (setenv(name.c_str(), value.c_str(), 1) != 0) throw_errno("cannot set the environment");
+    if (setenv(name.c_str(), value.c_str(), 1) != 0) throw system_call_error("set the environment");
   }
   std::vector<char*> arguments;
   arguments.reserve(program.size() + 1);
@@ -91,28 +85,26 @@ void become_program(const std::vector<std::string>& program, const Environment& 
   throw cannot_run(name, is_absent ? ENOENT : error);
 }
 
-tl::expected<std::string, Failure> find_program(const std::string& name) {
+Result<std::string> find_program(const std::string& name) {
   if (name.find('/') != std::string::npos) {
-    if (const int error = obstacle_to_running(name)) return tl::unexpected{cannot_run(name, error)};
+    if (const int error = obstacle_to_running(name)) return system_error("run it", error);
     return name;
   }
   for (const std::string& file : places_in_path(name)) {
     if (obstacle_to_running(file) == 0) return file;
   }
-  return tl::unexpected{cannot_run(name, ENOENT)};
+  return system_error("find it", ENOENT);
 }
 
-Child::Child(const std::vector<std::string>& program, const Environment& environment)
-    : output_{fdopen(memfd_create("output", MFD_CLOEXEC), "a"), std::fclose} {
-  if (!output_) throw_errno("cannot make a file for a program's output");
+Child::Child(const std::vector<std::string>& program, const Environment& environment) {
   std::signal(SIGCHLD, SIG_DFL);  // If it came to us ignored, the exit status would be lost.
   pid_ = fork();
-  if (pid_ < 0) throw_errno("cannot start a process");
+  if (pid_ < 0) throw system_call_error("start a process");
   if (pid_ > 0) return;
 
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  dup2(fileno(output_.get()), STDOUT_FILENO);
-  dup2(fileno(output_.get()), STDERR_FILENO);
+  dup2(output_.get(), STDOUT_FILENO);
+  dup2(output_.get(), STDERR_FILENO);
   try {
     become_program(program, environment);
   } catch (const std::exception& error) {
@@ -132,17 +124,6 @@ std::optional<int> Child::poll_status() {
     status_ = shell_status(status);
   }
   return status_;
-}
-
-std::string Child::output() const {
-  std::string text;
-  std::array<char, 4096> block{};
-  while (true) {
-    const ssize_t length =
-        pread(fileno(output_.get()), block.data(), block.size(), static_cast<off_t>(text.size()));
-    if (length <= 0) return text;
-    text.append(block.data(), static_cast<std::size_t>(length));
-  }
 }
 
 int shell_status(int wait_status) {

@@ -3,16 +3,14 @@
 
 #include <sys/types.h>
 
-#include <cstdio>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <tl/expected.hpp>
-
 #include "cli/failure.hpp"
 #include "cli/launch/environment.hpp"
+#include "cli/launch/memory_file.hpp"
+#include "core/errors/refusal.hpp"
 
 namespace softhca::cli {
 
@@ -21,8 +19,10 @@ namespace softhca::cli {
 [[noreturn]] void become_program(const std::vector<std::string>& program,
                                  const Environment& environment);
 
-/// The file that become_program() would run, or else the Failure that it would throw.
-tl::expected<std::string, Failure> find_program(const std::string& name);
+/// The file that become_program() would run.
+Result<std::string> find_program(const std::string& name);
+/// What become_program() throws for that errno.
+Failure cannot_run(const std::string& name, int error);
 
 /// A program whose output is collected. It does not outlive this object, or this process.
 class Child {
@@ -36,10 +36,10 @@ class Child {
   std::optional<int> poll_status();
 
   /// What it has written so far, to standard output and standard error.
-  std::string output() const;
+  std::string output() const { return output_.contents(); }
 
  private:
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> output_;
+  MemoryFile output_{"output"};
   pid_t pid_ = -1;
   std::optional<int> status_;
 };

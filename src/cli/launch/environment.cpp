@@ -9,7 +9,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <memory>
 #include <vector>
 
 #include <fmt/format.h>
@@ -20,6 +19,7 @@
 #include "config/built_in_profiles.hpp"
 #include "config/options.hpp"
 #include "core/base/words.hpp"
+#include "os/interfaces.hpp"
 #include "preload/check/suppressions.hpp"
 #include "runtime/observe/capture_file.hpp"
 #include "runtime/observe/profile_source.hpp"
@@ -35,7 +35,7 @@ struct Setting {
   std::string value;
 
   [[noreturn]] void refuse(std::string_view reason) const {
-    throw Failure{ExitStatus::kUsage, fmt::format("{}: {}", source, reason)};
+    throw usage_error("{}: {}", source, reason);
   }
 };
 
@@ -56,8 +56,7 @@ std::vector<Setting> settings_in_force(const Choices& choices) {
   for (const Option& option : run_options()) {
     const bool cancelled = switches_on(choices, option.opposite);
     if (cancelled && switches_on(choices, option.name)) {
-      throw Failure{ExitStatus::kUsage,
-                    fmt::format("{} contradicts {}", option.name, option.opposite)};
+      throw usage_error("{} contradicts {}", option.name, option.opposite);
     }
     if (const auto chosen = choices.find(option.name); chosen != choices.end()) {
       settings.push_back({&option, option.name, chosen->second});
@@ -114,28 +113,24 @@ void prepare_capture(const Setting& setting) {
 }
 
 void check_profile(const Settings& settings) {
-  const auto profile = runtime::profile_for(settings);
-  if (!profile) throw Failure{ExitStatus::kUsage, profile.error()};
-  for (const adapter::DeviceProfile& device : profile->devices) {
+  const adapter::Profile profile = usable(runtime::profile_for(settings));
+  for (const adapter::DeviceProfile& device : profile.devices) {
     if (!device.netdev.empty())
       check_interface({nullptr, "--firmware: device.netdev", device.netdev});
   }
   const bool is_file =
       !settings.firmware.empty() && adapter::find_built_in_profile(settings.firmware) == nullptr;
   if (is_file && !std::filesystem::is_regular_file(settings.firmware)) {
-    throw Failure{ExitStatus::kUsage,
-                  "--firmware: each process reads the profile, so it must be a regular file"};
+    throw usage_error("--firmware: each process reads the profile, so it must be a regular file");
   }
 }
 
 void check_suppressions(const std::string& file) {
   std::error_code ignored;
   if (std::filesystem::exists(file, ignored) && !std::filesystem::is_regular_file(file, ignored)) {
-    throw Failure{ExitStatus::kUsage,
-                  "--suppressions: each process reads the file, so it must be a regular file"};
+    throw usage_error("--suppressions: each process reads the file, so it must be a regular file");
   }
-  const auto read = check::Suppressions::read(file);
-  if (!read) throw Failure{ExitStatus::kUsage, "--suppressions: " + read.error()};
+  usable(check::Suppressions::read(file), "--suppressions");
 }
 
 /// Puts `name`, which ends in "=", in front of a tool's options, unless the user has set it.
@@ -169,12 +164,8 @@ void prepare_tools(Environment& environment) {
 }  // namespace
 
 std::vector<std::string> interface_names() {
-  const std::unique_ptr<struct if_nameindex, void (*)(struct if_nameindex*)> interfaces{
-      if_nameindex(), if_freenameindex};
   std::vector<std::string> names;
-  for (auto* entry = interfaces.get(); entry != nullptr && entry->if_index != 0; ++entry) {
-    names.emplace_back(entry->if_name);
-  }
+  for (const Interface& interface : list_interfaces()) names.push_back(interface.name);
   return names;
 }
 
@@ -187,20 +178,19 @@ Settings checked_settings(const Choices& choices) {
   Settings checked;
   for (const Setting& setting : settings_in_force(choices)) {
     check_length(setting);
-    const auto applied = setting.option->apply(checked, setting.value);
-    if (!applied) setting.refuse(applied.error());
+    usable(setting.option->apply(checked, setting.value), setting.source);
     if (setting.option->kind == OptionKind::kInterface) check_interface(setting);
   }
   check_profile(checked);
   if (!checked.suppressions.empty()) check_suppressions(checked.suppressions);
   if (choices.contains("--check-json") && !checked.checks) {
-    throw Failure{ExitStatus::kUsage, "--check-json has nothing to record without --check"};
+    throw usage_error("--check-json has nothing to record without --check");
   }
   if (choices.contains("--suppressions") && !checked.checks) {
-    throw Failure{ExitStatus::kUsage, "--suppressions has nothing to suppress without --check"};
+    throw usage_error("--suppressions has nothing to suppress without --check");
   }
   if (choices.contains("--hostile-except") && !checked.is_hostile) {
-    throw Failure{ExitStatus::kUsage, "--hostile-except has nothing to turn off without --hostile"};
+    throw usage_error("--hostile-except has nothing to turn off without --hostile");
   }
   return checked;
 }

@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <system_error>
+#include "cli/failure.hpp"
+#include "os/files.hpp"
 
 namespace softhca::cli {
 
@@ -13,14 +13,16 @@ class MemoryFile {
  public:
   explicit MemoryFile(const char* label)
       : descriptor_{memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING)} {
-    if (descriptor_ >= 0) return;
-    throw std::system_error{errno, std::generic_category(), "cannot make a memory file"};
+    if (descriptor_ < 0) throw system_call_error("make a memory file");
   }
   ~MemoryFile() { close(descriptor_); }
   MemoryFile(const MemoryFile&) = delete;
   MemoryFile& operator=(const MemoryFile&) = delete;
 
   int get() const { return descriptor_; }
+  std::string contents() const {
+    return read_file(fmt::format("/proc/self/fd/{}", descriptor_).c_str()).value_or("");
+  }
 
  private:
   int descriptor_;

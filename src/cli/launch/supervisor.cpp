@@ -8,11 +8,11 @@
 #include <csignal>
 #include <map>
 #include <set>
-#include <system_error>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "cli/failure.hpp"
 #include "cli/launch/child.hpp"
 #include "cli/launch/tally_file.hpp"
 #include "config/options.hpp"
@@ -88,8 +88,9 @@ bool report_on_findings(const Settings& settings, TallyFile& tally, int status) 
 
 }  // namespace
 
-int supervise(const std::vector<std::string>& program, Environment environment, Duties duties) {
-  if (duties.faults) {
+int supervise(const std::vector<std::string>& program, Environment environment,
+              SupervisorReports reports) {
+  if (reports.faults) {
     environment.try_emplace("SOFTHCA_SEED", std::to_string(random_number() % 1'000'000));
   }
   const Settings settings = *settings_from_environment([&](const char* name) {
@@ -97,9 +98,9 @@ int supervise(const std::vector<std::string>& program, Environment environment, 
     return found != environment.end() ? found->second.c_str() : nullptr;
   });
   TallyFile faults{runtime::kFaultTally};
-  if (duties.faults) faults.announce_in(environment);
+  if (reports.faults) faults.announce_in(environment);
   TallyFile findings{runtime::kFindingsTally};
-  if (duties.findings) findings.announce_in(environment);
+  if (reports.findings) findings.announce_in(environment);
 
   sigset_t relayed;
   sigset_t original;
@@ -110,7 +111,7 @@ int supervise(const std::vector<std::string>& program, Environment environment, 
 
   const pid_t self = getpid();
   const pid_t child = fork();
-  if (child < 0) throw std::system_error{errno, std::generic_category(), "cannot start a process"};
+  if (child < 0) throw system_call_error("start a process");
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != self) raise(SIGKILL);
@@ -120,7 +121,7 @@ int supervise(const std::vector<std::string>& program, Environment environment, 
   }
 
   const int status = relay_signals_until_exit(child, relayed);
-  if (duties.faults) report_on_faults(settings, faults, status != 0);
+  if (reports.faults) report_on_faults(settings, faults, status != 0);
   if (report_on_findings(settings, findings, status)) return check::kFindingsExitStatus;
   if (WIFSIGNALED(status)) die_by(WTERMSIG(status));
   return WEXITSTATUS(status);

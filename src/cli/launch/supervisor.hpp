@@ -8,13 +8,14 @@
 namespace softhca::cli {
 
 /// What a supervisor reports on.
-struct Duties {
+struct SupervisorReports {
   bool faults = false;
   bool findings = false;
 };
 
 /// Runs `program` as a child, passes signals on to it, and then reports on its whole process tree.
 /// Unless the checker has findings, it ends as the program did: with its status, or by its signal.
-int supervise(const std::vector<std::string>& program, Environment environment, Duties duties);
+int supervise(const std::vector<std::string>& program, Environment environment,
+              SupervisorReports reports);
 
 }  // namespace softhca::cli

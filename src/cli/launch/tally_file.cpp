@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <fstream>
+#include <sstream>
 
 #include <fmt/format.h>
 
@@ -23,7 +23,7 @@ void TallyFile::announce_in(Environment& environment) const {
 std::vector<std::string> TallyFile::take_entries() {
   fcntl(file_.get(), F_ADD_SEALS, F_SEAL_GROW);
   std::vector<std::string> entries;
-  std::ifstream file{fmt::format("/proc/self/fd/{}", file_.get())};
+  std::istringstream file{file_.contents()};
   for (std::string entry; std::getline(file, entry, '\0');) entries.push_back(entry);
   return entries;
 }

@@ -11,7 +11,6 @@
 #include <cstring>
 #include <filesystem>
 #include <list>
-#include <system_error>
 
 #include <fmt/format.h>
 
@@ -43,7 +42,7 @@ std::vector<pid_t> own_children() {
                              const sigset_t& original_mask) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t child = fork();
-  if (child < 0) throw std::system_error{errno, std::generic_category(), "cannot start a process"};
+  if (child < 0) throw system_call_error("start a process");
   if (child == 0) {
     sigprocmask(SIG_SETMASK, &original_mask, nullptr);
     become_program(trial.command, environment);
@@ -58,7 +57,9 @@ std::vector<pid_t> own_children() {
     for (int any = 0;;) {
       const pid_t reaped = waitpid(-1, &any, WNOHANG);
       if (reaped <= 0) break;
-      if (reaped == child) has_ended = true, status = any;
+      if (reaped != child) continue;
+      has_ended = true;
+      status = any;
     }
   }
   while (waitpid(-1, nullptr, WNOHANG) >= 0) {
@@ -77,9 +78,7 @@ class RunningTrial {
     const pid_t parent = getpid();
     std::fflush(nullptr);
     keeper_ = fcntl(output_.get(), F_SETFL, O_APPEND) == 0 ? fork() : -1;
-    if (keeper_ < 0) {
-      throw std::system_error{errno, std::generic_category(), "cannot start a run"};
-    }
+    if (keeper_ < 0) throw system_call_error("start a run");
     if (keeper_ > 0) return;
 
     setsid();
@@ -199,7 +198,8 @@ int run_trials(std::span<Trial> trials, const TrialLimits& limits,
   std::list<RunningTrial> running;
   for (auto next = trials.begin(); next != trials.end() || !running.empty();) {
     while (next != trials.end() && running.size() < limits.jobs) {
-      running.emplace_back(*next++, limits, original);
+      running.emplace_back(*next, limits, original);
+      ++next;
     }
     const timespec tick{.tv_nsec = 50'000'000};
     if (const int signal = sigtimedwait(&awaited, nullptr, &tick);

@@ -130,7 +130,10 @@ std::string wrap_words(std::string_view text, std::size_t width, std::string_vie
       lines.append("\n").append(indent);
       column = 0;
     }
-    if (column != 0) lines += ' ', ++column;
+    if (column != 0) {
+      lines += ' ';
+      ++column;
+    }
     lines += word;
     column += word.size();
   }
