@@ -6,9 +6,9 @@
 #include <filesystem>
 
 #include "block/device_watch.hpp"
-#include "block/ending.hpp"
-#include "block/mapping.hpp"
+#include "block/mapped_disk.hpp"
 #include "block/report.hpp"
+#include "block/signal_watch.hpp"
 #include "core/base/words.hpp"
 
 namespace softhca::block {
@@ -16,8 +16,8 @@ namespace {
 
 struct PluginState {
   MapSettings settings;
-  std::optional<Mapping> mapping;
-  std::optional<Ending> ending;
+  std::optional<MappedDisk> mapping;
+  std::optional<SignalWatch> signals;
   std::optional<DeviceWatch> devices;
 
   /// Only the launcher names the socket. It also keeps nbdkit from forking.
@@ -30,7 +30,7 @@ PluginState& state() {
   return *instance;
 }
 
-Mapping& mapping() { return *state().mapping; }
+MappedDisk& mapping() { return *state().mapping; }
 
 void complain(const std::string& line) {
   if (state().has_launcher()) {
@@ -124,7 +124,7 @@ int after_fork() {
     if (!state().has_launcher()) start_mapping();
     state().devices.emplace(complain, give_up);
     if (!state().has_launcher()) return;
-    state().ending.emplace(end_mapping);
+    state().signals.emplace(end_mapping);
     report_news(quote_word(state().settings.disk) + " (" + std::to_string(mapping().disk().size()) +
                 " bytes, " + std::string{name_of(state().settings.mode)} + ") is ready at " +
                 quote_word(state().settings.nbd_socket));
@@ -133,7 +133,7 @@ int after_fork() {
 
 void cleanup() {
   state().devices.reset();
-  state().ending.reset();
+  state().signals.reset();
   if (state().mapping) end_mapping();
   state().mapping.reset();
 }

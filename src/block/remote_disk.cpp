@@ -245,7 +245,8 @@ void RemoteDisk::take_sample() {
 
 void RemoteDisk::stop(const std::string& reason) {
   const std::lock_guard lock{keeper_mutex_};
-  if (has_stopped_.exchange(true)) return;
+  if (has_stopped_) return;
+  has_stopped_ = true;
   stop_reason_ = reason;
   on_stop_("the mapping of " + quote_word(client_.name()) + " has stopped: " + reason +
            "; every request fails until it is mapped again");
@@ -280,7 +281,8 @@ void RemoteDisk::keep_open() {
 
 bool RemoteDisk::close() {
   std::unique_lock lock{keeper_mutex_};
-  if (is_closing_.exchange(true)) return true;
+  if (is_closing_) return true;
+  is_closing_ = true;
   keeper_changed_.notify_all();
   for (int second = 0; second < kLastFlushSeconds; ++second) {
     if (keeper_changed_.wait_for(lock, std::chrono::seconds{1}, [this] { return is_closed_; }))

@@ -8,14 +8,14 @@ target_include_directories(softhca_rtrs_protocol PUBLIC include)
 add_library(softhca_rtrs STATIC
   client.cpp
   client_path.cpp
-  client_requests.cpp
+  client_paths.cpp
   client_session.cpp
-  connection.cpp
+  connection_set.cpp
   fence.cpp
-  link.cpp
+  listeners.cpp
+  path_connection.cpp
   reactor.cpp
   server.cpp
-  server_admission.cpp
   server_path.cpp
   server_sessions.cpp
 )

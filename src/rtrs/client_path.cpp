@@ -20,15 +20,15 @@ ClientPath::Change ClientPath::advance(Instant now, bool may_create_session) {
     if (now < deadline_) return Change::kNone;
     start_attempt(now, may_create_session);
   }
-  if (stage_ != Stage::kConnected && !link_->failure()) {
+  if (stage_ != Stage::kConnected && !connections_->failure()) {
     try {
       continue_attempt(now);
     } catch (const Error& error) {
-      link_->fail(error);
+      connections_->fail(error);
     }
     if (stage_ == Stage::kConnected) return Change::kConnected;
   }
-  return link_->failure() ? end_attempt(now) : Change::kNone;
+  return connections_->failure() ? end_attempt(now) : Change::kNone;
 }
 
 ConnectRequest ClientPath::connect_request(std::uint16_t connection) const {
@@ -64,39 +64,42 @@ void ClientPath::start_attempt(Instant now, bool may_create_session) {
   deadline_ = now + patience;
 
   // A response with an invalidation takes two receives.
-  link_ = std::make_unique<Link>(context_.reactor,
-                                 Link::Shape{.connections = connect_request(0).connection_count,
+  connections_ = std::make_unique<ConnectionSet>(
+      context_.reactor, ConnectionSet::Shape{.connections = connect_request(0).connection_count,
                                              .receives = 2U * options.max_requests + 8,
                                              .receive_size = KeyRenewal::kSize});
   chunks_.clear();
-  link_->dial(wanted_, connect_request(0));
-  dialled_ = 1;
-  stage_ = Stage::kDialling;
+  connections_->connect(wanted_, connect_request(0));
+  requested_ = 1;
+  stage_ = Stage::kConnecting;
 }
 
 void ClientPath::continue_attempt(Instant now) {
-  if (stage_ == Stage::kDialling && link_->established() == dialled_) {
-    if (dialled_ == 1) {
-      adopt(link_->reply());
+  if (stage_ == Stage::kConnecting && connections_->established() == requested_) {
+    if (requested_ == 1) {
+      adopt(connections_->reply());
       accept_time_ = now - attempt_started_;
-      counts.route.source = Address{*rdma_get_local_addr(link_->connection(0).id())}.with_port(0);
-      counts.device = link_->device_name();
+      counts.route.source =
+          Address{*rdma_get_local_addr(connections_->connection(0).id())}.with_port(0);
+      counts.device = connections_->device_name();
     }
     deadline_ = now + context_.options.connect_timeout;
-    if (dialled_ < link_->shape().connections) {
-      link_->dial(counts.route, connect_request(dialled_++));
+    if (requested_ < connections_->shape().connections) {
+      connections_->connect(counts.route, connect_request(requested_));
+      ++requested_;
     } else {
       const unsigned exposure =
           context_.options.invalidate_keys ? IBV_ACCESS_MW_BIND : IBV_ACCESS_REMOTE_WRITE;
-      region_ =
-          &link_->register_memory(context_.buffers->bytes(), IBV_ACCESS_LOCAL_WRITE | exposure);
-      link_->expect_info(info_response_size(server_.geometry.queue_depth));
-      link_->send_info(encode_info_request(context_.options.session_name));
+      region_ = &connections_->register_memory(context_.buffers->bytes(),
+                                               IBV_ACCESS_LOCAL_WRITE | exposure);
+      connections_->expect_info(info_response_size(server_.geometry.queue_depth));
+      connections_->send_info(encode_info_request(context_.options.session_name));
       stage_ = Stage::kExchangingInfo;
     }
   } else if (!chunks_.empty()) {
     stage_ = Stage::kConnected;
-    if (std::exchange(has_ever_connected_, true)) ++counts.reconnects;
+    if (has_ever_connected_) ++counts.reconnects;
+    has_ever_connected_ = true;
     last_connected_attempt_ = attempt_;
   } else if (now >= deadline_) {
     throw Error{ETIMEDOUT, "no answer in " + in_words(now - attempt_started_)};
@@ -122,12 +125,12 @@ void ClientPath::adopt(const std::optional<ConnectReply>& reply) {
 
 ClientPath::Change ClientPath::end_attempt(Instant now) {
   const Stage reached = std::exchange(stage_, Stage::kResting);
-  last_error_ = *link_->failure();
+  last_error_ = *connections_->failure();
   if (reached == Stage::kExchangingInfo && last_error_.code() == ECONNRESET) {
     last_error_ = {ECONNRESET, "the server hung up on hearing the session's name " +
                                    printable(context_.options.session_name) + "; is it in use?"};
   }
-  link_.reset();
+  connections_.reset();
   deadline_ = now + context_.options.reconnect_delay;
   if (reached == Stage::kConnected) return Change::kLost;
   ++counts.failed_reconnects;
@@ -136,7 +139,7 @@ ClientPath::Change ClientPath::end_attempt(Instant now) {
 
 void ClientPath::send(const Outgoing& request) try {
   const auto number = static_cast<std::uint16_t>(1 + request.chunk % context_.options.connections);
-  Connection& connection = link_->connection(number);
+  PathConnection& connection = connections_->connection(number);
   const bool is_read = request.direction == Direction::kRead;
   RequestHeader header{.direction = request.direction, .message_size = request.message_size};
   if (is_read && request.data_size > 0) {
@@ -148,30 +151,30 @@ void ClientPath::send(const Outgoing& request) try {
   const std::uint32_t header_offset = request.data_size + request.message_size;
   const std::size_t start = is_read ? request.data_size : 0;
   const std::size_t end = header_offset + encode(header, buffer.subspan(header_offset));
-  Descriptor target = chunks_[request.chunk].remote;
+  RemoteBuffer target = chunks_[request.chunk].remote;
   target.address += start;
   connection.write(
       slice(*region_, buffer.subspan(start, end - start)), target,
       Immediate::request({request.chunk, header_offset}, server_.geometry.queue_depth));
 } catch (const Error& error) {
-  link_->fail(error);
+  connections_->fail(error);
 }
 
 void ClientPath::flush() {
   if (stage_ != Stage::kConnected) return;
-  for (std::uint16_t number = 1; number < link_->shape().connections; ++number) {
-    link_->flush(number);
+  for (std::uint16_t number = 1; number < connections_->shape().connections; ++number) {
+    connections_->flush(number);
   }
 }
 
-Descriptor ClientPath::expose(Connection& connection, const Outgoing& request) {
+RemoteBuffer ClientPath::expose(PathConnection& connection, const Outgoing& request) {
   const Bytes data = context_.buffer(request.chunk).first(request.data_size);
   if (!context_.options.invalidate_keys)
     return {address_of(data), region_->rkey, request.data_size};
 
   Chunk& chunk = chunks_[request.chunk];
   if (chunk.window == nullptr) {
-    chunk.window = &link_->allocate_window();
+    chunk.window = &connections_->allocate_window();
     chunk.window_key = chunk.window->rkey;
   }
   chunk.window_key = ibv_inc_rkey(chunk.window_key);
@@ -195,7 +198,7 @@ void ClientPath::receive_info(Bytes message) {
                           ? decode_info_response(message, server_.geometry)
                           : std::nullopt;
   if (!remote) throw Error{EPROTO, "the server's description of its chunks is malformed"};
-  for (const Descriptor& descriptor : std::span{*remote}.first(context_.geometry.queue_depth)) {
+  for (const RemoteBuffer& descriptor : std::span{*remote}.first(context_.geometry.queue_depth)) {
     chunks_.push_back({descriptor});
   }
 }
@@ -211,11 +214,11 @@ void ClientPath::receive_response(const Arrival& arrival) {
     if (!renewal || renewal->chunk != number) throw Error{EPROTO, "a response lacks its new key"};
     chunk.remote.key = renewal->key;
   }
-  if (std::exchange(chunk.window_is_bound, false) &&
-      immediate.type() != Immediate::Type::kResponseAfterInvalidate) {
-    link_->connection(arrival.connection).invalidate_local(chunk.window_key);
-    link_->flush(arrival.connection);
+  if (chunk.window_is_bound && immediate.type() != Immediate::Type::kResponseAfterInvalidate) {
+    connections_->connection(arrival.connection).invalidate_local(chunk.window_key);
+    connections_->flush(arrival.connection);
   }
+  chunk.window_is_bound = false;
   context_.on_response(*this, number, immediate.response_error());
 }
 
@@ -224,7 +227,7 @@ ClientPathStatus ClientPath::status() const {
   status.last_error = last_error_.what();
   if (is_connected()) {
     status.state = PathState::kConnected;
-    status.latency = link_->pulse().latency();
+    status.latency = connections_->heartbeats().latency();
   } else {
     status.state = has_ever_connected_ ? PathState::kDisconnected : PathState::kConnecting;
   }

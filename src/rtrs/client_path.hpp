@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rtrs/link.hpp"
+#include "rtrs/connection_set.hpp"
 #include "softhca/rtrs/client.hpp"
 
 namespace softhca::rtrs {
@@ -37,27 +37,28 @@ struct Outgoing {
 };
 
 /// One path of a client. It connects, carries requests, and connects again after a failure.
-class ClientPath final : private Link::Receiver {
+class ClientPath final : private ConnectionSet::Receiver {
  public:
   enum class Change { kNone, kConnected, kLost, kAttemptFailed };
 
   ClientPath(ClientContext& context, const Route& route);
 
-  /// Takes the next steps that the time and the link's events allow.
+  /// Takes the next steps that the time and the connection set's events allow.
   Change advance(Instant now, bool may_create_session);
   /// When advance() has work even if nothing happens.
   Instant deadline() const { return stage_ == Stage::kConnected ? Instant::max() : deadline_; }
 
-  bool is_connected() const { return stage_ == Stage::kConnected && !link_->failure(); }
+  bool is_connected() const { return stage_ == Stage::kConnected && !connections_->failure(); }
   bool has_ever_connected() const { return has_ever_connected_; }
   /// Null between attempts to connect.
-  Link* link() const { return link_.get(); }
-  bool poll() { return link_ && link_->poll(*this); }
+  ConnectionSet* connections() const { return connections_.get(); }
+  bool poll() { return connections_ && connections_->poll(*this); }
   /// The request leaves with the next flush().
   void send(const Outgoing& request);
   void flush();
 
-  /// Asks the server about the link that failed last. Any later attempt to connect supersedes it.
+  /// Asks the server about the connection set that failed last. Any later attempt to connect
+  /// supersedes it.
   ConnectRequest inquiry() const;
 
   const Route& route() const { return counts.route; }
@@ -68,10 +69,10 @@ class ClientPath final : private Link::Receiver {
   ClientPathStatus counts;
 
  private:
-  enum class Stage { kResting, kDialling, kExchangingInfo, kConnected };
+  enum class Stage { kResting, kConnecting, kExchangingInfo, kConnected };
 
   struct Chunk {
-    Descriptor remote;
+    RemoteBuffer remote;
     ibv_mw* window = nullptr;
     std::uint32_t window_key = 0;
     bool window_is_bound = false;
@@ -82,7 +83,7 @@ class ClientPath final : private Link::Receiver {
   void continue_attempt(Instant now);
   void adopt(const std::optional<ConnectReply>& reply);
   Change end_attempt(Instant now);
-  Descriptor expose(Connection& connection, const Outgoing& request);
+  RemoteBuffer expose(PathConnection& connection, const Outgoing& request);
   void receive(const Arrival& arrival) override;
   void receive_info(Bytes message);
   void receive_response(const Arrival& arrival);
@@ -99,12 +100,12 @@ class ClientPath final : private Link::Receiver {
   std::uint16_t last_connected_attempt_ = 0;
   bool has_ever_connected_ = false;
   bool may_create_session_ = false;
-  std::uint16_t dialled_ = 0;
+  std::uint16_t requested_ = 0;
   Instant attempt_started_{};
   /// How long the server last took to accept.
   Duration accept_time_{};
 
-  std::unique_ptr<Link> link_;
+  std::unique_ptr<ConnectionSet> connections_;
   ConnectReply server_;
   ibv_mr* region_ = nullptr;
   std::vector<Chunk> chunks_;

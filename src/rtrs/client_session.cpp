@@ -1,5 +1,6 @@
-// The paths of a session: adding, removing, watching and failing over.
 #include "rtrs/client_session.hpp"
+
+#include <sched.h>
 
 #include "rtrs/checks.hpp"
 
@@ -35,63 +36,21 @@ ClientSession::~ClientSession() {
 
 void ClientSession::add_path(const Route& route) {
   Lock lock{mutex_};
-  const std::string refusal = "cannot connect to " + route.destination.to_string() +
-                              (route.source ? " from " + route.source->to_string() : "") + ": ";
-  if (members_.size() == kMaxPaths)
-    throw Error{ENOSPC, refusal + "a session has at most 128 paths"};
-  for (const Member& other : members_) {
-    if (other.path.route() == route) throw Error{EEXIST, refusal + "the session has that path"};
-  }
-
-  const auto member = members_.emplace(members_.end(), context_, route);
-  context_.reactor.wake();
-  paths_changed_.wait(lock,
-                      [&] { return member->is_leaving || member->path.has_ever_connected(); });
-  if (member->is_leaving) {
-    const Error error = member->path.last_error();
-    members_.erase(member);
-    throw Error{error.code(), refusal + error.what()};
-  }
-  member->is_settled = true;
-
+  paths_.add(lock, route);
   if (slots_.empty()) {
     slots_ = std::vector<Slot>(context_.geometry.queue_depth);
     for (auto chunk = slots_.size(); chunk-- > 0;) free_chunks_.push_back(chunk);
   }
 }
 
-ClientSession::Member& ClientSession::find(const Route& route) {
-  std::vector<Member*> matches;
-  std::size_t staying = 0;
-  for (Member& member : members_) {
-    if (!member.is_settled || member.is_leaving) continue;
-    ++staying;
-    const Route& own = member.path.route();
-    if (own.destination == route.destination && (!route.source || own.source == route.source)) {
-      matches.push_back(&member);
-    }
-  }
-  const std::string name = route.to_string();
-  if (matches.empty()) throw Error{ENOENT, "the session has no path " + name};
-  if (matches.size() > 1) throw Error{EINVAL, "several paths lead to " + name + "; name a source"};
-  if (staying == 1) throw Error{EBUSY, name + " is the session's last path; add another first"};
-  return *matches.front();
-}
-
 void ClientSession::remove_path(const Route& route) {
   Lock lock{mutex_};
-  Member& member = find(route);
-  member.is_leaving = true;
-  // A path that is down goes at once, though the session's thread may still have to fence it.
-  paths_changed_.wait(
-      lock, [&] { return member.path.counts.in_flight == 0 || member.path.link() == nullptr; });
-  log(member, "removed");
-  member.is_removed = true;
-  drop_removed_paths();
+  paths_.remove(lock, route);
 }
 
-void ClientSession::drop_removed_paths() {
-  members_.remove_if([](const Member& member) { return member.is_removed && !member.fence; });
+std::vector<ClientPathStatus> ClientSession::paths() const {
+  const Lock lock{mutex_};
+  return paths_.status();
 }
 
 Policy ClientSession::policy() const {
@@ -104,107 +63,196 @@ void ClientSession::set_policy(Policy policy) {
   context_.options.policy = policy;
 }
 
-std::vector<ClientPathStatus> ClientSession::paths() const {
-  const Lock lock{mutex_};
-  std::vector<ClientPathStatus> statuses;
-  for (const Member& member : members_) {
-    if (!member.is_removed) statuses.push_back(member.path.status());
-  }
-  return statuses;
-}
-
 void ClientSession::run() {
   // How soon we notice that the waiting threads have stopped polling.
   constexpr Duration kLookAgain = std::chrono::milliseconds{4};
 
   Lock lock{mutex_};
   while (!stopping_) {
-    bool found = false;
-    bool is_polled = false;
-    for (Member& member : members_) {
-      if (member.path.link() == nullptr) continue;
-      // An event for every completion would only slow down the thread that is polling.
-      if (std::exchange(member.was_polled, false)) {
-        is_polled = true;
-      } else {
-        member.path.link()->arm();
-      }
-      found |= member.path.poll();
-    }
+    const ClientPaths::Polled polled = paths_.poll_all();
     const Instant now = Clock::now();
-    Instant deadline = maintain(now);
-    if (is_polled) deadline = std::min(deadline, now + kLookAgain);
-    context_.reactor.wait(lock, found && !is_polled ? now : deadline);
+    Instant deadline = paths_.maintain(now);
+    dispatch_queued();
+    deadline = std::min(deadline, expire_requests(now));
+    if (polled.has_other_poller) {
+      deadline = std::min(deadline, now + kLookAgain);
+    } else if (polled.found_completions) {
+      deadline = now;
+    }
+    context_.reactor.wait(lock, deadline);
   }
 }
 
-Instant ClientSession::maintain(Instant now) {
-  if (now >= next_beat_) beat(now);
-  Instant deadline = next_beat_;
-  for (Member& member : members_) {
-    advance(member, now);
-    if (!member.is_leaving) deadline = std::min(deadline, member.path.deadline());
+std::optional<std::uint32_t> ClientSession::acquire(bool may_wait) {
+  Lock lock{free_chunks_mutex_};
+  if (may_wait) chunk_freed_.wait(lock, [this] { return !free_chunks_.empty(); });
+  if (free_chunks_.empty()) return std::nullopt;
+  // The chunk that was used last is the likeliest to be in the caches, at both ends.
+  const std::uint32_t chunk = free_chunks_.back();
+  free_chunks_.pop_back();
+  return chunk;
+}
+
+void ClientSession::release(std::uint32_t chunk) {
+  wait(chunk);
+  slots_[chunk].error = 0;
+  const Lock lock{free_chunks_mutex_};
+  free_chunks_.push_back(chunk);
+  chunk_freed_.notify_one();
+}
+
+void ClientSession::start(const Outgoing& request, Bytes message) {
+  Slot& slot = slots_[request.chunk];
+  if (!slot.done.is_set()) throw Error{EBUSY, "the request is already under way"};
+  std::ranges::copy(message, &context_.buffer(request.chunk)[request.data_size]);
+  slot.request = request;
+  slot.done.reset();
+  slot.next_submitted = submitted_;
+  while (!submitted_.compare_exchange_weak(slot.next_submitted, &slot)) {
   }
-  for (Member& member : members_) {
-    if (!member.fence) continue;
-    if (member.fence->advance(now, healthy_route(), context_.options.connect_timeout)) {
-      take_back_requests(member);
+  // A thread that is polling sends it along with others, and saves us the wait for the lock.
+  if (has_poller_) return;
+  const Lock lock{mutex_};
+  take_submitted();
+}
+
+void ClientSession::take_submitted() {
+  if (submitted_ == nullptr) return;
+  Slot* oldest = nullptr;
+  for (Slot* slot = submitted_.exchange(nullptr); slot != nullptr;) {
+    Slot* const older = slot->next_submitted;
+    slot->next_submitted = oldest;
+    oldest = slot;
+    slot = older;
+  }
+  const Instant now = Clock::now();
+  while (oldest != nullptr) {
+    Slot& slot = *std::exchange(oldest, oldest->next_submitted);
+    slot.started = now;
+    slot.state = Slot::State::kQueued;
+    ++queued_;
+    if (is_cancelled_) {
+      finish(slot, ECANCELED);
     } else {
-      deadline = std::min(deadline, member.fence->deadline());
+      dispatch(slot);
     }
   }
-  drop_removed_paths();
-  dispatch_queued();
-  return std::min(deadline, expire_requests(now));
+  paths_.flush();
+  if (queued_ > 0) context_.reactor.wake();  // Those that found no path have a deadline now.
 }
 
-void ClientSession::advance(Member& member, Instant now) {
-  ClientPath& path = member.path;
-  if (member.is_leaving && path.link() == nullptr) return;
-  // While a path is up, a server that does not know the session is another server.
-  switch (path.advance(now, healthy_route() == nullptr)) {
-    case ClientPath::Change::kNone: return;
-    case ClientPath::Change::kConnected:
-      ++epoch_;
-      last_heard_ = now;
-      path.link()->tick(now, context_.options.heartbeat, true);
-      // No server accepts a path while it still has its former self.
-      take_back_requests(member);
-      if (path.counts.reconnects > 0) log(member, "is up again");
-      break;
-    case ClientPath::Change::kLost:
-      if (path.counts.in_flight > 0) member.fence.emplace(context_.reactor, path.inquiry());
-      log(member, std::string{"is down: "} + path.last_error().what());
-      break;
-    case ClientPath::Change::kAttemptFailed:
-      if (!path.has_ever_connected()) member.is_leaving = true;
-  }
-  paths_changed_.notify_all();
+void ClientSession::dispatch(Slot& slot) {
+  slot.member = paths_.choose();
+  if (slot.member == nullptr) return;
+  slot.state = Slot::State::kSent;
+  --queued_;
+  ClientPath& path = slot.member->path;
+  ++path.counts.in_flight;
+  path.send(slot.request);
 }
 
-void ClientSession::beat(Instant now) {
-  const Heartbeat& timing = context_.options.heartbeat;
-  const bool heard = std::ranges::any_of(members_, [](const Member& member) {
-    return member.path.is_connected() && member.path.link()->pulse().was_heard();
-  });
-  if (heard) last_heard_ = now;
-  for (Member& member : members_) {
-    if (member.path.is_connected()) member.path.link()->tick(now, timing, heard);
+void ClientSession::dispatch_queued() {
+  if (queued_ == 0) return;
+  for (Slot& slot : slots_) {
+    if (slot.state == Slot::State::kQueued) dispatch(slot);
   }
-  next_beat_ = now + timing.interval;
+  paths_.flush();
 }
 
-const Route* ClientSession::healthy_route() const {
-  for (const Member& member : members_) {
-    if (member.path.is_connected()) return &member.path.route();
+void ClientSession::take_response(ClientPath& path, std::uint32_t chunk, int error) {
+  if (is_cancelled_) return;
+  Slot* const slot = chunk < slots_.size() ? &slots_[chunk] : nullptr;
+  if (slot == nullptr || slot->state != Slot::State::kSent || &slot->member->path != &path) {
+    throw Error{EPROTO, "a response names a chunk that is not in use"};
   }
-  return nullptr;
+  path.counts.traffic.count(slot->request.direction, slot->request.data_size);
+  finish(*slot, error);
 }
 
-void ClientSession::log(const Member& member, const std::string& news) const {
-  if (context_.options.log) {
-    context_.options.log("path " + member.path.route().to_string() + " " + news);
+void ClientSession::finish(Slot& slot, int error) {
+  if (slot.state == Slot::State::kQueued) {
+    --queued_;
+  } else {
+    paths_.note_request_ended(*slot.member);
   }
+  slot.state = Slot::State::kIdle;
+  slot.error = error;
+  slot.done.set();
+}
+
+void ClientSession::requeue(ClientPaths::Member& member) {
+  for (Slot& slot : slots_) {
+    if (slot.state != Slot::State::kSent || slot.member != &member) continue;
+    slot.state = Slot::State::kQueued;
+    ++queued_;
+    ++member.path.counts.failed_over;
+  }
+}
+
+Instant ClientSession::expire_requests(Instant now) {
+  Instant next = Instant::max();
+  if (paths_.healthy_route() != nullptr) return next;
+  for (Slot& slot : slots_) {
+    if (slot.state == Slot::State::kIdle) continue;
+    const Instant deadline =
+        std::max(slot.started, paths_.last_heard()) + context_.options.no_path_timeout;
+    if (now < deadline) {
+      next = std::min(next, deadline);
+    } else if (slot.state == Slot::State::kQueued) {
+      finish(slot, ETIMEDOUT);
+    } else if (slot.member->fence) {
+      slot.member->has_orphans = true;
+      finish(slot, ETIMEDOUT);
+    }
+  }
+  return next;
+}
+
+int ClientSession::wait(std::uint32_t chunk) {
+  Slot& slot = slots_[chunk];
+  while (!slot.done.is_set()) {
+    const bool is_our_turn = !has_poller_.exchange(true);
+    if (is_our_turn) poll_for(slot);
+    slot.done.sleep([&] { return is_our_turn || has_poller_; });
+  }
+  return slot.error;
+}
+
+void ClientSession::cancel() {
+  const Lock lock{mutex_};
+  is_cancelled_ = true;
+  for (Slot& slot : slots_) {
+    if (slot.state != Slot::State::kIdle) finish(slot, ECANCELED);
+  }
+}
+
+void ClientSession::poll_for(const Slot& slot) {
+  Lock lock{mutex_};
+  Instant now = Clock::now();
+  for (Instant last_found = now;
+       !slot.done.is_set() && now - last_found < spin_budget_.allowance(now);) {
+    take_submitted();
+    if (paths_.poll_busy()) {
+      now = Clock::now();
+      last_found = now;
+      continue;
+    }
+    lock.unlock();
+    sched_yield();
+    lock.lock();
+    const Instant start = std::exchange(now, Clock::now());
+    spin_budget_.on_empty_round(start, now);
+  }
+  has_poller_ = false;
+  take_submitted();
+
+  if (slot.done.is_set()) {
+    for (Slot& successor : slots_) {
+      if (has_poller_ || successor.done.wake()) break;
+    }
+    return;
+  }
+  paths_.stop_polling();
 }
 
 }  // namespace softhca::rtrs

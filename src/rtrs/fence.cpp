@@ -5,14 +5,15 @@ namespace softhca::rtrs {
 bool Fence::advance(Instant now, const Route* healthy, Duration patience) {
   constexpr Duration kLongestPause = std::chrono::milliseconds{500};
 
-  if (link_) {
+  if (connections_) {
     // If the server has lost the healthy path as well, it accepts, or knows no such session.
-    const auto& reply = link_->reply();
-    if (reply && (reply->error == EEXIST || reply->error == ENXIO || link_->established() > 0)) {
+    const auto& reply = connections_->reply();
+    if (reply &&
+        (reply->error == EEXIST || reply->error == ENXIO || connections_->established() > 0)) {
       return true;
     }
-    if (!link_->failure() && now < deadline_ && healthy && *healthy == route_) return false;
-    link_.reset();
+    if (!connections_->failure() && now < deadline_ && healthy && *healthy == route_) return false;
+    connections_.reset();
     next_inquiry_ = now + pause_;
     pause_ = std::min(2 * pause_, kLongestPause);
   }
@@ -20,9 +21,10 @@ bool Fence::advance(Instant now, const Route* healthy, Duration patience) {
   deadline_ = healthy ? next_inquiry_ : Instant::max();
   if (now >= deadline_) {
     route_ = *healthy;
-    link_ = std::make_unique<Link>(reactor_, Link::Shape{.connections = 1});
-    link_->dial(route_, inquiry_);
-    deadline_ = link_->failure() ? now : now + patience;
+    connections_ =
+        std::make_unique<ConnectionSet>(reactor_, ConnectionSet::Shape{.connections = 1});
+    connections_->connect(route_, inquiry_);
+    deadline_ = connections_->failure() ? now : now + patience;
   }
   return false;
 }

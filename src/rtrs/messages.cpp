@@ -27,13 +27,13 @@ bool has_signature(Bytes bytes, std::size_t offset) {
          get<uint16_t>(bytes, offset + 2) >> 8 == kVersion >> 8;
 }
 
-void put_descriptor(MutableBytes bytes, std::size_t offset, const Descriptor& descriptor) {
+void put_descriptor(MutableBytes bytes, std::size_t offset, const RemoteBuffer& descriptor) {
   put<uint64_t>(bytes, offset, descriptor.address);
   put<uint32_t>(bytes, offset + 8, descriptor.key);
   put<uint32_t>(bytes, offset + 12, descriptor.length);
 }
 
-Descriptor get_descriptor(Bytes bytes, std::size_t offset) {
+RemoteBuffer get_descriptor(Bytes bytes, std::size_t offset) {
   return {get<uint64_t>(bytes, offset), get<uint32_t>(bytes, offset + 8),
           get<uint32_t>(bytes, offset + 12)};
 }
@@ -112,7 +112,7 @@ std::optional<std::string> decode_info_request(Bytes bytes) {
   return name && is_session_name(*name) ? name : std::nullopt;
 }
 
-std::vector<std::uint8_t> encode_info_response(std::span<const Descriptor> regions) {
+std::vector<std::uint8_t> encode_info_response(std::span<const RemoteBuffer> regions) {
   std::vector<std::uint8_t> bytes(info_response_size(regions.size()));
   put<uint16_t>(bytes, 0, kInfoResponse);
   put<uint16_t>(bytes, 2, static_cast<uint16_t>(regions.size()));
@@ -122,7 +122,8 @@ std::vector<std::uint8_t> encode_info_response(std::span<const Descriptor> regio
   return bytes;
 }
 
-std::optional<std::vector<Descriptor>> decode_info_response(Bytes bytes, const Geometry& geometry) {
+std::optional<std::vector<RemoteBuffer>> decode_info_response(Bytes bytes,
+                                                              const Geometry& geometry) {
   if (bytes.size() < info_response_size(0) || get<uint16_t>(bytes, 0) != kInfoResponse) {
     return std::nullopt;
   }
@@ -130,9 +131,9 @@ std::optional<std::vector<Descriptor>> decode_info_response(Bytes bytes, const G
   if (bytes.size() < info_response_size(count)) return std::nullopt;
 
   const auto chunk_size = static_cast<uint32_t>(geometry.chunk_size());
-  std::vector<Descriptor> chunks;
+  std::vector<RemoteBuffer> chunks;
   for (std::size_t i = 0; i < count; ++i) {
-    const Descriptor region = get_descriptor(bytes, info_response_size(i));
+    const RemoteBuffer region = get_descriptor(bytes, info_response_size(i));
     if (region.length == 0 || region.length % chunk_size != 0 ||
         chunks.size() + region.length / chunk_size > geometry.queue_depth) {
       return std::nullopt;

@@ -55,12 +55,12 @@ PrivateData encode(const ConnectReply& reply);
 std::optional<ConnectReply> decode_connect_reply(Bytes bytes);
 
 /// Memory that the peer may write to.
-struct Descriptor {
+struct RemoteBuffer {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
   std::uint32_t length = 0;
 
-  bool operator==(const Descriptor&) const = default;
+  bool operator==(const RemoteBuffer&) const = default;
 };
 
 using InfoRequest = std::array<std::uint8_t, 272>;
@@ -71,9 +71,10 @@ InfoRequest encode_info_request(std::string_view session_name);
 std::optional<std::string> decode_info_request(Bytes bytes);
 
 constexpr std::size_t info_response_size(std::size_t descriptors) { return 8 + 16 * descriptors; }
-std::vector<std::uint8_t> encode_info_response(std::span<const Descriptor> regions);
+std::vector<std::uint8_t> encode_info_response(std::span<const RemoteBuffer> regions);
 /// Cuts the regions into chunks, and returns one descriptor for each.
-std::optional<std::vector<Descriptor>> decode_info_response(Bytes bytes, const Geometry& geometry);
+std::optional<std::vector<RemoteBuffer>> decode_info_response(Bytes bytes,
+                                                              const Geometry& geometry);
 
 /// The 32 bits of immediate data that end every message after the info exchange.
 class Immediate {
@@ -122,7 +123,7 @@ struct RequestHeader {
   Direction direction = Direction::kWrite;
   std::uint16_t message_size = 0;
   /// Where the data of a read goes.
-  std::optional<Descriptor> reply_buffer;
+  std::optional<RemoteBuffer> reply_buffer;
   bool invalidate_reply_key = false;
 };
 

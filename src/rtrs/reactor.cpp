@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "rtrs/link.hpp"
+#include "rtrs/connection_set.hpp"
 
 namespace softhca::rtrs {
 
@@ -19,9 +19,10 @@ Reactor::Reactor(std::function<void(const CmEvent&)> on_other_event)
   add(doorbell_.get());
 }
 
-Owned<rdma_cm_id> Reactor::create_id(Link* link) {
+Owned<rdma_cm_id> Reactor::create_id(ConnectionSet* connections) {
   rdma_cm_id* id = nullptr;
-  must(rdma_create_id(cm_channel_.get(), &id, link, RDMA_PS_TCP), "create an RDMA identifier");
+  must(rdma_create_id(cm_channel_.get(), &id, connections, RDMA_PS_TCP),
+       "create an RDMA identifier");
   return Owned<rdma_cm_id>{id};
 }
 
@@ -31,14 +32,14 @@ void Reactor::add(int descriptor) {
   must(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event), "watch a descriptor");
 }
 
-void Reactor::watch(int completion_channel, Link& link) {
+void Reactor::watch(int completion_channel, ConnectionSet& connections) {
   add(completion_channel);
-  links_[completion_channel] = &link;
+  sets_[completion_channel] = &connections;
 }
 
 void Reactor::forget(int completion_channel) {
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, completion_channel, nullptr);
-  links_.erase(completion_channel);
+  sets_.erase(completion_channel);
 }
 
 void Reactor::wait(std::unique_lock<std::mutex>& lock, Instant deadline) {
@@ -58,8 +59,8 @@ void Reactor::wait(std::unique_lock<std::mutex>& lock, Instant deadline) {
     } else if (descriptor == doorbell_.get()) {
       eventfd_t ignored = 0;
       eventfd_read(descriptor, &ignored);
-    } else if (const auto link = links_.find(descriptor); link != links_.end()) {
-      link->second->take_notifications();
+    } else if (const auto watched = sets_.find(descriptor); watched != sets_.end()) {
+      watched->second->take_notifications();
     }
   }
 }
@@ -76,8 +77,8 @@ void Reactor::deliver_cm_events() {
       event.private_data.assign(data, data + original->param.conn.private_data_len);
     }
     rdma_ack_cm_event(original);
-    if (auto* const link = static_cast<Link*>(event.id->context)) {
-      link->handle(event);
+    if (auto* const connections = static_cast<ConnectionSet*>(event.id->context)) {
+      connections->handle(event);
     } else if (on_other_event_) {
       on_other_event_(event);
     }

@@ -7,11 +7,11 @@
 
 #include "rtrs/file_descriptor.hpp"
 #include "rtrs/handles.hpp"
-#include "rtrs/pulse.hpp"
+#include "rtrs/heartbeat_monitor.hpp"
 
 namespace softhca::rtrs {
 
-class Link;
+class ConnectionSet;
 
 /// A copy of an event of the connection manager, so that its id can be destroyed in response.
 struct CmEvent {
@@ -21,17 +21,18 @@ struct CmEvent {
   std::vector<std::uint8_t> private_data;
 };
 
-/// Waits for the connection manager and for completion channels, and tells the links of both.
-/// Its owner's lock guards it.
+/// Waits for the connection manager and for completion channels, and tells the connection sets of
+/// both. Its owner's lock guards it.
 class Reactor {
  public:
-  /// `on_other_event` gets the events of ids that belong to no link: listeners and their offspring.
+  /// `on_other_event` gets the events of ids that belong to no connection set: listeners and their
+  /// offspring.
   explicit Reactor(std::function<void(const CmEvent&)> on_other_event = {});
 
-  /// The events of the id go to `link`, which may be null.
-  Owned<rdma_cm_id> create_id(Link* link);
+  /// The events of the id go to `connections`, which may be null.
+  Owned<rdma_cm_id> create_id(ConnectionSet* connections);
 
-  void watch(int completion_channel, Link& link);
+  void watch(int completion_channel, ConnectionSet& connections);
   void forget(int completion_channel);
 
   /// Releases `lock` until an event, wake() or `deadline`. Then delivers the events.
@@ -46,7 +47,7 @@ class Reactor {
   Owned<rdma_event_channel> cm_channel_;
   FileDescriptor epoll_;
   FileDescriptor doorbell_;
-  std::unordered_map<int, Link*> links_;
+  std::unordered_map<int, ConnectionSet*> sets_;
 };
 
 }  // namespace softhca::rtrs

@@ -22,8 +22,8 @@ class ServerThreads {
       stopping_ = true;
     }
     sessions_.wake();
-    deputy_wanted_.notify_all();
-    deputy_called_.notify_all();
+    standby_wanted_.notify_all();
+    standby_called_.notify_all();
     for (std::thread& thread : threads_) thread.join();
   }
 
@@ -63,18 +63,18 @@ class ServerThreads {
   bool stand_by(Lock& lock) {
     constexpr auto kLongestQuickCall = std::chrono::milliseconds{4};
 
-    deputy_wanted_.wait(lock, [this] { return stopping_ || !has_deputy_; });
-    has_deputy_ = true;
+    standby_wanted_.wait(lock, [this] { return stopping_ || !has_standby_; });
+    has_standby_ = true;
     while (!stopping_ && leader_) {
       const std::uint64_t calls_before = leader_calls_;
-      deputy_called_.wait_for(lock, kLongestQuickCall, [this] { return stopping_ || !leader_; });
+      standby_called_.wait_for(lock, kLongestQuickCall, [this] { return stopping_ || !leader_; });
       if (stopping_ || !leader_ || leader_calls_ != calls_before) continue;
       if (leader_is_in_handler_) break;
-      deputy_is_asleep_ = true;
-      deputy_called_.wait(lock, [this] { return stopping_ || !deputy_is_asleep_; });
+      standby_is_asleep_ = true;
+      standby_called_.wait(lock, [this] { return stopping_ || !standby_is_asleep_; });
     }
-    has_deputy_ = false;
-    deputy_wanted_.notify_one();
+    has_standby_ = false;
+    standby_wanted_.notify_one();
     return !stopping_;
   }
 
@@ -92,7 +92,8 @@ class ServerThreads {
         bytes += job->data_size;
         ++leader_calls_;
         leader_is_in_handler_ = true;
-        if (std::exchange(deputy_is_asleep_, false)) deputy_called_.notify_one();
+        if (standby_is_asleep_) standby_called_.notify_one();
+        standby_is_asleep_ = false;
         run(lock, *job, about_to_block);
         if (leader_ != self) return;
         leader_is_in_handler_ = false;
@@ -108,7 +109,7 @@ class ServerThreads {
     const Lock lock{mutex_};
     if (leader_ != self) return;
     leader_.reset();
-    deputy_called_.notify_one();
+    standby_called_.notify_one();
   }
 
   void run(Lock& lock, Job job, const std::function<void()>& about_to_block) {
@@ -141,11 +142,11 @@ class ServerThreads {
   bool leader_is_in_handler_ = false;
   std::uint64_t leader_calls_ = 0;
 
-  /// The deputy is the idle thread that watches the leader. It sleeps while no requests come.
-  bool has_deputy_ = false;
-  bool deputy_is_asleep_ = false;
-  std::condition_variable deputy_wanted_;
-  std::condition_variable deputy_called_;
+  /// The standby is the idle thread that watches the leader. It sleeps while no requests come.
+  bool has_standby_ = false;
+  bool standby_is_asleep_ = false;
+  std::condition_variable standby_wanted_;
+  std::condition_variable standby_called_;
 
   std::vector<std::thread> threads_;
 };

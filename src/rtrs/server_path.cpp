@@ -20,21 +20,22 @@ ServerPath::ServerPath(Owner& owner, Reactor& reactor, ServerSession& session,
       geometry_{geometry},
       identity_{request},
       route_{route},
-      link_{std::make_unique<Link>(reactor, Link::Shape{.connections = request.connection_count,
-                                                        .receives = geometry.queue_depth + 8U})} {}
+      connections_{std::make_unique<ConnectionSet>(
+          reactor, ConnectionSet::Shape{.connections = request.connection_count,
+                                        .receives = geometry.queue_depth + 8U})} {}
 
 PathState ServerPath::state() const {
-  if (!link_ || link_->failure()) return PathState::kDisconnected;
+  if (!connections_ || connections_->failure()) return PathState::kDisconnected;
   return busy_.empty() ? PathState::kConnecting : PathState::kConnected;
 }
 
 ServerPathStatus ServerPath::status() const {
   return {.route = route_,
           .state = state(),
-          .device = link_ ? link_->device_name() : "",
-          .latency = link_ ? link_->pulse().latency() : std::nullopt,
+          .device = connections_ ? connections_->device_name() : "",
+          .latency = connections_ ? connections_->heartbeats().latency() : std::nullopt,
           .traffic = traffic_,
-          .in_flight = link_ ? in_flight_ : running};
+          .in_flight = connections_ ? in_flight_ : running};
 }
 
 MutableBytes ServerPath::chunk(std::uint32_t number) const {
@@ -43,7 +44,7 @@ MutableBytes ServerPath::chunk(std::uint32_t number) const {
 
 bool ServerPath::poll(Instant now) {
   const std::uint32_t before = in_flight_;
-  const bool found = link_->poll(*this);
+  const bool found = connections_->poll(*this);
   if (in_flight_ != before) last_busy_ = now;
   return found;
 }
@@ -60,14 +61,14 @@ void ServerPath::receive_info(Bytes message) {
   const auto name = decode_info_request(message);
   if (!name) throw Error{EPROTO, "the first message does not give a legal session name"};
   for (std::uint16_t number = 0; number < identity_.connection_count; ++number) {
-    if (!link_->has_connection(number)) throw Error{EPROTO, "a connection is missing"};
+    if (!connections_->has_connection(number)) throw Error{EPROTO, "a connection is missing"};
   }
 
   const MutableBytes all = chunks_.emplace(geometry_.queue_depth * geometry_.chunk_size()).bytes();
-  region_ = &link_->register_memory(all, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+  region_ = &connections_->register_memory(all, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   owner_.join(*this, *name);
-  const Descriptor whole{address_of(all), region_->rkey, static_cast<std::uint32_t>(all.size())};
-  link_->send_info(encode_info_response({&whole, 1}));
+  const RemoteBuffer whole{address_of(all), region_->rkey, static_cast<std::uint32_t>(all.size())};
+  connections_->send_info(encode_info_response({&whole, 1}));
   busy_.resize(geometry_.queue_depth);
 }
 
@@ -88,9 +89,9 @@ void ServerPath::receive_request(std::uint16_t connection, Immediate immediate) 
 }
 
 void ServerPath::respond(const Job& job) {
-  if (!link_) return;
+  if (!connections_) return;
   if (has_reply(job) && !is_short_reply(job)) {
-    link_->connection(job.connection).write(reply_of(job), *job.header.reply_buffer);
+    connections_->connection(job.connection).write(reply_of(job), *job.header.reply_buffer);
   }
   answered_.push_back(job);
 }
@@ -101,11 +102,11 @@ ibv_sge ServerPath::reply_of(const Job& job) const {
 }
 
 void ServerPath::flush(Instant now) {
-  if (!link_ || answered_.empty()) return;
+  if (!connections_ || answered_.empty()) return;
   // Long data goes first, then all the immediates. Runs of packets of one size are what a
   // software adapter can send in one system call.
   for (const Job& job : answered_) {
-    Connection& connection = link_->connection(job.connection);
+    PathConnection& connection = connections_->connection(job.connection);
     const bool invalidates = job.header.invalidate_reply_key;
     if (invalidates) connection.invalidate_remote(job.header.reply_buffer->key);
     const Immediate response = Immediate::response(job.chunk, job.error, invalidates);
@@ -118,7 +119,7 @@ void ServerPath::flush(Instant now) {
     busy_[job.chunk] = false;
     --in_flight_;
   }
-  for (const Job& job : answered_) link_->flush(job.connection);
+  for (const Job& job : answered_) connections_->flush(job.connection);
   answered_.clear();
   last_busy_ = now;
 }

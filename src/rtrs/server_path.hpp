@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "rtrs/link.hpp"
+#include "rtrs/connection_set.hpp"
 #include "softhca/rtrs/server.hpp"
 
 namespace softhca::rtrs {
@@ -22,7 +22,7 @@ struct Job {
 
 /// One path of a server. It has chunks of its own, so whatever is delayed on it can never land in
 /// a request that came by another.
-class ServerPath final : private Link::Receiver {
+class ServerPath final : private ConnectionSet::Receiver {
  public:
   /// Its methods may throw an Error, which fails the path.
   class Owner {
@@ -43,8 +43,8 @@ class ServerPath final : private Link::Receiver {
   const Route& route() const { return route_; }
   PathState state() const;
   /// Null once the path is closed.
-  Link* link() const { return link_.get(); }
-  bool has_failed() const { return link_ && link_->failure(); }
+  ConnectionSet* connections() const { return connections_.get(); }
+  bool has_failed() const { return connections_ && connections_->failure(); }
   Instant created() const { return created_; }
   /// When a request last arrived or was answered.
   Instant last_busy() const { return last_busy_; }
@@ -59,7 +59,7 @@ class ServerPath final : private Link::Receiver {
   void flush(Instant now);
 
   /// The chunks stay, for the handlers that are still running.
-  void close() { link_.reset(); }
+  void close() { connections_.reset(); }
 
   /// Calls of the handler that use its chunks now.
   unsigned running = 0;
@@ -83,7 +83,7 @@ class ServerPath final : private Link::Receiver {
   std::vector<Job> answered_;
 
   std::optional<Pages> chunks_;
-  std::unique_ptr<Link> link_;
+  std::unique_ptr<ConnectionSet> connections_;
   const ibv_mr* region_ = nullptr;
 };
 

@@ -1,8 +1,9 @@
 #pragma once
 
 #include "rtrs/checks.hpp"
+#include "rtrs/listeners.hpp"
 #include "rtrs/server_path.hpp"
-#include "rtrs/spinner.hpp"
+#include "rtrs/spin_budget.hpp"
 
 namespace softhca::rtrs {
 
@@ -14,7 +15,7 @@ class ServerSessions final : private ServerPath::Owner {
   ServerSessions(ServerOptions options, HandlerFactory make_handler);
 
   const ServerOptions& options() const { return options_; }
-  std::vector<Address> addresses() const;
+  std::vector<Address> addresses() const { return listeners_.addresses(); }
   std::vector<SessionStatus> status() const;
 
   /// Takes completions and events, and runs the timers. If `may_idle` and there is nothing to do,
@@ -31,7 +32,6 @@ class ServerSessions final : private ServerPath::Owner {
   void flush();
 
  private:
-  void listen(const Address& address);
   void handle(const CmEvent& event);
   void admit(Owned<rdma_cm_id> id, Bytes private_data);
   int find_path(const ConnectRequest& request, const Route& route, ServerPath*& path);
@@ -40,7 +40,7 @@ class ServerSessions final : private ServerPath::Owner {
   void submit(const Job& job) override;
 
   bool poll_paths(Instant now, bool& is_busy);
-  void beat(Instant now);
+  void send_heartbeats(Instant now);
   void close_failed_paths(ServerSession& session);
   void sweep();
   void log(const ServerPath& path, const std::string& news) const;
@@ -49,14 +49,14 @@ class ServerSessions final : private ServerPath::Owner {
   Geometry geometry_;
   HandlerFactory make_handler_;
   Reactor reactor_;
-  std::vector<Owned<rdma_cm_id>> listeners_;
+  Listeners listeners_;
   std::list<ServerSession> sessions_;
 
   std::vector<Job> ready_;
   std::size_t next_ready_ = 0;
   std::vector<ServerPath*> unflushed_;
-  Spinner spinner_{options_.spin};
-  Instant next_beat_{};
+  SpinBudget spin_budget_{options_.spin};
+  Instant next_heartbeat_{};
   Instant next_look_{};
   Instant next_refusal_log_{};
 };

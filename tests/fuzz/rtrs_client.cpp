@@ -117,7 +117,8 @@ class RogueServer {
     const auto immediate = input.take<std::uint32_t>();
     const auto offset = input.take<std::int16_t>();
     const auto read = rtrs::decode_request_header(memory_, kClientsDataSize);
-    const auto target = read ? read->reply_buffer.value_or(rtrs::Descriptor{}) : rtrs::Descriptor{};
+    const auto target =
+        read ? read->reply_buffer.value_or(rtrs::RemoteBuffer{}) : rtrs::RemoteBuffer{};
     return post(connection,
                 {.opcode = kOpcodes[static_cast<std::size_t>(step)],
                  .imm_data = step == ServersStep::kInvalidate ? target.key : htobe32(immediate),
@@ -182,7 +183,7 @@ bool serve_client(Input& input) {
 Seeds rtrs_client_seeds() {
   using rtrs::Immediate;
   constexpr rtrs::Geometry kGeometry{kClientsChunks, 512, 512};
-  constexpr rtrs::Descriptor kAllChunks{.length = kClientsChunks * kGeometry.chunk_size()};
+  constexpr rtrs::RemoteBuffer kAllChunks{.length = kClientsChunks * kGeometry.chunk_size()};
   Seeds seeds;
   for (const bool invalidates : {false, true}) {
     for (const bool renews_keys : {false, true}) {

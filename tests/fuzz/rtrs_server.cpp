@@ -119,7 +119,7 @@ class RogueClient {
   Buffer memory_ = Buffer(std::size_t{2} * kChunkSize);
   rtrs::Owned<rdma_cm_id> id_;
   rtrs::Owned<ibv_mr> region_;
-  rtrs::Descriptor chunks_;
+  rtrs::RemoteBuffer chunks_;
 };
 
 void run_rtrs_server(Input& input) {
@@ -139,7 +139,7 @@ Seeds rtrs_server_seeds() {
     constexpr std::uint16_t kDataSize = 512;
     constexpr std::uint16_t kMessageSize = 4;
     Buffer request(kMessageSize + rtrs::RequestHeader::kMaxSize, 1);
-    const rtrs::RequestHeader header{direction, kMessageSize, rtrs::Descriptor{0, 0, kDataSize}};
+    const rtrs::RequestHeader header{direction, kMessageSize, rtrs::RemoteBuffer{0, 0, kDataSize}};
     request.resize(kMessageSize + encode(header, MutableBytes{request}.subspan(kMessageSize)));
 
     Seed& seed = seeds.emplace_back();

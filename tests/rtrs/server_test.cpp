@@ -1,20 +1,20 @@
 // The server, against a client that breaks the rules or fails over as Linux's does.
 #include "fixture.hpp"
-#include "rtrs/link.hpp"
+#include "rtrs/connection_set.hpp"
 
 namespace softhca::rtrs {
 namespace {
 
 /// One path with one connection, on which a test can send anything.
-class RawPath final : private Link::Receiver {
+class RawPath final : private ConnectionSet::Receiver {
  public:
   /// Paths with the same `identity` are attempts of one path. All belong to one session.
   RawPath(const Route& route, std::uint8_t identity, std::uint16_t attempt = 1) {
-    link_.dial(route, {.connection_count = 1,
-                       .attempt = attempt,
-                       .path = {identity},
-                       .session = {1},
-                       .may_create_session = true});
+    link_.connect(route, {.connection_count = 1,
+                          .attempt = attempt,
+                          .path = {identity},
+                          .session = {1},
+                          .may_create_session = true});
     if (!run_until([this] { return link_.established() == 1; })) return;
     region_ = &link_.register_memory(memory_, 0);
     link_.expect_info(info_response_size(1));
@@ -67,9 +67,9 @@ class RawPath final : private Link::Receiver {
 
   std::array<std::uint8_t, 1024> memory_{};
   Reactor reactor_;
-  Link link_{reactor_, {.connections = 1, .receives = 16}};
+  ConnectionSet link_{reactor_, {.connections = 1, .receives = 16}};
   const ibv_mr* region_ = nullptr;
-  std::vector<Descriptor> chunks_;
+  std::vector<RemoteBuffer> chunks_;
   unsigned sent_ = 0;
 };
 
@@ -85,7 +85,7 @@ TEST_F(Rtrs, AMalformedRequestClosesOnlyItsOwnPath) {
       {good, {0, 1 << 20}},
       {good, {0, 4}},
       {{.message_size = 4}, {0, 3}},
-      {{.direction = Direction::kRead, .reply_buffer = Descriptor{0, 0, 8193}}, {0, 3}},
+      {{.direction = Direction::kRead, .reply_buffer = RemoteBuffer{0, 0, 8193}}, {0, 3}},
   };
   std::uint8_t count = 0;
   for (const auto& [header, place] : faults) {

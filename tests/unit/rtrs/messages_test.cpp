@@ -19,7 +19,7 @@ class LinuxSession : public ::testing::TestWithParam<std::string> {
  protected:
   testing::RtrsCapture capture = testing::read_rtrs_capture(GetParam());
   ConnectReply reply = decode_connect_reply(capture.connect_reply).value();
-  std::vector<Descriptor> chunks =
+  std::vector<RemoteBuffer> chunks =
       decode_info_response(capture.messages.at(1).payload, reply.geometry).value();
 
   /// Checks that we would have sent `message` as Linux did, and returns its chunk and header.
@@ -61,7 +61,7 @@ TEST_P(LinuxSession, TheHandshakeIsEncodedAgainToTheSameBytes) {
 
   EXPECT_EQ(decode_info_request(capture.messages[0].payload), "demo");
   EXPECT_EQ(decode_info_request(encode_info_request("demo")), "demo");
-  const Descriptor whole{chunks[0].address, chunks[0].key, 16 * 131072};
+  const RemoteBuffer whole{chunks[0].address, chunks[0].key, 16 * 131072};
   EXPECT_EQ(encode_info_response(reply.renews_keys ? std::span{chunks} : std::span{&whole, 1}),
             capture.messages[1].payload);
 }
@@ -140,10 +140,10 @@ TEST(InfoMessages, ANameMustBeLegalAndEnd) {
 
 TEST(InfoMessages, TheRegionsMustAddUpToTheQueueDepth) {
   const Geometry geometry = checked_geometry(4, 8192);
-  const auto decode = [&](const std::vector<Descriptor>& regions) {
+  const auto decode = [&](const std::vector<RemoteBuffer>& regions) {
     return decode_info_response(encode_info_response(regions), geometry);
   };
-  EXPECT_EQ(decode({{0, 1, 8192}, {65536, 2, 3 * 8192}})->at(3), (Descriptor{81920, 2, 8192}));
+  EXPECT_EQ(decode({{0, 1, 8192}, {65536, 2, 3 * 8192}})->at(3), (RemoteBuffer{81920, 2, 8192}));
   EXPECT_FALSE(decode({{0, 1, 3 * 8192}}));
   EXPECT_FALSE(decode({{0, 1, 5 * 8192}}));
   EXPECT_FALSE(decode({{0, 1, 4 * 8192 + 1}}));
@@ -157,7 +157,7 @@ TEST(RequestHeader, NothingInItMayPointOutsideTheChunk) {
     return decode_request_header(std::span{memory}.first(128), offset).has_value();
   };
   const auto read_into = [](std::uint32_t length) {
-    return RequestHeader{.direction = Direction::kRead, .reply_buffer = Descriptor{0, 0, length}};
+    return RequestHeader{.direction = Direction::kRead, .reply_buffer = RemoteBuffer{0, 0, length}};
   };
   EXPECT_TRUE(survives({.message_size = 124}, 124));
   EXPECT_FALSE(survives({.message_size = 0}, 125));

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
+#include "rtrs/heartbeat_monitor.hpp"
 #include "rtrs/policy.hpp"
-#include "rtrs/pulse.hpp"
-#include "rtrs/spinner.hpp"
+#include "rtrs/spin_budget.hpp"
 
 namespace softhca::rtrs {
 namespace {
@@ -36,41 +36,42 @@ TEST(Policy, EachChoosesByItsOwnMeasure) {
 constexpr Heartbeat kTiming{200ms, 1s};
 
 int silent_ticks_until_failure(bool peer_is_heard) {
-  Pulse pulse;
-  EXPECT_EQ(pulse.tick({}, kTiming, true), Pulse::Step::kSendHeartbeat);
+  HeartbeatMonitor pulse;
+  EXPECT_EQ(pulse.tick({}, kTiming, true), HeartbeatMonitor::Step::kSendHeartbeat);
   int ticks = 1;
   // A long stop of our own between ticks must not count.
-  while (pulse.tick(Instant{ticks * 1h}, kTiming, peer_is_heard) == Pulse::Step::kWait) ++ticks;
+  while (pulse.tick(Instant{ticks * 1h}, kTiming, peer_is_heard) == HeartbeatMonitor::Step::kWait)
+    ++ticks;
   return ticks;
 }
 
-TEST(Pulse, APathFailsAfterTheTimeoutIfAnotherIsHeardAndOtherwiseFourTimesLater) {
+TEST(HeartbeatMonitor, APathFailsAfterTheTimeoutIfAnotherIsHeardAndOtherwiseFourTimesLater) {
   EXPECT_EQ(silent_ticks_until_failure(true), 5);
   EXPECT_EQ(silent_ticks_until_failure(false), 20);
 }
 
-TEST(Pulse, AnythingHeardKeepsAPathAlive) {
-  Pulse pulse;
+TEST(HeartbeatMonitor, AnythingHeardKeepsAPathAlive) {
+  HeartbeatMonitor pulse;
   for (int tick = 0; tick < 100; ++tick) {
     if (tick % 5 == 0) pulse.hear();
-    ASSERT_NE(pulse.tick({}, kTiming, true), Pulse::Step::kFail);
+    ASSERT_NE(pulse.tick({}, kTiming, true), HeartbeatMonitor::Step::kFail);
   }
 }
 
-TEST(Pulse, LatencyIsSmoothedAndIgnoresAnswersThatWereNotAskedFor) {
-  Pulse pulse;
+TEST(HeartbeatMonitor, LatencyIsSmoothedAndIgnoresAnswersThatWereNotAskedFor) {
+  HeartbeatMonitor pulse;
   pulse.hear_answer(Instant{5s});
   EXPECT_FALSE(pulse.latency());
-  ASSERT_EQ(pulse.tick(Instant{6s}, kTiming, true), Pulse::Step::kSendHeartbeat);
+  ASSERT_EQ(pulse.tick(Instant{6s}, kTiming, true), HeartbeatMonitor::Step::kSendHeartbeat);
   pulse.hear_answer(Instant{6s + 100us});
   EXPECT_EQ(pulse.latency(), 100us);
-  ASSERT_EQ(pulse.tick(Instant{7s}, kTiming, true), Pulse::Step::kSendHeartbeat);
+  ASSERT_EQ(pulse.tick(Instant{7s}, kTiming, true), HeartbeatMonitor::Step::kSendHeartbeat);
   pulse.hear_answer(Instant{7s + 500us});
   EXPECT_EQ(pulse.latency(), 200us);
 }
 
-TEST(Spinner, RestsAfterSeveralLostTimeSlicesButNotAfterOneLongStall) {
-  Spinner spinner{200us};
+TEST(SpinBudget, RestsAfterSeveralLostTimeSlicesButNotAfterOneLongStall) {
+  SpinBudget spinner{200us};
   spinner.on_empty_round(Instant{1s}, Instant{2s});
   EXPECT_EQ(spinner.allowance(Instant{2s}), 200us);
   for (Instant now{3s}; now < Instant{3s + 6ms}; now += 2ms) spinner.on_empty_round(now, now + 2ms);

@@ -14,7 +14,7 @@ using Instant = Clock::time_point;
 ///
 /// Silence is counted in ticks and not read from the clock, so the time for which this process was
 /// stopped is not held against the peer.
-class Pulse {
+class HeartbeatMonitor {
  public:
   enum class Step { kWait, kSendHeartbeat, kFail };
 

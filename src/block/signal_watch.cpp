@@ -1,4 +1,4 @@
-#include "block/ending.hpp"
+#include "block/signal_watch.hpp"
 
 #include <semaphore.h>
 #include <unistd.h>
@@ -26,17 +26,17 @@ void on_ending_signal(int number) {
 
 }  // namespace
 
-Ending::Ending(std::function<void()> last_words) {
+SignalWatch::SignalWatch(std::function<void()> clean_up) {
   sem_init(&signalled, 0, 0);
   sem_init(&dismissed, 0, 0);
-  thread_ = rtrs::start_thread("block-ending", [last_words = std::move(last_words)] {
+  thread_ = rtrs::start_thread("block-ending", [clean_up = std::move(clean_up)] {
     while (sem_wait(&signalled) != 0) {
     }
     timespec deadline{};
     clock_gettime(CLOCK_REALTIME, &deadline);
     ++deadline.tv_sec;
     if (sem_timedwait(&dismissed, &deadline) == 0) return;
-    last_words();
+    clean_up();
     _exit(0);
   });
 
@@ -49,7 +49,7 @@ Ending::Ending(std::function<void()> last_words) {
   }
 }
 
-Ending::~Ending() {
+SignalWatch::~SignalWatch() {
   for (const int number : kEndingSignals) sigaction(number, &earlier_actions[number], nullptr);
   sem_post(&dismissed);
   sem_post(&signalled);

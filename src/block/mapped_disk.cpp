@@ -1,4 +1,4 @@
-#include "block/mapping.hpp"
+#include "block/mapped_disk.hpp"
 
 #include <climits>
 #include <filesystem>
@@ -23,13 +23,13 @@ MapSettings with_session_name(MapSettings settings) {
 
 }  // namespace
 
-Mapping::Mapping(MapSettings settings, rtrs::Log on_stop)
+MappedDisk::MappedDisk(MapSettings settings, rtrs::Log on_stop)
     : settings_{with_session_name(std::move(settings))},
       disk_{settings_, std::move(on_stop)},
-      control_{std::bind_front(&Mapping::respond, this)} {}
+      control_{std::bind_front(&MappedDisk::respond, this)} {}
 
 template <typename Whole, typename Part>
-int Mapping::split(std::uint64_t offset, std::uint64_t length, Whole whole, Part part) const {
+int MappedDisk::split(std::uint64_t offset, std::uint64_t length, Whole whole, Part part) const {
   const std::uint64_t block = disk_.block_size();
   const std::uint64_t head = std::min(length, -offset % block);
   const std::uint64_t tail = (length - head) % block;
@@ -38,7 +38,7 @@ int Mapping::split(std::uint64_t offset, std::uint64_t length, Whole whole, Part
   return error == 0 && tail > 0 ? part(offset + length - tail, tail) : error;
 }
 
-int Mapping::read(rtrs::MutableBytes data, std::uint64_t offset) {
+int MappedDisk::read(rtrs::MutableBytes data, std::uint64_t offset) {
   const auto whole = [&](std::uint64_t start, std::uint64_t length) {
     return disk_.read(data.subspan(start - offset, length), start);
   };
@@ -52,7 +52,7 @@ int Mapping::read(rtrs::MutableBytes data, std::uint64_t offset) {
   return split(offset, data.size(), whole, part);
 }
 
-int Mapping::write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
+int MappedDisk::write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
   const auto whole = [&](std::uint64_t start, std::uint64_t length) {
     return apply_whole(
         {Operation::kWrite, start, length, flags, data.subspan(start - offset, length)});
@@ -63,7 +63,7 @@ int Mapping::write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) 
   return split(offset, data.size(), whole, part);
 }
 
-int Mapping::write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
+int MappedDisk::write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
   const auto whole = [&](std::uint64_t start, std::uint64_t size) {
     return apply_whole({Operation::kWriteZeroes, start, size, flags});
   };
@@ -73,14 +73,14 @@ int Mapping::write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint3
   return split(offset, length, whole, part);
 }
 
-int Mapping::discard(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
+int MappedDisk::discard(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
   const auto whole = [&](std::uint64_t start, std::uint64_t size) {
     return apply_whole({Operation::kDiscard, start, size, flags});
   };
   return split(offset, length, whole, [](std::uint64_t, std::uint64_t) { return 0; });
 }
 
-int Mapping::patch(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
+int MappedDisk::patch(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
   std::vector<std::uint8_t> block(disk_.block_size());
   const std::size_t inside = offset % block.size();
   const RangeLock::Guard alone{changing_, offset - inside, block.size()};
@@ -89,12 +89,12 @@ int Mapping::patch(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) 
   return disk_.apply({Operation::kWrite, offset - inside, block.size(), flags, block});
 }
 
-int Mapping::apply_whole(const Change& change) {
+int MappedDisk::apply_whole(const Change& change) {
   const RangeLock::Guard alone{changing_, change.offset, change.length};
   return disk_.apply(change);
 }
 
-std::string Mapping::respond(const std::string& command, const std::string& argument) {
+std::string MappedDisk::respond(const std::string& command, const std::string& argument) {
   rtrs::Client& transport = disk_.transport();
   if (command == "text" || command == "json") {
     const MappingStatus status{

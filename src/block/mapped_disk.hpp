@@ -7,10 +7,10 @@
 namespace softhca::block {
 
 /// A remote disk as NBD clients see it, at any alignment, with the commands that steer its paths.
-class Mapping {
+class MappedDisk {
  public:
   /// Throws an rtrs::Error. `on_stop` is told why the mapping has stopped, if it does.
-  Mapping(MapSettings settings, rtrs::Log on_stop);
+  MappedDisk(MapSettings settings, rtrs::Log on_stop);
 
   RemoteDisk& disk() { return disk_; }
 

@@ -29,14 +29,15 @@ inline ibv_sge slice(const ibv_mr& region, Bytes bytes) {
 }
 
 /// One reliable connection. Sends wait here until flush() finds room for them in the queue pair.
-class Connection {
+class PathConnection {
  public:
   static constexpr std::uint32_t kSendDepth = 256;
 
-  Connection(std::uint16_t number, Owned<rdma_cm_id> id) : number_{number}, id_{std::move(id)} {}
-  ~Connection() { rdma_disconnect(id_.get()); }
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
+  PathConnection(std::uint16_t number, Owned<rdma_cm_id> id)
+      : number_{number}, id_{std::move(id)} {}
+  ~PathConnection() { rdma_disconnect(id_.get()); }
+  PathConnection(const PathConnection&) = delete;
+  PathConnection& operator=(const PathConnection&) = delete;
 
   rdma_cm_id* id() const { return id_.get(); }
   void create_queue_pair(ibv_pd* domain, ibv_cq* completions, std::uint32_t receive_depth);
@@ -45,8 +46,8 @@ class Connection {
   void post_receive(std::uint32_t number, ibv_sge buffer = {});
 
   void send(ibv_sge message);
-  void write(ibv_sge data, const Descriptor& target);
-  void write(ibv_sge data, const Descriptor& target, Immediate immediate);
+  void write(ibv_sge data, const RemoteBuffer& target);
+  void write(ibv_sge data, const RemoteBuffer& target, Immediate immediate);
   /// An empty write, which brings nothing but its immediate.
   void notify(Immediate immediate) { write({}, {}, immediate); }
   void invalidate_remote(std::uint32_t key);

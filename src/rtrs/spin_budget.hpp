@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rtrs/pulse.hpp"
+#include "rtrs/heartbeat_monitor.hpp"
 
 namespace softhca::rtrs {
 
@@ -9,9 +9,9 @@ namespace softhca::rtrs {
 /// A polling thread yields, since what it waits for may need its core. On a crowded machine each
 /// yield can cost a whole time slice, where a sleeper would be woken at once. So when that keeps
 /// happening, polling takes a rest.
-class Spinner {
+class SpinBudget {
  public:
-  explicit Spinner(Duration limit) : limit_{limit} {}
+  explicit SpinBudget(Duration limit) : limit_{limit} {}
 
   Duration allowance(Instant now) const { return now < rest_until_ ? Duration{} : limit_; }
 

@@ -10,16 +10,16 @@ namespace softhca::rtrs {
 
 /// Tells the one thread that owns a request that it is done. Unlike a condition variable it needs
 /// no lock, and unlike std::atomic::wait() it never yields before it sleeps.
-class Completion {
+class DoneFlag {
  public:
   void reset() { state_ = kPending; }
-  bool is_done() const { return state_ == kDone; }
+  bool is_set() const { return state_ == kDone; }
 
-  void set_done() {
+  void set() {
     if (state_.exchange(kDone) == kSleeping) futex(FUTEX_WAKE_PRIVATE, 1);
   }
 
-  /// Sleeps until set_done() or rouse(), unless `may_sleep` says no. It is asked once a rouse() can
+  /// Sleeps until set() or wake(), unless `may_sleep` says no. It is asked once a wake() can
   /// no longer be missed.
   template <typename Condition>
   void sleep(Condition may_sleep) {
@@ -29,7 +29,7 @@ class Completion {
   }
 
   /// Wakes the owner early. Returns false if it was not asleep.
-  bool rouse() {
+  bool wake() {
     if (state_ != kSleeping || !change(kSleeping, kPending)) return false;
     futex(FUTEX_WAKE_PRIVATE, 1);
     return true;

@@ -1,4 +1,4 @@
-#include "rtrs/link.hpp"
+#include "rtrs/connection_set.hpp"
 
 #include <array>
 #include <system_error>
@@ -6,7 +6,7 @@
 namespace softhca::rtrs {
 namespace {
 
-constexpr int kResolveTimeoutMs = 30'000;  // The owner of the link has a deadline of its own.
+constexpr int kResolveTimeoutMs = 30'000;  // The owner of the set has a deadline of its own.
 constexpr std::uint32_t kInfoReceive = UINT32_MAX;
 
 rdma_conn_param connection_parameters(const PrivateData& data) {
@@ -50,20 +50,20 @@ Error explain_event(const CmEvent& event) {
 
 }  // namespace
 
-Link::Link(Reactor& reactor, Shape shape)
+ConnectionSet::ConnectionSet(Reactor& reactor, Shape shape)
     : reactor_{reactor}, shape_{shape}, connections_(shape.connections) {}
 
-Link::~Link() {
+ConnectionSet::~ConnectionSet() {
   if (channel_) reactor_.forget(channel_->fd);
 }
 
-void Link::open(ibv_context* device) {
+void ConnectionSet::open(ibv_context* device) {
   domain_ = own(ibv_alloc_pd(device), "allocate a protection domain");
   channel_ = own(ibv_create_comp_channel(device), "create a completion channel");
   reactor_.watch(channel_->fd, *this);
   // After an error every work request completes, signalled or not.
   const auto entries =
-      static_cast<int>(shape_.connections * (shape_.receives + 1 + Connection::kSendDepth));
+      static_cast<int>(shape_.connections * (shape_.receives + 1 + PathConnection::kSendDepth));
   completions_ =
       own(ibv_create_cq(device, entries, nullptr, channel_.get(), 0), "create a completion queue");
   receive_buffers_.resize(std::size_t{shape_.connections} * shape_.receives * shape_.receive_size);
@@ -72,12 +72,12 @@ void Link::open(ibv_context* device) {
   }
 }
 
-std::string Link::device_name() const {
+std::string ConnectionSet::device_name() const {
   return domain_ ? ibv_get_device_name(domain_->context->device) : "";
 }
 
-void Link::create_queue_pair(std::uint16_t number) {
-  Connection& added = connection(number);
+void ConnectionSet::create_queue_pair(std::uint16_t number) {
+  PathConnection& added = connection(number);
   if (!domain_) open(added.id()->verbs);
   if (added.id()->verbs != domain_->context) {
     throw Error{EXDEV, "the connections of one path are on different devices"};
@@ -86,11 +86,11 @@ void Link::create_queue_pair(std::uint16_t number) {
   if (number != 0) post_receives(number);
 }
 
-void Link::dial(const Route& route, const ConnectRequest& request) try {
-  dialling_ = request;
+void ConnectionSet::connect(const Route& route, const ConnectRequest& request) try {
+  request_ = request;
   reply_.reset();
   auto& added = connections_[request.connection];
-  added = std::make_unique<Connection>(request.connection, reactor_.create_id(this));
+  added = std::make_unique<PathConnection>(request.connection, reactor_.create_id(this));
   const sockaddr* const source = route.source ? route.source->get() : nullptr;
   must(rdma_resolve_addr(added->id(), const_cast<sockaddr*>(source),
                          const_cast<sockaddr*>(route.destination.get()), kResolveTimeoutMs),
@@ -99,10 +99,10 @@ void Link::dial(const Route& route, const ConnectRequest& request) try {
   fail(error);
 }
 
-void Link::accept(Owned<rdma_cm_id> id, std::uint16_t number, const ConnectReply& reply) {
+void ConnectionSet::accept(Owned<rdma_cm_id> id, std::uint16_t number, const ConnectReply& reply) {
   rdma_cm_id* const caller = id.get();
   caller->context = this;
-  connections_[number] = std::make_unique<Connection>(number, std::move(id));
+  connections_[number] = std::make_unique<PathConnection>(number, std::move(id));
   try {
     create_queue_pair(number);
     if (number == 0) expect_info(sizeof(InfoRequest));
@@ -115,20 +115,20 @@ void Link::accept(Owned<rdma_cm_id> id, std::uint16_t number, const ConnectReply
   }
 }
 
-void Link::reject(rdma_cm_id& id, int error) {
+void ConnectionSet::reject(rdma_cm_id& id, int error) {
   const PrivateData data = encode(ConnectReply{.error = error});
   rdma_reject(&id, data.data(), sizeof data);
 }
 
-void Link::handle(const CmEvent& event) try {
+void ConnectionSet::handle(const CmEvent& event) try {
   if (failure_) return;
   switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       must(rdma_resolve_route(event.id, kResolveTimeoutMs), "find a route");
       break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED: {
-      create_queue_pair(dialling_.connection);
-      const PrivateData data = encode(dialling_);
+      create_queue_pair(request_.connection);
+      const PrivateData data = encode(request_);
       rdma_conn_param parameters = connection_parameters(data);
       must(rdma_connect(event.id, &parameters), "connect");
       break;
@@ -146,7 +146,7 @@ void Link::handle(const CmEvent& event) try {
   fail(error);
 }
 
-ibv_mr& Link::register_memory(MutableBytes bytes, unsigned access) {
+ibv_mr& ConnectionSet::register_memory(MutableBytes bytes, unsigned access) {
   ibv_mr* const region = ibv_reg_mr(domain_.get(), bytes.data(), bytes.size(), access);
   if (region == nullptr) {
     const int error = errno;
@@ -155,41 +155,41 @@ ibv_mr& Link::register_memory(MutableBytes bytes, unsigned access) {
   return *regions_.emplace_back(region);
 }
 
-ibv_mw& Link::allocate_window() {
+ibv_mw& ConnectionSet::allocate_window() {
   return *windows_.emplace_back(
       own(ibv_alloc_mw(domain_.get(), IBV_MW_TYPE_2), "allocate a memory window"));
 }
 
-void Link::expect_info(std::size_t size) {
+void ConnectionSet::expect_info(std::size_t size) {
   info_in_.resize(size);
   const ibv_mr& region = register_memory(info_in_, IBV_ACCESS_LOCAL_WRITE);
   connection(0).post_receive(kInfoReceive, slice(region, info_in_));
   post_receives(0);
 }
 
-void Link::send_info(Bytes message) {
+void ConnectionSet::send_info(Bytes message) {
   info_out_.assign(message.begin(), message.end());
   connection(0).send(slice(register_memory(info_out_, 0), info_out_));
   connection(0).flush();
 }
 
-Bytes Link::receive_buffer(WorkId id) const {
+Bytes ConnectionSet::receive_buffer(WorkId id) const {
   if (id.number == kInfoReceive) return info_in_;
   const std::size_t index = std::size_t{id.connection} * shape_.receives + id.number;
   return Bytes{receive_buffers_}.subspan(index * shape_.receive_size, shape_.receive_size);
 }
 
-void Link::post_receive(WorkId id) {
+void ConnectionSet::post_receive(WorkId id) {
   connection(id.connection)
       .post_receive(id.number,
                     receive_region_ ? slice(*receive_region_, receive_buffer(id)) : ibv_sge{});
 }
 
-void Link::post_receives(std::uint16_t number) {
+void ConnectionSet::post_receives(std::uint16_t number) {
   for (std::uint32_t i = 0; i < shape_.receives; ++i) post_receive({number, false, i});
 }
 
-bool Link::poll(Receiver& receiver) try {
+bool ConnectionSet::poll(Receiver& receiver) try {
   if (failure_ || !completions_) return false;
   std::array<ibv_wc, 64> batch;
   const int count = ibv_poll_cq(completions_.get(), batch.size(), batch.data());
@@ -204,7 +204,7 @@ bool Link::poll(Receiver& receiver) try {
   return true;
 }
 
-Error Link::explain(std::span<const ibv_wc> failed) const {
+Error ConnectionSet::explain(std::span<const ibv_wc> failed) const {
   // The completion with the cause may come after those of the receives that it has flushed.
   for (ibv_wc next{};; failed = {&next, 1}) {
     for (const ibv_wc& completion : failed) {
@@ -216,16 +216,16 @@ Error Link::explain(std::span<const ibv_wc> failed) const {
   }
 }
 
-void Link::complete(const ibv_wc& completion, Receiver& receiver) {
+void ConnectionSet::complete(const ibv_wc& completion, Receiver& receiver) {
   const WorkId id = WorkId::unpack(completion.wr_id);
-  Connection& source = connection(id.connection);
+  PathConnection& source = connection(id.connection);
   if (id.is_send) {
     source.complete_sends(id.number);
     source.flush();
     return;
   }
 
-  pulse_.hear();
+  heartbeats_.hear();
   Arrival arrival{.connection = id.connection};
   if (completion.opcode == IBV_WC_RECV) {
     const Bytes buffer = receive_buffer(id);
@@ -238,7 +238,7 @@ void Link::complete(const ibv_wc& completion, Receiver& receiver) {
     source.notify(Immediate{Immediate::Type::kHeartbeatAnswer});
     source.flush();
   } else if (arrival.immediate && arrival.immediate->type() == Immediate::Type::kHeartbeatAnswer) {
-    pulse_.hear_answer(Clock::now());
+    heartbeats_.hear_answer(Clock::now());
   } else {
     receiver.receive(arrival);
   }
@@ -250,13 +250,13 @@ void Link::complete(const ibv_wc& completion, Receiver& receiver) {
   }
 }
 
-void Link::flush(std::uint16_t number) try {
+void ConnectionSet::flush(std::uint16_t number) try {
   if (!failure_) connection(number).flush();
 } catch (const Error& error) {
   fail(error);
 }
 
-void Link::arm() {
+void ConnectionSet::arm() {
   if (armed_ || failure_ || !completions_) return;
   armed_ = true;
   if (const int error = ibv_req_notify_cq(completions_.get(), 0)) {
@@ -264,7 +264,7 @@ void Link::arm() {
   }
 }
 
-void Link::take_notifications() {
+void ConnectionSet::take_notifications() {
   ibv_cq* queue = nullptr;
   void* context = nullptr;
   if (ibv_get_cq_event(channel_.get(), &queue, &context) != 0) return;
@@ -272,17 +272,17 @@ void Link::take_notifications() {
   armed_ = false;
 }
 
-void Link::tick(Instant now, const Heartbeat& timing, bool peer_was_heard) {
-  switch (pulse_.tick(now, timing, peer_was_heard)) {
-    case Pulse::Step::kWait: break;
-    case Pulse::Step::kFail: fail({ETIMEDOUT, "heartbeats go unanswered"}); break;
-    case Pulse::Step::kSendHeartbeat:
+void ConnectionSet::tick(Instant now, const Heartbeat& timing, bool peer_was_heard) {
+  switch (heartbeats_.tick(now, timing, peer_was_heard)) {
+    case HeartbeatMonitor::Step::kWait: break;
+    case HeartbeatMonitor::Step::kFail: fail({ETIMEDOUT, "heartbeats go unanswered"}); break;
+    case HeartbeatMonitor::Step::kSendHeartbeat:
       connection(0).notify(Immediate{Immediate::Type::kHeartbeat});
       flush(0);
   }
 }
 
-void Link::fail(const Error& error) {
+void ConnectionSet::fail(const Error& error) {
   if (!failure_) failure_ = error;
 }
 

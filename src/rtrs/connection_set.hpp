@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rtrs/connection.hpp"
+#include "rtrs/path_connection.hpp"
 #include "rtrs/reactor.hpp"
 
 namespace softhca::rtrs {
@@ -15,11 +15,11 @@ struct Arrival {
 
 /// The connections of a path with their verbs objects, from one attempt to connect until the
 /// failure. Nothing more arrives once it is destroyed. It has a protection domain of its own, so
-/// its keys are of no use on any other link.
+/// its keys are of no use on any other set.
 ///
 /// No method throws, unless it says so. The first error is kept as failure(), and the owner then
-/// destroys the link at a time that suits it.
-class Link {
+/// destroys the set at a time that suits it.
+class ConnectionSet {
  public:
   struct Shape {
     std::uint16_t connections;
@@ -30,20 +30,20 @@ class Link {
 
   class Receiver {
    public:
-    /// May throw an Error, which fails the link.
+    /// May throw an Error, which fails the set.
     virtual void receive(const Arrival& arrival) = 0;
 
    protected:
     ~Receiver() = default;
   };
 
-  Link(Reactor& reactor, Shape shape);
-  ~Link();
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
+  ConnectionSet(Reactor& reactor, Shape shape);
+  ~ConnectionSet();
+  ConnectionSet(const ConnectionSet&) = delete;
+  ConnectionSet& operator=(const ConnectionSet&) = delete;
 
   /// Starts to connect. One connection at a time may be under way.
-  void dial(const Route& route, const ConnectRequest& request);
+  void connect(const Route& route, const ConnectRequest& request);
   /// Rejects the connection instead, and fails, if resources are short.
   void accept(Owned<rdma_cm_id> id, std::uint16_t number, const ConnectReply& reply);
   static void reject(rdma_cm_id& id, int error);
@@ -51,14 +51,14 @@ class Link {
 
   std::size_t established() const { return established_; }
   bool has_connection(std::uint16_t number) const { return connections_[number] != nullptr; }
-  Connection& connection(std::uint16_t number) { return *connections_[number]; }
+  PathConnection& connection(std::uint16_t number) { return *connections_[number]; }
   const Shape& shape() const { return shape_; }
-  /// The server's answer to the latest dial(), whether it accepted or rejected.
+  /// The server's answer to the latest connect(), whether it accepted or rejected.
   const std::optional<ConnectReply>& reply() const { return reply_; }
   /// Empty until the first connection has found its device.
   std::string device_name() const;
 
-  // These four throw an Error. What they make lasts as long as the link.
+  // These four throw an Error. What they make lasts as long as the set.
   ibv_mr& register_memory(MutableBytes bytes, unsigned access);
   ibv_mw& allocate_window();
   /// Posts the receives of connection 0: one of `size` bytes for the info exchange, then the rest.
@@ -76,8 +76,8 @@ class Link {
   bool is_armed() const { return armed_; }
   void take_notifications();
 
-  const Pulse& pulse() const { return pulse_; }
-  /// Sends a heartbeat, or fails the link, as Pulse::tick() decides.
+  const HeartbeatMonitor& heartbeats() const { return heartbeats_; }
+  /// Sends a heartbeat, or fails the set, as HeartbeatMonitor::tick() decides.
   void tick(Instant now, const Heartbeat& timing, bool peer_was_heard);
 
   void fail(const Error& error);
@@ -94,11 +94,11 @@ class Link {
 
   Reactor& reactor_;
   Shape shape_;
-  ConnectRequest dialling_;
+  ConnectRequest request_;
   std::optional<ConnectReply> reply_;
   std::size_t established_ = 0;
   bool armed_ = false;
-  Pulse pulse_;
+  HeartbeatMonitor heartbeats_;
   std::optional<Error> failure_;
 
   // In the order of their creation, since they must be destroyed in the opposite one.
@@ -110,7 +110,7 @@ class Link {
   Owned<ibv_cq> completions_;
   std::vector<Owned<ibv_mr>> regions_;
   ibv_mr* receive_region_ = nullptr;
-  std::vector<std::unique_ptr<Connection>> connections_;
+  std::vector<std::unique_ptr<PathConnection>> connections_;
   /// Some adapters refuse to destroy a queue pair that has windows bound to it.
   std::vector<Owned<ibv_mw>> windows_;
 };

@@ -8,11 +8,11 @@ namespace softhca::block {
 /// Makes a signal end the process soon. nbdkit by itself waits until its last client has left.
 ///
 /// The handlers that are installed still run. If this object outlives a signal by a second, it
-/// calls `last_words` and exits with status 0. There can be only one.
-class Ending {
+/// calls `clean_up` and exits with status 0. There can be only one.
+class SignalWatch {
  public:
-  explicit Ending(std::function<void()> last_words);
-  ~Ending();
+  explicit SignalWatch(std::function<void()> clean_up);
+  ~SignalWatch();
 
  private:
   std::thread thread_;

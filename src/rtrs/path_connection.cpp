@@ -1,9 +1,9 @@
-#include "rtrs/connection.hpp"
+#include "rtrs/path_connection.hpp"
 
 namespace softhca::rtrs {
 
-void Connection::create_queue_pair(ibv_pd* domain, ibv_cq* completions,
-                                   std::uint32_t receive_depth) {
+void PathConnection::create_queue_pair(ibv_pd* domain, ibv_cq* completions,
+                                       std::uint32_t receive_depth) {
   ibv_qp_init_attr attributes{.send_cq = completions,
                               .recv_cq = completions,
                               .cap = {.max_send_wr = kSendDepth,
@@ -15,7 +15,7 @@ void Connection::create_queue_pair(ibv_pd* domain, ibv_cq* completions,
   must(rdma_create_qp(id_.get(), domain, &attributes), what.c_str());
 }
 
-void Connection::post_receive(std::uint32_t number, ibv_sge buffer) {
+void PathConnection::post_receive(std::uint32_t number, ibv_sge buffer) {
   ibv_recv_wr request{.wr_id = WorkId{number_, false, number}.pack(),
                       .sg_list = &buffer,
                       .num_sge = buffer.length == 0 ? 0 : 1};
@@ -25,37 +25,37 @@ void Connection::post_receive(std::uint32_t number, ibv_sge buffer) {
   }
 }
 
-ibv_send_wr& Connection::enqueue(ibv_wr_opcode opcode, ibv_sge buffer) {
+ibv_send_wr& PathConnection::enqueue(ibv_wr_opcode opcode, ibv_sge buffer) {
   backlog_.push_back({{.num_sge = buffer.length == 0 ? 0 : 1, .opcode = opcode}, buffer});
   return backlog_.back().request;
 }
 
-void Connection::send(ibv_sge message) { enqueue(IBV_WR_SEND, message); }
+void PathConnection::send(ibv_sge message) { enqueue(IBV_WR_SEND, message); }
 
-void Connection::write(ibv_sge data, const Descriptor& target) {
+void PathConnection::write(ibv_sge data, const RemoteBuffer& target) {
   enqueue(IBV_WR_RDMA_WRITE, data).wr.rdma = {target.address, target.key};
 }
 
-void Connection::write(ibv_sge data, const Descriptor& target, Immediate immediate) {
+void PathConnection::write(ibv_sge data, const RemoteBuffer& target, Immediate immediate) {
   ibv_send_wr& request = enqueue(IBV_WR_RDMA_WRITE_WITH_IMM, data);
   request.wr.rdma = {target.address, target.key};
   request.imm_data = htonl(immediate.value());
 }
 
-void Connection::invalidate_remote(std::uint32_t key) {
+void PathConnection::invalidate_remote(std::uint32_t key) {
   enqueue(IBV_WR_SEND_WITH_INV).invalidate_rkey = key;
 }
 
-void Connection::invalidate_local(std::uint32_t key) {
+void PathConnection::invalidate_local(std::uint32_t key) {
   enqueue(IBV_WR_LOCAL_INV).invalidate_rkey = key;
 }
 
-void Connection::bind(ibv_mw& window, std::uint32_t key, ibv_mr& region, Bytes bytes) {
+void PathConnection::bind(ibv_mw& window, std::uint32_t key, ibv_mr& region, Bytes bytes) {
   enqueue(IBV_WR_BIND_MW).bind_mw = {
       &window, key, {&region, address_of(bytes), bytes.size(), IBV_ACCESS_REMOTE_WRITE}};
 }
 
-void Connection::flush() {
+void PathConnection::flush() {
   // Completions of sends only make room in the queue, so few are asked for. A full queue always
   // holds some.
   constexpr std::uint32_t kSignalEvery = kSendDepth / 4;
@@ -66,7 +66,8 @@ void Connection::flush() {
     ibv_send_wr& request = backlog_[i].request;
     request.sg_list = &backlog_[i].buffer;
     request.next = i + 1 < count ? &backlog_[i + 1].request : nullptr;
-    request.wr_id = WorkId{number_, true, ++unsignalled_}.pack();
+    ++unsignalled_;
+    request.wr_id = WorkId{number_, true, unsignalled_}.pack();
     if (unsignalled_ == kSignalEvery) {
       request.send_flags |= IBV_SEND_SIGNALED;
       unsignalled_ = 0;
