@@ -31,7 +31,8 @@ class PayloadBounds final : public transport::Inspector {
                packet.payload.data() + packet.payload.size() <= ring_.data() + ring_.size());
     return true;
   }
-  std::optional<Sabotage> judge(const Gid& /*peer*/, Qpn /*qp*/, wire::Opcode /*only*/) override {
+  std::optional<InjectedFailure> judge(const Gid& /*peer*/, Qpn /*qp*/,
+                                       wire::Opcode /*only*/) override {
     return std::nullopt;
   }
 

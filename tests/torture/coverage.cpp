@@ -15,7 +15,7 @@ constexpr std::string_view kMustHappen[] = {
     "ring: carried a run", "ring: piggybacked an ACK",
     // Faults.
     "packet: dropped", "packet: corrupted", "packet: delayed", "packet: duplicated",
-    "packet: reordered", "packet: met a port that was down", "link: full", "ring: crowded",
+    "packet: reordered", "packet: met a port that was down", "socket: full", "ring: crowded",
     "node: stopped", "rule: complete", "rule: qp-error", "rule: fatal", "request: lost its region",
     // Recovery.
     "transport: timeouts", "transport: sequence NAKs", "transport: implied NAKs",

@@ -140,7 +140,7 @@ void Endpoint::connect(Endpoint& a, Endpoint& b) {
 }
 
 void Endpoint::ready_to_receive(ibv_mtu mtu) {
-  if (world_.dice.chance(2 * world_.clumsiness)) {
+  if (world_.dice.chance(5 * world_.clumsiness)) {
     withheld_right_ = world_.dice.one_of(
         {IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_ATOMIC});
   }
@@ -241,7 +241,7 @@ void Endpoint::note_silence() {
   for (const Rq* queue : peer_->receive_queues_) {
     was_harmed |= queue->process().node.end_of_last_upset() >= last_attempt;
   }
-  model_->on_silence({peer_->is_down(), mishaps(), was_harmed, network.has_been_full()});
+  model_->on_silence({peer_->is_down(), mishaps(), was_harmed, network.has_been_full_for(number_)});
 }
 
 void Endpoint::on_event(ibv_event_type type) {

@@ -96,7 +96,7 @@ class QpModel {
     /// As Witness::mishaps().
     std::uint32_t mishaps = 0;
     bool was_last_attempt_harmed = false;
-    /// Whether a link has ever had no room for a packet.
+    /// Whether a link has ever had no room for a packet to the QP.
     bool was_crowded = false;
   };
 

@@ -47,7 +47,8 @@ class Network::Socket final : public transport::Link {
     TORTURE_EXPECT(payload_size <= mtu, "a packet of {} bytes is too long for its link",
                    payload_size);
     if (network_.dice_.chance(network_.config_.fullness)) {
-      network_.note_full_link("link: full");
+      ++tally()["socket: full"];
+      network_.accounts_[header.dest_qp].has_met_full_socket = true;
       from_.poke_after(3us);
       return nullptr;
     }
@@ -177,11 +178,6 @@ void Network::note_harm(const wire::Header& header, std::string_view harm) {
   ++tally()[harm];
   accounts_[header.dest_qp].note_mishap(scheduler_.now());
   is_faithful_ = false;
-}
-
-void Network::note_full_link(std::string_view kind) {
-  ++tally()[kind];
-  has_been_full_ = true;
 }
 
 }  // namespace softhca::torture

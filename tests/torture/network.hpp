@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "core/device/qp_numbers.hpp"
@@ -56,13 +57,17 @@ class Network final : public adapter::PacketRecorder {
   /// The QP waits for a third process, which is stopped. No link shows that to its peer.
   void excuse_silence(Qpn qp) { accounts_[qp].mishaps += kMostAttempts; }
   void note_harm(const wire::Header& header, std::string_view harm);
-  void note_full_link(std::string_view kind);
+  /// A ring into the shard of `qp` may have had no room.
+  void note_full_ring(Qpn qp) { full_rings_.insert(first_of_shard(qp)); }
 
   bool has_packets_for(Qpn qp);
   bool is_empty() const;
   /// Whether every packet so far has arrived once, and in order.
   bool is_faithful() const { return is_faithful_; }
-  bool has_been_full() const { return has_been_full_; }
+  /// Whether a link may ever have had no room for a packet to `qp`.
+  bool has_been_full_for(Qpn qp) {
+    return accounts_[qp].has_met_full_socket || full_rings_.contains(first_of_shard(qp));
+  }
 
   bool is_on() const override { return config_.is_captured; }
   void record_fate(const wire::Header& header, const adapter::PacketFate& fate) override;
@@ -83,6 +88,7 @@ class Network final : public adapter::PacketRecorder {
     Instant in_taps_since{};
     std::uint32_t mishaps = 0;
     Instant last_mishap{};
+    bool has_met_full_socket = false;
 
     void note_mishap(Instant now) {
       ++mishaps;
@@ -95,6 +101,9 @@ class Network final : public adapter::PacketRecorder {
     std::uint32_t surveyed = 0;
   };
 
+  static Qpn first_of_shard(Qpn qp) {
+    return adapter::first_qpn(adapter::block_of(qp), adapter::shard_of(qp));
+  }
   void launch(Node& to, const sim::Frame& frame);
 
   sim::Scheduler& scheduler_;
@@ -104,7 +113,7 @@ class Network final : public adapter::PacketRecorder {
   std::vector<WatchedRing> rings_;
   std::map<Qpn, Account> accounts_;
   bool is_faithful_ = true;
-  bool has_been_full_ = false;
+  std::set<Qpn> full_rings_;
 };
 
 }  // namespace softhca::torture

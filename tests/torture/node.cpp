@@ -91,7 +91,7 @@ class Node::Shard final : private progress::ShardDriver::Host, private transport
     if (!is_admitted) node_.network_.note_harm(packet.header, "packet: met a port that was down");
     return is_admitted;
   }
-  std::optional<Sabotage> judge(const Gid& peer, Qpn qp, wire::Opcode only) override {
+  std::optional<InjectedFailure> judge(const Gid& peer, Qpn qp, wire::Opcode only) override {
     const auto failure = tap_->judge(peer, qp, only);
     if (failure) node_.on_injected_failure(qp, failure->status);
     return failure;
@@ -172,14 +172,19 @@ void Node::settle() {
   for (const auto& shard : shards_) {
     progress::ShardDriver& driver = shard->driver;
     // The transport must not rely on its acknowledgements leaving before the next command.
-    if (driver.shard().owes_acknowledgements() && network_.dice().one_in(4)) {
+    if (driver.shard().owes_acknowledgements() &&
+        (now() <= holding_until_ || network_.dice().one_in(4))) {
       poke_after(10us);
     } else {
       driver.finish_batch();
     }
     while (driver.shard().deadline() <= now()) driver.advance(now());
     alarm_.ring_by(driver.shard().deadline());
-    if (driver.needs_watching()) poke_after(progress::kTick);
+    if (!driver.needs_watching()) continue;
+    poke_after(progress::kTick);
+    for (const auto& [key, known] : shard->links) {
+      if (!known.link->is_lossy()) network_.note_full_ring(known.destination);
+    }
   }
   network_.survey_rings();
 }
@@ -296,7 +301,8 @@ void Node::crowd_any_ring() {
                             .dest_qp = kNobody};
   TORTURE_TRACE("node {} crowds its ring to QP {:#x} with packets of {} bytes", index_,
                 ring.destination.value(), size);
-  network_.note_full_link("ring: crowded");
+  ++tally()["ring: crowded"];
+  network_.note_full_ring(ring.destination);
   for (auto count = fitting - dice.below(3); count > 0; --count) {
     std::uint8_t* place = ring.link->begin(ring.path, header, size, port_mtu());
     if (place == nullptr) break;

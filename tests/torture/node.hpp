@@ -69,6 +69,8 @@ class Node final : public transport::XrcForwarder,
   void clear_faults() { faults_.clear(); }
   /// Writes packets for kNobody into one of the node's rings, until it is full or nearly so.
   void crowd_any_ring();
+  /// Leaves the batch of datagrams that comes in that time unacknowledged for a moment.
+  void hold_acknowledgements_for(Duration duration) { holding_until_ = now() + duration; }
   /// As SIGSTOP does. The next act() ends it early.
   void stop_for(Duration duration);
   bool is_stopped() const { return now() < stopped_until_; }
@@ -137,6 +139,7 @@ class Node final : public transport::XrcForwarder,
   std::multimap<Instant, std::function<void()>> inbox_;
   sim::Alarm alarm_;
   Instant stopped_until_{};
+  Instant holding_until_{};
   std::uint32_t upsets_ = 0;
   Instant end_of_last_upset_{};
 };

@@ -150,12 +150,13 @@ class Run {
   void disrupt() {
     Endpoint* endpoint = any_endpoint();
     if (endpoint == nullptr) return;
-    switch (dice_.below(8)) {
+    switch (dice_.below(9)) {
       case 0: return endpoint->stop();
       case 1: return dice_.one_in(2) ? end(*endpoint) : end_on_arrival(*endpoint);
-      case 2:
-      case 3: return endpoint->process().node.stop_for(dice_.one_of<Duration>({100us, 50ms}));
-      case 4: return replace_failed();
+      case 2: return end_on_arrival(*endpoint);
+      case 3:
+      case 4: return endpoint->process().node.stop_for(dice_.one_of<Duration>({100us, 50ms}));
+      case 5: return replace_failed();
       default: return revoke_any_buffer(*endpoint);
     }
   }
@@ -165,12 +166,15 @@ class Run {
     endpoint.may_be_reset() && dice_.one_in(2) ? endpoint.reset() : endpoint.destroy();
   }
 
-  /// Ends the QP's peer just as a request reaches it.
+  /// Ends the QP's peer just as requests reach it.
   void end_on_arrival(Endpoint& sender) {
     if (!sender.may_send() || sender.peer() == nullptr || !sender.peer()->is_open()) return;
-    post_any_request(sender);
+    for (auto count = dice_.between(1, 3); count > 0; --count) post_any_request(sender);
     sender.transmit();
+    sender.peer()->process().node.hold_acknowledgements_for(world_.network.latency());
     world_.scheduler.run_for(world_.network.latency());
+    // Only a completion that has been polled shows that an acknowledgement is owed.
+    if (sender.peer()->is_open()) sender.peer()->poll();
     end(*sender.peer());
   }
 

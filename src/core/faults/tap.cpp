@@ -151,17 +151,17 @@ bool Tap::admit(const transport::Arrival& packet) {
   return true;
 }
 
-std::optional<Tap::Sabotage> Tap::judge(const Gid& peer, Qpn qp, wire::Opcode only) {
+std::optional<Tap::InjectedFailure> Tap::judge(const Gid& peer, Qpn qp, wire::Opcode only) {
   using enum FaultAction;
   const auto rule = faults_.judge_request(Traffic::of_request(peer, qp, only));
   if (!rule || rule->action == kPortDown) return std::nullopt;
   if (rule->action == kComplete) {
-    return Sabotage{.cause = cause::InjectedCompletion{}, .status = rule->completion_status};
+    return InjectedFailure{.cause = cause::InjectedCompletion{}, .status = rule->completion_status};
   }
   if (rule->action == kQpError) {
-    return Sabotage{.cause = cause::InjectedQpError{}, .event = IBV_EVENT_QP_FATAL};
+    return InjectedFailure{.cause = cause::InjectedQpError{}, .event = IBV_EVENT_QP_FATAL};
   }
-  return Sabotage{.cause = cause::DeviceFailed{rule->action == kDeviceRemoval ? 1U : 0U}};
+  return InjectedFailure{.cause = cause::DeviceFailed{rule->action == kDeviceRemoval ? 1U : 0U}};
 }
 
 }  // namespace softhca::adapter

@@ -26,7 +26,7 @@ class Tap final : public transport::Inspector {
   void release(Instant time);
 
   bool admit(const transport::Arrival& packet) override;
-  std::optional<Sabotage> judge(const Gid& peer, Qpn qp, wire::Opcode only) override;
+  std::optional<InjectedFailure> judge(const Gid& peer, Qpn qp, wire::Opcode only) override;
 
  private:
   class TappedLink;

@@ -8,7 +8,7 @@ namespace softhca::transport {
 /// has none unless the user has asked for that.
 class Inspector {
  public:
-  struct Sabotage {
+  struct InjectedFailure {
     Cause cause;
     /// For the request. With none, the whole queue pair fails at once, and flushes it.
     std::optional<ibv_wc_status> status;
@@ -20,7 +20,7 @@ class Inspector {
   /// Returns false to lose the packet.
   virtual bool admit(const Arrival& packet) = 0;
   /// Asked once for each send request. `only` is the opcode that would carry all of it.
-  virtual std::optional<Sabotage> judge(const Gid& peer, Qpn qp, wire::Opcode only) = 0;
+  virtual std::optional<InjectedFailure> judge(const Gid& peer, Qpn qp, wire::Opcode only) = 0;
 };
 
 }  // namespace softhca::transport

@@ -63,19 +63,19 @@ inline std::optional<RequestError> RequestTracker::prepare(SendRequest& request)
 
 bool RequestTracker::passes_inspection(const SendRequest& request) {
   if (request.verb().is_local()) return true;
-  if (!sabotage_) {
+  if (!injected_) {
     const bool is_datagram = context_.service == wire::Service::kUd;
     const auto verdict =
         shard_.inspector()->judge((is_datagram ? request.datagram.path : context_.path).destination,
                                   context_.self.qp, {context_.service, request.verb().only});
     if (!verdict) return true;
-    sabotage_ = std::make_unique<Inspector::Sabotage>(*verdict);
+    injected_ = std::make_unique<Inspector::InjectedFailure>(*verdict);
   }
-  const Inspector::Sabotage sabotage = *sabotage_;
-  if (sabotage.status) {
-    fail_in_turn(request, {*sabotage.status, sabotage.cause});
+  const Inspector::InjectedFailure injected = *injected_;
+  if (injected.status) {
+    fail_in_turn(request, {*injected.status, injected.cause});
   } else {
-    qp_.report_and_fail(sabotage.cause, sabotage.event);
+    qp_.report_and_fail(injected.cause, injected.event);
   }
   return false;
 }
@@ -124,7 +124,7 @@ void RequestTracker::fail_in_turn(const SendRequest& request, const RequestError
 void RequestTracker::flush() {
   while (!queue_.empty()) complete_oldest(IBV_WC_WR_FLUSH_ERR, qp_.note_flush(facts_of_oldest()));
   unstarted_ = queue_.end();
-  sabotage_.reset();
+  injected_.reset();
 }
 
 void RequestTracker::complete_oldest(ibv_wc_status status, std::uint32_t vendor_err) {

@@ -53,7 +53,7 @@ class RequestTracker {
   SendQueue queue_;
   std::uint32_t unstarted_ = 0;
   /// The inspector's verdict on the request at `unstarted_`, which may have to wait its turn.
-  std::unique_ptr<Inspector::Sabotage> sabotage_;
+  std::unique_ptr<Inspector::InjectedFailure> injected_;
 };
 
 }  // namespace softhca::transport
