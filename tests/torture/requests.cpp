@@ -4,9 +4,9 @@ namespace softhca::torture {
 namespace {
 
 /// One request in the making: what is posted, and beside it what the model is to expect.
-class Draft {
+class RequestBuilder {
  public:
-  explicit Draft(Endpoint& sender)
+  explicit RequestBuilder(Endpoint& sender)
       : sender_{sender},
         home_{sender.process()},
         world_{home_.world},
@@ -339,7 +339,7 @@ class Draft {
 }  // namespace
 
 void post_any_request(Endpoint& sender) {
-  if (!sender.is_full()) Draft{sender}.post();
+  if (!sender.is_full()) RequestBuilder{sender}.post();
 }
 
 void revoke_any_buffer(Endpoint& sender) {
