@@ -25,6 +25,12 @@ struct Occupancy {
   }
 };
 
+/// The result of a post that succeeds. `{}` would also zero the room for a refusal.
+inline Result<> accepted() {
+  Result<> result;
+  return result;
+}
+
 struct Completion {
   ibv_wc wc;
   /// Polling this frees `slots` slots of `queue`.

@@ -10,6 +10,11 @@ ReceiveQueue::ReceiveQueue(std::uint32_t capacity, std::uint32_t max_sges, PdId 
       domain_{domain},
       listener_{listener} {}
 
+Result<> ReceiveQueue::refusal_of(const ibv_recv_wr& wr) const {
+  if (occupancy_.slots != capacity_) return check_limit("num_sge", wr.num_sge, max_sges_);
+  return refuse(ENOMEM, refusal::QueueFull{"receive queue", capacity_, capacity_ - size()});
+}
+
 void ReceiveQueue::clear() {
   taken_ = posted_;
   occupancy_ = {};

@@ -26,18 +26,14 @@ class ReceiveQueue {
 
   Result<> post(const ibv_recv_wr& wr) {
     assert(size() <= occupancy_.slots && occupancy_.slots <= capacity_);
-    if (occupancy_.slots == capacity_) {
-      const std::uint32_t finished = capacity_ - size();
-      return refuse(ENOMEM, refusal::QueueFull{"receive queue", capacity_, finished});
-    }
-    SOFTHCA_TRY(check_limit("num_sge", wr.num_sge, max_sges_));
-
+    if (occupancy_.slots == capacity_ || static_cast<std::uint32_t>(wr.num_sge) > max_sges_)
+      return refusal_of(wr);
     ReceiveRequest& request = ring_[posted_++];
     request = {wr.wr_id, static_cast<std::uint32_t>(wr.num_sge)};
     auto* sges = reinterpret_cast<ibv_sge*>(&request + 1);
     for (int i = 0; i < wr.num_sge; ++i) sges[i] = wr.sg_list[i];
     ++occupancy_.slots;
-    return {};
+    return accepted();
   }
 
   bool empty() const { return posted_ == taken_; }
@@ -69,6 +65,8 @@ class ReceiveQueue {
   Occupancy& occupancy() { return occupancy_; }
 
  private:
+  [[gnu::cold]] Result<> refusal_of(const ibv_recv_wr& wr) const;
+
   RequestRing<ReceiveRequest> ring_;
   std::uint32_t capacity_;
   std::uint32_t max_sges_;

@@ -74,7 +74,7 @@ SendQueue::SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signal
   SOFTHCA_TRY(copy_target(wr, request));
   ++posted_;
   ++occupancy_.slots;
-  return {};
+  return accepted();
 }
 
 inline Result<> SendQueue::copy_data(const ibv_send_wr& wr, SendRequest& request) const {
@@ -92,13 +92,18 @@ inline Result<> SendQueue::copy_data(const ibv_send_wr& wr, SendRequest& request
                   refusal::OverLimit{"num_sge", static_cast<std::uint64_t>(wr.num_sge), max_sges_});
   }
   const std::span<const ibv_sge> sges{wr.sg_list, static_cast<std::size_t>(wr.num_sge)};
-  request.length = total_length(sges);
-
   if (!request.has(IBV_SEND_INLINE)) {
     auto* stored = reinterpret_cast<ibv_sge*>(&request + 1);
-    for (const ibv_sge& sge : sges) stored[request.sge_count++] = sge;
+    std::uint64_t length = 0;
+    for (const ibv_sge& sge : sges) {
+      *stored++ = sge;
+      length += sge.length;
+    }
+    request.length = length;
+    request.sge_count = sges.size();
     return {};
   }
+  request.length = total_length(sges);
   if (request.length > max_inline_) [[unlikely]] {
     return refuse(ENOMEM, refusal::OverLimit{"the inline length", request.length, max_inline_});
   }
@@ -121,6 +126,8 @@ inline Result<> SendQueue::copy_target(const ibv_send_wr& wr, SendRequest& reque
     return {};
   }
 
+  request.remote = {wr.wr.rdma.remote_addr, Key{wr.wr.rdma.rkey}};
+  if (request.opcode <= IBV_WR_RDMA_READ) return {};
   const auto& atomic = wr.wr.atomic;
   switch (request.opcode) {
     case IBV_WR_BIND_MW: return copy_binding(wr, request);
@@ -135,7 +142,7 @@ inline Result<> SendQueue::copy_target(const ibv_send_wr& wr, SendRequest& reque
                         static_cast<std::uint8_t>(atomic.swap)};
       request.length = atomic.compare_add;
       break;
-    default: request.remote = {wr.wr.rdma.remote_addr, Key{wr.wr.rdma.rkey}};
+    default: break;
   }
   return {};
 }

@@ -254,17 +254,17 @@ void QueuePair::resume_paced() {
   responder_.transmit();
 }
 
-[[gnu::hot, gnu::flatten]] Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
-  if (!own_receives_) [[unlikely]] {
+[[gnu::hot]] Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
+  const bool is_usual = own_receives_ && state() != IBV_QPS_RESET && state() != IBV_QPS_ERR;
+  return is_usual ? own_receives_->post(wr) : post_receive_slow(wr);
+}
+
+[[gnu::noinline]] Result<> QueuePair::post_receive_slow(const ibv_recv_wr& wr) {
+  if (!own_receives_)
     return bad_value("the QP", number().value(), "it takes its receives from an SRQ");
-  }
-  if (state() == IBV_QPS_RESET) [[unlikely]] {
+  if (state() == IBV_QPS_RESET)
     return refuse(EINVAL, refusal::WrongState{"take receive requests", state()});
-  }
-  SOFTHCA_TRY(own_receives_->post(wr));
-  if (state() == IBV_QPS_ERR) [[unlikely]]
-    responder_.flush();
-  return {};
+  return own_receives_->post(wr).map([&] { responder_.flush(); });
 }
 
 bool QueuePair::is_express() const {

@@ -131,6 +131,7 @@ class QueuePair final : public CongestionState::Owner {
   std::uint32_t note_flush(const Failure::Request& request);
 
  private:
+  Result<> post_receive_slow(const ibv_recv_wr& wr);
   void leave_completion_queues();
   void make_congestion_state();
   bool is_from_peer(const Arrival& packet) const {

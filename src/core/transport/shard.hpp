@@ -43,11 +43,17 @@ class Shard {
   /// Hands a queue pair what its XrcForwarder has brought back.
   void deliver_xrc_outcome(Qpn qp, std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
 
-  void set_inspector(Inspector& inspector) { inspector_ = &inspector; }
+  void set_inspector(Inspector& inspector) {
+    inspector_ = &inspector;
+    is_undisturbed_ = false;
+  }
   Inspector* inspector() const { return inspector_; }
-  void set_placer(Placer& placer) { placer_ = &placer; }
+  void set_placer(Placer& placer) {
+    placer_ = &placer;
+    is_undisturbed_ = false;
+  }
   Placer* placer() const { return placer_; }
-  bool is_undisturbed() const { return inspector_ == nullptr && placer_ == nullptr; }
+  bool is_undisturbed() const { return is_undisturbed_; }
   /// Has every queue pair ask the environment for its link again, and carry on over that.
   void relink();
 
@@ -109,6 +115,7 @@ class Shard {
   /// In front of `queue_pairs_`, where a search costs three cache misses once there are thousands.
   std::vector<QueuePair*> shortcuts_{nullptr};
   std::uint32_t shortcut_mask_ = 0;
+  bool is_undisturbed_ = true;
   const QueuePair* latest_ = nullptr;
   Inspector* inspector_ = nullptr;
   Placer* placer_ = nullptr;

@@ -86,7 +86,7 @@ inline void Requester::send_express() {
     request.first_psn = first_psn + count;
     request.packets = 1;
     request.piece_bits = 0;
-    replies_awaited_ += request.verb().expects_reply() ? 1 : 0;
+    if (request.verb().expects_reply()) ++replies_awaited_;
   }
   if (count == 0) return;
 

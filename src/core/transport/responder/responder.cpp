@@ -60,7 +60,8 @@ bool Responder::receive_express(const Arrival& request) {
     case kCompareSwap: return answer_whole(header);
     default: return false;
   }
-  execution_.expected += 1;
+  execution_.last_placed = header.psn;
+  execution_.expected = header.psn + 1;
   ++execution_.message_count;
   acknowledge_placed(header);
   return true;
@@ -92,8 +93,9 @@ inline bool Responder::answer_whole(const wire::Header& request) {
     replies.settle(reply);
     ++shard_.counters()[Counter::kSentPackets];
     shard_.counters()[Counter::kSentBytes] += payload.size();
+  } else {
+    transmit();
   }
-  answer_now();
   return true;
 }
 
@@ -215,7 +217,7 @@ void Responder::execute(const Arrival& request) {
     acknowledge_placed(header);
   } else {
     add_reply(header, **outcome);
-    answer_now();
+    transmit();
   }
 }
 
@@ -243,6 +245,7 @@ inline Executed<> Responder::check(const Arrival& request) {
 inline void Responder::count_placed(const Arrival& request) {
   const wire::Opcode opcode = request.header.opcode;
   execution_.expected += request.packets();
+  execution_.last_placed = execution_.expected - 1;
   in_progress_ = opcode.has(wire::kLast) ? wire::Kind::kInvalid : opcode.kind();
   execution_.message_count += opcode.has(wire::kLast) ? 1 : 0;
 }
@@ -256,6 +259,9 @@ Reply& Responder::add_reply(const wire::Header& request, std::uint64_t found) {
   reply.found = found;
   reply.schedule(request);
   execution_.expected += reply.packets;
+  // A reply acknowledges everything before it.
+  has_sent_nak_ = false;
+  sender_.set_due(std::nullopt);
   return reply;
 }
 
@@ -275,7 +281,6 @@ std::uint32_t Responder::reply_packets(const wire::Header& request) const {
 
 void Responder::acknowledge_placed(const wire::Header& request) {
   has_sent_nak_ = false;
-  execution_.last_placed = execution_.expected - 1;
   if (!request.ack_requested && !sender_.is_due()) return;
   sender_.set_due(wire::Syndrome{});
   shard_.acknowledge_later(qp_);
@@ -284,13 +289,6 @@ void Responder::acknowledge_placed(const wire::Header& request) {
 void Responder::acknowledge_soon() {
   if (!sender_.is_due()) sender_.set_due(wire::Syndrome{});
   shard_.acknowledge_later(qp_);
-}
-
-/// A reply acknowledges everything before it.
-void Responder::answer_now() {
-  has_sent_nak_ = false;
-  sender_.set_due(std::nullopt);
-  transmit();
 }
 
 void Responder::send_nak(wire::Syndrome syndrome) {

@@ -51,7 +51,6 @@ class Responder {
 
   void acknowledge_placed(const wire::Header& request);
   void acknowledge_soon();
-  void answer_now();
   void send_nak(wire::Syndrome syndrome);
   void refuse(const Rejection& rejection);
   void drop_or_fail(const Rejection& rejection);
