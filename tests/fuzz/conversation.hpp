@@ -63,7 +63,6 @@ class Conversation final : private transport::Environment, private transport::Li
   }
   void report(const transport::Failure& failure) override;
   Instant timestamp() override { return now_; }
-  bool persist(MutableBytes /*memory*/) override { return true; }
   void on_async_event(ibv_event_type /*type*/) override {}
 
   void connect(std::size_t index, const Setup& setup);

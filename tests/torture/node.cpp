@@ -241,9 +241,10 @@ bool Node::carry(const transport::XrcRequest& request, Bytes payload) {
     const auto& queues = owner->shard_of(queue).xrc_queues();
     const auto found = queues.find(queue.value());
     std::vector<std::uint8_t> fetched(request.piece);
-    const transport::XrcOutcome outcome = found != queues.end()
-                                              ? found->second->run(request, kept, fetched)
-                                              : transport::no_such_queue(request);
+    transport::WriteBack write_back;
+    const transport::XrcOutcome outcome =
+        found != queues.end() ? found->second->run(request, kept, fetched, write_back)
+                              : transport::no_such_queue(request);
     handle_at(now() + network_.latency(), [=, this] {
       const Qpn qp = request.header.dest_qp;
       shard_of(qp).deliver_xrc_outcome(qp, request.ticket, outcome, fetched);

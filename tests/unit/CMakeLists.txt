@@ -52,6 +52,7 @@ softhca_unit_tests(transport sim
   completion_queue_test.cpp
   congestion_state_test.cpp
   faulty_wire.cpp
+  flush_test.cpp
   reliable_test.cpp
   selective_repeat_test.cpp
   testbed.cpp

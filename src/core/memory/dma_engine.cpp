@@ -14,19 +14,17 @@ Checked<> DmaEngine::write_word(const Access& word, Bytes value) {
       word, [&](Region& region, std::uint64_t offset) { return region.write(offset, value); });
 }
 
-Checked<> DmaEngine::persist(const Access& access,
-                             const std::function<bool(MutableBytes)>& write_back) {
+Checked<> DmaEngine::locate(const Access& access, std::vector<MutableBytes>& extents) {
   return keys_.use(access, [&](Region& region, std::uint64_t start) -> Checked<> {
-    const bool is_persistent = run([&] {
-      for (std::uint64_t done = 0; done != access.length;) {
-        const MutableBytes extent = region.extent_at(start + done, access.length - done);
-        if (extent.empty() || !write_back(extent)) return false;
-        done += extent.size();
-      }
-      return true;
-    });
-    if (is_persistent) return {};
-    return because(cause::FlushFailed{access.address, access.length});
+    for (std::uint64_t done = 0; done != access.length; done += extents.back().size()) {
+      MutableBytes& extent = extents.emplace_back();
+      const bool is_there = run([&] {
+        extent = region.extent_at(start + done, access.length - done);
+        return !extent.empty();
+      });
+      if (!is_there) return because(cause::FlushFailed{access.address, access.length});
+    }
+    return {};
   });
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
+#include <vector>
 
 #include "core/memory/key_table.hpp"
 
@@ -45,8 +45,8 @@ class DmaEngine {
   }
   /// Writes the word in one store.
   Checked<> write_word(const Access& word, Bytes value);
-  /// Writes the memory through to the file behind it, if there is one.
-  Checked<> persist(const Access& access, const std::function<bool(MutableBytes)>& write_back);
+  /// Adds the places where the memory is now to `extents`. Fails if the region has lost any.
+  Checked<> locate(const Access& access, std::vector<MutableBytes>& extents);
 
   // For the thread that moves pages. Between pause() and is_busy() it must have every processor
   // execute a memory barrier, which spares each copy one.

@@ -24,7 +24,7 @@ class ShardDriver final : private transport::Environment {
     // As in transport::Environment. The ring links come from outgoing_rings().
     virtual std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination) = 0;
     virtual void report(const transport::Failure& failure) = 0;
-    virtual bool persist(MutableBytes /*memory*/) { return true; }
+    virtual std::optional<bool> persist(const transport::WriteBack& /*write_back*/) { return true; }
 
     // For links that gather datagrams. Called only after note_network_use(), so that a message on
     // a ring costs no indirect call.
@@ -95,7 +95,9 @@ class ShardDriver final : private transport::Environment {
   std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination) override;
   void report(const transport::Failure& failure) override { host_.report(failure); }
   Instant timestamp() override { return clock_.now(); }
-  bool persist(MutableBytes memory) override { return host_.persist(memory); }
+  std::optional<bool> persist(const transport::WriteBack& write_back) override {
+    return host_.persist(write_back);
+  }
 
   void flush_links() {
     outgoing_.publish();

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "core/base/time.hpp"
 #include "core/base/verbs.hpp"
@@ -37,6 +38,15 @@ struct Failure {
   std::optional<Request> request;
 };
 
+/// The memory that a persistent flush needs written through to the files behind it.
+struct WriteBack {
+  std::vector<MutableBytes> extents;
+  /// The cause to give if that fails.
+  cause::FlushFailed failure{};
+  Qpn qp;
+  std::uint32_t ticket = 0;
+};
+
 class Environment {
  public:
   virtual ~Environment() = default;
@@ -46,8 +56,9 @@ class Environment {
   virtual void report(const Failure& failure) = 0;
   /// The exact time. Asked only for completion queues that want timestamps.
   virtual Instant timestamp() = 0;
-  /// Writes memory through to the file behind it, if there is one.
-  virtual bool persist(MutableBytes memory) = 0;
+  /// Returns whether the write-back succeeded. One that could block returns nothing instead, and
+  /// ends later in Shard::finish_write_back(). Simulated memory has no files behind it.
+  virtual std::optional<bool> persist(const WriteBack& /*write_back*/) { return true; }
 };
 
 }  // namespace softhca::transport

@@ -95,10 +95,6 @@ class QueuePair final : public CongestionState::Owner {
   /// Returns false, with nothing changed, if the packet needs receive().
   bool receive_express(const Arrival& packet);
 
-  void on_xrc_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched) {
-    responder_.on_outcome(ticket, outcome, fetched);
-  }
-
   /// Enters ERR because of `cause`, raising `event` first if there is one.
   void fail(const Cause& cause, std::optional<ibv_event_type> event = std::nullopt);
   /// The same, for a cause that has not been reported. With no event, the device has failed.

@@ -70,7 +70,7 @@ bool Shard::deliver_to_group(const Arrival& packet) {
 
 void Shard::deliver_xrc_outcome(Qpn qp, std::uint32_t ticket, const XrcOutcome& outcome,
                                 Bytes fetched) {
-  if (QueuePair* found = find(qp)) found->on_xrc_outcome(ticket, outcome, fetched);
+  if (QueuePair* found = find(qp)) found->responder().on_outcome(ticket, outcome, fetched);
 }
 
 void Shard::attach(QueuePair& qp, const Gid& group) { groups_[group].push_back(&qp); }

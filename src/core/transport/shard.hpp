@@ -43,17 +43,23 @@ class Shard {
   /// Hands a queue pair what its XrcForwarder has brought back.
   void deliver_xrc_outcome(Qpn qp, std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
 
+  /// Ends a write-back that Environment::persist() has begun. Acknowledgements may then be due.
+  void finish_write_back(const WriteBack& write_back, bool is_written) {
+    deliver_xrc_outcome(write_back.qp, write_back.ticket, outcome_of_flush(write_back, is_written),
+                        {});
+  }
+
   void set_inspector(Inspector& inspector) {
     inspector_ = &inspector;
-    is_undisturbed_ = false;
+    is_disturbed_ = true;
   }
   Inspector* inspector() const { return inspector_; }
   void set_placer(Placer& placer) {
     placer_ = &placer;
-    is_undisturbed_ = false;
+    is_disturbed_ = true;
   }
   Placer* placer() const { return placer_; }
-  bool is_undisturbed() const { return is_undisturbed_; }
+  bool is_undisturbed() const { return !is_disturbed_; }
   /// Has every queue pair ask the environment for its link again, and carry on over that.
   void relink();
 
@@ -75,6 +81,8 @@ class Shard {
   void acknowledge_later(QueuePair& qp) { owing_.push_back(qp.hooks().acknowledgement); }
   void wait_for_link(QueuePair& qp);
   void wait_to_answer(QueuePair& qp);
+  /// Tickets are the shard's, so that a late outcome cannot reach a later QP of the same number.
+  std::uint32_t next_ticket() { return ++tickets_; }
   void count_silent_write() { ++silent_writes_; }
 
   /// Sends the packet or run that was begun on the queue pair's link.
@@ -115,7 +123,7 @@ class Shard {
   /// In front of `queue_pairs_`, where a search costs three cache misses once there are thousands.
   std::vector<QueuePair*> shortcuts_{nullptr};
   std::uint32_t shortcut_mask_ = 0;
-  bool is_undisturbed_ = true;
+  bool is_disturbed_ = false;
   const QueuePair* latest_ = nullptr;
   Inspector* inspector_ = nullptr;
   Placer* placer_ = nullptr;
@@ -124,6 +132,7 @@ class Shard {
   /// Responders that found a lossy link full. They use the same hook as in `owing_`.
   IntrusiveList<QueuePair> unable_to_answer_;
   std::uint32_t silent_writes_ = 0;
+  std::uint32_t tickets_ = 0;
   Counters counters_;
   /// Queue pairs whose completion queue has overrun. They fail at the next advance(), because an
   /// overrun is found in the middle of their work.

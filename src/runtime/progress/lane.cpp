@@ -1,12 +1,10 @@
 #include "runtime/progress/lane.hpp"
 
-#include <sys/mman.h>
-
 #include <fmt/format.h>
 
 #include "core/errors/catalogue.hpp"
 #include "os/clock.hpp"
-#include "os/raw_call.hpp"
+#include "os/write_back.hpp"
 #include "runtime/observe/capture.hpp"
 #include "runtime/observe/failure_text.hpp"
 #include "runtime/ports/port.hpp"
@@ -101,10 +99,8 @@ void Lane::report(const transport::Failure& failure) {
   surroundings_.log.explain(failure, known);
 }
 
-bool Lane::persist(MutableBytes memory) {
-  const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
-  const std::uintptr_t lead = start % getpagesize();
-  return raw_call(SYS_msync, start - lead, lead + memory.size(), MS_SYNC) == 0;
+std::optional<bool> Lane::persist(const transport::WriteBack& write_back) {
+  return write_to_files(write_back.extents);
 }
 
 }  // namespace softhca::runtime

@@ -82,7 +82,7 @@ class alignas(2 * transport::kCacheLine) Lane final : private progress::ShardDri
  private:
   std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination) override;
   void report(const transport::Failure& failure) override;
-  bool persist(MutableBytes memory) override;
+  std::optional<bool> persist(const transport::WriteBack& write_back) override;
   void flush_network() override { links_.flush(); }
   bool has_unsent_datagrams() const override { return links_.has_unsent_datagrams(); }
 

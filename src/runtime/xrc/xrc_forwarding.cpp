@@ -2,6 +2,7 @@
 
 #include "core/errors/catalogue.hpp"
 #include "core/ring/ring.hpp"
+#include "os/write_back.hpp"
 #include "runtime/xrc/xrc_calls.hpp"
 
 namespace softhca::runtime {
@@ -37,10 +38,10 @@ std::optional<XrcRequest> take_errand(Bytes& request) {
 }
 
 XrcOutcome run_errand(transport::Shard& shard, const XrcRequest& errand, Bytes payload,
-                      MutableBytes fetched) {
+                      MutableBytes fetched, transport::WriteBack& write_back) {
   const auto queue = shard.xrc_queues().find(errand.header.xrc_srq);
   if (queue == shard.xrc_queues().end()) return no_such_queue(errand);
-  return queue->second->run(errand, payload, fetched);
+  return queue->second->run(errand, payload, fetched, write_back);
 }
 
 }  // namespace
@@ -83,11 +84,19 @@ void XrcForwarding::answer(CallLines::CallerId caller, Bytes request,
   CallLines::Message answer(sizeof(XrcResponse) + errand->piece);
   // The shard stays locked until the answer has left, or the program could poll the completion and
   // end first.
-  const adapter::LockedShard shard = lock_shard_of(*errand);
-  const XrcOutcome outcome =
+  std::optional<adapter::LockedShard> shard{std::in_place, platform_,
+                                            adapter::shard_of(Qpn{errand->header.xrc_srq})};
+  transport::WriteBack write_back;
+  XrcOutcome outcome =
       port_.admits(*ingress, Gid{})
-          ? run_errand(*shard, *errand, request, MutableBytes{answer}.subspan(sizeof(XrcResponse)))
+          ? run_errand(**shard, *errand, request, MutableBytes{answer}.subspan(sizeof(XrcResponse)),
+                       write_back)
           : no_such_queue(*errand);
+  if (outcome && !write_back.extents.empty()) {
+    // A flush has no completion here, and its write-back blocks.
+    shard.reset();
+    outcome = outcome_of_flush(write_back, write_to_files(write_back.extents));
+  }
   store_unaligned(answer.data(), report_of(outcome));
   reply(answer);
 
@@ -109,7 +118,8 @@ void XrcForwarding::on_caller_gone(CallLines::CallerId caller) {
   for (auto& [key, errand] : unfinished_) {
     if (key.first != caller) continue;
     errand.task = XrcRequest::Task::kAbandon;
-    (void)run_errand(*lock_shard_of(errand), errand, {}, {});
+    transport::WriteBack none;
+    (void)run_errand(*lock_shard_of(errand), errand, {}, {}, none);
   }
   std::erase_if(unfinished_, [&](const auto& entry) { return entry.first.first == caller; });
 }

@@ -33,7 +33,6 @@ struct Machine : Platform, transport::Environment, transport::Listener {
   std::shared_ptr<transport::Link> link_to(const wire::Path&, Qpn) override { return nullptr; }
   void report(const transport::Failure& /*failure*/) override {}
   Instant timestamp() override { return {}; }
-  bool persist(MutableBytes /*memory*/) override { return true; }
   void on_async_event(ibv_event_type /*type*/) override {}
 
   transport::KeyTable keys{1};

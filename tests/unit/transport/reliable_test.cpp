@@ -229,7 +229,8 @@ TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
 
   const auto answer_request = [&] {
     const XrcRequest request = *std::exchange(neighbour.asked, std::nullopt);
-    qp.on_xrc_outcome(request.ticket, 0, std::vector<std::uint8_t>(request.piece));
+    shard.deliver_xrc_outcome(qp.number(), request.ticket, 0,
+                              std::vector<std::uint8_t>(request.piece));
   };
   Arrival read{.path = &net.a.peer_address.path};
   read.header = {.opcode = {wire::Service::kXrc, wire::Operation::kReadRequest},
@@ -260,7 +261,8 @@ TEST(Reliable, AnXrcQueueCompletesEachReceiveOnceWhateverTheOrderOfRequests) {
                                 .remote_key = net.b.memory.key(),
                                 .remote_address = net.b.memory.address(),
                                 .length = operation == kWriteFirst ? 8U : 0U};
-      return queue.run({.header = header}, {}, {});
+      WriteBack none;
+      return queue.run({.header = header}, {}, {}, none);
     };
     ASSERT_TRUE(run(first));
     const XrcOutcome outcome = run(second);

@@ -61,12 +61,22 @@ std::optional<XrcOutcome> AsyncExecutor::dispatch(XrcRequest request, Bytes payl
     return outcome;
   }
 
+  request.ticket = shard_.next_ticket();
+  WriteBack write_back{.qp = qp_, .ticket = request.ticket};
   const auto& queues = shard_.xrc_queues();
-  if (const auto local = queues.find(request.header.xrc_srq); local != queues.end()) {
-    return local->second->run(request, payload, fetched);
+  if (placement_ != nullptr) {
+    outcome = placement_->execute({{request.header, payload}}, write_back);
+  } else if (const auto local = queues.find(request.header.xrc_srq); local != queues.end()) {
+    outcome = local->second->run(request, payload, fetched, write_back);
+  } else {
+    const bool is_carried = forwarder_ != nullptr && forwarder_->carry(request, payload);
+    if (!is_carried) return no_such_queue(request);
+    asked_ = request;
+    return std::nullopt;
   }
-  request.ticket = ++tickets_;
-  if (forwarder_ == nullptr || !forwarder_->carry(request, payload)) return no_such_queue(request);
+  if (!*outcome || write_back.extents.empty()) return outcome;
+  const std::optional<bool> is_written = shard_.environment().persist(write_back);
+  if (is_written) return outcome_of_flush(write_back, *is_written);
   asked_ = request;
   return std::nullopt;
 }

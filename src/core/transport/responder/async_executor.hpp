@@ -7,8 +7,9 @@
 
 namespace softhca::transport {
 
-/// Takes the requests of one XRC receive QP to their queues. A queue of this process answers at
-/// once. While one of another process is being asked, later requests wait here for their turn.
+/// Executes the requests of one QP whose outcome may come later: those of XRC, whose queue may be
+/// in another process, and flushes, which may need a write-back. Later requests wait here
+/// meanwhile.
 class AsyncExecutor {
  public:
   /// A packet that has outlived its link's buffer.
@@ -22,9 +23,11 @@ class AsyncExecutor {
 
   AsyncExecutor(Shard& shard, Qpn qp, const XrcDomain& domain, XrcForwarder* forwarder)
       : shard_{shard}, qp_{qp}, domain_{domain}, forwarder_{forwarder} {}
+  /// For the flushes of an RC QP.
+  AsyncExecutor(Shard& shard, Qpn qp, Placement& placement)
+      : shard_{shard}, qp_{qp}, placement_{&placement} {}
 
-  // These return nothing while another process is being asked. Once it has answered, the same call
-  // returns the outcome.
+  // These return nothing while the outcome is awaited. Once it has come, the same call returns it.
   std::optional<XrcOutcome> execute(const Arrival& packet);
   std::optional<XrcOutcome> read(const Reply& reply, MutableBytes piece);
 
@@ -50,11 +53,11 @@ class AsyncExecutor {
   Shard& shard_;
   Qpn qp_;
   XrcDomain domain_;
-  XrcForwarder* forwarder_;
+  XrcForwarder* forwarder_ = nullptr;
+  Placement* placement_ = nullptr;
 
   /// The queue to which the latest message of several packets went, until it ends.
   std::optional<std::uint32_t> unfinished_at_;
-  std::uint32_t tickets_ = 0;
   std::optional<XrcRequest> asked_;
   std::optional<XrcOutcome> outcome_;
   std::vector<std::uint8_t> fetched_;

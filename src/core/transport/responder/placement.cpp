@@ -40,13 +40,13 @@ Consequence consequence_of(Fault fault) {
   }
 }
 
-Executed<std::uint64_t> Placement::execute(const Arrival& packet) {
+Executed<std::uint64_t> Placement::execute(const Arrival& packet, WriteBack& write_back) {
   const wire::Header& header = packet.header;
   switch (header.opcode.kind()) {
     case wire::Kind::kAtomic: return atomic(header);
     case wire::Kind::kSend: SOFTHCA_TRY(send(packet)); break;
     case wire::Kind::kWrite: SOFTHCA_TRY(write(packet)); break;
-    case wire::Kind::kFlush: SOFTHCA_TRY(flush(header)); break;
+    case wire::Kind::kFlush: SOFTHCA_TRY(flush(header, write_back)); break;
     // A read is checked again as each packet is sent, but later requests may have run by then.
     case wire::Kind::kRead:
       SOFTHCA_TRY(read(access_for(header, IBV_ACCESS_REMOTE_READ), {}));
@@ -221,7 +221,7 @@ Executed<> Placement::atomic_write(const Arrival& packet) const {
       .map_error(rejection_of_word);
 }
 
-Executed<> Placement::flush(const wire::Header& header) const {
+Executed<> Placement::flush(const wire::Header& header, WriteBack& write_back) const {
   constexpr std::uint8_t kGlobal = 0x01;
   constexpr std::uint8_t kPersistent = 0x02;
   constexpr std::uint8_t kWholeRegion = 0x10;
@@ -234,11 +234,10 @@ Executed<> Placement::flush(const wire::Header& header) const {
           : access_for(header, rights);
   SOFTHCA_TRY(or_reject(range, Fault::kAccess));
   // Earlier writes are globally visible already, since this processor made them.
-  return or_reject((rights & kAccessFlushPersistent) != 0
-                       ? shard_.dma().persist(
-                             *range, std::bind_front(&Environment::persist, &shard_.environment()))
-                       : shard_.dma().check(*range),
-                   Fault::kAccess);
+  if ((rights & kAccessFlushPersistent) == 0)
+    return or_reject(shard_.dma().check(*range), Fault::kAccess);
+  write_back.failure = {range->address, range->length};
+  return or_reject(shard_.dma().locate(*range, write_back.extents), Fault::kAccess);
 }
 
 ibv_wc& Placement::start_completion(ibv_wc_opcode opcode, const wire::Header& header) {

@@ -75,7 +75,8 @@ class Placement {
   const Target& target() const { return target_; }
 
   /// Executes any request of a connection, but only checks a read. Returns what an atomic found.
-  Executed<std::uint64_t> execute(const Arrival& packet);
+  /// A flush has succeeded only once the extents that it adds to `write_back` are written back.
+  Executed<std::uint64_t> execute(const Arrival& packet, WriteBack& write_back);
   Executed<> place(const Arrival& packet) {
     return packet.header.opcode.kind() == wire::Kind::kSend ? send(packet) : write(packet);
   }
@@ -106,7 +107,7 @@ class Placement {
   Executed<> send(const Arrival& packet);
   Executed<> write(const Arrival& packet);
   Executed<> atomic_write(const Arrival& packet) const;
-  Executed<> flush(const wire::Header& header) const;
+  Executed<> flush(const wire::Header& header, WriteBack& write_back) const;
   Executed<> fill_receive(Bytes data);
   Access word_for(const wire::Header& request, std::uint32_t rights) const;
   ibv_wc& start_completion(ibv_wc_opcode opcode, const wire::Header& header);

@@ -42,7 +42,8 @@ bool Responder::receive_express(const Arrival& request) {
   using enum wire::Operation;
   const wire::Header& header = request.header;
   if (header.psn != execution_.expected || in_progress_ != wire::Kind::kInvalid ||
-      sender_.has_refused() || execution_.held || placement().holds_receive()) {
+      sender_.has_refused() || execution_.held || execution_.is_waiting() ||
+      placement().holds_receive()) {
     return false;
   }
   switch (header.opcode.operation()) {
@@ -157,7 +158,7 @@ void Responder::hold(const Arrival& request) {
 }
 
 void Responder::execute_held() {
-  while (execution_.held) {
+  while (execution_.held && !execution_.is_waiting()) {
     if (const HoldPool::Loan packet = execution_.held->take(execution_.expected)) {
       execute({{packet->header, packet->payload}});
     } else if (execution_.held->empty()) {
@@ -208,8 +209,14 @@ void Responder::execute(const Arrival& request) {
   const wire::Header& header = request.header;
   assert(header.psn == execution_.expected && !sender_.has_refused());
   if (const auto valid = check(request); !valid) return refuse(valid.error());
+  const bool is_async =
+      context_.service == wire::Service::kXrc || header.opcode.kind() == wire::Kind::kFlush;
+  std::unique_ptr<AsyncExecutor>& async = execution_.async;
+  if (is_async && !async)
+    async = std::make_unique<AsyncExecutor>(shard_, qp_.number(), placement());
+  WriteBack none;
   const std::optional<XrcOutcome> outcome =
-      execution_.async ? execution_.async->execute(request) : placement().execute(request);
+      is_async ? async->execute(request) : placement().execute(request, none);
   if (!outcome) return;
   if (!*outcome) return refuse(outcome->error());
   if (is_placed(header.opcode.kind())) {

@@ -110,7 +110,8 @@ bool ResponseSender::send_acknowledgement() {
   header.syndrome = *due_;
   header.signals = std::exchange(signals_, 0);
   header.message_count = execution_.message_count;
-  if (execution_.held) return send_gap_report(header);
+  // There is no gap to report while the next request is here, waiting for its outcome.
+  if (execution_.held && !execution_.is_waiting()) return send_gap_report(header);
   if (due_->type() == wire::Syndrome::Type::kAck) header.psn = execution_.last_placed;
   if (*due_ == wire::Syndrome::nak(wire::NakCode::kSequence) && context_.offers_to_hold()) {
     header.signals |= wire::kSelectiveRepair;

@@ -13,7 +13,7 @@ struct Execution {
   std::uint32_t message_count = 0;
   /// Present while any packet is held.
   std::unique_ptr<HeldPackets> held;
-  /// Present in an XRC receive QP, whose requests do not land in `placement`.
+  /// Present in an XRC receive QP, whose requests do not land in `placement`, and after a flush.
   std::unique_ptr<AsyncExecutor> async;
   Placement placement;
 

@@ -9,6 +9,10 @@ XrcOutcome no_such_queue(const XrcRequest& request) {
                 cause::UnknownXrcQueue{request.header.xrc_srq, request.header.dest_qp.value()});
 }
 
+XrcOutcome outcome_of_flush(const WriteBack& write_back, bool is_written) {
+  return is_written ? XrcOutcome{0} : reject(Rejection::Fault::kAccess, write_back.failure);
+}
+
 XrcQueue::XrcQueue(Shard& shard, const Config& config) : shard_{shard}, config_{config} {
   shard.xrc_queues().emplace(config.number.value(), this);
 }
@@ -22,7 +26,8 @@ Target XrcQueue::target_for(Qpn qp) const {
   return {config_.receives, config_.completions, {config_.receives->domain(), qp}};
 }
 
-XrcOutcome XrcQueue::run(const XrcRequest& request, Bytes payload, MutableBytes fetched) {
+XrcOutcome XrcQueue::run(const XrcRequest& request, Bytes payload, MutableBytes fetched,
+                         WriteBack& write_back) {
   if (request.domain != config_.domain) return no_such_queue(request);
   const wire::Header& header = request.header;
   const auto with_no_value = [](const Executed<>& done) {
@@ -42,7 +47,7 @@ XrcOutcome XrcQueue::run(const XrcRequest& request, Bytes payload, MutableBytes 
   Placement placement{shard_, target_for(header.dest_qp)};
   if (request.task == XrcRequest::Task::kExecute) {
     return is_placed(header.opcode.kind()) ? with_no_value(place(packet))
-                                           : placement.execute(packet);
+                                           : placement.execute(packet, write_back);
   }
   Access source = placement.access_for(header, IBV_ACCESS_REMOTE_READ);
   source.length = std::max<std::uint64_t>(source.length, fetched.size());

@@ -40,6 +40,7 @@ using XrcOutcome = Executed<std::uint64_t>;
 
 /// The outcome of a request for which there is no queue in the domain.
 XrcOutcome no_such_queue(const XrcRequest& request);
+XrcOutcome outcome_of_flush(const WriteBack& write_back, bool is_written);
 
 /// Takes requests to the queues of other processes.
 class XrcForwarder {
@@ -47,7 +48,7 @@ class XrcForwarder {
   virtual ~XrcForwarder() = default;
 
   /// Never waits. Returns false if no process could have the queue. Otherwise the outcome is given
-  /// later to QueuePair::on_xrc_outcome(), even if that process dies.
+  /// later to Shard::deliver_xrc_outcome(), even if that process dies.
   virtual bool carry(const XrcRequest& request, Bytes payload) = 0;
 };
 
@@ -69,8 +70,9 @@ class XrcQueue {
 
   Qpn number() const { return config_.number; }
 
-  /// `fetched` has room for the piece of a read.
-  XrcOutcome run(const XrcRequest& request, Bytes payload, MutableBytes fetched);
+  /// `fetched` has room for the piece of a read. `write_back` is as for Placement::execute().
+  XrcOutcome run(const XrcRequest& request, Bytes payload, MutableBytes fetched,
+                 WriteBack& write_back);
 
  private:
   struct Unfinished : Placement {
