@@ -6,6 +6,7 @@
 // and end in syscall(), which is hooked too.
 #include "preload/libc/system_call_hooks.hpp"
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <fmt/format.h>
@@ -52,12 +53,28 @@ long hooked_execve(long path, long arguments, long environment) {
   return call_as_libc(SYS_execve, path, arguments, environment, 0, 0, 0);
 }
 
-long hooked_munmap(long address, long length) {
-  return call_as_libc(SYS_munmap, address, length, 0, 0, 0, 0);
+/// The C library gives up a thread's stack after ThreadSanitizer has dropped the thread's state,
+/// when instrumented code would crash. Under that sanitizer, which replaces malloc(), the C library
+/// releases nothing of the program's. So its own calls go straight to the kernel.
+__attribute__((no_sanitize("thread"))) long release_pages([[maybe_unused]] void* caller,
+                                                          long number, long address, long length,
+                                                          int advice) {
+#ifdef __SANITIZE_THREAD__
+  dl_find_object library;
+  if (_dl_find_object(caller, &library) == 0 && library.dlfo_map_start <= &glibc_heap_end &&
+      &glibc_heap_end < library.dlfo_map_end) {
+    return enter_kernel(number, address, length, advice, 0, 0, 0) == 0 ? 0 : -1;
+  }
+#endif
+  return call_as_libc(number, address, length, advice, 0, 0, 0);
 }
 
-long hooked_madvise(long address, long length, int advice) {
-  return call_as_libc(SYS_madvise, address, length, advice, 0, 0, 0);
+__attribute__((no_sanitize("thread"))) long hooked_munmap(long address, long length) {
+  return release_pages(__builtin_return_address(0), SYS_munmap, address, length, 0);
+}
+
+__attribute__((no_sanitize("thread"))) long hooked_madvise(long address, long length, int advice) {
+  return release_pages(__builtin_return_address(0), SYS_madvise, address, length, advice);
 }
 
 long hooked_mprotect(long address, long length, int protection) {
