@@ -94,8 +94,10 @@ void Agent::handle_packet(const Packet& packet, Instant now) {
   // Some servers, perftest among them, accept one connection, stop listening, and listen again
   // just as the client dials again. They count on the milliseconds that a real adapter takes to
   // make the client's QP.
-  if (says_no_listener(body) && is_connected_to_port_of(entry.connection) &&
-      entry.connection.wait_for_listener(now)) {
+  const bool may_listen_again = says_no_listener(body) && is_connected_to_port_of(entry.connection);
+  const bool is_waiting = may_listen_again && entry.connection.wait_for_listener(now);
+  if (is_waiting) {
+    has_waited_for_listener_ = true;
     return refile(entry, now);
   }
   const std::optional<Prober::Peer> peer = entry.probed;

@@ -53,6 +53,8 @@ class Agent {
   std::size_t size() const { return entries_.size(); }
 
   void handle_packet(const Packet& packet, Instant now);
+  /// Whether, since the last call, a request has found no listener and will be repeated.
+  bool poll_wait_for_listener() { return std::exchange(has_waited_for_listener_, false); }
   void handle_timeout(Instant now);
   /// A process of this host has died.
   void handle_death(Owner owner, Instant now);
@@ -97,6 +99,7 @@ class Agent {
   std::map<RemoteKey, CommId> by_remote_qp_;
   Timers<CommId> timers_;
   Prober prober_;
+  bool has_waited_for_listener_ = false;
 };
 
 }  // namespace softhca::cm

@@ -84,6 +84,8 @@ class Environment {
 
   /// A request has been dropped because its listener's backlog is full.
   virtual void count_dropped_request() {}
+  /// A request that found no listener will be repeated, which Linux would not do.
+  virtual void on_waiting_for_listener() {}
 
   /// Tells the user why a connection failed.
   virtual void explain(const std::string& text) = 0;

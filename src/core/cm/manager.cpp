@@ -156,6 +156,8 @@ void Manager::handle_timeout(Instant now) {
 }
 
 void Manager::settle(Instant now) {
+  const bool has_waited = context_.agent.poll_wait_for_listener();
+  if (has_waited) context_.environment.on_waiting_for_listener();
   while (const std::optional<Indication> indication = context_.agent.poll_indication()) {
     if (indication->kind == Indication::Kind::kRequest) {
       offer_to_listener(*context_.agent.find(indication->id), now);

@@ -5,6 +5,7 @@
 #include "core/base/verbs.hpp"
 #include "os/clock.hpp"
 #include "runtime/links/udp/network.hpp"
+#include "runtime/observe/quirks.hpp"
 #include "runtime/ports/port.hpp"
 
 namespace softhca::runtime {
@@ -107,6 +108,10 @@ bool CmEnvironment::is_for_other_hosts(const Gid& address) const {
 tl::unexpected<Refusal> CmEnvironment::refuse_aloud(int error, std::string reason) const {
   surroundings_.log.notice(reason);
   return refuse(error, std::move(reason));
+}
+
+void CmEnvironment::on_waiting_for_listener() {
+  trace_quirk(surroundings_.log, Quirk::kListenAgain);
 }
 
 void CmEnvironment::count_dropped_request() { surroundings_.network.count_discard(true); }

@@ -27,6 +27,7 @@ class CmEnvironment final : public cm::Environment {
   bool claim(const cm::Binding& binding) override;
   void release(const cm::Binding& binding) override { ports_.release(binding); }
   void count_dropped_request() override;
+  void on_waiting_for_listener() override;
   void explain(const std::string& text) override;
 
  private:
