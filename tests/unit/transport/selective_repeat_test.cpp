@@ -1,4 +1,4 @@
-// Selective repair between softhca peers, and probes.
+// Selective repeat between softhca peers, and probes.
 #include "unit/transport/testbed.hpp"
 
 namespace softhca::transport::testing {
