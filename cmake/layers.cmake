@@ -1,3 +1,6 @@
+# A link that an earlier configuration left could show a layer headers that it may not use.
+file(REMOVE_RECURSE "${PROJECT_BINARY_DIR}/layers")
+
 # softhca_layer([TARGET name] [USES layer...] [WITHOUT file...])
 #
 # Declares the current folder, with its subfolders, as the static library softhca_NAME. NAME is that

@@ -5,7 +5,10 @@ endforeach()
 add_subdirectory(config)
 add_subdirectory(sim)
 add_subdirectory(os)
-add_subdirectory(runtime)
+foreach(layer observe memory ports directory links/ring links/udp routing progress device cm xrc
+              process)
+  add_subdirectory(runtime/${layer})
+endforeach()
 add_subdirectory(preload)
 
 add_subdirectory(rtrs)

@@ -64,12 +64,14 @@ void EventLoop::watch_once(const Descriptor& descriptor, Handler handler) {
 
 void EventLoop::add(const Descriptor& descriptor, std::uint32_t events, Handler handler) {
   const void* identity = descriptor.identity();
-  descriptor.on_move([this, identity, events](int from, int to) {
+  const auto watch = std::make_shared<Watch>(std::move(handler), events);
+  // forget() takes this away before the watch goes.
+  descriptor.on_move([this, identity, &wanted = watch->events](int from, int to) {
     control(EPOLL_CTL_DEL, from, identity, 0);
-    control(EPOLL_CTL_ADD, to, identity, events);
+    control(EPOLL_CTL_ADD, to, identity, wanted);
   });
   const std::scoped_lock lock{mutex_};
-  handlers_[identity] = std::make_shared<Handler>(std::move(handler));
+  watches_[identity] = watch;
   control(EPOLL_CTL_ADD, descriptor.get(), identity, events);
 }
 
@@ -77,6 +79,13 @@ void EventLoop::control(int operation, int number, const void* identity,
                         std::uint32_t events) const {
   epoll_event event{.events = events, .data = {.ptr = const_cast<void*>(identity)}};
   raw_call(SYS_epoll_ctl, epoll_.get(), operation, number, &event);
+}
+
+void EventLoop::watch_for_room(const Descriptor& descriptor, bool is_wanted) {
+  const std::shared_ptr<Watch> watch = find(descriptor.identity());
+  if (!watch) return;
+  watch->events = is_wanted ? EPOLLIN | EPOLLOUT : EPOLLIN;
+  control(EPOLL_CTL_MOD, descriptor.get(), descriptor.identity(), watch->events);
 }
 
 void EventLoop::rearm(const Descriptor& descriptor) {
@@ -88,7 +97,7 @@ void EventLoop::forget(const Descriptor& descriptor) {
   descriptor.on_move(nullptr);
   control(EPOLL_CTL_DEL, descriptor.get(), identity, 0);
   const std::scoped_lock lock{mutex_};
-  handlers_.erase(identity);
+  watches_.erase(identity);
 }
 
 void EventLoop::accept(const Descriptor& listener, std::function<void(Descriptor)> handler) {
@@ -114,8 +123,16 @@ EventLoop::Alarm& EventLoop::add_alarm(Handler handler) {
 }
 
 void EventLoop::Alarm::set(Instant time) {
-  const std::scoped_lock lock{loop_.mutex_};
-  if (time < std::exchange(time_, time)) loop_.wake();
+  const Instant before = time_.exchange(time);
+  if (time < before) loop_.wake();
+}
+
+Instant EventLoop::Alarm::ring_if_due() {
+  Instant due = time_;
+  if (due == kNever || due > now()) return due;
+  // If it has just been set anew, the loop looks again.
+  if (time_.compare_exchange_strong(due, kNever)) handler_();
+  return Instant::min();
 }
 
 void EventLoop::wake() const {
@@ -133,31 +150,24 @@ void EventLoop::wait(Instant deadline) {
   const long count = wait_for_events(epoll_.get(), events, timeout);
   // A program that closes our descriptors by a raw system call must not leave us spinning.
   if (count == -EBADF || count == -EINVAL) pause();
-  for (long i = 0; i < count; ++i) dispatch(events[i].data.ptr);
+  for (long i = 0; i < count; ++i) {
+    if (const std::shared_ptr<Watch> watch = find(events[i].data.ptr)) watch->handler();
+  }
 }
 
-void EventLoop::dispatch(const void* identity) {
-  std::unique_lock lock{mutex_};
-  const auto found = handlers_.find(identity);
-  if (found == handlers_.end()) return;
-  const std::shared_ptr<Handler> handler = found->second;
-  lock.unlock();
-  (*handler)();
+std::shared_ptr<EventLoop::Watch> EventLoop::find(const void* identity) {
+  const std::scoped_lock lock{mutex_};
+  const auto found = watches_.find(identity);
+  return found != watches_.end() ? found->second : nullptr;
 }
 
 Instant EventLoop::ring_alarms() {
   Instant next = kNever;
   std::unique_lock lock{mutex_};
   for (Alarm& alarm : alarms_) {
-    if (alarm.time_ != kNever && alarm.time_ <= now()) {
-      alarm.time_ = kNever;
-      lock.unlock();
-      alarm.handler_();
-      lock.lock();
-      // The handler may have left work for our caller.
-      next = Instant::min();
-    }
-    next = std::min(next, alarm.time_);
+    lock.unlock();
+    next = std::min(next, alarm.ring_if_due());
+    lock.lock();
   }
   return next;
 }

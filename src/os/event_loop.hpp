@@ -23,12 +23,13 @@ class EventLoop {
    public:
     Alarm(EventLoop& loop, Handler handler) : loop_{loop}, handler_{std::move(handler)} {}
     void set(Instant time);
+    /// For the loop. Returns when it is next due, which is at once if it has rung.
+    Instant ring_if_due();
 
    private:
-    friend class EventLoop;
     EventLoop& loop_;
     Handler handler_;
-    Instant time_ = kNever;
+    std::atomic<Instant> time_ = kNever;
   };
 
   /// `on_shortage` hears of each connection that is turned away for lack of a descriptor.
@@ -38,6 +39,8 @@ class EventLoop {
   void watch(const Descriptor& descriptor, Handler handler);
   /// The same, but only once for each rearm().
   void watch_once(const Descriptor& descriptor, Handler handler);
+  /// While `is_wanted`, the handler of watch() is also called when the descriptor can be written.
+  void watch_for_room(const Descriptor& descriptor, bool is_wanted);
   void rearm(const Descriptor& descriptor);
   void forget(const Descriptor& descriptor);
   /// Gives `handler` each connection that our own user makes to a local socket.
@@ -51,10 +54,15 @@ class EventLoop {
   void wait(Instant deadline);
 
  private:
+  struct Watch {
+    Handler handler;
+    std::atomic<std::uint32_t> events;
+  };
+
+  std::shared_ptr<Watch> find(const void* identity);
   void add(const Descriptor& descriptor, std::uint32_t events, Handler handler);
   void control(int operation, int number, const void* identity, std::uint32_t events) const;
   void turn_away(const Descriptor& listener);
-  void dispatch(const void* identity);
   /// Returns when the next one is due.
   Instant ring_alarms();
 
@@ -64,7 +72,7 @@ class EventLoop {
   Descriptor spare_;
   Handler on_shortage_;
   std::mutex mutex_;
-  std::map<const void*, std::shared_ptr<Handler>> handlers_;
+  std::map<const void*, std::shared_ptr<Watch>> watches_;
   std::list<Alarm> alarms_;
 };
 

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kNameRoot = "softhca/";
 /// Changes with the layout of rings and messages, so that other versions never meet this one.
-constexpr int kLocalProtocolVersion = 2;
+constexpr int kLocalProtocolVersion = 3;
 /// The conversation on a control socket has a version of its own, which changes less often.
 constexpr std::string_view kControlRole = "control-1/";
 

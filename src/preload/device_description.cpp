@@ -8,7 +8,7 @@ namespace softhca::preload {
 namespace {
 
 DeviceDescription describe_device(runtime::Device* device) {
-  PortDescription port{.state = device->faults().is_port_down() ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+  PortDescription port{.state = device->port().is_down() ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
                        .active_width = kPortWidth,
                        .active_speed = kPortSpeed,
                        .interface = device->port().interface(),

@@ -21,7 +21,7 @@ constexpr auto kStandardFiles = std::to_array<CounterFile>({
     {"port_rcv_constraint_errors", Counter::kBadPartitionKeys},
 });
 
-/// These count faults of cables, switches and virtual lanes, and the device has none of those.
+/// These count faults of cables, switches and virtual shards, and the device has none of those.
 constexpr std::array kFilesOfAbsentParts{"VL15_dropped",
                                          "excessive_buffer_overrun_errors",
                                          "link_downed",

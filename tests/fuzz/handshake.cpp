@@ -1,5 +1,5 @@
 // What another process of the host can send to a running device: rings, sound or not, packets that
-// it passes on, and letters for the connection manager. Runs under `softhca run --link local`.
+// it passes on, and envelopes for the connection manager. Runs under `softhca run --link local`.
 #include <fcntl.h>
 #include <sys/socket.h>
 
@@ -7,9 +7,9 @@
 
 #include "core/wire/packet.hpp"
 #include "live_device.hpp"
-#include "runtime/cm/cm_exchange.hpp"
+#include "runtime/cm/cm_envelope.hpp"
 #include "runtime/links/ring/ring_file.hpp"
-#include "runtime/links/udp/network.hpp"
+#include "runtime/progress/dispatcher.hpp"
 
 namespace softhca::fuzz {
 namespace {
@@ -18,7 +18,8 @@ using rtrs::own;
 using rtrs::Owned;
 using runtime::Topic;
 
-constexpr std::uint16_t kLetterPort = 7174;
+constexpr std::uint16_t kListeningPort = 7174;
+constexpr wire::CommId kCallersId{0x1005};
 
 /// An RC queue pair that is connected to itself.
 class LoopedQp {
@@ -75,7 +76,7 @@ struct RunningDevice {
 
   rdma_cm_id* listen() const {
     rdma_cm_id* id = nullptr;
-    sockaddr_in address{AF_INET, htobe16(kLetterPort), {htobe32(kLoopback.ipv4())}};
+    sockaddr_in address{AF_INET, htobe16(kListeningPort), {htobe32(kLoopback.ipv4())}};
     FUZZ_CHECK(rdma_create_id(events.get(), &id, nullptr, RDMA_PS_TCP) == 0 &&
                rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0 &&
                rdma_listen(id, 8) == 0);
@@ -96,7 +97,7 @@ struct RunningDevice {
   LoopedQp bystander{listener->verbs};
 };
 
-enum class LocalStep : std::uint8_t { kRing, kStray, kCmEnvelope, kAnything, kCount };
+enum class LocalStep : std::uint8_t { kRing, kForwarded, kCmEnvelope, kAnything, kCount };
 enum class Enclosure : std::uint8_t { kRing, kUnsealed, kShort, kSocket, kNone, kCount };
 
 /// A process that has connected to the device.
@@ -111,12 +112,12 @@ class Caller {
   void step(Input& input) {
     switch (input.choose<LocalStep>()) {
       case LocalStep::kRing: return send_ring(input);
-      case LocalStep::kStray: return send_stray(input);
+      case LocalStep::kForwarded: return send_forwarded(input);
       case LocalStep::kCmEnvelope: return send(Topic::kCmEnvelope, input.block());
       default: {
         const Topic topic{input.byte()};
         const Descriptor enclosure = make(input.choose<Enclosure>());
-        if (topic != Topic::kStray) send(topic, input.block(), enclosure);
+        if (topic != Topic::kForwardedPacket) send(topic, input.block(), enclosure);
       }
     }
   }
@@ -125,7 +126,9 @@ class Caller {
 
  private:
   void send(Topic topic, Bytes body, const Descriptor& enclosure = {}) {
-    send_message(connection_, std::array{bytes_of(topic), body}, {&enclosure, enclosure ? 1U : 0U});
+    const runtime::FrameHeader header{.topic = topic, .sender = cm::owner_of(kCallersId)};
+    send_message(connection_, std::array{bytes_of(header), body},
+                 {&enclosure, enclosure ? 1U : 0U});
   }
 
   static Descriptor make(Enclosure kind) {
@@ -150,8 +153,7 @@ class Caller {
 
   void send_ring(Input& input) {
     const Descriptor file = make(input.choose<Enclosure>());
-    const adapter::ShardIndex shard =
-        adapter::shard_of(device_.victim.number()) + input.take<adapter::ShardIndex>();
+    const std::uint32_t qp = device_.victim.number().value() + input.take<std::uint32_t>();
     if (const auto ring = runtime::map_ring(file)) {
       store_unaligned((*ring)->slots[0].bytes.data(), wire::Path{kLoopback, kLoopback});
       (*ring)->slots[0].stamp = 1;
@@ -164,17 +166,17 @@ class Caller {
         slot.stamp = position + 1;
       }
     }
-    send(Topic::kRing, bytes_of(shard), file);
+    send(Topic::kRing, bytes_of(qp), file);
     send(Topic::kDoorbell, {});
     // This fails on a sealed file. With any other, a device that has mapped it gets SIGBUS.
     std::ignore = ftruncate(file.get(), 0);
   }
 
-  void send_stray(Input& input) {
+  void send_forwarded(Input& input) {
     Buffer message = input.block();
-    constexpr std::size_t kHeaderSize = sizeof(runtime::StrayHeader);
+    constexpr std::size_t kHeaderSize = sizeof(runtime::ForwardingHeader);
     if (message.size() > kHeaderSize) aim(MutableBytes{message}.subspan(kHeaderSize));
-    send(Topic::kStray, message);
+    send(Topic::kForwardedPacket, message);
   }
 
   RunningDevice& device_;
@@ -211,17 +213,16 @@ Seeds handshake_seeds() {
         .bytes(1)
         .put(label, bytes);
     seeds.emplace_back()
-        .bytes(LocalStep::kStray)
-        .block(Seed{}.put(runtime::StrayHeader{{kLoopback, kLoopback}}, bytes).content());
+        .bytes(LocalStep::kForwarded)
+        .block(Seed{}.put(runtime::ForwardingHeader{{kLoopback, kLoopback}}, bytes).content());
   }
   for (const Enclosure enclosure : {Enclosure::kUnsealed, Enclosure::kShort, Enclosure::kSocket}) {
     seeds.emplace_back().bytes(LocalStep::kRing, enclosure).put(0);
-    seeds.emplace_back().bytes(LocalStep::kAnything, Topic::kCallLine, enclosure).block({});
+    seeds.emplace_back().bytes(LocalStep::kAnything, Topic::kCall, enclosure).block({});
   }
 
-  constexpr wire::CommId kCallersId{0x1005};
   wire::Req request{.local_id = kCallersId,
-                    .service_id = wire::CmService{.port = kLetterPort}.id(),
+                    .service_id = wire::CmService{.port = kListeningPort}.id(),
                     .mtu = IBV_MTU_1024,
                     .local_gid = kLoopback,
                     .remote_gid = kLoopback};
@@ -229,11 +230,9 @@ Seeds handshake_seeds() {
       std::span{request.private_data}.first<wire::CmIpHeader::kSize>());
   for (const wire::CmBody& body : std::array<wire::CmBody, 3>{
            request, wire::Rep{kCallersId, kCallersId}, wire::Dreq{kCallersId, kCallersId}}) {
-    const runtime::CmEnvelope letter{.sender = cm::owner_of(kCallersId),
-                                     .source = kLoopback,
-                                     .destination = kLoopback,
-                                     .mad = wire::encode_mad({.body = body})};
-    seeds.emplace_back().bytes(LocalStep::kCmEnvelope).block(bytes_of(letter));
+    const runtime::CmEnvelope envelope{
+        .source = kLoopback, .destination = kLoopback, .mad = wire::encode_mad({.body = body})};
+    seeds.emplace_back().bytes(LocalStep::kCmEnvelope).block(bytes_of(envelope));
   }
   return seeds;
 }

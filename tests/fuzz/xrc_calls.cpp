@@ -13,8 +13,8 @@
 #include "core/errors/catalogue.hpp"
 #include "core/errors/causes.hpp"
 #include "live_device.hpp"
+#include "runtime/directory/rpc.hpp"
 #include "runtime/ports/ingress.hpp"
-#include "runtime/xrc/call_lines.hpp"
 
 namespace softhca::fuzz {
 namespace {
@@ -94,45 +94,48 @@ struct XrcObjects {
   ibv_qp* receiver = nullptr;
 };
 
-bool becomes_readable(const Descriptor& socket, int milliseconds) {
-  pollfd readable{.fd = socket.get(), .events = POLLIN};
-  return poll(&readable, 1, milliseconds) == 1;
+int send_frame(const Descriptor& channel, runtime::Topic topic, Bytes body) {
+  const runtime::FrameHeader header{topic};
+  return send_message(channel, std::array{bytes_of(header), body});
 }
 
-/// A call line to the device.
+/// The body of the next frame, if one has come and is about `topic`.
+std::optional<Bytes> receive_frame(const Descriptor& channel, runtime::Topic topic,
+                                   Buffer& buffer) {
+  buffer.resize(sizeof(runtime::FrameHeader) + runtime::PeerChannel::kLongestBody);
+  std::vector<Descriptor> ignored;
+  Bytes frame = Bytes{buffer}.first(std::max(receive_message(channel, buffer, ignored), 0L));
+  const auto header = runtime::take_front<runtime::FrameHeader>(frame);
+  return header && header->topic == topic ? std::optional{frame} : std::nullopt;
+}
+
 class XrcCaller {
  public:
   XrcCaller(const XrcDevice& device, const XrcObjects& objects)
-      : device_{device}, objects_{objects} {
-    std::array<int, 2> ends{};
-    FUZZ_CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0);
-    line_ = Descriptor{ends[0]};
-    const Descriptor theirs{ends[1]};
-    const auto connection = connect_to(name_of_block(adapter::block_of(Qpn{objects.queue_number})));
-    FUZZ_CHECK(send_message(connection, std::array{bytes_of(runtime::Topic::kCallLine)},
-                            {&theirs, 1}) == 0);
-    hang_up_and_wait(connection);
-  }
-  ~XrcCaller() { hang_up_and_wait(line_); }
+      : device_{device},
+        objects_{objects},
+        channel_{connect_to(name_of_block(adapter::block_of(Qpn{objects.queue_number})))} {}
+  ~XrcCaller() { hang_up_and_wait(channel_); }
 
-  /// Every call must be answered.
+  /// Every call must be answered. The device's own calls, about a QP's events, are passed over.
   Bytes call(Bytes request) {
-    std::vector<Descriptor> ignored;
-    FUZZ_CHECK(send_message(line_, std::array{request}) == 0);
-    while (!becomes_readable(line_, -1)) {
+    FUZZ_CHECK(send_frame(channel_, runtime::Topic::kCall, request) == 0);
+    while (true) {
+      pollfd readable{.fd = channel_.get(), .events = POLLIN};
+      poll(&readable, 1, -1);
+      FUZZ_CHECK((readable.revents & POLLHUP) == 0);
+      if (const auto answer = receive_frame(channel_, runtime::Topic::kAnswer, answer_))
+        return *answer;
     }
-    const long size = receive_message(line_, answer_, ignored);
-    FUZZ_CHECK(size > 0);
-    return Bytes{answer_}.first(size);
   }
 
   // These two fill in the numbers that no fuzzer would guess.
 
-  Bytes send_errand(XrcRequest errand, Bytes payload) {
-    errand.domain = device_.identity;
-    errand.header.xrc_srq = objects_.queue_number;
-    errand.header.remote_key = device_.region.key();
-    return call(runtime::compose(payload, XrcCall::kRequest, runtime::Ingress{}, errand));
+  Bytes send_request(XrcRequest request, Bytes payload) {
+    request.domain = device_.identity;
+    request.header.xrc_srq = objects_.queue_number;
+    request.header.remote_key = device_.region.key();
+    return call(runtime::compose(payload, XrcCall::kRequest, runtime::Ingress{}, request));
   }
 
   void send_command(XrcCommand command) {
@@ -144,8 +147,8 @@ class XrcCaller {
  private:
   const XrcDevice& device_;
   const XrcObjects& objects_;
-  Descriptor line_;
-  Buffer answer_ = Buffer(runtime::CallLines::kLongestMessage);
+  Descriptor channel_;
+  Buffer answer_;
 };
 
 /// Holds a block that no device takes, and answers the calls to it.
@@ -159,30 +162,26 @@ class XrcCallee {
   /// An empty answer is a hang-up.
   void answer_until(Input& input, const std::function<bool()>& is_done) {
     while (!is_done()) {
-      if (!connection_) connection_ = accept_from(listener_);
-      std::vector<Descriptor> enclosures;
-      if (connection_) receive_message(connection_, request_, enclosures);
-      if (!enclosures.empty()) line_ = std::move(enclosures.front());
-      if (!line_ || receive_message(line_, request_, enclosures) <= 0) {
+      if (!channel_) channel_ = accept_from(listener_);
+      if (!channel_ || !receive_frame(channel_, runtime::Topic::kCall, request_)) {
         std::this_thread::yield();
       } else if (const Buffer answer = input.block(); answer.empty()) {
-        line_ = {};
+        channel_ = {};
       } else {
-        send_message(line_, std::array{Bytes{answer}});
+        send_frame(channel_, runtime::Topic::kAnswer, answer);
       }
     }
   }
 
  private:
   Descriptor listener_ = listen_at(name_of_block(kBlock));
-  Descriptor connection_;
-  Descriptor line_;
-  Buffer request_ = Buffer(runtime::CallLines::kLongestMessage);
+  Descriptor channel_;
+  Buffer request_;
 };
 
-/// The device sends a request for a queue of the callee's, and so calls it with errands.
-void ask_for_errands(const XrcDevice& device, const XrcObjects& objects, XrcCallee& callee,
-                     Input& input) {
+/// The device sends a request for a queue of the callee's, and so forwards it.
+void ask_for_requests(const XrcDevice& device, const XrcObjects& objects, XrcCallee& callee,
+                      Input& input) {
   constexpr std::array kOpcodes{IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
                                 IBV_WR_ATOMIC_FETCH_AND_ADD};
   connect_on_loopback(*objects.receiver, *objects.sender);
@@ -219,7 +218,7 @@ void ask_for_commands(const XrcDevice& device, XrcCallee& callee, Input& input) 
   callee.answer_until(input, [&] { return use.wait_for(0s) == std::future_status::ready; });
 }
 
-XrcRequest errand_of(wire::Operation operation, std::uint32_t length = 0) {
+XrcRequest request_of(wire::Operation operation, std::uint32_t length = 0) {
   return {.header{.opcode = {wire::Service::kXrc, operation}, .length = length}};
 }
 
@@ -227,7 +226,7 @@ XrcRequest errand_of(wire::Operation operation, std::uint32_t length = 0) {
 void check_receives(const XrcDevice& device, const XrcObjects& objects) {
   XrcCaller caller{device, objects};
   for (std::uint32_t i = 0; i < XrcObjects::kReceives; ++i) {
-    caller.send_errand(errand_of(wire::Operation::kSendOnly), {});
+    caller.send_request(request_of(wire::Operation::kSendOnly), {});
   }
   std::set<std::uint64_t> completed;
   for (ibv_wc done{}; ibv_poll_cq(objects.received.get(), 1, &done) == 1;) {
@@ -240,7 +239,7 @@ enum class XrcStep : std::uint8_t {
   kRequest,
   kCommand,
   kAnyCall,
-  kAnswerErrands,
+  kAnswerRequests,
   kAnswerCommands,
   kCount,
 };
@@ -254,12 +253,12 @@ void run_xrc_calls(Input& input) {
   for (XrcCaller caller{kDevice, objects}; !input.empty();) {
     switch (input.choose<XrcStep>()) {
       case XrcStep::kRequest: {
-        auto errand = input.take<XrcRequest>();
-        caller.send_errand(errand, input.block());
+        auto request = input.take<XrcRequest>();
+        caller.send_request(request, input.block());
         break;
       }
       case XrcStep::kCommand: caller.send_command(input.take<XrcCommand>()); break;
-      case XrcStep::kAnswerErrands: ask_for_errands(kDevice, objects, callee, input); break;
+      case XrcStep::kAnswerRequests: ask_for_requests(kDevice, objects, callee, input); break;
       case XrcStep::kAnswerCommands: ask_for_commands(kDevice, callee, input); break;
       default: {
         const std::uint8_t call = input.byte();
@@ -284,8 +283,8 @@ Seeds xrc_calls_seeds() {
                                                  {kWriteFirst, kSendLast}}) {
     Seed& seed = seeds.emplace_back();
     for (const wire::Operation operation : operations) {
-      const XrcRequest errand = errand_of(operation, operation == kWriteFirst ? 16 : 8);
-      seed.bytes(XrcStep::kRequest).put(errand).block(word);
+      const XrcRequest request = request_of(operation, operation == kWriteFirst ? 16 : 8);
+      seed.bytes(XrcStep::kRequest).put(request).block(word);
     }
   }
 
@@ -302,7 +301,7 @@ Seeds xrc_calls_seeds() {
   for (const std::uint32_t number : {0U, cause::UnknownXrcQueue::kNumber, 0xbadU}) {
     const XrcResponse report{.cause = number, .fault = kFatal};
     for (int opcode = 0; opcode < 4; ++opcode) {
-      Seed& seed = seeds.emplace_back().bytes(XrcStep::kAnswerErrands, opcode, word.size(), 0);
+      Seed& seed = seeds.emplace_back().bytes(XrcStep::kAnswerRequests, opcode, word.size(), 0);
       seed.block(bytes_of(report)).block(runtime::compose(word, report));
     }
   }

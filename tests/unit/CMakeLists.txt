@@ -28,6 +28,7 @@ softhca_unit_tests(runtime runtime
   fault_guard_test.cpp
   limit_test.cpp
   memory_check_test.cpp
+  peer_channel_test.cpp
   pin_table_test.cpp
   sockets_test.cpp
 )

@@ -61,7 +61,7 @@ void ShardDriver::release_delayed_packets() {
 
 std::shared_ptr<transport::Link> ShardDriver::link_to(const wire::Path& path, Qpn destination) {
   auto link = host_.link_to(path, destination);
-  return tap_ ? tap_->wrap(std::move(link)) : link;
+  return tap_ && !link->limits().is_provisional ? tap_->wrap(std::move(link)) : link;
 }
 
 }  // namespace softhca::progress

@@ -55,6 +55,8 @@ class Link {
     /// On a link that drops what does not fit, the most bytes that all its queue pairs together
     /// should have in flight. 0 on a lossless link.
     std::uint32_t window_bytes = 0;
+    /// The link only stands in until Shard::replace_link().
+    bool is_provisional = false;
   };
 
   explicit Link(const Limits& limits) : limits_{limits}, account_{limits.window_bytes} {}

@@ -59,6 +59,12 @@ void Shard::relink() {
   for (const auto& [number, qp] : queue_pairs_) qp->relink();
 }
 
+void Shard::replace_link(const Link& link) {
+  for (const auto& [number, qp] : queue_pairs_) {
+    if (std::as_const(*qp).context().link.get() == &link) qp->relink();
+  }
+}
+
 bool Shard::deliver_to_group(const Arrival& packet) {
   if (packet.header.dest_qp != kMulticastQpn || packet.header.opcode == wire::kExplanation)
     return false;

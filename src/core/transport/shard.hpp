@@ -62,6 +62,8 @@ class Shard {
   bool is_undisturbed() const { return !is_disturbed_; }
   /// Has every queue pair ask the environment for its link again, and carry on over that.
   void relink();
+  /// The same for those alone that have `link`.
+  void replace_link(const Link& link);
 
   DmaEngine& dma() { return dma_; }
   Counters& counters() { return counters_; }

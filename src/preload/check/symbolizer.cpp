@@ -93,11 +93,11 @@ void Symbolizer::learn_modules() {
   static const Dwfl_Callbacks callbacks{
       .find_elf = SOFTHCA_LIBDW(dwfl_linux_proc_find_elf),
       .find_debuginfo = SOFTHCA_LIBDW(dwfl_standard_find_debuginfo)};
-  if (context_id_ == nullptr) context_id_ = SOFTHCA_LIBDW(dwfl_begin)(&callbacks);
-  if (context_id_ == nullptr) return;
-  SOFTHCA_LIBDW(dwfl_report_begin)(context_id_);
-  SOFTHCA_LIBDW(dwfl_linux_proc_report)(context_id_, getpid());
-  SOFTHCA_LIBDW(dwfl_report_end)(context_id_, nullptr, nullptr);
+  if (session_ == nullptr) session_ = SOFTHCA_LIBDW(dwfl_begin)(&callbacks);
+  if (session_ == nullptr) return;
+  SOFTHCA_LIBDW(dwfl_report_begin)(session_);
+  SOFTHCA_LIBDW(dwfl_linux_proc_report)(session_, getpid());
+  SOFTHCA_LIBDW(dwfl_report_end)(session_, nullptr, nullptr);
 }
 
 void Symbolizer::describe(std::uintptr_t address, std::vector<Frame>& frames) const {
@@ -114,7 +114,7 @@ void Symbolizer::describe(std::uintptr_t address, std::vector<Frame>& frames) co
               .module = text_or_empty(place.dli_fname),
               .offset = address - reinterpret_cast<std::uintptr_t>(place.dli_fbase)};
   if (Dwfl_Module* module =
-          context_id_ != nullptr ? SOFTHCA_LIBDW(dwfl_addrmodule)(context_id_, address) : nullptr) {
+          session_ != nullptr ? SOFTHCA_LIBDW(dwfl_addrmodule)(session_, address) : nullptr) {
     if (const char* symbol = SOFTHCA_LIBDW(dwfl_module_addrname)(module, address)) {
       frame.function = readable_name(symbol);
     }

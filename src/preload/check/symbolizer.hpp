@@ -29,7 +29,7 @@ class Symbolizer {
   void learn_modules();
   void describe(std::uintptr_t address, std::vector<Frame>& frames) const;
 
-  Dwfl* context_id_ = nullptr;
+  Dwfl* session_ = nullptr;
 };
 
 }  // namespace softhca::check

@@ -10,7 +10,7 @@
 #include "os/fork.hpp"
 #include "os/spin_lock.hpp"
 #include "preload/common/spare_memory.hpp"
-#include "runtime/device/device.hpp"
+#include "runtime/observe/log.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -25,11 +25,11 @@ class ExitDiagnostic {
     std::array<char, 256> reason{};
   };
 
-  void keep(runtime::Device& device, const FailedCall& call) {
+  void keep(const runtime::Log& log, const FailedCall& call) {
     const std::unique_lock lock{lock_, std::try_to_lock};
     if (!lock) return;
-    if (device_ == nullptr) on_exit(print, this);
-    device_ = &device;
+    if (log_ == nullptr) on_exit(print, this);
+    log_ = &log;
     call_ = call;
     time_ = now();
     generation_ = fork_generation();
@@ -44,7 +44,7 @@ class ExitDiagnostic {
     if (last.generation_ != fork_generation() || now() - last.time_ > kSoon) return;
     (void)attempt([&]() -> Result<> {
       const auto& [call, refusal, error, reason] = last.call_;
-      last.device_->log().tell(fmt::format(
+      last.log_->tell(fmt::format(
           "before the program exited with {}, {}", status & 0xff,
           refusal ? explanation_of(call, *refusal) : explanation_of(call, error, reason.data())));
       return {};
@@ -53,7 +53,7 @@ class ExitDiagnostic {
 
   /// Only ever tried, since a signal handler may call exit().
   SpinLock lock_;
-  runtime::Device* device_ = nullptr;
+  const runtime::Log* log_ = nullptr;
   FailedCall call_;
   Instant time_{};
   std::uint32_t generation_ = 0;
@@ -82,18 +82,18 @@ std::string explanation_of(std::string_view verb, const Refusal& refusal) {
                      advice.empty() ? "" : "\n  try: ", advice);
 }
 
-void keep_for_exit(runtime::Device& device, std::string_view verb, const Refusal& refusal) {
+void keep_for_exit(const runtime::Log& log, std::string_view verb, const Refusal& refusal) {
   // A fault rule's doing has been explained already.
   if (std::holds_alternative<refusal::FirmwareStatus>(refusal.reason)) return;
-  if (is_no_probe(verb, refusal.error)) exit_diagnostic.keep(device, {verb, refusal});
+  if (is_no_probe(verb, refusal.error)) exit_diagnostic.keep(log, {verb, refusal});
 }
 
-void keep_for_exit(runtime::Device& device, std::string_view call, int error,
+void keep_for_exit(const runtime::Log& log, std::string_view call, int error,
                    std::string_view reason) {
   if (!is_no_probe(call, error)) return;
   ExitDiagnostic::FailedCall failed{.call = call, .error = error};
   reason.copy(failed.reason.data(), failed.reason.size() - 1);
-  exit_diagnostic.keep(device, failed);
+  exit_diagnostic.keep(log, failed);
 }
 
 }  // namespace softhca::preload

@@ -8,7 +8,7 @@
 #include "core/errors/refusal.hpp"
 
 namespace softhca::runtime {
-class Device;
+class Log;
 }
 
 namespace softhca::preload {
@@ -18,8 +18,8 @@ std::string explanation_of(std::string_view verb, const Refusal& refusal);
 std::string explanation_of(std::string_view call, int error, std::string_view reason);
 
 // The name of the verb or the call is a literal. Neither of these allocates.
-void keep_for_exit(runtime::Device& device, std::string_view verb, const Refusal& refusal);
-void keep_for_exit(runtime::Device& device, std::string_view call, int error,
+void keep_for_exit(const runtime::Log& log, std::string_view verb, const Refusal& refusal);
+void keep_for_exit(const runtime::Log& log, std::string_view call, int error,
                    std::string_view reason);
 
 }  // namespace softhca::preload

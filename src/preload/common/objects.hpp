@@ -33,7 +33,7 @@ struct ObjectTrace {
   bool has_lost_context = false;
 };
 
-/// What --check and --hostile keep about a CQ, under its lane's lock.
+/// What --check and --hostile keep about a CQ, under its shard's lock.
 struct PollingHistory {
   std::uint64_t polls = 0;
   bool was_found_empty = false;
@@ -122,7 +122,7 @@ struct CompletionQueue final : transport::Listener, Extensible<ibv_cq, ibv_cq_ex
   bool is_instrumented = false;
   transport::Completion current{};
   PollingHistory history;
-  /// Set by --check. It runs under the lane's lock.
+  /// Set by --check. It runs under the shard's lock.
   void (*on_overrun)(const CompletionQueue& cq) = nullptr;
 };
 

@@ -10,59 +10,38 @@
 namespace softhca::preload {
 namespace {
 
-using Devices = std::span<const std::unique_ptr<runtime::Device>>;
-
-using DeviceList = std::vector<std::unique_ptr<runtime::Device>>;
-
-constinit PerProcess<DeviceList> device_lists;
-
-Devices devices_if_made() {
-  const DeviceList* list = device_lists.find();
-  return list != nullptr ? *list : Devices{};
-}
+constinit PerProcess<runtime::Runtime> runtimes;
 
 /// The device may be opened by another thread, even after the main one has left.
 [[gnu::constructor]] void watch_from_the_start() { watch_main_thread(); }
 
 [[gnu::destructor]] void finish_at_exit() {
-  for (const auto& device : devices_if_made()) device->prepare_for_exit();
-  if (std::ranges::none_of(devices_if_made(), [](auto& one) { return one->faults().has_rules(); }))
-    return;
-  std::vector<runtime::Faults*> faults;
-  for (const auto& device : devices_if_made()) faults.push_back(&device->faults());
-  runtime::Faults::report_unfired(faults);
+  if (runtime::Runtime* runtime = runtimes.find()) runtime->prepare_for_exit();
 }
 
-std::unique_ptr<DeviceList> make_devices() {
+std::unique_ptr<runtime::Runtime> make_runtime() {
   static constinit bool has_tried = false;
   const bool is_first_try = !std::exchange(has_tried, true);
 
   const auto settings = settings_from_environment(std::getenv);
-  auto profile = settings.and_then(runtime::profile_for);
-  if (!profile) {
-    if (is_first_try) runtime::Log{Settings{}}.notice("there is no device: " + profile.error());
-    return nullptr;
-  }
-  auto list = std::make_unique<DeviceList>();
-  for (; profile->device_index < profile->devices.size(); ++profile->device_index) {
-    Settings own = *settings;
-    if (!profile->device().netdev.empty()) own.netdev = profile->device().netdev;
-    list->push_back(std::make_unique<runtime::Device>(std::move(own), *profile));
-  }
-  return list;
+  const auto profile = settings.and_then(runtime::profile_for);
+  if (profile) return std::make_unique<runtime::Runtime>(*settings, *profile);
+  if (is_first_try) runtime::Log{Settings{}}.notice("there is no device: " + profile.error());
+  return nullptr;
 }
 
 }  // namespace
 
-Devices process_devices() {
-  if (const Devices devices = devices_if_made(); !devices.empty()) return devices;
+runtime::Runtime* process_runtime() {
+  if (runtime::Runtime* runtime = runtimes.find()) return runtime;
   const NoCancel guard;
-  device_lists.find_or_make(make_devices);
-  return devices_if_made();
+  return runtimes.find_or_make(make_runtime);
 }
 
-void finish_acknowledging() {
-  for (const auto& device : devices_if_made()) device->finish_acknowledging();
+std::span<const std::unique_ptr<runtime::Device>> process_devices() {
+  const runtime::Runtime* runtime = process_runtime();
+  if (runtime == nullptr) return {};
+  return runtime->devices();
 }
 
 runtime::Device* process_device(std::string_view name) {
@@ -72,9 +51,8 @@ runtime::Device* process_device(std::string_view name) {
   return nullptr;
 }
 
-runtime::Device* process_device() {
-  const Devices devices = process_devices();
-  return devices.empty() ? nullptr : devices.front().get();
+void finish_acknowledging() {
+  if (runtime::Runtime* runtime = runtimes.find()) runtime->finish_acknowledging();
 }
 
 }  // namespace softhca::preload

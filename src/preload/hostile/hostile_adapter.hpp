@@ -17,7 +17,7 @@ class HostileAdapter {
   /// Turns a region's rkey, which is the adapter's key, into its lkey, and back.
   std::uint32_t other_form_of(std::uint32_t key) const;
 
-  // Call these with no lane locked.
+  // Call these with no shard locked.
 
   bool reads_late() const { return reads_late_; }
   /// What has been posted to `qp` stays unsent until the program waits for it, or a while passes.
@@ -28,7 +28,7 @@ class HostileAdapter {
   /// The program has reason to think that its completions are there, so none may stay hidden.
   void flush_completions() { ++flush_count_; }
 
-  // Call these with the queue's lane locked.
+  // Call these with the queue's shard locked.
 
   /// How many of its completions a poll may find.
   std::uint32_t visible_in(CompletionQueue& cq);
@@ -50,7 +50,7 @@ class HostileAdapter {
   Dice noise_;
   std::atomic<std::uint64_t> flush_count_ = 0;
 
-  /// Taken before any lane's lock. It guards the rest.
+  /// Taken before any shard's lock. It guards the rest.
   std::mutex mutex_;
   std::condition_variable has_held_;
   std::vector<QueuePair*> held_;

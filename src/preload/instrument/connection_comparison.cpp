@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "preload/common/process_device.hpp"
 #include "preload/instrument/instrumentation.hpp"
 
 namespace softhca::preload {
@@ -10,7 +11,15 @@ ConnectionComparison& ConnectionComparison::get() {
   static constinit PerProcess<ConnectionComparison> instances;
   const Instrumentation* instrumentation = Instrumentation::get();
   check::Checker* checker = instrumentation != nullptr ? instrumentation->checker() : nullptr;
-  return *instances.find_or_make([&] { return std::make_unique<ConnectionComparison>(checker); });
+  return *instances.find_or_make(
+      [&] { return std::make_unique<ConnectionComparison>(*process_runtime(), checker); });
+}
+
+ConnectionComparison::ConnectionComparison(runtime::Runtime& runtime, check::Checker* checker)
+    : runtime_{runtime}, checker_{checker} {
+  runtime_.directory().on_frame(runtime::Topic::kEnd, [this](const auto& frame) {
+    if (frame.body.size() == sizeof(End)) receive(load_unaligned<End>(frame.body.data()));
+  });
 }
 
 /// If `apply(side, stack)` returns true, the peer is told of the side's new state.
@@ -27,20 +36,19 @@ void ConnectionComparison::change(std::uint32_t qp, Change apply) {
   if (!is_news) return;
   compare(found->second);
   const End ours = found->second.ours;
-  runtime::Directory& directory = found->second.device->directory();
   lock.unlock();
 
   const adapter::Block block = adapter::block_of(Qpn{ours.peer_qp});
-  if (directory.owns(block)) {
+  if (runtime_.directory().owns(block)) {
     receive(ours);
-  } else if (const auto peer = directory.reach(block)) {
-    peer->send(runtime::Topic::kEnd, bytes_of(ours));
+  } else {
+    runtime_.directory().send(block, runtime::Topic::kEnd, bytes_of(ours));
   }
 }
 
 void ConnectionComparison::on_created(const QueuePair& qp) {
   const std::scoped_lock lock{mutex_};
-  add(qp);
+  sides_[qp.qp_num] = {};
 }
 
 void ConnectionComparison::on_modified(const QueuePair& qp, const ibv_qp_attr& attributes,
@@ -66,16 +74,6 @@ void ConnectionComparison::on_destroyed(const QueuePair& qp) {
   sides_.erase(qp.qp_num);
 }
 
-void ConnectionComparison::add(const QueuePair& qp) {
-  sides_[qp.qp_num] = {.device = qp.device};
-  runtime::Directory& directory = qp.device->directory();
-  if (directories_.contains(&directory)) return;
-  directories_.insert(&directory);
-  directory.on_message(runtime::Topic::kEnd, [this](const auto& message) {
-    if (message.body.size() == sizeof(End)) receive(load_unaligned<End>(message.body.data()));
-  });
-}
-
 void ConnectionComparison::connect(const QueuePair& qp, const ibv_qp_attr& attributes) {
   const NoCancel guard;
   if (!qp.device->port().index_of(Gid::from_bytes(&attributes.ah_attr.grh.dgid))) return;
@@ -88,7 +86,7 @@ void ConnectionComparison::connect(const QueuePair& qp, const ibv_qp_attr& attri
     unsigned& count = connections_to_[adapter::block_of(Qpn{peer_qp})];
     if (count == kMostPerPeer || sides_.contains(qp.qp_num)) return;
     ++count;
-    add(qp);
+    sides_[qp.qp_num] = {};
   }
   change(qp.qp_num, [&](Side& side, const check::Stack* stack) {
     side.ours = {.qp = qp.qp_num,
@@ -137,7 +135,7 @@ void ConnectionComparison::compare(const Side& side) {
       report(check::Check::kMtuMismatch, receiving, text);
     } else if (!has_given_notice_) {
       has_given_notice_ = true;
-      side.device->log().notice(
+      runtime_.log().notice(
           fmt::format("{}, so a message of more than {} bytes will fail\n  try: Give both ends the "
                       "same path_mtu.",
                       text, std::min(ours.mtu, theirs.mtu)));

@@ -2,10 +2,10 @@
 
 #include <map>
 #include <mutex>
-#include <set>
 
 #include "preload/check/checker.hpp"
 #include "preload/common/objects.hpp"
+#include "runtime/process/runtime.hpp"
 
 namespace softhca::preload {
 
@@ -16,7 +16,7 @@ class ConnectionComparison {
  public:
   static ConnectionComparison& get();
   /// `checker` is null without --check.
-  explicit ConnectionComparison(check::Checker* checker) : checker_{checker} {}
+  ConnectionComparison(runtime::Runtime& runtime, check::Checker* checker);
 
   // Call these with no lock held. The first and the last are only for --check.
   void on_created(const QueuePair& qp);
@@ -41,7 +41,6 @@ class ConnectionComparison {
   };
 
   struct Side {
-    runtime::Device* device = nullptr;
     End ours;
     End theirs;
     const check::Stack* moved_to_rtr = nullptr;
@@ -55,7 +54,6 @@ class ConnectionComparison {
     }
   };
 
-  void add(const QueuePair& qp);
   void connect(const QueuePair& qp, const ibv_qp_attr& attributes);
   template <typename Change>
   void change(std::uint32_t qp, Change apply);
@@ -66,10 +64,10 @@ class ConnectionComparison {
   void compare_direction(const End& sender, const End& receiver, check::Trace trace);
   void report(check::Check kind, check::Trace trace, const std::string& text);
 
+  runtime::Runtime& runtime_;
   check::Checker* checker_;
   /// Taken before the checker's lock. It guards the rest.
   std::mutex mutex_;
-  std::set<runtime::Directory*> directories_;
   std::unordered_map<std::uint32_t, Side> sides_;
   std::map<adapter::Block, unsigned> connections_to_;
   bool has_given_notice_ = false;

@@ -13,6 +13,7 @@
 #include "preload/check/checker.hpp"
 #include "preload/common/exit_diagnostic.hpp"
 #include "preload/common/objects.hpp"
+#include "preload/common/process_device.hpp"
 #include "preload/common/spare_memory.hpp"
 #include "preload/hostile/hostile_adapter.hpp"
 #include "preload/instrument/connection_comparison.hpp"
@@ -43,7 +44,7 @@ void observe_release(check::Release how, const void* memory, std::size_t length)
     records.regions.on_released(how, {reinterpret_cast<std::uintptr_t>(memory), length});
     is_finding = !had_findings && records.findings.has_any();
   });
-  // The caller may be ours, and hold a lane's lock. It is not if it has released a region.
+  // The caller may be ours, and hold a shard's lock. It is not if it has released a region.
   if (is_finding) checker->publish();
 }
 
@@ -240,7 +241,7 @@ void Instrumentation::on_destroyed(SharedReceiveQueue& srq) {
 void Instrumentation::on_created(QueuePair& qp) {
   qp.is_instrumented = true;
   if (!checker_) return;
-  qp.device->log().observe_failures(observe_failure);
+  process_runtime()->log().observe_failures(observe_failure);
   ConnectionComparison::get().on_created(qp);
   record([&](Records& records) { records.queues.add(qp, qp.signals_all); });
 }

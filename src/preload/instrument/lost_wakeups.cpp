@@ -39,7 +39,7 @@ void LostWakeups::look(check::Checker& checker, Instant now) {
 
   const std::scoped_lock lock{mutex_};
   for (auto& [cq, unpolled] : notifying_cqs_) {
-    const std::scoped_lock lane{std::adopt_lock, cq->device->data_path().lock(*cq->object)};
+    const std::scoped_lock shard{std::adopt_lock, cq->device->data_path().lock(*cq->object)};
     const transport::CompletionQueue& queue = cq->object->queue;
     const PollingHistory& history = cq->history;
     if (queue.is_armed()) armed_channels.insert(cq->channel);

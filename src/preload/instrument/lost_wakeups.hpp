@@ -23,7 +23,7 @@ class LostWakeups {
   void forget(CompletionQueue& cq);
   void forget_queues_of(const ibv_context* context);
 
-  /// Call now and then, with no lane locked.
+  /// Call now and then, with no shard locked.
   void look(check::Checker& checker, Instant now);
 
  private:
@@ -33,7 +33,7 @@ class LostWakeups {
     Instant since = kNever;
   };
 
-  /// Taken before any lane's lock.
+  /// Taken before any shard's lock.
   std::mutex mutex_;
   std::map<CompletionQueue*, Unpolled> notifying_cqs_;
 };

@@ -77,7 +77,7 @@ void set_socket_readable(int descriptor, std::uint32_t inode, bool readable) {
 
 /// The channels that this process opened. The connection service's lock guards `open`.
 struct ProcessChannels {
-  runtime::Device& device;
+  runtime::Runtime& runtime;
   pid_t process = getpid();
   std::map<int, cm::Channel> open;
 
@@ -103,14 +103,14 @@ ProcessChannels* own_channels() {
 }
 
 Result<int> make_channel(int flags) {
-  runtime::Device* device = process_device();
-  if (device == nullptr) return refuse(ENODEV, refusal::SystemError{"find the device"});
-  SOFTHCA_TRY(device->start_connections());
+  runtime::Runtime* runtime = process_runtime();
+  if (runtime == nullptr) return refuse(ENODEV, refusal::SystemError{"find the device"});
+  SOFTHCA_TRY(runtime->start_connections());
   return open_looped_socket(flags).map([&](int descriptor) {
     const std::uint32_t inode = inode_of_socket(descriptor);
-    device->connections().run([&](cm::Manager& manager, Instant now) {
+    runtime->connections().run([&](cm::Manager& manager, Instant now) {
       ProcessChannels& channels = *process_channels.find_or_make(
-          [&] { return std::make_unique<ProcessChannels>(*device); });
+          [&] { return std::make_unique<ProcessChannels>(*runtime); });
       channels.close(manager, descriptor, now);
       channels.open[descriptor].set_readable = [descriptor, inode](bool readable) {
         set_socket_readable(descriptor, inode, readable);
@@ -128,7 +128,7 @@ bool is_blocking(int descriptor) {
 
 bool apply_libfabric_quirk() {
   if (path_of_library(kLibfabric) == nullptr) return false;
-  trace_quirk(process_device()->log(), runtime::Quirk::kLoopbackWithoutDevice);
+  trace_quirk(process_runtime()->log(), runtime::Quirk::kLoopbackWithoutDevice);
   return true;
 }
 
@@ -146,7 +146,7 @@ void await_event_thread(const runtime::Log& log, int descriptor) {
 Result<> run_on_channel(ProcessChannels& channels, int descriptor, std::uint32_t inode,
                         Bytes command) {
   Result<> result = refuse(EACCES, "the channel is the parent's");
-  channels.device.connections().run([&](cm::Manager& manager, Instant now) {
+  channels.runtime.connections().run([&](cm::Manager& manager, Instant now) {
     if (recorded_inode(descriptor) != inode) {
       result = refuse(EBADF, "another thread has closed the channel");
       return;
@@ -155,7 +155,7 @@ Result<> run_on_channel(ProcessChannels& channels, int descriptor, std::uint32_t
     if (channel == nullptr) return;
     const std::size_t waiting = channel->events.size();
     result = run_command(
-        {manager, *channel, now, channels.device.port().guid(),
+        {manager, *channel, now, channels.runtime.cm_device().port().guid(),
          [](int other) { return process_channels.find()->find(other); }, apply_libfabric_quirk},
         command);
     if (asks_for_event(command)) channel_marks[descriptor].event_taker() = result ? gettid() : 0;
@@ -178,8 +178,8 @@ Result<> run_on_channel(ProcessChannels& channels, int descriptor, std::uint32_t
     if (result) return 0;
     const int error = result.error().error;
     const std::string reason = describe(result.error());
-    if (const runtime::Log& log = channels->device.log(); !log.is_verbose()) {
-      keep_for_exit(channels->device, caller_of(command), error, reason);
+    if (const runtime::Log& log = channels->runtime.log(); !log.is_verbose()) {
+      keep_for_exit(log, caller_of(command), error, reason);
     } else if (error != EAGAIN) {
       log.trace(explanation_of(caller_of(command), error, reason));
     }
@@ -195,8 +195,8 @@ int open_channel(int flags) {
   const Result<int> made = attempt([&] { return make_channel(flags); });
   if (made) return *made;
   // librdmacm reports any failure here as the lack of a device.
-  if (runtime::Device* device = process_device()) {
-    device->log().notice("rdma_cm: " + describe(made.error()));
+  if (runtime::Runtime* runtime = process_runtime()) {
+    runtime->log().notice("rdma_cm: " + describe(made.error()));
   }
   return -made.error().error;
 }
@@ -233,8 +233,8 @@ void release_channel(int descriptor) {
   ProcessChannels* channels = own_channels();
   if (channels == nullptr) return;
   (void)attempt([&]() -> Result<> {
-    await_event_thread(channels->device.log(), descriptor);
-    channels->device.connections().run(
+    await_event_thread(channels->runtime.log(), descriptor);
+    channels->runtime.connections().run(
         [&](cm::Manager& manager, Instant now) { channels->close(manager, descriptor, now); });
     return {};
   });
@@ -250,7 +250,7 @@ void release_closed_channels() {
   for (int descriptor = 0; descriptor <= highest_channel; ++descriptor) {
     if (!was_closed(descriptor)) continue;
     (void)attempt([&]() -> Result<> {
-      channels->device.connections().run([&](cm::Manager& manager, Instant now) {
+      channels->runtime.connections().run([&](cm::Manager& manager, Instant now) {
         if (was_closed(descriptor)) channels->close(manager, descriptor, now);
       });
       return {};

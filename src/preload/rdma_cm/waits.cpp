@@ -38,12 +38,12 @@ class HeldCmEvents {
   /// A forked child starts a new one. Null if there is no device.
   static HeldCmEvents* get() {
     static constinit PerProcess<HeldCmEvents> instances;
-    runtime::Device* device = process_device();
-    if (device == nullptr) return nullptr;
-    return instances.find_or_make([&] { return std::make_unique<HeldCmEvents>(*device); });
+    runtime::Runtime* runtime = process_runtime();
+    if (runtime == nullptr) return nullptr;
+    return instances.find_or_make([&] { return std::make_unique<HeldCmEvents>(*runtime); });
   }
 
-  explicit HeldCmEvents(runtime::Device& device) : device_{device} {}
+  explicit HeldCmEvents(runtime::Runtime& runtime) : runtime_{runtime} {}
 
   void note_taken(const rdma_cm_event& event) {
     // A newer library has types that our header's enumeration cannot hold.
@@ -51,7 +51,7 @@ class HeldCmEvents {
     const bool is_request = type == RDMA_CM_EVENT_CONNECT_REQUEST;
     const std::scoped_lock lock{mutex_};
     const Held& held = held_[&event] = {is_request ? event.listen_id : event.id, type};
-    if (Instrumentation* instrumentation = Instrumentation::start(device_.settings())) {
+    if (Instrumentation* instrumentation = Instrumentation::start(runtime_.settings())) {
       instrumentation->on_event_taken(held.id, short_name_of(held.type));
     }
   }
@@ -69,7 +69,7 @@ class HeldCmEvents {
     const std::scoped_lock lock{mutex_};
     waits_.insert_or_assign(id,
                             StuckDestroy{"rdma_destroy_id", info.description, info.state, now()});
-    if (alarm_ == nullptr) alarm_ = &device_.loop().add_alarm([this] { remind(); });
+    if (alarm_ == nullptr) alarm_ = &runtime_.loop().add_alarm([this] { remind(); });
     if (!is_alarm_set_) alarm_->set(waits_.at(id).next_reminder());
     is_alarm_set_ = true;
   }
@@ -91,7 +91,7 @@ class HeldCmEvents {
     Instant next = kNever;
     for (auto& [id, wait] : waits_) {
       if (time >= wait.next_reminder()) {
-        device_.log().tell(wait.remind(time, events_of(id), "rdma_ack_cm_event"));
+        runtime_.log().tell(wait.remind(time, events_of(id), "rdma_ack_cm_event"));
       }
       next = std::min(next, wait.next_reminder());
     }
@@ -137,7 +137,7 @@ class HeldCmEvents {
     return type < kNames.size() ? kNames[type] : kUnknown;
   }
 
-  runtime::Device& device_;
+  runtime::Runtime& runtime_;
   std::mutex mutex_;
   std::map<const rdma_cm_event*, Held> held_;
   std::map<const rdma_cm_id*, StuckDestroy> waits_;

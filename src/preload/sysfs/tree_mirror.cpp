@@ -149,8 +149,8 @@ bool exists_on_disk(const std::string& path) {
 std::optional<std::string> mirrored_path(const DeviceTree& tree, std::string_view path) {
   const std::string name = mirror_name(tree);
   const char* const chosen = secure_getenv("TMPDIR");
-  const char* const context_id = secure_getenv("XDG_RUNTIME_DIR");
-  for (const char* temporary : {chosen, context_id, "/tmp", "/dev/shm", "/var/tmp"}) {
+  const char* const runtime_directory = secure_getenv("XDG_RUNTIME_DIR");
+  for (const char* temporary : {chosen, runtime_directory, "/tmp", "/dev/shm", "/var/tmp"}) {
     const auto home = private_directory_in(temporary);
     if (!home) continue;
     const std::string mirror = *home + name;

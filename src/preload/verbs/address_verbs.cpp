@@ -12,7 +12,7 @@ namespace {
 /// that is refused. For anyone else it is the mistake that real RoCE adapters report.
 ibv_ah_attr with_rsocket_quirk(ibv_context* context, ibv_ah_attr attributes, const void* caller) {
   if (attributes.is_global != 0 || !is_in_library(caller, kLibrdmacm)) return attributes;
-  trace_quirk(process_device()->log(), runtime::Quirk::kRsocketAddress);
+  trace_quirk(process_runtime()->log(), runtime::Quirk::kRsocketAddress);
   constexpr int kIpv4Index = 1;
   attributes.is_global = 1;
   attributes.grh = {.sgid_index = kIpv4Index};

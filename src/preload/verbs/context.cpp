@@ -6,7 +6,6 @@
 #include "preload/common/process_device.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 #include "runtime/observe/quirks.hpp"
-#include "runtime/xrc/xrc_receivers.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -28,12 +27,12 @@ Context::Context() : ContextBase{} {
   take_part_in_fork(ForkPart::kContexts, kHandlers);
 }
 
-Result<Context::Binding> Context::bind() {
+Result<runtime::ContextRef> Context::bind() {
   const std::scoped_lock lock{binding_contexts};
   return bind_locked();
 }
 
-Result<Context::Binding> Context::bind_locked() {
+Result<runtime::ContextRef> Context::bind_locked() {
   if (is_closed_) {
     if (Instrumentation* instrumentation = Instrumentation::get())
       instrumentation->on_dead_use("a context, or an object of it,");
@@ -67,8 +66,8 @@ Result<> Context::close() {
   SOFTHCA_TRY(bound);
   if (Instrumentation* instrumentation = Instrumentation::get())
     instrumentation->on_closed(&context);
-  bound->device->xrc().release_all(bound->context_id);
-  SOFTHCA_TRY(bound->device->close(bound->context_id));
+  process_runtime()->xrc().release_all(*bound);
+  SOFTHCA_TRY(bound->device->close(bound->id));
   const std::scoped_lock lock{binding_contexts};
   is_closed_ = true;
   async_events->close();
@@ -88,9 +87,9 @@ void Context::renew_if_default(ProtectionDomain& domain) {
   if (!is_inherited || !is_in_library(domain.allocator, kLibrdmacm)) return;
   const auto bound = bind_locked();
   if (!bound) return;
-  const auto handle = bound->device->execute(bound->context_id, adapter::command::AllocateDomain{});
+  const auto handle = bound->execute(adapter::command::AllocateDomain{});
   if (!handle) return;
-  trace_quirk(bound->device->log(), runtime::Quirk::kDefaultPdAfterFork);
+  trace_quirk(process_runtime()->log(), runtime::Quirk::kDefaultPdAfterFork);
   domain.handle = *handle;
   domain.attach(bound->device, *handle);
   if (Instrumentation* instrumentation = Instrumentation::get())

@@ -20,15 +20,11 @@ class Context : public ContextBase {
     for (const auto& [handle, free_it] : handles_) free_it(handle);
   }
 
-  struct Binding {
-    runtime::Device* device = nullptr;
-    adapter::ContextId context_id{};
-  };
   /// The first bind(). It takes no lock, since a firmware that hangs would hold up other devices.
-  Result<Binding> open() { return bind_locked(); }
+  Result<runtime::ContextRef> open() { return bind_locked(); }
   /// A context that a child has inherited moves to the child's device, since librdmacm keeps its
   /// contexts for good. The objects that it had stay behind.
-  Result<Binding> bind();
+  Result<runtime::ContextRef> bind();
   Result<> close();
   /// librdmacm also keeps a default protection domain, and gives it to a forked child's new ids.
   /// If `domain` is that one and is inherited, it becomes a new domain of the child's device.
@@ -37,7 +33,7 @@ class Context : public ContextBase {
   template <typename Command>
   auto execute(const Command& command) {
     return bind().and_then(
-        [&](const Binding& bound) { return bound.device->execute(bound.context_id, command); });
+        [&](const runtime::ContextRef& bound) { return bound.execute(command); });
   }
 
   /// Objects that are still tracked when the context closes die with it, and are freed with it.
@@ -45,10 +41,10 @@ class Context : public ContextBase {
   void forget(ObjectHandle& handle);
 
  private:
-  Result<Binding> bind_locked();
+  Result<runtime::ContextRef> bind_locked();
 
   // context.cpp has the locks, which all contexts share.
-  Binding binding_;
+  runtime::ContextRef binding_;
   std::uint32_t generation_ = 0;
   bool is_closed_ = false;
   std::unordered_map<ObjectHandle*, void (*)(ObjectHandle*)> handles_;

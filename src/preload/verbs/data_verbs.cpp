@@ -23,7 +23,7 @@ namespace {
   }
   runtime::DataPath& path = pair.device->data_path();
   pair.object->prefetch();
-  runtime::Lane& lane = path.lock(pair.object->number());
+  runtime::DeviceShard& shard = path.lock(pair.object->number());
 
   int error = 0;
   const ibv_send_wr* last = nullptr;
@@ -36,18 +36,18 @@ namespace {
     last = wr;
   }
   if (last == nullptr) [[unlikely]] {
-    lane.unlock();
+    shard.unlock();
   } else {
-    path.transmit_and_unlock(lane, *pair.object, pair.is_signaled_write(*last));
+    path.transmit_and_unlock(shard, *pair.object, pair.is_signaled_write(*last));
   }
   return error;
 }
 
-/// Posts a list of receives with `post`, and unlocks the lane.
+/// Posts a list of receives with `post`, and unlocks the shard.
 template <typename Post>
-int post_receives(const char* verb, runtime::Lane& lane, ibv_recv_wr* wr, ibv_recv_wr** bad_wr,
-                  Post post) {
-  const std::scoped_lock lock{std::adopt_lock, lane};
+int post_receives(const char* verb, runtime::DeviceShard& shard, ibv_recv_wr* wr,
+                  ibv_recv_wr** bad_wr, Post post) {
+  const std::scoped_lock lock{std::adopt_lock, shard};
   for (; wr != nullptr; wr = wr->next) {
     if (const auto posted = post(*wr); !posted) [[unlikely]] {
       if (bad_wr != nullptr) *bad_wr = wr;
@@ -85,10 +85,10 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept 
   if (!polled.is_live()) [[unlikely]]
     return -refuse_dead_object("ibv_poll_cq", polled);
   transport::CompletionQueue& queue = polled.object->queue;
-  runtime::Lane& lane = polled.device->data_path().poll(*polled.object);
+  runtime::DeviceShard& shard = polled.device->data_path().poll(*polled.object);
   int count = 0;
   while (count < wanted && !queue.empty()) completions[count++] = queue.pop().wc;
-  lane.unlock();
+  shard.unlock();
   return count;
 }
 

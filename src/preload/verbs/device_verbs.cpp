@@ -122,11 +122,11 @@ SOFTHCA_VERB ibv_context* ibv_open_device(ibv_device* device) {
     install_memory_verbs(*opened);
     install_queue_verbs(*opened);
     install_xrc_verbs(*opened);
-    const auto bound = opened->open();
-    SOFTHCA_TRY(bound);
-    if (opened->priv != nullptr) trace_quirk(bound->device->log(), runtime::Quirk::kNewerVerbs);
-    watch_memory_calls(bound->device->log());
-    if (Instrumentation::start(bound->device->settings()) != nullptr) {
+    SOFTHCA_TRY(opened->open());
+    runtime::Runtime& runtime = *process_runtime();
+    if (opened->priv != nullptr) trace_quirk(runtime.log(), runtime::Quirk::kNewerVerbs);
+    watch_memory_calls(runtime.log());
+    if (Instrumentation::start(runtime.settings()) != nullptr) {
       install_instrumented_verbs(opened->context.ops);
     }
     return &opened.release()->context;

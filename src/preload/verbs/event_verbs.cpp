@@ -116,7 +116,7 @@ void settle(ibv_context* context, EventCounts async, EventCounts completions, De
         remedy = tally.empty() ? "ibv_ack_cq_events" : "ibv_ack_cq_events and ibv_ack_async_event";
         tally["completion"] = count;
       }
-      process_device()->log().tell(wait.remind(time, tally, remedy));
+      process_runtime()->log().tell(wait.remind(time, tally, remedy));
     }
     const Duration left = std::max(wait.next_reminder() - now(), Duration{});
     const timespec timeout{left / 1s, left % 1s / 1ns};
@@ -187,7 +187,7 @@ SOFTHCA_VERB int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void**
   const bool is_own = waited.generation.load(std::memory_order_acquire) == fork_generation();
   runtime::Device* device = waited.device.load(std::memory_order_relaxed);
   if (is_own && device != nullptr && !waited.events.has_events() && waited.events.blocks()) {
-    device->data_path().keep(waited.event_spin, waited.events.has_events());
+    device->data_path().spin_for_event(waited.event_spin, waited.events.has_events());
   }
   const bool taken = waited.events.take([&](CompletionQueue* event) {
     ++event->completion_events_taken;

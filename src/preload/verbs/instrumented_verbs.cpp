@@ -3,7 +3,7 @@
 #include "preload/check/checker.hpp"
 #include "preload/hostile/hostile_adapter.hpp"
 
-// The checker hears of each request and completion under the lane's lock. Otherwise one thread
+// The checker hears of each request and completion under the shard's lock. Otherwise one thread
 // could poll a completion before another had recorded its request.
 
 namespace softhca::preload {
@@ -62,10 +62,10 @@ int instrumented_post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) no
   return error;
 }
 
-/// Posts a list with `post`, and unlocks the lane. `queue` is the QP or the SRQ.
+/// Posts a list with `post`, and unlocks the shard. `queue` is the QP or the SRQ.
 template <typename Post>
-Result<> post_instrumented_receives(const void* queue, runtime::Lane& lane, ibv_recv_wr*& wr,
-                                    Post post) {
+Result<> post_instrumented_receives(const void* queue, runtime::DeviceShard& shard,
+                                    ibv_recv_wr*& wr, Post post) {
   const Instrumentation& instrumentation = *Instrumentation::get();
   const ibv_recv_wr* const first = wr;
   Result<> outcome;
@@ -82,7 +82,7 @@ Result<> post_instrumented_receives(const void* queue, runtime::Lane& lane, ibv_
       records.queues.on_receive_queue_full(queue, *full, stack);
     }
   });
-  lane.unlock();
+  shard.unlock();
   publish(instrumentation);
   return outcome;
 }
@@ -155,7 +155,7 @@ Result<> post_instrumented(QueuePair& pair, ibv_send_wr*& wr, bool is_all_or_non
 
   HostileAdapter& hostile = instrumentation.hostile();
   runtime::DataPath& path = pair.device->data_path();
-  runtime::Lane& lane = path.lock(pair.object->number());
+  runtime::DeviceShard& shard = path.lock(pair.object->number());
   const ibv_send_wr* const first = wr;
   std::uint32_t count = 0;
   bool ends_with_write = false;
@@ -178,9 +178,9 @@ Result<> post_instrumented(QueuePair& pair, ibv_send_wr*& wr, bool is_all_or_non
     }
   });
   if (count != 0 && !hostile.reads_late()) {
-    path.transmit_and_unlock(lane, *pair.object, ends_with_write);
+    path.transmit_and_unlock(shard, *pair.object, ends_with_write);
   } else {
-    lane.unlock();
+    shard.unlock();
     if (count != 0) hostile.hold_sends(pair);
   }
   publish(instrumentation);
@@ -190,7 +190,7 @@ Result<> post_instrumented(QueuePair& pair, ibv_send_wr*& wr, bool is_all_or_non
 std::size_t poll_instrumented(CompletionQueue& cq, std::span<ibv_wc> completions, Instant& time) {
   const Instrumentation& instrumentation = *Instrumentation::get();
   HostileAdapter& hostile = instrumentation.hostile();
-  runtime::Lane& lane = cq.device->data_path().poll(*cq.object);
+  runtime::DeviceShard& shard = cq.device->data_path().poll(*cq.object);
   const std::size_t count = std::min<std::size_t>(completions.size(), hostile.visible_in(cq));
   for (ibv_wc& wc : completions.first(count)) {
     const transport::Completion& completion = cq.object->queue.pop();
@@ -204,7 +204,7 @@ std::size_t poll_instrumented(CompletionQueue& cq, std::span<ibv_wc> completions
   ++history.polls;
   history.was_found_empty = count < completions.size();
   history.promised -= std::min<std::uint64_t>(history.promised, count);
-  lane.unlock();
+  shard.unlock();
 
   if (count == 0) hostile.release_sends();
   publish(instrumentation);

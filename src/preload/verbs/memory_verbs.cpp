@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "os/raw_call.hpp"
+#include "preload/common/process_device.hpp"
 #include "preload/hostile/hostile_adapter.hpp"
 #include "preload/verbs/context.hpp"
 #include "preload/verbs/extended_verbs.hpp"
@@ -254,9 +255,8 @@ SOFTHCA_VERB int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, 
 
 SOFTHCA_VERB int ibv_dereg_mr(ibv_mr* mr) {
   return error_number(__func__, [&] {
-    return destroy<command::DeregisterRegion>(mr, [](MemoryRegion& gone) {
-      Context::of(gone.context).bind()->device->log().note_deregistration(gone);
-    });
+    return destroy<command::DeregisterRegion>(
+        mr, [](MemoryRegion& gone) { process_runtime()->log().note_deregistration(gone); });
   });
 }
 

@@ -139,7 +139,7 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attribu
     return device_of(context, number).map([&](runtime::Device* device) {
       constexpr std::uint8_t kDisabled = 3;
       constexpr std::uint8_t kLinkUp = 5;
-      const bool is_down = device->faults().is_port_down();
+      const bool is_down = device->port().is_down();
       const transport::Counters counters = device->counters();
       const auto count = [&](transport::Counter counter) {
         return static_cast<std::uint32_t>(counters[counter]);

@@ -5,7 +5,7 @@
 
 namespace softhca::preload {
 
-/// In the codes of ibv_port_attr: 4 lanes of 25 Gb/s. Nothing limits the device to that.
+/// In the codes of ibv_port_attr: 4 shards of 25 Gb/s. Nothing limits the device to that.
 inline constexpr std::uint8_t kPortWidth = 2;
 inline constexpr std::uint8_t kPortSpeed = 32;
 

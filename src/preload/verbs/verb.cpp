@@ -8,11 +8,11 @@ namespace softhca::preload {
 namespace {
 
 void tell_of(const char* verb, const Refusal& refusal) {
-  if (runtime::Device* device = process_device()) {
-    if (device->log().is_verbose()) {
-      device->log().trace(explanation_of(verb, refusal));
-    } else if (!device->settings().checks) {
-      keep_for_exit(*device, verb, refusal);
+  if (runtime::Runtime* runtime = process_runtime()) {
+    if (runtime->log().is_verbose()) {
+      runtime->log().trace(explanation_of(verb, refusal));
+    } else if (!runtime->settings().checks) {
+      keep_for_exit(runtime->log(), verb, refusal);
     }
   }
   if (Instrumentation* instrumentation = Instrumentation::get())

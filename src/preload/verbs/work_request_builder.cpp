@@ -160,15 +160,15 @@ inline Result<> WorkRequestBuilder::post() {
   if (count_ == 0) return {};
 
   runtime::DataPath& path = pair.device->data_path();
-  runtime::Lane& lane = path.lock(pair.object->number());
+  runtime::DeviceShard& shard = path.lock(pair.object->number());
   for (std::uint32_t index = 0; index < count_; ++index) {
     if (auto posted = pair.object->post_send(batch_[index].wr); !posted) [[unlikely]] {
       pair.object->withdraw_sends(index);
-      lane.unlock();
+      shard.unlock();
       return posted;
     }
   }
-  path.transmit_and_unlock(lane, *pair.object, pair.is_signaled_write(batch_[count_ - 1].wr));
+  path.transmit_and_unlock(shard, *pair.object, pair.is_signaled_write(batch_[count_ - 1].wr));
   return {};
 }
 

@@ -1,8 +1,9 @@
 #include "preload/verbs/xrc_verbs.hpp"
 
+#include "preload/common/process_device.hpp"
 #include "preload/verbs/event_verbs.hpp"
 #include "preload/verbs/extended_verbs.hpp"
-#include "runtime/xrc/xrc_membership.hpp"
+#include "runtime/directory/xrc_membership.hpp"
 #include "runtime/xrc/xrc_receivers.hpp"
 
 namespace softhca::preload {
@@ -22,7 +23,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) noexcept {
     const auto bound = owner.bind();
     SOFTHCA_TRY(bound);
     auto membership =
-        runtime::XrcMembership::open(bound->device->directory(), wanted->fd, wanted->oflags);
+        runtime::XrcMembership::open(process_runtime()->directory(), wanted->fd, wanted->oflags);
     SOFTHCA_TRY(membership);
 
     auto domain = std::make_unique<XrcDomain>();
@@ -30,7 +31,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) noexcept {
     domain->id = membership->domain();
     const auto handle = owner.execute(command::OpenXrcDomain{domain->id});
     SOFTHCA_TRY(handle);
-    bound->device->xrc().admit(bound->context_id, *handle, std::move(*membership));
+    process_runtime()->xrc().keep_domain(*bound, *handle, std::move(*membership));
     return hand_over(domain, *handle);
   });
 }
@@ -42,8 +43,9 @@ int close_xrcd(ibv_xrcd* xrcd) noexcept {
       return refuse(EBUSY, refusal::InUse{"XRC domain", held});
     }
     runtime::Device* device = domain.device;
-    return destroy<command::CloseXrcDomain>(
-        xrcd, [&](XrcDomain& gone) { device->xrc().dismiss(gone.issued_handle); });
+    return destroy<command::CloseXrcDomain>(xrcd, [&](XrcDomain& gone) {
+      process_runtime()->xrc().close_domain(*device, gone.issued_handle);
+    });
   });
 }
 
@@ -61,7 +63,7 @@ Result<ibv_qp*> hold_receiver(ibv_context* context, ibv_xrcd* xrcd, void* qp_con
       .context = context, .qp_context = qp_context, .qp_type = IBV_QPT_XRC_RECV};
   XrcDomain& domain = behind(xrcd);
   const Result<runtime::XrcReceivers::Held> held =
-      take_hold(bound->device->xrc(), bound->context_id, domain.id, *qp);
+      take_hold(process_runtime()->xrc(), *bound, domain.id, *qp);
   SOFTHCA_TRY(held);
   ++domain.held_qps;
   qp->qp_num = held->qp.value();
@@ -84,8 +86,8 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) noexcept {
     const bool has_context = (wanted->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0;
     return hold_receiver(
         context, wanted->xrcd, has_context ? wanted->qp_context : nullptr,
-        [&](runtime::XrcReceivers& receivers, auto context_id, auto& id, auto& listener) {
-          return receivers.open(context_id, id, Qpn{wanted->qp_num}, listener);
+        [&](runtime::XrcReceivers& receivers, auto& holder, auto& id, auto& listener) {
+          return receivers.open(holder, id, Qpn{wanted->qp_num}, listener);
         });
   });
 }
@@ -101,7 +103,7 @@ int get_srq_num(ibv_srq* srq, std::uint32_t* number) noexcept {
 }
 
 Result<runtime::XrcReceivers*> receivers_for(const QueuePair& qp) {
-  if (qp.xrc.domain != nullptr && qp.xrc.domain->is_live()) return &qp.xrc.domain->device->xrc();
+  if (qp.xrc.domain != nullptr && qp.xrc.domain->is_live()) return &process_runtime()->xrc();
   return refuse(EINVAL, refusal::StaleHandle{"QP", qp.qp_num});
 }
 
@@ -116,10 +118,9 @@ void install_xrc_verbs(verbs_context& context) {
 
 Result<ibv_qp*> create_xrc_receiver(ibv_context* context, ibv_qp_init_attr_ex& wanted) {
   ibv_xrcd* xrcd = (wanted.comp_mask & IBV_QP_INIT_ATTR_XRCD) != 0 ? wanted.xrcd : nullptr;
-  auto qp =
-      hold_receiver(context, xrcd, wanted.qp_context,
-                    [](runtime::XrcReceivers& receivers, auto context_id, auto& id,
-                       auto& listener) { return receivers.create(context_id, id, listener); });
+  auto qp = hold_receiver(context, xrcd, wanted.qp_context,
+                          [](runtime::XrcReceivers& receivers, auto& holder, auto& id,
+                             auto& listener) { return receivers.create(holder, id, listener); });
   if (qp) wanted.cap = {};
   return qp;
 }

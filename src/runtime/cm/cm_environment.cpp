@@ -4,40 +4,29 @@
 
 #include "core/base/verbs.hpp"
 #include "os/clock.hpp"
-#include "runtime/links/udp/network.hpp"
 #include "runtime/observe/quirks.hpp"
-#include "runtime/ports/port.hpp"
 
 namespace softhca::runtime {
 
 std::optional<std::uint8_t> CmEnvironment::gid_index(const Gid& address) {
-  constexpr Duration kMemory = 1s;
-  if (const Instant time = now(); time > foreign_expiry_) {
-    foreign_.clear();
-    foreign_expiry_ = time + kMemory;
-  }
-  if (foreign_.contains(address)) return std::nullopt;
-  const auto index = surroundings_.port.index_of(address);
-  if (!index) foreign_.insert(address);
-  return index;
+  return port_.index_of(address);
 }
 
-ibv_mtu CmEnvironment::mtu() { return mtu_code(surroundings_.port.mtu()); }
+ibv_mtu CmEnvironment::mtu() { return mtu_code(port_.mtu()); }
 
 Result<cm::Route> CmEnvironment::find_route(const Gid& source, const cm::Endpoint& destination) {
   const Gid& address = destination.address;
-  const Port& port = surroundings_.port;
   if (const auto index = gid_index(address)) {
     // The routing table has no say within a host, which may not even have `lo` up.
-    const GidEntry entry = port.entry(*index).value_or(GidEntry{});
+    const GidEntry entry = port_.entry(*index).value_or(GidEntry{});
     const bool is_alias = address.is_ipv4() && address.is_loopback();
     const Gid chosen = is_alias ? Gid::from_ipv4(INADDR_LOOPBACK) : address;
     return cm::Route{source.is_unspecified() ? chosen : source, entry.interface_index};
   }
   if (address.is_multicast() && !source.is_unspecified()) {
-    return cm::Route{source, port.interface_index()};
+    return cm::Route{source, port_.interface_index()};
   }
-  if (surroundings_.settings.link == LinkMode::kLocal && !address.is_multicast()) {
+  if (settings_.link == LinkMode::kLocal && !address.is_multicast()) {
     return refuse_aloud(
         ENETUNREACH, address.to_string() + " is another host, which --link local does not reach");
   }
@@ -47,16 +36,16 @@ Result<cm::Route> CmEnvironment::find_route(const Gid& source, const cm::Endpoin
                                                    strerrordesc_np(route.error().error)));
   }
   if (!address.is_multicast() && route->interface != Ingress::kLoopback &&
-      !port.listens_on(route->interface)) {
+      !port_.listens_on(route->interface)) {
     return refuse_aloud(ENETUNREACH,
                         fmt::format("the route to {} is through an interface that {} rules out",
-                                    address.to_string(), port.restriction()));
+                                    address.to_string(), port_.restriction()));
   }
   return *route;
 }
 
 bool CmEnvironment::resolve_neighbour(const cm::Route& route) {
-  return !route.next_hop || routes_.resolve_neighbour(route, surroundings_.settings.port);
+  return !route.next_hop || routes_.resolve_neighbour(route, settings_.port);
 }
 
 bool CmEnvironment::claim(const cm::Binding& binding) {
@@ -79,51 +68,48 @@ bool CmEnvironment::claim(const cm::Binding& binding) {
 
 /// A failure is reported if the id goes on to listen.
 void CmEnvironment::expect_requests(const Gid& address) {
-  if (is_for_other_hosts(address)) (void)surroundings_.network.open();
+  if (is_for_other_hosts(address)) (void)udp_.open();
 }
 
 Result<> CmEnvironment::require_other_hosts(const Gid& address) {
-  const Port& port = surroundings_.port;
   if (!address.is_unspecified() && !address.is_loopback()) {
-    const GidEntry entry = port.entry(gid_index(address).value_or(0)).value_or(GidEntry{});
+    const GidEntry entry = port_.entry(gid_index(address).value_or(0)).value_or(GidEntry{});
     // An address on `lo` is reached through whichever interface a route leads to.
-    if (!port.hears_other_hosts() ||
-        (entry.interface_index != Ingress::kLoopback && !port.listens_on(entry.interface_index))) {
+    if (!port_.hears_other_hosts() ||
+        (entry.interface_index != Ingress::kLoopback && !port_.listens_on(entry.interface_index))) {
       return refuse_aloud(ENETUNREACH,
                           fmt::format("a listener on {} will not hear other hosts: {} rules out {}",
-                                      address.to_string(), port.restriction(), entry.interface));
+                                      address.to_string(), port_.restriction(), entry.interface));
     }
   }
   if (!is_for_other_hosts(address)) return {};
-  const auto opened = surroundings_.network.open();
+  const auto opened = udp_.open();
   if (opened) return {};
-  return refuse_aloud(opened.error().error, "a listener will not hear other hosts: " +
-                                                surroundings_.network.explain(opened.error()));
+  return refuse_aloud(opened.error().error,
+                      "a listener will not hear other hosts: " + udp_.explain(opened.error()));
 }
 
 bool CmEnvironment::is_for_other_hosts(const Gid& address) const {
-  return !address.is_loopback() && surroundings_.port.hears_other_hosts();
+  return !address.is_loopback() && port_.hears_other_hosts();
 }
 
 tl::unexpected<Refusal> CmEnvironment::refuse_aloud(int error, std::string reason) const {
-  surroundings_.log.notice(reason);
+  log_.notice(reason);
   return refuse(error, std::move(reason));
 }
 
-void CmEnvironment::on_waiting_for_listener() {
-  trace_quirk(surroundings_.log, Quirk::kListenAgain);
-}
+void CmEnvironment::on_waiting_for_listener() { trace_quirk(log_, Quirk::kListenAgain); }
 
-void CmEnvironment::count_dropped_request() { surroundings_.network.count_discard(true); }
+void CmEnvironment::count_dropped_request() { port_.count_discard(true); }
 
 /// A client that waits for its server fails many times a second.
 void CmEnvironment::explain(const std::string& text) {
   constexpr Duration kInterval = 10s;
   constexpr int kBurst = 3;
   const Instant time = now();
-  if (explained_until_ > time + (kBurst - 1) * kInterval) return surroundings_.log.trace(text);
+  if (explained_until_ > time + (kBurst - 1) * kInterval) return log_.trace(text);
   explained_until_ = std::max(explained_until_, time) + kInterval;
-  surroundings_.log.tell(text);
+  log_.tell(text);
 }
 
 }  // namespace softhca::runtime

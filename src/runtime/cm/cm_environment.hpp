@@ -1,10 +1,9 @@
 #pragma once
 
-#include <set>
-
 #include "core/base/time.hpp"
-#include "runtime/cm/port_registry.hpp"
-#include "runtime/device/surroundings.hpp"
+#include "runtime/directory/port_registry.hpp"
+#include "runtime/links/udp/udp_receiver.hpp"
+#include "runtime/ports/port.hpp"
 #include "runtime/routing/routing_table.hpp"
 
 namespace softhca::runtime {
@@ -12,8 +11,9 @@ namespace softhca::runtime {
 /// A real host, as the connection manager (CM) sees it. Not thread-safe.
 class CmEnvironment final : public cm::Environment {
  public:
-  CmEnvironment(const Surroundings& surroundings, PortRegistry ports)
-      : surroundings_{surroundings}, ports_{std::move(ports)} {}
+  CmEnvironment(const Settings& settings, Port& port, UdpReceiver& udp, Log& log,
+                PortRegistry ports)
+      : settings_{settings}, port_{port}, udp_{udp}, log_{log}, ports_{std::move(ports)} {}
 
   const PortClaims& ports() const { return ports_.fabric(); }
   bool is_local(const Gid& address) { return address.is_loopback() || gid_index(address); }
@@ -34,12 +34,12 @@ class CmEnvironment final : public cm::Environment {
   bool is_for_other_hosts(const Gid& address) const;
   tl::unexpected<Refusal> refuse_aloud(int error, std::string reason) const;
 
-  const Surroundings& surroundings_;
+  const Settings& settings_;
+  Port& port_;
+  UdpReceiver& udp_;
+  Log& log_;
   PortRegistry ports_;
   RoutingTable routes_;
-  /// Addresses of other hosts. Learning that takes a look at every interface.
-  std::set<Gid> foreign_;
-  Instant foreign_expiry_{};
   Instant explained_until_{};
 };
 

@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include "core/base/words.hpp"
-#include "runtime/cm/management_port.hpp"
-#include "runtime/taps/faults.hpp"
+#include "runtime/cm/management_qp.hpp"
+#include "runtime/observe/faults.hpp"
 
 namespace softhca::runtime {
 namespace {

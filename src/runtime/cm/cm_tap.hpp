@@ -4,20 +4,20 @@
 
 #include "core/cm/packet.hpp"
 #include "core/faults/delay_queue.hpp"
-#include "runtime/device/surroundings.hpp"
 #include "runtime/observe/capture.hpp"
+#include "runtime/observe/faults.hpp"
 
 namespace softhca::runtime {
 
 /// What Tap is to a shard, for the connection manager's messages. Not thread-safe.
 class CmTap {
  public:
-  explicit CmTap(const Surroundings& surroundings)
-      : faults_{surroundings.faults},
-        capture_{surroundings.capture},
-        log_{surroundings.log},
-        lets_data_overtake_{surroundings.settings.is_hostile_in(Hostility::kEarlyData)},
-        dice_{surroundings.settings.hostile_seed(), Hostility::kEarlyData} {}
+  CmTap(const Settings& settings, Faults& faults, Capture& capture, Log& log)
+      : faults_{faults},
+        capture_{capture},
+        log_{log},
+        lets_data_overtake_{settings.is_hostile_in(Hostility::kEarlyData)},
+        dice_{settings.hostile_seed(), Hostility::kEarlyData} {}
 
   /// Whether messages need to pass through at all.
   bool is_needed() const;

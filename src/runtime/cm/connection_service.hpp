@@ -3,10 +3,10 @@
 #include "core/cm/manager.hpp"
 #include "os/clock.hpp"
 #include "os/no_cancel.hpp"
+#include "runtime/cm/cm_envelope.hpp"
 #include "runtime/cm/cm_environment.hpp"
-#include "runtime/cm/cm_exchange.hpp"
 #include "runtime/cm/cm_tap.hpp"
-#include "runtime/cm/management_port.hpp"
+#include "runtime/cm/management_qp.hpp"
 
 namespace softhca::runtime {
 
@@ -17,7 +17,9 @@ namespace softhca::runtime {
 /// one left to answer for its host.
 class ConnectionService {
  public:
-  ConnectionService(const Surroundings& surroundings, EventLoop& loop);
+  /// Its connections go through `port`, whose device has `faults`.
+  ConnectionService(const Settings& settings, Log& log, Capture& capture, EventLoop& loop,
+                    Directory& directory, UdpReceiver& udp, Port& port, Faults& faults);
 
   /// Needs a claimed block. Later calls do nothing.
   Result<> start();
@@ -32,6 +34,9 @@ class ConnectionService {
     settle(time);
   }
 
+  /// Takes what has come for QP 1.
+  void receive(const Datagrams& datagrams) const { management_qp_.receive(datagrams); }
+
   // These two do nothing before start().
   void for_each_id(const std::function<void(const cm::Id&)>& action);
   void report_removal();
@@ -41,7 +46,7 @@ class ConnectionService {
 
  private:
   struct Running {
-    Running(const Surroundings& surroundings, PortRegistry ports, cm::Owner owner);
+    Running(const ConnectionService& service, PortRegistry ports, cm::Owner owner);
 
     cm::Owner self;
     CmEnvironment environment;
@@ -52,9 +57,8 @@ class ConnectionService {
 
   template <typename Action>
   void serve(Action action);
-  void end_connections();
-  void take_envelope(const Directory::Message& message);
-  void take_hang_up(const Peer& peer);
+  void take_envelope(const Directory::Frame& frame);
+  void take_hang_up(const PeerChannel& channel);
   void take_bounce(const cm::Packet& packet);
   void take_alarm();
 
@@ -63,24 +67,27 @@ class ConnectionService {
   void deliver(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader, Instant time);
   void turn_away(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader);
   void send_to_network(const cm::Packet& packet);
+  void take_for_host(const cm::Packet& packet, const Ingress& ingress, Instant time);
   void send_within_host(const cm::Packet& packet, const Ingress& ingress, Instant time);
-  bool hold_if_early(const cm::Packet& packet, const Ingress& ingress,
-                     const wire::CmService& service, Instant time);
   void release_early_requests(Instant time);
   cm::Owner addressee_of_request(const cm::Packet& packet, const wire::CmService& service);
-  void broadcast(const CmEnvelope& letter);
+  /// Returns false if there is no such process.
+  bool send_envelope(cm::Owner receiver, const CmEnvelope& envelope);
+  void broadcast(const CmEnvelope& envelope);
 
-  const Surroundings& surroundings_;
-  ManagementPort management_port_;
+  const Settings& settings_;
+  Log& log_;
+  Directory& directory_;
+  UdpReceiver& udp_;
+  Port& port_;
+  ManagementQp management_qp_;
   EventLoop::Alarm& alarm_;
 
-  /// Guards the rest. Taken before the network is opened, and never with a lane locked.
+  /// Guards the rest. Taken before the network is opened, and never with a shard locked.
   std::mutex mutex_;
   std::unique_ptr<Running> running_;
-  CmExchange exchange_;
-  CmTap tap_{surroundings_};
+  CmTap tap_;
   Instant alarm_time_ = kNever;
-  Duration backlog_rest_{};
   /// Where the latest requests went, oldest first in `request_order_`.
   std::map<RequestKey, cm::Owner> request_routes_;
   std::deque<RequestKey> request_order_;
@@ -93,7 +100,6 @@ class ConnectionService {
     Instant deadline;
   };
   std::vector<EarlyRequest> early_requests_;
-  bool is_releasing_ = false;
 };
 
 }  // namespace softhca::runtime

@@ -1,119 +1,59 @@
 #include "runtime/device/device.hpp"
 
-#include <fmt/format.h>
-
-#include "os/clock.hpp"
-#include "os/exit_lock.hpp"
-#include "os/memory_check.hpp"
-#include "runtime/cm/connection_service.hpp"
-#include "runtime/device/memberships.hpp"
-#include "runtime/links/ring/ring_file.hpp"
-#include "runtime/xrc/xrc_receivers.hpp"
+#include <algorithm>
 
 namespace softhca::runtime {
 
-Device::Device(Settings settings, adapter::Profile profile)
-    : settings_{std::move(settings)},
+Device::Device(Owner& owner, Settings settings, adapter::Profile profile, Log& log,
+               Capture& capture, EventLoop& loop, Directory& directory, UdpReceiver& udp,
+               ProgressThread& progress)
+    : owner_{owner},
+      directory_{directory},
+      progress_{progress},
+      settings_{std::move(settings)},
       port_{settings_, profile.device_index},
-      faults_{settings_, profile.device().name, log_,
-              loop_.add_alarm([this] { carry_out_faults(); })},
-      driver_{profile, log_, faults_},
-      firmware_{std::move(profile), *this, keys_} {
-  for (adapter::ShardIndex index = 0; index < adapter::kShardCount; ++index) {
-    pins_.add_engine(lanes_[index].shard().dma());
+      faults_{settings_, profile.device().name, log,
+              loop.add_alarm([this] { carry_out_faults(); })},
+      driver_{profile, log, faults_},
+      router_{settings_.link, port_, directory, udp, log},
+      shards_{make_shards(capture, log)},
+      data_path_{shards_, udp, progress},
+      memberships_{shards_, directory.groups(), udp, settings_.port, loop, log},
+      platform_{shards_, router_, memberships_, directory, udp, progress},
+      firmware_{std::move(profile), platform_, keys_},
+      fault_executor_{faults_, port_, firmware_, platform_, contexts_, driver_, log} {}
+
+DeviceShards Device::make_shards(Capture& capture, Log& log) {
+  DeviceShards made{port_};
+  for (auto& shard : made.shards) {
+    shard = std::make_unique<DeviceShard>(settings_, keys_, router_, faults_, capture, log);
   }
-  connections_ = std::make_unique<ConnectionService>(surroundings_, loop_);
-  memberships_ = std::make_unique<Memberships>(surroundings_, loop_, lanes_);
-  directory_.on_message(Topic::kRing, [this](const auto& message) { accept_ring(message); });
-  directory_.on_hang_up([this](const Peer& peer) {
-    lanes_.for_each_used([&](Lane& lane) {
-      const std::scoped_lock lock{lane};
-      lane.on_hang_up(LocalPeer::id_of(peer));
-    });
-  });
+  return made;
 }
 
-Device::~Device() {
-  for (adapter::ShardIndex index = 0; index < adapter::kShardCount; ++index) {
-    pins_.remove_engine(lanes_[index].shard().dma());
-  }
-}
-
-XrcReceivers& Device::xrc() {
-  std::call_once(xrc_once_, [this] {
-    adapter::Platform& platform = *this;
-    xrc_ = std::make_unique<XrcReceivers>(*this, platform, directory_, loop_);
-  });
-  return *xrc_;
-}
-
-Result<> Device::start() {
-  if (has_started_) return {};
-  install_fault_guard();
-  SOFTHCA_TRY(loop_.open(
-      [this] { log_.notice("cannot accept a local peer: there are too many open files"); }));
-  SOFTHCA_TRY(progress_.start());
-  has_started_ = true;
-  const std::string name = directory_.names().for_new_control_socket();
-  if (const auto listening = control_.listen(name); !listening) {
-    log_.trace(describe(listening.error()));
-  }
-  return {};
-}
-
-Result<> Device::start_connections() {
-  const NoCancel guard;
-  // A listener opens no context until its first request has come.
-  faults_.begin();
-  if (const std::scoped_lock lock{commands_}; directory_.first_block() == 0) {
-    const auto block = claim_block();
-    SOFTHCA_TRY(block);
-    spare_block_ = *block;
-  }
-  return connections_->start();
-}
-
-void Device::accept_ring(const Directory::Message& message) {
-  if (message.body.size() != sizeof(adapter::ShardIndex)) return;
-  if (message.enclosures.empty()) {
-    return log_.notice("cannot accept a local peer's ring: there are too many open files");
-  }
-  auto ring = map_ring(message.enclosures.front());
-  if (!ring) return log_.notice(describe(ring.error()));
-  transport::RingReader reader{LocalPeer::id_of(message.sender), std::move(*ring)};
-  const auto index = load_unaligned<adapter::ShardIndex>(message.body.data());
-  Lane& lane = lanes_.use(index % adapter::kShardCount);
-  const std::scoped_lock lock{lane};
-  lane.driver().add_ring(std::move(reader));
+Result<> Device::ensure_process_is_named() {
+  const std::scoped_lock lock{commands_};
+  return directory_.first_block() == 0 ? platform_.reserve_block() : Result<>{};
 }
 
 transport::Counters Device::counters() {
-  transport::Counters sum = network_.discards();
-  lanes_.for_each_used([&](Lane& lane) {
-    const std::scoped_lock lock{lane};
-    sum += lane.shard().counters();
-  });
+  transport::Counters sum = port_.discards();
+  for (const auto& shard : shards_.shards) {
+    if (!shard->is_in_use()) continue;
+    const std::scoped_lock lock{*shard};
+    sum += shard->core().counters();
+  }
   return sum;
 }
 
-void Device::prepare_for_exit() {
-  lanes_.for_each_used([](Lane& lane) {
-    const auto lock = lock_for_exit(lane);
-    if (!lock) return;
-    lane.flush();
-    lane.driver().release_delayed_packets();
-  });
-  connections_->prepare_for_exit();
-  log_.summarise();
-}
-
-void Device::finish_acknowledging() const {
-  lanes_.for_each_used([](Lane& lane) { lane.wait_for_batch(); });
+Device* owner_of(const Devices& devices, Qpn qp) {
+  const auto found = std::ranges::find_if(devices, [&](auto& device) { return device->owns(qp); });
+  return found != devices.end() ? found->get() : nullptr;
 }
 
 // ---- Contexts ----
 
-Result<adapter::ContextId> Device::open(EventHandler on_event) {
+Result<adapter::ContextId> Device::open(ContextTable::EventHandler on_event) {
   const NoCancel guard;
   if (faults_.has_due_rules()) {
     carry_out_faults();
@@ -125,97 +65,69 @@ Result<adapter::ContextId> Device::open(EventHandler on_event) {
   faults_.begin();
   const auto incarnation = driver_.attach();
   SOFTHCA_TRY(incarnation);
-  const auto context_id = execute({}, adapter::command::OpenContext{});
-  if (!context_id) {
+  const auto context = execute({}, adapter::command::OpenContext{});
+  if (!context) {
     driver_.detach(*incarnation);
-    return context_id;
+    return context;
   }
 
   std::unique_lock lock{commands_};
-  contexts_[*context_id] = {std::move(on_event), *incarnation};
-  // With no thread the device can still be queried. What needs one will report the failure.
-  (void)start();
+  contexts_.add(*context, *incarnation, std::move(on_event));
   lock.unlock();
+  owner_.on_opened(*this);
   carry_out_faults();
-  return context_id;
+  return context;
 }
 
-Result<> Device::close(adapter::ContextId context_id) {
+Result<> Device::close(adapter::ContextId context) {
   const NoCancel guard;
-  SOFTHCA_TRY(execute(context_id, adapter::command::CloseContext{}));
+  SOFTHCA_TRY(execute(context, adapter::command::CloseContext{}));
   std::unique_lock lock{commands_};
-  const auto context = contexts_.extract(context_id);
+  const std::optional<std::uint32_t> incarnation = contexts_.incarnation_of(context);
+  contexts_.remove(context);
   lock.unlock();
-  if (context) driver_.detach(context.mapped().incarnation);
+  if (incarnation) driver_.detach(*incarnation);
   return {};
 }
 
-// ---- The firmware's platform ----
+Result<> Device::check_alive(adapter::ContextId context, const Driver::Ticket& ticket) {
+  const std::uint32_t current = driver_.incarnation();
+  if (current == 0 || adapter::outlives_device(ticket.code.name)) return {};
+  if (contexts_.incarnation_of(context).value_or(current) == current) return {};
+  const Refusal refusal{EIO, refusal::DeviceGone{faults_.is_removed()}};
+  driver_.finish(ticket, &refusal);
+  return tl::unexpected{refusal};
+}
 
-transport::Shard& Device::lock_shard(adapter::ShardIndex index) {
-  Lane& lane = lanes_.use(index);
-  // What a peer sent before this command should meet the state before it, as on hardware.
-  constexpr int kMostReads = 8;
-  for (int read = 0; lane.uses_network() && read < kMostReads; ++read) {
-    if (!network_.receive()) break;
+// ---- Fault rules ----
+
+void Device::add_fault(adapter::FaultRule rule) {
+  std::unique_lock lock{commands_};
+  faults_.add(std::move(rule));
+  for (const auto& [handle, object] : firmware_.queue_pairs().all()) {
+    faults_.note_qp(handle, object->qp->number());
   }
-  lane.lock();
-  lane.update_tap();
-  lane.serve();
-  lane.driver().batch().begin();
-  return lane.shard();
+  for (const auto& shard : shards_.shards) {
+    const std::scoped_lock shard_lock{*shard};
+    shard->update_tap();
+  }
+  lock.unlock();
+  progress_.wake();
+  carry_out_faults();
 }
 
-void Device::unlock_shard(adapter::ShardIndex index) {
-  Lane& lane = lanes_[index];
-  lane.flush();
-  lane.driver().batch().end();
-  const bool has_work = lane.needs_watching() || lane.shard().deadline() != kNever;
-  lane.unlock();
-  if (has_work) progress_.unpark();
+void Device::clear_faults() {
+  faults_.clear();
+  carry_out_faults();
 }
 
-void Device::join_shards(adapter::ShardIndex a, adapter::ShardIndex b) {
-  lanes_.use(a).join(lanes_.use(b));
-}
-
-Result<adapter::Block> Device::claim_block() {
-  SOFTHCA_TRY(start());
-  if (const auto spare = std::exchange(spare_block_, std::nullopt)) return *spare;
-  return directory_.claim_block();
-}
-
-std::unique_ptr<transport::Region> Device::pin(std::uintptr_t address, std::uint64_t length,
-                                               bool writable) {
-  if (!is_accessible(reinterpret_cast<const void*>(address), length, writable)) return nullptr;
-  return std::make_unique<PinnedRegion>(pins_, address, length);
-}
-
-std::optional<Gid> Device::gid(std::uint32_t index) {
-  const auto entry = port_.entry(index);
-  return entry ? std::optional{entry->gid} : std::nullopt;
-}
-
-Result<> Device::prepare_link(adapter::ShardIndex index, const wire::Path& path, Qpn peer) {
-  const adapter::LockedShard shard{*this, index};
-  return lanes_[index].prepare_link(path, peer);
-}
-
-void Device::clear_backlog() {
+void Device::carry_out_faults() {
+  if (!faults_.watches_requests()) return;
+  std::unique_lock lock{commands_};
   guard_this_thread();
-  network_.clear_backlog();
+  const bool is_removed = fault_executor_.carry_out_due_rules();
+  lock.unlock();
+  if (is_removed) owner_.on_removed(*this);
 }
-
-void Device::expect_datagrams() {
-  if (!port_.hears_other_hosts() && settings_.link != LinkMode::kUdp) return;
-  // Local senders can still reach the QP, and whoever sends to the network will be told.
-  if (const auto opened = network_.open(); !opened) log_.trace(describe(opened.error()));
-}
-
-Result<> Device::join_group(const Gid& group, Qpn member) {
-  return memberships_->join(group, member);
-}
-
-void Device::leave_group(const Gid& group, Qpn member) { memberships_->leave(group, member); }
 
 }  // namespace softhca::runtime

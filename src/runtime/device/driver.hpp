@@ -5,7 +5,7 @@
 
 #include "core/device/bring_up.hpp"
 #include "core/device/profile.hpp"
-#include "runtime/taps/faults.hpp"
+#include "runtime/observe/faults.hpp"
 
 namespace softhca::runtime {
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "runtime/directory/group_directory.hpp"
 #include "runtime/links/udp/udp_reader.hpp"
-#include "runtime/progress/lanes.hpp"
+#include "runtime/progress/shard_table.hpp"
 
 namespace softhca::runtime {
 
@@ -10,10 +9,16 @@ namespace softhca::runtime {
 /// from senders on this host, and through a socket for each group from the others.
 class Memberships {
  public:
-  Memberships(const Surroundings& surroundings, EventLoop& loop, Lanes& lanes)
-      : surroundings_{surroundings}, loop_{loop}, lanes_{lanes} {}
+  Memberships(const DeviceShards& shards, GroupDirectory& directory, UdpReceiver& udp,
+              std::uint16_t udp_port, EventLoop& loop, Log& log)
+      : shards_{shards},
+        directory_{directory},
+        udp_{udp},
+        udp_port_{udp_port},
+        loop_{loop},
+        log_{log} {}
 
-  // Call these from one thread at a time, with no lane locked.
+  // Call these from one thread at a time, with no shard locked.
   Result<> join(const Gid& address, Qpn member);
   void leave(const Gid& address, Qpn member);
 
@@ -28,12 +33,12 @@ class Memberships {
   void join_on_network(const std::shared_ptr<Group>& group);
   void receive(const Group& group);
 
-  const Surroundings& surroundings_;
+  const DeviceShards& shards_;
+  GroupDirectory& directory_;
+  UdpReceiver& udp_;
+  std::uint16_t udp_port_;
   EventLoop& loop_;
-  Lanes& lanes_;
-  std::optional<GroupDirectory> groups_directory_;
-  /// How many members need each entry of the directory.
-  std::map<std::int64_t, std::uint32_t> entries_;
+  Log& log_;
   std::map<Gid, std::shared_ptr<Group>> groups_;
   /// The progress thread's.
   std::unique_ptr<UdpReader> reader_;

@@ -1,38 +1,30 @@
 #include "runtime/directory/directory.hpp"
 
+#include <poll.h>
+
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "os/clock.hpp"
+#include "os/exit_lock.hpp"
 #include "os/no_cancel.hpp"
 #include "os/random.hpp"
-#include "os/threads.hpp"
 
 namespace softhca::runtime {
 namespace {
 
-/// Room for the longest packet and its path.
-constexpr std::size_t kLongestMessage = 8192;
+bool has_hung_up(const PeerChannel& channel) {
+  pollfd socket{.fd = channel.socket().get()};
+  return poll(&socket, 1, 0) == 1;
+}
 
 }  // namespace
 
-int Peer::try_send(Topic topic, Bytes first, Bytes second,
-                   std::span<const Descriptor> enclosures) const {
-  return send_message(connection_, std::array{bytes_of(topic), first, second}, enclosures);
-}
-
-bool Peer::is_stopped() const { return is_process_stopped(process_); }
-
-bool Peer::is_behind() const {
-  // The timers of many QPs run out together, and the first one's message must not hold the rest.
-  constexpr Duration kTimeToWake = 10ms;
-  if (has_unread_messages()) return now() - last_caught_up_.load() > kTimeToWake;
-  last_caught_up_ = now();
-  send(Topic::kDoorbell);
-  return false;
-}
-
 Directory::Directory(const Settings& settings, EventLoop& loop)
-    : names_{settings.fabric}, loop_{loop} {}
+    : settings_{settings}, names_{settings.fabric}, loop_{loop} {}
+
+// ---- Claims ----
 
 std::string Directory::name_for_block(adapter::Block block) const {
   return name_for(fmt::format("block/{}", block));
@@ -59,7 +51,12 @@ Result<adapter::Block> Directory::claim_block() {
     const Descriptor& kept = listeners_.emplace_back(std::move(listener));
     owned_[block] = true;
     if (first_block_ == 0) first_block_ = block;
-    loop_.accept(kept, [this](Descriptor connection) { read_from(*adopt(std::move(connection))); });
+    loop_.accept(kept, [this](Descriptor socket) {
+      std::unique_lock adding{mutex_};
+      const Channel channel = add_channel(std::move(socket));
+      adding.unlock();
+      serve(channel);
+    });
     return block;
   }
   constexpr std::uint32_t kUsableBlocks = adapter::kBlockCount - kBlocksPerSlot - 1;
@@ -78,69 +75,113 @@ std::uint32_t Directory::claim_slot(std::uint32_t random) {
   return slot_after(0);
 }
 
-Result<std::shared_ptr<Peer>> Directory::try_reach(adapter::Block block) {
+Result<PortRegistry> Directory::join_port_registry(bool hears_other_hosts) const {
+  return PortRegistry::join(name_for({}), settings_, static_cast<cm::Owner>(first_block()),
+                            hears_other_hosts);
+}
+
+// ---- Channels ----
+
+Result<Directory::Channel> Directory::reach(adapter::Block block) {
   const NoCancel guard;
   const std::scoped_lock lock{mutex_};
-  if (const auto found = reached_.find(block); found != reached_.end()) return found->second;
-  Descriptor connection = connect_to(name_for_block(block));
-  if (!connection && (errno == ECONNREFUSED || errno == EACCES)) return nullptr;
-  if (!connection) return system_error("reach a local peer");
-  return reached_[block] = adopt(std::move(connection));
+  if (const auto found = by_block_.find(block); found != by_block_.end()) return found->second;
+  Descriptor socket = connect_to(name_for_block(block));
+  if (!socket && (errno == ECONNREFUSED || errno == EACCES)) return nullptr;
+  if (!socket) return system_error("reach a local peer");
+  const Channel channel = add_channel(std::move(socket));
+  channel->set_block(block);
+  return by_block_[block] = channel;
 }
 
-std::shared_ptr<Peer> Directory::dial(adapter::Block block) {
-  Descriptor connection = connect_to(name_for_block(block));
-  return connection ? adopt(std::move(connection)) : nullptr;
+bool Directory::send(adapter::Block block, Topic topic, Bytes first, Bytes second) {
+  const Channel channel = reach(block).value_or(nullptr);
+  return channel && channel->send(topic, first, second) == 0;
 }
 
-void Directory::on_message(Topic topic, std::function<void(const Message&)> handler) {
+bool Directory::is_connected_to(adapter::Block process) {
   const std::scoped_lock lock{mutex_};
-  message_handlers_[topic] = std::move(handler);
+  return std::ranges::any_of(channels_,
+                             [&](const Channel& channel) { return channel->block() == process; });
 }
 
-void Directory::on_hang_up(std::function<void(const Peer&)> handler) {
+void Directory::drain(Duration patience) {
+  const Instant deadline = now() + patience;
+  auto lock = lock_for_exit(mutex_);
+  if (!lock) return;
+  const std::set<Channel> channels = channels_;
+  lock.unlock();
+  for (const Channel& channel : channels) {
+    while (!channel->send_queued() && now() < deadline) {
+      pollfd room{.fd = channel->socket().get(), .events = POLLOUT};
+      poll(&room, 1, static_cast<int>(std::max((deadline - now()) / 1ms, 1L)));
+    }
+  }
+}
+
+void Directory::on_frame(Topic topic, std::function<void(const Frame&)> handler) {
+  const std::scoped_lock lock{mutex_};
+  frame_handlers_[topic] = std::move(handler);
+}
+
+void Directory::on_hang_up(std::function<void(const PeerChannel&)> handler) {
   const std::scoped_lock lock{mutex_};
   hang_up_handlers_.push_back(std::move(handler));
 }
 
-/// The event loop's handler keeps the peer alive until it hangs up.
-std::shared_ptr<Peer> Directory::adopt(Descriptor connection) {
-  auto peer = std::make_shared<Peer>(std::move(connection));
-  loop_.watch(peer->connection_, [this, peer] { read_from(*peer); });
-  return peer;
+/// Needs `mutex_`.
+Directory::Channel Directory::add_channel(Descriptor socket) {
+  auto channel = std::make_shared<PeerChannel>(std::move(socket), loop_, first_block_);
+  channels_.insert(channel);
+  loop_.watch(channel->socket(), [this, channel] { serve(channel); });
+  return channel;
 }
 
-void Directory::read_from(Peer& peer) {
-  constexpr int kMessagesPerTurn = 64;
-  std::array<std::uint8_t, kLongestMessage> buffer;
-  for (int turn = 0; turn < kMessagesPerTurn; ++turn) {
-    std::vector<Descriptor> enclosures;
-    const long size = receive_message(peer.connection_, buffer, enclosures);
-    if (size == -EAGAIN) return;
-    // A reset says only that the peer died with messages unread. Its own may still be waiting.
-    if (size == -ECONNRESET) continue;
-    // Anyone on the network can make a stray packet too long.
-    if (size == -EMSGSIZE) continue;
-    if (size <= 0) return hang_up(peer);
+/// We answer on the channel that the peer made, so that its last frames and its hang-up keep their
+/// order. An earlier channel to the same block may be that of a process which has died.
+void Directory::identify(const Channel& channel, adapter::Block sender) {
+  const std::scoped_lock lock{mutex_};
+  channel->set_block(sender);
+  Channel& known = by_block_[sender];
+  if (!known || has_hung_up(*known)) known = channel;
+}
 
-    const Topic topic{buffer[0]};
+void Directory::serve(const Channel& channel) {
+  constexpr int kFramesPerTurn = 64;
+  channel->send_queued();
+  buffer_.resize(sizeof(FrameHeader) + PeerChannel::kLongestBody);
+  for (int turn = 0; turn < kFramesPerTurn; ++turn) {
+    std::vector<Descriptor> enclosures;
+    const long size = receive_message(channel->socket(), buffer_, enclosures);
+    if (size == -EAGAIN) return;
+    // A reset says only that the peer died with frames unread. Its own may still be waiting.
+    if (size == -ECONNRESET) continue;
+    // Anyone on the network can make a forwarded packet too long.
+    if (size == -EMSGSIZE) continue;
+    if (size < static_cast<long>(sizeof(FrameHeader))) return hang_up(channel);
+
+    const auto header = load_unaligned<FrameHeader>(buffer_.data());
+    const adapter::Block sender = header.sender % adapter::kBlockCount;
+    if (sender != 0 && sender != channel->block()) identify(channel, sender);
     // Waking us was all that it was for.
-    if (topic == Topic::kDoorbell) return;
+    if (header.topic == Topic::kDoorbell) return;
     std::unique_lock lock{mutex_};
-    const auto handler = message_handlers_[topic];
+    const auto handler = frame_handlers_[header.topic];
     lock.unlock();
-    if (handler) handler({peer, Bytes{buffer}.subspan(1, size - 1), enclosures});
+    const Bytes body = Bytes{buffer_}.first(size).subspan(sizeof header);
+    if (handler) handler({channel, body, enclosures});
   }
 }
 
-void Directory::hang_up(Peer& peer) {
-  peer.is_gone_ = true;
+void Directory::hang_up(const Channel& channel) {
+  channel->mark_gone();
   std::unique_lock lock{mutex_};
-  std::erase_if(reached_, [&](const auto& entry) { return entry.second.get() == &peer; });
+  channels_.erase(channel);
+  std::erase_if(by_block_, [&](const auto& entry) { return entry.second == channel; });
   const auto handlers = hang_up_handlers_;
   lock.unlock();
-  for (const auto& handler : handlers) handler(peer);
-  loop_.forget(peer.connection_);
+  for (const auto& handler : handlers) handler(*channel);
+  loop_.forget(channel->socket());
 }
 
 }  // namespace softhca::runtime

@@ -13,7 +13,7 @@ using Use = cm::Binding::Use;
 // An offset, from its low bits up: owner (10), hash of the address (14), IP version (1),
 // port (16), port space (2), use (2). Under the use kEphemeral the port
 // space and port come lowest instead, so that the kernel can merge a run of ports into one lock,
-// and above them is one lock for each process. GroupDirectory has the upper half of that use.
+// and above them is one lock for each process.
 constexpr int kAddressShift = cm::kOwnerBits;
 constexpr int kVersionShift = 24;
 constexpr int kServiceShift = 25;

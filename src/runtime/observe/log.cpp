@@ -10,6 +10,7 @@
 #include "core/errors/catalogue.hpp"
 #include "core/errors/causes.hpp"
 #include "core/errors/names.hpp"
+#include "os/after_unlock.hpp"
 #include "os/clock.hpp"
 #include "os/exit_lock.hpp"
 #include "os/files.hpp"
@@ -26,9 +27,12 @@ constexpr std::size_t kMostFormerRegions = 256;
 void Log::explain(const transport::Failure& failure, const std::string& known) {
   if (const auto observer = observer_.load()) observer(failure);
   if (verbosity_ == Verbosity::kQuiet) return;
-  const std::scoped_lock lock{mutex_};
-  if (++failures_[{failure.cause.number(), failure.status, failure.event}] > 1) return;
-  say(explanation_of(failure, known.empty() ? recall_region(failure) : known));
+  std::unique_lock lock{mutex_};
+  const std::uint64_t count = ++failures_[{failure.cause.number(), failure.status, failure.event}];
+  if (count > 1) return;
+  const std::string text = explanation_of(failure, known.empty() ? recall_region(failure) : known);
+  lock.unlock();
+  say(text);
 }
 
 void Log::note_deregistration(const ibv_mr& region) {
@@ -48,11 +52,13 @@ std::string Log::recall_region(const transport::Failure& failure) const {
 
 void Log::notice(const std::string& text) {
   if (verbosity_ == Verbosity::kQuiet) return;
-  const std::scoped_lock lock{mutex_};
-  if (notices_.size() > kMostNotices || !notices_.insert(text).second) return;
-  say(notices_.size() <= kMostNotices
-          ? text
-          : fmt::format("further notices are not printed: the limit is {}", kMostNotices));
+  std::unique_lock lock{mutex_};
+  if (notices_.size() > kMostNotices || notices_.contains(text)) return;
+  notices_.insert(text);
+  const bool is_last = notices_.size() > kMostNotices;
+  lock.unlock();
+  say(is_last ? fmt::format("further notices are not printed: the limit is {}", kMostNotices)
+              : text);
 }
 
 void Log::tell(const std::string& text) const {
@@ -74,12 +80,31 @@ void Log::summarise() {
   }
 }
 
+void Log::say(const std::string& text) const {
+  std::unique_lock lock{unwritten_mutex_};
+  unwritten_.push_back(fmt::format("softhca[{}]: {}\n", getpid(), text));
+  has_unwritten_ = true;
+  lock.unlock();
+  AfterUnlock::run([this] { write_lines(); });
+}
+
 /// The file is opened each time: messages are rare, and a program may close descriptors that it
 /// does not know.
-void Log::say(const std::string& text) const {
-  const std::string line = fmt::format("softhca[{}]: {}\n", getpid(), text);
-  if (!file_.empty() && append_to_file(file_, line, O_CREAT) == 0) return;
-  if (has_room_for(STDERR_FILENO, line.size())) write_all(STDERR_FILENO, line);
+void Log::write_lines() const {
+  // The writer may be stuck on a full pipe, and then writes our lines too.
+  const auto writing = lock_for_exit(writing_, 100ms);
+  if (!writing) return;
+  auto lock = lock_for_exit(unwritten_mutex_);
+  if (!lock) return;
+  while (!unwritten_.empty()) {
+    const std::string line = std::move(unwritten_.front());
+    unwritten_.pop_front();
+    lock.unlock();
+    const bool is_in_file = !file_.empty() && append_to_file(file_, line, O_CREAT) == 0;
+    if (!is_in_file && has_room_for(STDERR_FILENO, line.size())) write_all(STDERR_FILENO, line);
+    lock.lock();
+  }
+  has_unwritten_ = false;
 }
 
 }  // namespace softhca::runtime

@@ -24,7 +24,7 @@ class Log {
   /// Only the first failure of a kind is explained. summarise() counts the rest. `known` is what
   /// the caller can add.
   void explain(const transport::Failure& failure, const std::string& known = {});
-  /// `observer` hears of every failure, even if it is not explained, under its lane's lock.
+  /// `observer` hears of every failure, even if it is not explained, under its shard's lock.
   void observe_failures(void (*observer)(const transport::Failure&)) { observer_ = observer; }
   /// Keeps the facts of the latest regions to go, to explain a later use of their keys.
   void note_deregistration(const ibv_mr& region);
@@ -35,6 +35,13 @@ class Log {
   /// Said only with --verbose.
   void trace(const std::string& text) const;
   void summarise();
+
+  /// A line that is made under a shard's lock is written after the unlock. Call this before showing
+  /// the program a failure that another thread may have found, and before the process may end.
+  void finish_writing() const {
+    if (has_unwritten_.load(std::memory_order_relaxed)) [[unlikely]]
+      write_lines();
+  }
 
  private:
   struct FormerRegion {
@@ -49,6 +56,7 @@ class Log {
 
   std::string recall_region(const transport::Failure& failure) const;
   void say(const std::string& text) const;
+  void write_lines() const;
 
   Verbosity verbosity_;
   std::string file_;
@@ -58,6 +66,12 @@ class Log {
   /// The newest first.
   std::deque<FormerRegion> former_regions_;
   std::set<std::string> notices_;
+
+  /// Held while lines are written, and taken before `unwritten_mutex_`.
+  mutable std::mutex writing_;
+  mutable std::mutex unwritten_mutex_;
+  mutable std::deque<std::string> unwritten_;
+  mutable std::atomic<bool> has_unwritten_ = false;
 };
 
 }  // namespace softhca::runtime

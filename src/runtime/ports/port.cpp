@@ -5,7 +5,10 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "core/wire/packet.hpp"
+#include "os/clock.hpp"
 #include "os/interfaces.hpp"
 #include "os/no_cancel.hpp"
 
@@ -93,6 +96,25 @@ bool Port::admits(const Ingress& ingress, const Gid& source) const {
       entries_, [&](const GidEntry& own) { return own.is_assigned && own.gid == source; });
 }
 
+std::optional<std::string> Port::count_refusal(const Ingress& ingress, const Gid& source) {
+  count_discard(true);
+  const bool is_first = !has_refused_.exchange(true);
+  if (!is_first) return std::nullopt;
+  const std::string reason =
+      ingress.udp_port == udp_port_
+          ? fmt::format("through an interface that {} rules out", restriction())
+          : fmt::format("to UDP port {}, and this process has --port {}", ingress.udp_port,
+                        udp_port_);
+  return fmt::format("dropped a packet from {}, which came {}", source.to_string(), reason);
+}
+
+transport::Counters Port::discards() const {
+  transport::Counters counters;
+  counters[transport::Counter::kDroppedPackets] = dropped_;
+  counters[transport::Counter::kBadChecksums] = damaged_;
+  return counters;
+}
+
 Ingress Port::ingress_of_admitted() const {
   return {is_bound_to_interface_ ? interface_index_ : Ingress::kUnknown, udp_port_};
 }
@@ -118,10 +140,21 @@ std::optional<std::uint32_t> Port::index_of(const Gid& address) {
     const auto first = find(Gid::from_ipv4(INADDR_LOOPBACK));
     add({address, kLoopbackInterface, Ingress::kLoopback,
          entry(first.value_or(0)).value_or(GidEntry{}).is_assigned});
-  } else {
+  } else if (!is_known_to_be_foreign(address)) {
     refresh();
+    const std::scoped_lock lock{mutex_};
+    foreign_.insert(address);
   }
   return find(address);
+}
+
+bool Port::is_known_to_be_foreign(const Gid& address) {
+  const std::scoped_lock lock{mutex_};
+  if (const Instant time = now(); time > foreign_expiry_) {
+    foreign_.clear();
+    foreign_expiry_ = time + 1s;
+  }
+  return foreign_.contains(address);
 }
 
 void Port::refresh() {

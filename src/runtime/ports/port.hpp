@@ -1,13 +1,16 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "config/settings.hpp"
 #include "core/base/gid.hpp"
+#include "core/transport/counters.hpp"
 #include "runtime/ports/ingress.hpp"
 
 namespace softhca::runtime {
@@ -20,7 +23,8 @@ struct GidEntry {
   bool is_assigned = true;
 };
 
-/// The adapter's port, as the host's network interfaces define it.
+/// A device's port, as the host's network interfaces define it: its addresses, its state, and the
+/// count of the packets that got no further.
 ///
 /// GID 0 is link-local and GID 1 is the interface's IPv4 address. The host's other addresses
 /// follow. An entry keeps its index for the life of the process.
@@ -38,6 +42,16 @@ class Port {
   std::uint32_t mtu() const { return mtu_; }
   std::uint64_t guid() const;
 
+  bool is_down() const { return is_down_; }
+  /// Returns whether that is a change.
+  bool set_down(bool is_down) { return is_down_.exchange(is_down) != is_down; }
+
+  /// For a packet that is thrown away before it reaches a shard.
+  void count_discard(bool is_intact) { ++(is_intact ? dropped_ : damaged_); }
+  /// For a packet that admits() has refused. Returns what to tell the user, for the first alone.
+  std::optional<std::string> count_refusal(const Ingress& ingress, const Gid& source);
+  transport::Counters discards() const;
+
   /// False under --link local and --netdev lo.
   bool hears_other_hosts() const;
   /// Whether --link and --netdev let packets of other hosts in through that interface.
@@ -52,7 +66,8 @@ class Port {
   std::optional<GidEntry> entry(std::uint32_t index) const;
   std::vector<GidEntry> entries() const;
 
-  /// Nothing unless the address is this host's. One that is new to the table is added.
+  /// Nothing unless the address is this host's. One that is new to the table is added. That takes a
+  /// look at every interface, so this is not for the data path.
   std::optional<std::uint32_t> index_of(const Gid& address);
   /// The same, but goes by the table as it is.
   std::optional<std::uint32_t> find(const Gid& address) const;
@@ -61,6 +76,7 @@ class Port {
 
  private:
   void add(GidEntry entry);
+  bool is_known_to_be_foreign(const Gid& address);
 
   bool is_local_only_;
   /// Whether the user named the interface, and so ruled the others out.
@@ -73,8 +89,16 @@ class Port {
   std::uint32_t device_index_ = 0;
   std::array<std::uint8_t, 6> mac_{};
 
+  std::atomic<bool> is_down_ = false;
+  std::atomic<std::uint64_t> dropped_ = 0;
+  std::atomic<std::uint64_t> damaged_ = 0;
+  std::atomic<bool> has_refused_ = false;
+
   mutable std::mutex mutex_;
   std::vector<GidEntry> entries_;
+  /// Addresses that have been looked for within the last second.
+  std::set<Gid> foreign_;
+  Instant foreign_expiry_{};
 };
 
 }  // namespace softhca::runtime

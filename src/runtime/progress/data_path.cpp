@@ -6,8 +6,8 @@
 namespace softhca::runtime {
 namespace {
 
-/// Below this, the answer is probably on its way, and any chore would delay it.
-constexpr Duration kIdleBeforeChores = 2us;
+/// Below this, the answer is probably on its way, and any other work would delay it.
+constexpr Duration kIdleBeforeWork = 2us;
 constexpr Duration kIdleBeforeYield = 20us;
 constexpr Duration kRingLinger = 20us;
 constexpr Duration kNetworkLinger = 100us;
@@ -15,11 +15,11 @@ constexpr Duration kLongestEventSpin = 50us;
 constexpr int kEventSpinCredit = 4;
 
 template <typename Action>
-void for_each_lane(Lanes& all, unsigned chosen, Action action) {
+void for_each_shard(const DeviceShards& all, unsigned chosen, Action action) {
   for (; chosen != 0; chosen &= chosen - 1) {
-    Lane& lane = all[std::countr_zero(chosen)];
-    const std::scoped_lock lock{lane};
-    action(lane);
+    DeviceShard& shard = all[std::countr_zero(chosen)];
+    const std::scoped_lock lock{shard};
+    action(shard);
   }
 }
 
@@ -27,29 +27,29 @@ const void* this_thread() { return &detail::thread_is_guarded; }
 
 }  // namespace
 
-Lane& DataPath::serve_network(Lane& lane, adapter::CqObject& cq) {
-  lane.unlock();
-  if (network_.receive()) progress_.unpark();
+DeviceShard& DataPath::serve_network(DeviceShard& shard, adapter::CqObject& cq) {
+  shard.unlock();
+  if (udp_.receive()) progress_.unpark();
   return lock(cq);
 }
 
 /// What a poller does now and then while it keeps finding nothing.
-Lane& DataPath::do_chores(Lane& lane, adapter::CqObject& cq) {
+DeviceShard& DataPath::do_idle_work(DeviceShard& shard, adapter::CqObject& cq) {
   const Instant time = now();
-  Lane::Idleness& idleness = lane.idleness();
-  if (idleness.empty_polls == kPollsPerChore) idleness.since = time;
+  DeviceShard::Idleness& idleness = shard.idleness();
+  if (idleness.empty_polls == kPollsPerIdleWork) idleness.since = time;
   if (idleness.thread.load(std::memory_order_relaxed) != this_thread()) {
     idleness.thread.store(this_thread(), std::memory_order_relaxed);
   }
   const Duration idle = time - idleness.since;
-  bool gives_way = lane.is_wanted();
-  if (idle >= kIdleBeforeChores) {
-    lane.advance(time);
-    gives_way |= lane.wake_idle_readers(time) || idle >= kIdleBeforeYield;
+  bool gives_way = shard.is_wanted();
+  if (idle >= kIdleBeforeWork) {
+    shard.advance(time);
+    gives_way |= shard.wake_idle_readers(time) || idle >= kIdleBeforeYield;
   }
 
-  lane.unlock();
-  help_other_lanes(lane);
+  shard.unlock();
+  help_other_shards(shard);
   if (!gives_way) return lock(cq);
   // The thread that we wait for may need this core, or this lock.
   give_way();
@@ -59,109 +59,111 @@ Lane& DataPath::do_chores(Lane& lane, adapter::CqObject& cq) {
 }
 
 /// One thread often runs both ends of a connection, and polls only the one that it waits for.
-void DataPath::help_other_lanes(const Lane& own) {
-  lanes_.for_each_used([&](Lane& lane) {
-    if (&lane == &own) return;
+void DataPath::help_other_shards(const DeviceShard& own) {
+  progress_.shards().for_each_used([&](DeviceShard& shard) {
+    if (&shard == &own) return;
     const bool is_anothers =
-        lane.activity().is_polled() &&
-        lane.idleness().thread.load(std::memory_order_relaxed) != this_thread();
-    if (is_anothers || !lane.try_lock()) return;
-    if (lane.serve()) progress_.unpark();
-    lane.unlock();
+        shard.activity().is_polled() &&
+        shard.idleness().thread.load(std::memory_order_relaxed) != this_thread();
+    if (is_anothers || !shard.try_lock()) return;
+    if (shard.serve()) progress_.unpark();
+    shard.unlock();
   });
 }
 
-Lane& DataPath::linger(Lane& lane, adapter::CqObject& cq) {
+DeviceShard& DataPath::linger(DeviceShard& shard, adapter::CqObject& cq) {
   constexpr std::uint32_t kRoundsPerLook = 32;
-  if (cq.queue.size() != 1) return lane;
-  if (!lane.ping_pong().should_linger()) {
-    leave(lane);
-    return lane;
+  if (cq.queue.size() != 1) return shard;
+  if (!shard.ping_pong().should_linger()) {
+    leave(shard);
+    return shard;
   }
 
-  const std::uint32_t writes = lane.shard().silent_writes();
+  const std::uint32_t writes = shard.core().silent_writes();
   Instant deadline = kNever;
-  for (std::uint32_t round = 1; lane.shard().silent_writes() == writes; ++round) {
-    if (cq.queue.size() != 1 || lane.is_wanted()) return lane;
-    lane.serve();
-    if (lane.uses_network()) {
-      lane.unlock();
-      network_.receive();
-      if (Lane& current = lock(cq); &current != &lane) return current;
+  for (std::uint32_t round = 1; shard.core().silent_writes() == writes; ++round) {
+    if (cq.queue.size() != 1 || shard.is_wanted()) return shard;
+    shard.serve();
+    if (shard.uses_network()) {
+      shard.unlock();
+      udp_.receive();
+      if (DeviceShard& current = lock(cq); &current != &shard) return current;
     }
     if (round % kRoundsPerLook != 0) continue;
-    if (deadline == kNever) deadline = now() + (lane.uses_network() ? kNetworkLinger : kRingLinger);
+    if (deadline == kNever)
+      deadline = now() + (shard.uses_network() ? kNetworkLinger : kRingLinger);
     if (now() > deadline) {
-      lane.ping_pong().on_linger_end(false);
-      leave(lane);
-      return lane;
+      shard.ping_pong().on_linger_end(false);
+      leave(shard);
+      return shard;
     }
   }
-  lane.ping_pong().on_linger_end(true);
-  return lane;
+  shard.ping_pong().on_linger_end(true);
+  return shard;
 }
 
-/// Hands the lane over to the progress thread.
-void DataPath::leave(Lane& lane) {
-  lane.activity().on_leaving();
-  lane.request_doorbells();
+/// Hands the shard over to the progress thread.
+void DataPath::leave(DeviceShard& shard) {
+  shard.activity().on_leaving();
+  shard.request_doorbells();
   // What came before the request has rung no doorbell.
-  if (lane.serve()) progress_.wake();
-  if (lane.uses_network()) network_.request_doorbell();
+  if (shard.serve()) progress_.wake();
+  if (shard.uses_network()) udp_.request_doorbell();
   progress_.unpark();
 }
 
 void DataPath::arm(adapter::CqObject& cq, bool solicited_only, EventSpin* event_spin) {
-  Lane& lane = lock(cq);
+  DeviceShard& shard = lock(cq);
   cq.queue.arm(solicited_only);
-  if (event_spin != nullptr) event_spin->lanes |= 1U << cq.shard;
+  if (event_spin != nullptr) event_spin->shards |= 1U << cq.shard;
   if (event_spin != nullptr && event_spin->credit > 0) {
     --event_spin->credit;
   } else {
-    leave(lane);
+    leave(shard);
   }
-  lane.unlock();
+  shard.unlock();
 }
 
-void DataPath::keep(EventSpin& event_spin, const std::atomic<bool>& has_event) {
+void DataPath::spin_for_event(EventSpin& event_spin, const std::atomic<bool>& has_event) {
   guard_this_thread();
   bool has_paid = false;
   if (const std::unique_lock lock{event_spin.keeper, std::try_to_lock};
       lock && event_spin.backoff.should_try()) {
-    has_paid = serve_until(event_spin.lanes, has_event);
+    has_paid = serve_until(event_spin.shards, has_event);
     event_spin.backoff.on_outcome(has_paid);
   }
   event_spin.credit = has_paid ? kEventSpinCredit : 0;
-  if (!has_paid) for_each_lane(lanes_, event_spin.lanes, [&](Lane& lane) { leave(lane); });
+  if (!has_paid)
+    for_each_shard(shards_, event_spin.shards, [&](DeviceShard& shard) { leave(shard); });
 }
 
 void DataPath::take_acknowledgements(transport::QueuePair& qp) {
-  // Other QPs of the lane may have traffic without end.
+  // Other QPs of the shard may have traffic without end.
   constexpr int kMostBatches = 32;
   for (int batch = 0; batch < kMostBatches; ++batch) {
-    Lane& lane = lock(qp.number());
-    bool may_have_more = lane.serve();
+    DeviceShard& shard = lock(qp.number());
+    bool may_have_more = shard.serve();
     const bool is_waiting = qp.state() == IBV_QPS_RTS && qp.pending_sends() != 0;
-    lane.unlock();
-    if (is_waiting && lane.uses_network()) may_have_more |= network_.catch_up();
+    shard.unlock();
+    if (is_waiting && shard.uses_network()) may_have_more |= udp_.catch_up();
     if (may_have_more) progress_.unpark();
     if (!may_have_more || !is_waiting) return;
   }
 }
 
-bool DataPath::serve_until(unsigned lanes, const std::atomic<bool>& has_event) {
+bool DataPath::serve_until(unsigned shards, const std::atomic<bool>& has_event) {
   const Instant start = now();
   for (Instant time = start; !has_event && time - start < kLongestEventSpin; time = now()) {
     bool uses_network = false;
     bool gives_way = time - start > kIdleBeforeYield;
-    for_each_lane(lanes_, lanes, [&](Lane& lane) {
-      lane.activity().on_poll();
-      lane.serve();
-      uses_network |= lane.uses_network();
+    for_each_shard(shards_, shards, [&](DeviceShard& shard) {
+      shard.activity().on_poll();
+      shard.serve();
+      uses_network |= shard.uses_network();
       gives_way |=
-          lane.is_wanted() || (time - start > kIdleBeforeChores && lane.wake_idle_readers(time));
+          shard.is_wanted() || (time - start > kIdleBeforeWork && shard.wake_idle_readers(time));
     });
-    if (uses_network && !has_event) network_.receive();
+    if (uses_network && !has_event) udp_.receive();
     if (gives_way && !has_event) give_way();
   }
   progress_.unpark();

@@ -11,52 +11,53 @@ namespace softhca::runtime {
 /// adapter's work itself, which is what makes a busy program fast.
 class DataPath {
  public:
-  DataPath(Lanes& lanes, Network& network, ProgressThread& progress)
-      : lanes_{lanes}, network_{network}, progress_{progress} {}
+  DataPath(const DeviceShards& shards, UdpReceiver& udp, ProgressThread& progress)
+      : shards_{shards}, udp_{udp}, progress_{progress} {}
 
-  Lane& lock(Qpn qp) {
+  DeviceShard& lock(Qpn qp) {
     guard_this_thread();
-    Lane& lane = lanes_[adapter::shard_of(qp)];
-    lane.lock();
-    return lane;
+    DeviceShard& shard = shards_[adapter::shard_of(qp)];
+    shard.lock();
+    return shard;
   }
 
-  Lane& lock(const adapter::SharedQueueObject& queue) {
+  DeviceShard& lock(const adapter::SharedQueueObject& queue) {
     guard_this_thread();
     for (;;) {
       const adapter::ShardIndex index = queue.shard.load(std::memory_order_relaxed);
-      Lane& lane = lanes_[index];
-      lane.lock();
+      DeviceShard& shard = shards_[index];
+      shard.lock();
       if (queue.shard.load(std::memory_order_relaxed) == index) [[likely]]
-        return lane;
-      lane.unlock();
+        return shard;
+      shard.unlock();
     }
   }
 
-  /// Sends what has been posted to `qp`, and unlocks its lane. `ends_with_write` says whether the
+  /// Sends what has been posted to `qp`, and unlocks its shard. `ends_with_write` says whether the
   /// last request was a signalled write with no immediate data.
-  void transmit_and_unlock(Lane& lane, transport::QueuePair& qp, bool ends_with_write) {
+  void transmit_and_unlock(DeviceShard& shard, transport::QueuePair& qp, bool ends_with_write) {
     qp.transmit();
-    lane.flush();
-    lane.activity().on_post();
-    if (ends_with_write) lane.ping_pong().on_write_posted(lane.shard().silent_writes());
-    lane.unlock();
+    shard.flush();
+    shard.activity().on_post();
+    if (ends_with_write) shard.ping_pong().on_write_posted(shard.core().silent_writes());
+    shard.unlock();
     progress_.unpark();
   }
 
-  /// Gives `cq` its chance to fill, and returns its lane, locked.
-  Lane& poll(adapter::CqObject& cq) {
-    Lane* lane = &lock(cq);
+  /// Gives `cq` its chance to fill, and returns its shard, locked.
+  DeviceShard& poll(adapter::CqObject& cq) {
+    DeviceShard* shard = &lock(cq);
     if (cq.queue.empty()) {
-      lane = &serve(*lane, cq);
-      if (cq.queue.empty() && ++lane->idleness().empty_polls % kPollsPerChore == 0) {
-        lane = &do_chores(*lane, cq);
+      shard = &serve(*shard, cq);
+      if (cq.queue.empty()) {
+        const std::uint32_t empty_polls = ++shard->idleness().empty_polls;
+        if (empty_polls % kPollsPerIdleWork == 0) shard = &do_idle_work(*shard, cq);
       }
-      if (cq.queue.empty()) return *lane;
+      if (cq.queue.empty()) return *shard;
     }
-    lane->idleness().empty_polls = 0;
-    if (lane->ping_pong().awaits_answer(lane->shard().silent_writes())) return linger(*lane, cq);
-    return *lane;
+    shard->idleness().empty_polls = 0;
+    if (shard->ping_pong().awaits_answer(shard->core().silent_writes())) return linger(*shard, cq);
+    return *shard;
   }
 
   /// The program will sleep until `cq` has a new completion.
@@ -64,31 +65,31 @@ class DataPath {
   void arm(adapter::CqObject& cq, bool solicited_only, EventSpin* event_spin = nullptr);
 
   /// Returns once `has_event` is true, or the progress thread has taken over.
-  void keep(EventSpin& event_spin, const std::atomic<bool>& has_event);
+  void spin_for_event(EventSpin& event_spin, const std::atomic<bool>& has_event);
 
   /// Delivers those that have reached this host for `qp`, and lie unread. An adapter would have
   /// done so long before its program could learn, in some other way, that they were sent.
   void take_acknowledgements(transport::QueuePair& qp);
 
  private:
-  static constexpr std::uint32_t kPollsPerChore = 32;
+  static constexpr std::uint32_t kPollsPerIdleWork = 32;
 
-  // Each of these may let go of the lane, and returns the one that `cq` is in afterwards.
-  Lane& serve(Lane& lane, adapter::CqObject& cq) {
-    lane.activity().on_poll();
-    if (lane.serve()) progress_.unpark();
-    return lane.uses_network() && cq.queue.empty() ? serve_network(lane, cq) : lane;
+  // Each of these may let go of the shard, and returns the one that `cq` is in afterwards.
+  DeviceShard& serve(DeviceShard& shard, adapter::CqObject& cq) {
+    shard.activity().on_poll();
+    if (shard.serve()) progress_.unpark();
+    return shard.uses_network() && cq.queue.empty() ? serve_network(shard, cq) : shard;
   }
-  Lane& serve_network(Lane& lane, adapter::CqObject& cq);
-  Lane& do_chores(Lane& lane, adapter::CqObject& cq);
-  Lane& linger(Lane& lane, adapter::CqObject& cq);
+  DeviceShard& serve_network(DeviceShard& shard, adapter::CqObject& cq);
+  DeviceShard& do_idle_work(DeviceShard& shard, adapter::CqObject& cq);
+  DeviceShard& linger(DeviceShard& shard, adapter::CqObject& cq);
 
-  void help_other_lanes(const Lane& own);
-  void leave(Lane& lane);
-  bool serve_until(unsigned lanes, const std::atomic<bool>& has_event);
+  void help_other_shards(const DeviceShard& own);
+  void leave(DeviceShard& shard);
+  bool serve_until(unsigned shards, const std::atomic<bool>& has_event);
 
-  Lanes& lanes_;
-  Network& network_;
+  const DeviceShards& shards_;
+  UdpReceiver& udp_;
   ProgressThread& progress_;
 };
 

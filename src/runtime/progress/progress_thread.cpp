@@ -9,13 +9,19 @@ namespace {
 
 /// About what a sleep and a wake-up cost. Waiting longer than that for a packet is a loss.
 constexpr Duration kLongestSpin = 100us;
-constexpr Duration kChoresInterval = 200us;
+constexpr Duration kEventLoopInterval = 200us;
 
 }  // namespace
 
 Result<> ProgressThread::start() {
+  const std::scoped_lock lock{starting_};
+  if (has_started_) return {};
+  install_fault_guard();
+  SOFTHCA_TRY(loop_.open(
+      [this] { log_.notice("cannot accept a local peer: there are too many open files"); }));
   const int error = start_own_thread("softhca", [this] { run(); });
   if (error != 0) return refuse(error, refusal::SystemError{"start the progress thread"});
+  has_started_ = true;
   return {};
 }
 
@@ -32,7 +38,7 @@ void ProgressThread::run() {
 
     Outlook outlook = prepare_to_sleep();
     if (!outlook.has_moved && !outlook.needs_tick) {
-      // Whoever gives a lane work after this second look will see that we are parked.
+      // Whoever gives a shard work after this second look will see that we are parked.
       is_parked_ = true;
       outlook = prepare_to_sleep();
     }
@@ -45,44 +51,44 @@ void ProgressThread::run() {
 bool ProgressThread::serve_all(Instant time) {
   bool moved = false;
   bool network_is_polled = false;
-  lanes_.for_each_used([&](Lane& lane) {
-    lane.activity().update(time);
-    network_is_polled |= lane.activity().has_just_polled() && lane.uses_network();
+  shards_.for_each_used([&](DeviceShard& shard) {
+    shard.activity().update(time);
+    network_is_polled |= shard.activity().has_just_polled() && shard.uses_network();
     // If it is taken, someone is at work there. We may even have preempted them.
-    if (!lane.try_lock()) return;
-    moved |= lane.serve();
-    lane.advance(time);
-    lane.unlock();
+    if (!shard.try_lock()) return;
+    moved |= shard.serve();
+    shard.advance(time);
+    shard.unlock();
   });
-  // Taking packets from under a poller would only have us fight it for its lane.
-  if (!network_is_polled) moved |= network_.receive();
+  // Taking packets from under a poller would only have us fight it for its shard.
+  if (!network_is_polled) moved |= udp_.receive();
   return moved;
 }
 
 bool ProgressThread::program_is_active() const {
   bool is_active = false;
-  lanes_.for_each_used([&](Lane& lane) { is_active |= lane.activity().is_active(); });
+  shards_.for_each_used([&](DeviceShard& shard) { is_active |= shard.activity().is_active(); });
   return is_active;
 }
 
 void ProgressThread::spin() {
   Instant time = now();
-  for (Instant last_work = time, last_chores = time;
+  for (Instant last_work = time, last_look_at_loop = time;
        time - last_work <= spin_budget_ && !program_is_active(); time = now()) {
     // Reading the clock takes as long as a small message does.
     constexpr int kRoundsPerLook = 16;
     bool moved = serve_all(time);
     for (int round = 0; round < kRoundsPerLook; ++round) {
-      lanes_.for_each_used([&](Lane& lane) {
-        if (lane.uses_network() || lane.is_wanted() || !lane.try_lock()) return;
-        moved |= lane.serve();
-        lane.unlock();
+      shards_.for_each_used([&](DeviceShard& shard) {
+        if (shard.uses_network() || shard.is_wanted() || !shard.try_lock()) return;
+        moved |= shard.serve();
+        shard.unlock();
       });
     }
     if (moved) last_work = now();
-    if (time - last_chores > kChoresInterval) {
+    if (time - last_look_at_loop > kEventLoopInterval) {
       loop_.wait(Instant::min());
-      last_chores = time;
+      last_look_at_loop = time;
     }
   }
 }
@@ -90,22 +96,22 @@ void ProgressThread::spin() {
 ProgressThread::Outlook ProgressThread::prepare_to_sleep() {
   Outlook outlook;
   bool network_is_polled = false;
-  lanes_.for_each_used([&](Lane& lane) {
-    progress::PollActivity& activity = lane.activity();
+  shards_.for_each_used([&](DeviceShard& shard) {
+    progress::PollActivity& activity = shard.activity();
     outlook.needs_tick |= activity.is_active();
-    if (activity.is_polled() || !lane.try_lock()) {
+    if (activity.is_polled() || !shard.try_lock()) {
       outlook.needs_tick = true;
-      network_is_polled |= activity.is_polled() && lane.uses_network();
+      network_is_polled |= activity.is_polled() && shard.uses_network();
       return;
     }
-    outlook.needs_tick |= lane.request_doorbells();
-    outlook.has_moved |= lane.serve();
-    lane.advance(now());
-    outlook.needs_tick |= lane.needs_watching();
-    outlook.deadline = std::min(outlook.deadline, lane.shard().deadline());
-    lane.unlock();
+    outlook.needs_tick |= shard.request_doorbells();
+    outlook.has_moved |= shard.serve();
+    shard.advance(now());
+    outlook.needs_tick |= shard.needs_watching();
+    outlook.deadline = std::min(outlook.deadline, shard.core().deadline());
+    shard.unlock();
   });
-  if (!network_is_polled) network_.request_doorbell();
+  if (!network_is_polled) udp_.request_doorbell();
   return outlook;
 }
 

@@ -1,30 +1,34 @@
 #pragma once
 
-#include "runtime/links/udp/network.hpp"
+#include "runtime/progress/shard_table.hpp"
 
 namespace softhca::runtime {
 
-/// Does the adapter's work whenever the program's own polls do not. It has three gaits:
+/// Does the work of all the process's devices whenever the program's own polls do not. It has three
+/// modes:
 ///
 /// - While the program polls, it only looks in once a tick.
 /// - While packets flow and the program is elsewhere, it spins on them.
 /// - Otherwise it is parked: asleep until a doorbell or a timer.
 class ProgressThread {
  public:
-  ProgressThread(EventLoop& loop, Lanes& lanes, Network& network)
-      : loop_{loop}, lanes_{lanes}, network_{network} {}
+  ProgressThread(EventLoop& loop, UdpReceiver& udp, Log& log) : loop_{loop}, udp_{udp}, log_{log} {}
 
-  /// The thread runs until the process ends.
+  /// Opens the event loop, and starts the thread, which runs until the process ends. Once it has
+  /// succeeded, later calls do nothing.
   Result<> start();
 
-  /// Call after giving a lane work that may need a timer or a later look.
+  ShardTable& shards() { return shards_; }
+
+  /// Call after giving a shard work that may need a timer or a later look.
   void unpark() {
-    if (is_parked_.load(std::memory_order_relaxed)) [[unlikely]] {
-      if (is_parked_.exchange(false)) loop_.wake();
-    }
+    if (!is_parked_.load(std::memory_order_relaxed)) [[likely]]
+      return;
+    const bool was_parked = is_parked_.exchange(false);
+    if (was_parked) loop_.wake();
   }
 
-  /// Has it look at once, whatever its gait.
+  /// Has it look at once, whatever its mode.
   void wake() const { loop_.wake(); }
 
  private:
@@ -41,8 +45,11 @@ class ProgressThread {
   Outlook prepare_to_sleep();
 
   EventLoop& loop_;
-  Lanes& lanes_;
-  Network& network_;
+  UdpReceiver& udp_;
+  Log& log_;
+  ShardTable shards_;
+  std::mutex starting_;
+  bool has_started_ = false;
   Duration spin_budget_{};
   alignas(transport::kCacheLine) std::atomic<bool> is_parked_ = false;
 };

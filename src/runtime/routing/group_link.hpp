@@ -11,22 +11,28 @@ namespace softhca::runtime {
 
 /// The way to a multicast group: a copy for each shard on this host that has a member, and one
 /// for the network. It is full while any of those links is.
-class GroupLink final : public transport::Link {
+class GroupLink final : public transport::Link, public std::enable_shared_from_this<GroupLink> {
  public:
   using Branches = std::vector<std::shared_ptr<Link>>;
 
-  /// `find_branches` is asked again whenever its last answer is older than the directory's lease.
-  explicit GroupLink(std::function<Branches()> find_branches)
-      : Link{{}}, find_branches_{std::move(find_branches)} {}
+  /// `look_up` is called, with the shard unlocked, when a packet finds the last answer older than
+  /// the directory's lease. The link is full until that has called set_branches().
+  explicit GroupLink(std::function<void(GroupLink&)> look_up)
+      : Link{{}}, look_up_{std::move(look_up)} {}
+
+  void set_branches(Branches branches, Instant asked);
 
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                       std::uint32_t payload_size, std::uint32_t mtu) override;
   void commit() override;
 
  private:
-  std::function<Branches()> find_branches_;
+  std::function<void(GroupLink&)> look_up_;
+  bool is_looking_up_ = false;
   Branches branches_;
   Instant expiry_{};
+  /// The packet that asked for an answer may use it after its lease, or a slow machine sent none.
+  Instant expiry_for_first_packet_{};
   /// Where each branch wants the payload.
   std::vector<std::uint8_t*> places_;
   std::uint32_t payload_size_ = 0;

@@ -1,7 +1,6 @@
-// What the processes of an XRC domain say to each other on their call lines.
+// What the processes of an XRC domain say to each other.
 #pragma once
 
-#include "core/device/qp_numbers.hpp"
 #include "core/transport/xrc/xrc_queue.hpp"
 
 namespace softhca::runtime {
@@ -31,9 +30,7 @@ struct XrcCommand {
   Action action;
   Qpn qp;
   XrcHold hold;
-  /// Where the holder takes events.
-  adapter::Block block;
-  int mask;
+  std::int64_t mask;
   transport::XrcDomain domain;
   ibv_qp_attr attributes;
 };

@@ -11,117 +11,120 @@ namespace {
 using transport::XrcOutcome;
 using transport::XrcRequest;
 
-static_assert(CallLines::kLongestMessage >
+static_assert(PeerChannel::kLongestBody >
               transport::Ring::kRunBytes + sizeof(Ingress) + sizeof(XrcRequest));
 
-XrcResponse report_of(const XrcOutcome& outcome) {
+XrcResponse response_for(const XrcOutcome& outcome) {
   if (outcome) return {.found = *outcome};
   const auto& [fault, cause] = outcome.error();
   return {0, cause.number(), static_cast<std::uint32_t>(fault), cause.words()};
 }
 
-/// A report that makes no sense counts as none.
-XrcOutcome outcome_of(const XrcRequest& errand, const std::optional<XrcResponse>& report) {
-  if (report && report->cause == 0) return report->found;
-  if (!report || find_in_catalogue(report->cause) == nullptr) return no_such_queue(errand);
-  return transport::reject(static_cast<transport::Rejection::Fault>(report->fault),
-                           Cause{report->cause, report->facts});
+/// A response that makes no sense counts as none.
+XrcOutcome outcome_of(const XrcRequest& request, const std::optional<XrcResponse>& response) {
+  if (response && response->cause == 0) return response->found;
+  if (!response || find_in_catalogue(response->cause) == nullptr) return no_such_queue(request);
+  return transport::reject(static_cast<transport::Rejection::Fault>(response->fault),
+                           Cause{response->cause, response->facts});
 }
 
-std::optional<XrcRequest> take_errand(Bytes& request) {
+std::optional<XrcRequest> take_request(Bytes& call) {
   const auto is_boolean = [](const bool& flag) { return bytes_of(flag).front() <= 1; };
-  const auto errand = take_front<XrcRequest>(request);
-  const bool is_sound = errand && errand->piece <= transport::Ring::kRunBytes &&
-                        is_boolean(errand->header.solicited) &&
-                        is_boolean(errand->header.ack_requested);
-  return is_sound ? errand : std::nullopt;
+  const auto request = take_front<XrcRequest>(call);
+  const bool is_sound = request && request->piece <= transport::Ring::kRunBytes &&
+                        is_boolean(request->header.solicited) &&
+                        is_boolean(request->header.ack_requested);
+  return is_sound ? request : std::nullopt;
 }
 
-XrcOutcome run_errand(transport::Shard& shard, const XrcRequest& errand, Bytes payload,
-                      MutableBytes fetched, transport::WriteBack& write_back) {
-  const auto queue = shard.xrc_queues().find(errand.header.xrc_srq);
-  if (queue == shard.xrc_queues().end()) return no_such_queue(errand);
-  return queue->second->run(errand, payload, fetched, write_back);
+XrcOutcome run_request(transport::Shard& shard, const XrcRequest& request, Bytes payload,
+                       MutableBytes fetched, transport::WriteBack& write_back) {
+  const auto queue = shard.xrc_queues().find(request.header.xrc_srq);
+  if (queue == shard.xrc_queues().end()) return no_such_queue(request);
+  return queue->second->run(request, payload, fetched, write_back);
 }
+
+Qpn queue_of(const XrcRequest& request) { return Qpn{request.header.xrc_srq}; }
 
 }  // namespace
 
-void XrcForwarding::set_remote(Qpn qp, bool is_remote) {
-  const std::scoped_lock lock{remote_qps_mutex_};
-  if (is_remote) {
-    remote_qps_.insert(qp.value());
+void XrcForwarding::set_ingress(Qpn qp, const Ingress& ingress) {
+  const std::scoped_lock lock{ingress_mutex_};
+  if (ingress.interface == Ingress::kWithinHost) {
+    ingresses_.erase(qp);
   } else {
-    remote_qps_.erase(qp.value());
+    ingresses_[qp] = ingress;
   }
 }
 
 Ingress XrcForwarding::ingress_of(Qpn qp) {
-  const std::scoped_lock lock{remote_qps_mutex_};
-  return remote_qps_.contains(qp.value()) ? port_.ingress_of_admitted() : Ingress{};
+  const std::scoped_lock lock{ingress_mutex_};
+  const auto found = ingresses_.find(qp);
+  return found != ingresses_.end() ? found->second : Ingress{};
 }
 
-bool XrcForwarding::carry(const XrcRequest& errand, Bytes payload) {
-  return lines_.call(
-      adapter::block_of(Qpn{errand.header.xrc_srq}),
-      compose(payload, XrcCall::kRequest, ingress_of(errand.header.dest_qp), errand),
-      [this, errand](std::optional<Bytes> answer) { deliver_outcome(errand, answer); });
+bool XrcForwarding::carry(const XrcRequest& request, Bytes payload) {
+  return rpc_.call(
+      adapter::block_of(queue_of(request)),
+      compose(payload, XrcCall::kRequest, ingress_of(request.header.dest_qp), request),
+      [this, request](std::optional<Bytes> answer) { deliver_outcome(request, answer); });
 }
 
-void XrcForwarding::deliver_outcome(const XrcRequest& errand, std::optional<Bytes> answer) {
+void XrcForwarding::deliver_outcome(const XrcRequest& request, std::optional<Bytes> answer) {
   Bytes fetched = answer.value_or(Bytes{});
-  const auto report = take_front<XrcResponse>(fetched);
-  const Qpn qp = errand.header.dest_qp;
-  adapter::LockedShard(platform_, adapter::shard_of(qp))
-      ->deliver_xrc_outcome(qp, errand.ticket, outcome_of(errand, report), fetched);
+  const auto response = take_front<XrcResponse>(fetched);
+  const Qpn qp = request.header.dest_qp;
+  owner_of(devices_, qp)
+      ->lock_shard_of(qp)
+      ->deliver_xrc_outcome(qp, request.ticket, outcome_of(request, response), fetched);
 }
 
-void XrcForwarding::answer(CallLines::CallerId caller, Bytes request,
-                           const CallLines::Reply& reply) {
-  const auto ingress = take_front<Ingress>(request);
-  const auto errand = take_errand(request);
-  if (!ingress || !errand) return reply({0});
+void XrcForwarding::answer(const PeerChannel& caller, Bytes call, const Rpc::Reply& reply) {
+  const auto ingress = take_front<Ingress>(call);
+  const auto request = take_request(call);
+  Device* device = request ? owner_of(devices_, queue_of(*request)) : nullptr;
+  if (!ingress || !request || device == nullptr || !device->port().admits(*ingress, Gid{})) {
+    return reply({});
+  }
 
-  CallLines::Message answer(sizeof(XrcResponse) + errand->piece);
+  Rpc::Message answer(sizeof(XrcResponse) + request->piece);
   // The shard stays locked until the answer has left, or the program could poll the completion and
   // end first.
-  std::optional<adapter::LockedShard> shard{std::in_place, platform_,
-                                            adapter::shard_of(Qpn{errand->header.xrc_srq})};
   transport::WriteBack write_back;
-  XrcOutcome outcome =
-      port_.admits(*ingress, Gid{})
-          ? run_errand(**shard, *errand, request, MutableBytes{answer}.subspan(sizeof(XrcResponse)),
-                       write_back)
-          : no_such_queue(*errand);
+  XrcOutcome outcome;
+  const auto respond = [&] {
+    store_unaligned(answer.data(), response_for(outcome));
+    reply(answer);
+  };
+  {
+    const adapter::LockedShard shard = device->lock_shard_of(queue_of(*request));
+    outcome = run_request(*shard, *request, call, MutableBytes{answer}.subspan(sizeof(XrcResponse)), write_back);
+    if (!outcome || write_back.extents.empty()) respond();
+  }
+  // A flush has no completion here, and its write-back blocks.
   if (outcome && !write_back.extents.empty()) {
-    // A flush has no completion here, and its write-back blocks.
-    shard.reset();
     outcome = outcome_of_flush(write_back, write_to_files(write_back.extents));
+    respond();
   }
-  store_unaligned(answer.data(), report_of(outcome));
-  reply(answer);
 
-  const std::pair key{caller, errand->header.dest_qp.value()};
-  if (errand->task == XrcRequest::Task::kAbandon ||
-      (outcome && errand->task == XrcRequest::Task::kExecute &&
-       errand->header.opcode.has(wire::kLast))) {
+  const std::pair key{&caller, request->header.dest_qp.value()};
+  const bool has_executed = outcome && request->task == XrcRequest::Task::kExecute;
+  if (has_executed && !request->header.opcode.has(wire::kLast)) {
+    unfinished_.insert_or_assign(key, *request);
+  } else if (has_executed || request->task == XrcRequest::Task::kAbandon) {
     unfinished_.erase(key);
-  } else if (outcome && errand->task == XrcRequest::Task::kExecute) {
-    unfinished_.insert_or_assign(key, *errand);
   }
 }
 
-adapter::LockedShard XrcForwarding::lock_shard_of(const XrcRequest& errand) {
-  return {platform_, adapter::shard_of(Qpn{errand.header.xrc_srq})};
-}
-
-void XrcForwarding::on_caller_gone(CallLines::CallerId caller) {
-  for (auto& [key, errand] : unfinished_) {
-    if (key.first != caller) continue;
-    errand.task = XrcRequest::Task::kAbandon;
+void XrcForwarding::on_caller_gone(const PeerChannel& caller) {
+  for (auto& [key, request] : unfinished_) {
+    if (key.first != &caller) continue;
+    request.task = XrcRequest::Task::kAbandon;
+    const Qpn queue = queue_of(request);
     transport::WriteBack none;
-    (void)run_errand(*lock_shard_of(errand), errand, {}, {}, none);
+    (void)run_request(*owner_of(devices_, queue)->lock_shard_of(queue), request, {}, {}, none);
   }
-  std::erase_if(unfinished_, [&](const auto& entry) { return entry.first.first == caller; });
+  std::erase_if(unfinished_, [&](const auto& entry) { return entry.first.first == &caller; });
 }
 
 }  // namespace softhca::runtime

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <set>
-
-#include "core/device/platform.hpp"
 #include "core/transport/xrc/xrc_queue.hpp"
-#include "runtime/ports/port.hpp"
-#include "runtime/xrc/call_lines.hpp"
+#include "runtime/device/device.hpp"
+#include "runtime/directory/rpc.hpp"
 
 namespace softhca::runtime {
 
@@ -13,33 +10,30 @@ namespace softhca::runtime {
 /// and runs those that others bring.
 class XrcForwarding final : public transport::XrcForwarder {
  public:
-  XrcForwarding(adapter::Platform& platform, const Port& port, CallLines& lines)
-      : platform_{platform}, port_{port}, lines_{lines} {}
+  XrcForwarding(const Devices& devices, Rpc& rpc) : devices_{devices}, rpc_{rpc} {}
 
-  /// Says whether the requests of a queue pair of this process come from another host. A queue's
-  /// process refuses those that its own port might not have admitted.
-  void set_remote(Qpn qp, bool is_remote);
+  /// Says where the requests of a queue pair of this process enter the host. A queue's process
+  /// refuses those that its own port might not have admitted.
+  void set_ingress(Qpn qp, const Ingress& ingress);
 
-  bool carry(const transport::XrcRequest& errand, Bytes payload) override;
+  bool carry(const transport::XrcRequest& request, Bytes payload) override;
 
-  void answer(CallLines::CallerId caller, Bytes request, const CallLines::Reply& reply);
+  void answer(const PeerChannel& caller, Bytes call, const Rpc::Reply& reply);
   /// Frees the receives that its unfinished messages hold.
-  void on_caller_gone(CallLines::CallerId caller);
+  void on_caller_gone(const PeerChannel& caller);
 
  private:
   Ingress ingress_of(Qpn qp);
-  void deliver_outcome(const transport::XrcRequest& errand, std::optional<Bytes> answer);
-  adapter::LockedShard lock_shard_of(const transport::XrcRequest& errand);
+  void deliver_outcome(const transport::XrcRequest& request, std::optional<Bytes> answer);
 
-  adapter::Platform& platform_;
-  const Port& port_;
-  CallLines& lines_;
-  /// Taken after a lane's lock.
-  std::mutex remote_qps_mutex_;
-  /// The numbers of the queue pairs whose peer is on another host.
-  std::set<std::uint32_t> remote_qps_;
+  const Devices& devices_;
+  Rpc& rpc_;
+  /// Taken after a shard's lock.
+  std::mutex ingress_mutex_;
+  /// By the numbers of the queue pairs whose peer is on another host.
+  std::map<Qpn, Ingress> ingresses_;
   /// The first packet of each unfinished message, by caller and QP number.
-  std::map<std::pair<CallLines::CallerId, std::uint32_t>, transport::XrcRequest> unfinished_;
+  std::map<std::pair<const PeerChannel*, std::uint32_t>, transport::XrcRequest> unfinished_;
 };
 
 }  // namespace softhca::runtime

@@ -67,11 +67,11 @@ TEST(UdpSender, BatchesThatTheKernelRefusesArriveAsSoundPacketsInOrder) {
 
   Log log{Settings{}};
   const auto sender = std::make_unique<UdpSender>(log, address.port(), 0);
-  // Its socket takes the lowest free number. Linux cuts no batch for one that makes no checksums.
-  const int number = Descriptor{dup(receiver.get())}.get();
-  ASSERT_TRUE(sender->prepare_for(loopback));
+  // Linux cuts no batch for a socket that makes no checksums.
+  Descriptor socket = open_sending_socket(AF_INET).value();
   constexpr int kOn = 1;
-  ASSERT_EQ(setsockopt(number, SOL_SOCKET, SO_NO_CHECK, &kOn, sizeof kOn), 0);
+  ASSERT_EQ(setsockopt(socket.get(), SOL_SOCKET, SO_NO_CHECK, &kOn, sizeof kOn), 0);
+  sender->add_socket(loopback, std::move(socket));
 
   std::vector<Psn> sent;
   for (Psn psn; sent.size() < kPackets; psn += 1) {

@@ -35,12 +35,12 @@ Result<std::shared_ptr<Ring>> map_ring(const Descriptor& file) {
                                [](Ring* ring) { munmap(ring, sizeof *ring); }};
 }
 
-Result<std::shared_ptr<Ring>> open_ring(const LocalPeer& peer, adapter::ShardIndex shard) {
-  const auto file = make_ring_file();
+Result<std::shared_ptr<Ring>> open_ring(PeerChannel& peer, Qpn reader) {
+  auto file = make_ring_file();
   SOFTHCA_TRY(file);
   auto ring = map_ring(*file);
   SOFTHCA_TRY(ring);
-  const int error = peer.send_ring(shard, *file);
+  const int error = peer.send(Topic::kRing, bytes_of(reader.value()), {}, std::move(*file));
   if (error != 0) return refuse(error, refusal::SystemError{"hand a ring to the peer"});
   return ring;
 }

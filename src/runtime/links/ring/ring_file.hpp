@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "core/ring/ring.hpp"
-#include "runtime/directory/local_peer.hpp"
+#include "runtime/directory/peer_channel.hpp"
 
 namespace softhca::runtime {
 
@@ -12,8 +12,8 @@ namespace softhca::runtime {
 Result<Descriptor> make_ring_file();
 /// Refuses a file that could shrink under us.
 Result<std::shared_ptr<transport::Ring>> map_ring(const Descriptor& file);
-/// Makes a ring, and hands its reading end to a shard of `peer`.
-Result<std::shared_ptr<transport::Ring>> open_ring(const LocalPeer& peer,
-                                                   adapter::ShardIndex shard);
+/// Makes a ring, and hands its reading end to the shard of `peer` whose first QP number is
+/// `reader`.
+Result<std::shared_ptr<transport::Ring>> open_ring(PeerChannel& peer, Qpn reader);
 
 }  // namespace softhca::runtime

@@ -30,9 +30,11 @@ const Standby& standby_for(bool carries_data) {
 
 }  // namespace
 
-SharedSocket::SharedSocket(const Surroundings& surroundings, EventLoop& loop, Handler handler)
-    : surroundings_{surroundings},
+SharedSocket::SharedSocket(const Directory& directory, EventLoop& loop, std::uint16_t port,
+                           Handler handler)
+    : directory_{directory},
       loop_{loop},
+      port_{port},
       handler_{std::move(handler)},
       standby_{loop.add_alarm([this] { check_on_reader(); })} {}
 
@@ -46,15 +48,14 @@ Result<> SharedSocket::listen(const UdpPort& port) {
 }
 
 void SharedSocket::on_readable() {
-  const std::uint16_t port = surroundings_.settings.port;
   if (!reader_name_ && now() >= stands_in_until_) {
-    reader_name_ = hold_name(surroundings_.directory.name_for(fmt::format("port-reader/{}", port)));
+    reader_name_ = hold_name(directory_.name_for(fmt::format("port-reader/{}", port_)));
     if (!reader_name_) {
       last_seen_ = peek();
       return standby_.set(now() + standby_for(carries_data_).between_looks);
     }
   }
-  if (!reader_) reader_ = std::make_unique<UdpReader>(port);
+  if (!reader_) reader_ = std::make_unique<UdpReader>(port_);
   is_reading_ = true;
   for (const Datagrams& datagrams : reader_->read(socket_)) handler_(datagrams);
   is_reading_ = false;

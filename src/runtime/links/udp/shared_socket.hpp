@@ -4,7 +4,6 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/device/surroundings.hpp"
 #include "runtime/links/udp/udp_port.hpp"
 #include "runtime/links/udp/udp_reader.hpp"
 
@@ -20,7 +19,7 @@ class SharedSocket {
   /// Runs on the progress thread.
   using Handler = std::function<void(const Datagrams&)>;
 
-  SharedSocket(const Surroundings& surroundings, EventLoop& loop, Handler handler);
+  SharedSocket(const Directory& directory, EventLoop& loop, std::uint16_t port, Handler handler);
 
   /// Starts to receive. Takes none of the caller's locks.
   Result<> listen(const UdpPort& port);
@@ -36,8 +35,9 @@ class SharedSocket {
   void check_on_reader();
   Head peek() const;
 
-  const Surroundings& surroundings_;
+  const Directory& directory_;
   EventLoop& loop_;
+  std::uint16_t port_;
   Handler handler_;
   EventLoop::Alarm& standby_;
   Descriptor socket_;

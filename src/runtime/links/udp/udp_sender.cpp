@@ -4,14 +4,9 @@
 
 namespace softhca::runtime {
 
-Result<> UdpSender::prepare_for(const Gid& destination) {
-  SendingSocket& socket = socket_for(destination);
-  if (socket.descriptor) return {};
-  return open_sending_socket(destination.is_ipv4() ? AF_INET : AF_INET6)
-      .map([&](SendingSocket opened) {
-        if (!opened.cuts_batches) most_packets_ = 1;
-        socket = std::move(opened);
-      });
+void UdpSender::add_socket(const Gid& destination, SendingSocket socket) {
+  if (!socket.cuts_batches) most_packets_ = 1;
+  socket_for(destination) = std::move(socket);
 }
 
 std::uint8_t* UdpSender::begin(const wire::Path& path, const wire::Header& header,

@@ -10,7 +10,7 @@
 
 namespace softhca::runtime {
 
-/// Gathers the packets of one lane into batches, each of which leaves in one system call and is
+/// Gathers the packets of one shard into batches, each of which leaves in one system call and is
 /// cut up by the kernel (UDP_SEGMENT). The packets of a batch have one path, go to one block of
 /// QP numbers, and are of one size except for a shorter last one.
 class UdpSender {
@@ -19,8 +19,10 @@ class UdpSender {
   UdpSender(Log& log, std::uint16_t port, std::uint32_t scope)
       : log_{log}, port_{port}, scope_{scope} {}
 
-  /// Opens the socket that `destination` needs.
-  Result<> prepare_for(const Gid& destination);
+  bool has_socket_for(const Gid& destination) {
+    return static_cast<bool>(socket_for(destination).descriptor);
+  }
+  void add_socket(const Gid& destination, SendingSocket socket);
 
   /// As Link::begin(). Null means that the socket's buffer is full.
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,

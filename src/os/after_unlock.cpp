@@ -1,0 +1,25 @@
+#include "os/after_unlock.hpp"
+
+#include <cerrno>
+#include <memory>
+#include <utility>
+
+#include "os/no_cancel.hpp"
+
+namespace softhca {
+
+void AfterUnlock::run(Work work) {
+  if (!state.is_shard_locked) return work();
+  if (state.waiting == nullptr) state.waiting = new std::vector<Work>;
+  state.waiting->push_back(std::move(work));
+}
+
+void AfterUnlock::run_waiting() {
+  const int saved_errno = errno;
+  const NoCancel guard;
+  const std::unique_ptr<std::vector<Work>> taken{std::exchange(state.waiting, nullptr)};
+  for (const Work& work : *taken) work();
+  errno = saved_errno;
+}
+
+}  // namespace softhca

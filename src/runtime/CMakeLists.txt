@@ -1,1 +1,0 @@
-softhca_layer(USES os config cm progress)

@@ -1,0 +1,1 @@
+softhca_layer(TARGET cm_service USES routing)

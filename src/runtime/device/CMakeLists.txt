@@ -1,0 +1,1 @@
+softhca_layer(TARGET devices USES shards pinning)

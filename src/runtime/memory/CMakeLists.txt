@@ -1,0 +1,1 @@
+softhca_layer(TARGET pinning USES os)

@@ -1,0 +1,1 @@
+softhca_layer(USES os config)

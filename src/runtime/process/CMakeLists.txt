@@ -1,0 +1,1 @@
+softhca_layer(TARGET runtime USES cm_service xrc)

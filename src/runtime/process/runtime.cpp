@@ -1,0 +1,80 @@
+#include "runtime/process/runtime.hpp"
+
+#include "os/exit_lock.hpp"
+
+namespace softhca::runtime {
+
+Runtime::Runtime(Settings settings, const adapter::Profile& profile)
+    : settings_{std::move(settings)},
+      udp_{settings_,
+           log_,
+           loop_,
+           directory_,
+           {.on_data = [this](auto reads) { dispatcher_.deliver(reads); },
+            .on_management = [this](const auto& datagrams) { connections_.receive(datagrams); }}},
+      devices_{make_devices(profile)},
+      connections_{settings_,  log_, capture_,           loop_,
+                   directory_, udp_, cm_device().port(), cm_device().faults()} {}
+
+Devices Runtime::make_devices(adapter::Profile profile) {
+  Device::Owner& owner = *this;
+  Devices made;
+  for (; profile.device_index < profile.devices.size(); ++profile.device_index) {
+    Settings own = settings_;
+    if (!profile.device().netdev.empty()) own.netdev = profile.device().netdev;
+    made.push_back(std::make_unique<Device>(owner, std::move(own), profile, log_, capture_, loop_,
+                                            directory_, udp_, progress_));
+  }
+  return made;
+}
+
+void Runtime::on_opened(Device& device) {
+  // With no thread the device can still be queried. What needs one will report the failure.
+  if (!progress_.start()) return;
+  const std::scoped_lock lock{reports_mutex_};
+  const auto [report, is_new] = reports_.try_emplace(
+      &device, device, &device == &cm_device() ? &connections_ : nullptr, loop_);
+  if (!is_new) return;
+  const auto listening = report->second.listen(directory_.names().for_new_control_socket());
+  if (!listening) log_.trace(describe(listening.error()));
+}
+
+void Runtime::on_removed(Device& device) {
+  if (&device == &cm_device()) connections_.report_removal();
+}
+
+Result<> Runtime::start_connections() {
+  const NoCancel guard;
+  // A listener opens no context until its first request has come.
+  cm_device().faults().begin();
+  SOFTHCA_TRY(cm_device().ensure_process_is_named());
+  on_opened(cm_device());
+  return connections_.start();
+}
+
+void Runtime::finish_acknowledging() {
+  progress_.shards().for_each_used([](DeviceShard& shard) { shard.wait_for_batch(); });
+  log_.finish_writing();
+}
+
+void Runtime::prepare_for_exit() {
+  const NoCancel guard;
+  // The exit may come from a signal handler that has interrupted the holder of a shard.
+  if (!AfterUnlock::is_shard_locked()) {
+    progress_.shards().for_each_used([](DeviceShard& shard) {
+      const auto lock = lock_for_exit(shard);
+      if (lock) shard.driver().release_delayed_packets();
+    });
+  }
+  connections_.prepare_for_exit();
+  udp_.prepare_for_exit();
+  directory_.drain(200ms);
+  log_.summarise();
+
+  std::vector<Faults*> faults;
+  for (const auto& device : devices_) faults.push_back(&device->faults());
+  Faults::report_unfired(faults);
+  log_.finish_writing();
+}
+
+}  // namespace softhca::runtime

@@ -1,0 +1,136 @@
+#include "runtime/process/status_report.hpp"
+
+#include <cerrno>
+
+#include "core/base/json.hpp"
+#include "core/errors/catalogue.hpp"
+#include "core/errors/names.hpp"
+#include "runtime/observe/control_requests.hpp"
+#include "runtime/observe/counter_names.hpp"
+
+namespace softhca::runtime {
+namespace {
+
+Json report_on_congestion(const transport::CongestionStatus& status) {
+  return {{"algorithm", name_of(status.algorithm)},  {"rate_bps", status.rate},
+          {"window_packets", status.window},         {"round_trip_ns", status.round_trip.count()},
+          {"marks_received", status.marks_received}, {"cnps_sent", status.cnps_sent},
+          {"cnps_received", status.cnps_received},   {"resent_packets", status.packets_resent}};
+}
+
+Json report_on_qp(adapter::Handle handle, transport::QueuePair& qp) {
+  const transport::QpContext& connection = std::as_const(qp).context();
+  Json report{{"handle", handle},
+              {"qp", qp.number().value()},
+              {"type", name_of(qp.type())},
+              {"state", name_of(qp.state())},
+              {"pd", static_cast<std::uint32_t>(connection.self.domain)},
+              {"sends", qp.pending_sends()},
+              {"receives", qp.pending_receives()}};
+  if (connection.link && qp.type() != IBV_QPT_UD) {
+    report["address"] = connection.path.source.to_string();
+    report["peer_address"] = connection.path.destination.to_string();
+    report["peer_qp"] = connection.peer_qp.value();
+    report["mtu"] = connection.mtu;
+  }
+  if (const auto cause = qp.first_cause()) report["error"] = cause_title(*cause);
+  if (const auto status = qp.congestion_status(); status.is_active) {
+    report["congestion"] = report_on_congestion(status);
+  }
+  return report;
+}
+
+Json report_on_cq(adapter::Handle handle, const transport::CompletionQueue& queue) {
+  return {{"handle", handle},
+          {"entries", queue.size()},
+          {"capacity", queue.capacity()},
+          {"armed", queue.is_armed()},
+          {"overrun", queue.is_overrun()}};
+}
+
+Json report_on_region(adapter::Handle handle, const adapter::KeyObject& region) {
+  return {{"handle", handle},
+          {"key", region.key.value()},
+          {"address", region.grant.start},
+          {"length", region.grant.length},
+          {"pd", static_cast<std::uint32_t>(region.grant.domain)},
+          {"access", access_names(region.grant.access)}};
+}
+
+Json report_on_id(const cm::Id& id) {
+  const cm::Addressing& addressing = id.addressing();
+  Json report{{"handle", id.handle()}, {"type", name_of(id.type())}, {"state", id.state_name()}};
+  if (addressing.stage() != cm::Addressing::Stage::kIdle)
+    report["local"] = addressing.path().local.to_string();
+  if (addressing.has_peer()) report["remote"] = addressing.path().remote.to_string();
+  return report;
+}
+
+}  // namespace
+
+std::string StatusReport::answer(std::string_view request,
+                                 const ControlSocket::Foretell& foretell) {
+  if (request.starts_with(control_request::kAddFault)) {
+    const auto rule = adapter::parse_fault_rule(request.substr(control_request::kAddFault.size()));
+    const bool is_taken = rule && device_.faults().is_concerned_by(*rule);
+    Json report = report_state();
+    report["added"] = is_taken;
+    std::string receipt = json_line(report);
+    if (is_taken) {
+      foretell(receipt);
+      device_.add_fault(*rule);
+    }
+    return receipt;
+  }
+  if (request == control_request::kClearFaults) device_.clear_faults();
+  Json report = report_state();
+  if (request == control_request::kObjects) report_objects(report);
+  return json_line(report);
+}
+
+Json StatusReport::report_state() {
+  Json rules = Json::array();
+  for (const adapter::FaultPlan::Entry& entry : device_.faults().entries()) {
+    rules.push_back(
+        {{"rule", entry.rule.text}, {"matched", entry.matched}, {"fired", entry.fired}});
+  }
+  const transport::Counters sums = device_.counters();
+  Json named;
+  for (const NamedCounter& counter : kNamedCounters)
+    named[std::string{counter.name}] = sums[counter.counter];
+  return {{"command", program_invocation_short_name},
+          {"device", device_.profile().device().name},
+          {"state", device_.faults().is_removed() ? "removed"
+                    : device_.port().is_down()    ? "port-down"
+                                                  : "active"},
+          {"seed", device_.faults().seed()},
+          {"uptime_s", std::chrono::duration<double>{now() - opened_}.count()},
+          {"counters", named},
+          {"faults", rules}};
+}
+
+/// A shard is locked for one object at a time, so that traffic goes on in between.
+void StatusReport::report_objects(Json& report) {
+  // Adding a member may copy those before it, so all are added while they are empty.
+  for (const char* list : {"qps", "cqs", "regions", "cm_ids"}) report[list] = Json::array();
+  if (connections_ != nullptr) {
+    connections_->for_each_id(
+        [&](const cm::Id& id) { report["cm_ids"].push_back(report_on_id(id)); });
+  }
+
+  device_.inspect([&](const adapter::Firmware& firmware, const DeviceShards& shards) {
+    for (const auto& [handle, object] : firmware.queue_pairs().all()) {
+      const std::scoped_lock lock{shards[adapter::shard_of(object->qp->number())]};
+      report["qps"].push_back(report_on_qp(handle, *object->qp));
+    }
+    for (const auto& [handle, object] : firmware.completion_queues().all()) {
+      const std::scoped_lock lock{shards[object->shard]};
+      report["cqs"].push_back(report_on_cq(handle, object->queue));
+    }
+    for (const auto& [handle, object] : firmware.regions().all()) {
+      report["regions"].push_back(report_on_region(handle, *object));
+    }
+  });
+}
+
+}  // namespace softhca::runtime

@@ -1,0 +1,123 @@
+#include "runtime/progress/device_shard.hpp"
+
+#include <fmt/format.h>
+
+#include "core/errors/catalogue.hpp"
+#include "os/clock.hpp"
+#include "os/write_back.hpp"
+#include "runtime/observe/failure_text.hpp"
+#include "runtime/progress/backward_placer.hpp"
+
+namespace softhca::runtime {
+
+DeviceShard::DeviceShard(const Settings& settings, transport::KeyTable& keys, Router& router,
+                         Faults& faults, Capture& capture, Log& log)
+    : log_{log},
+      driver_{*this, kSteadyClock, keys, settings.timeout_scale},
+      links_{*this, router, driver_.outgoing_rings(), log, settings.port},
+      port_{router.port()},
+      faults_{faults},
+      capture_{capture} {
+  if (!settings.is_hostile_in(Hostility::kOutOfOrder)) return;
+  placer_ = std::make_unique<BackwardPlacer>(settings.hostile_seed());
+  core().set_placer(*placer_);
+}
+
+void DeviceShard::join(DeviceShard& other) {
+  SpinLock& kept = *lock_.load();
+  SpinLock& dropped = *other.lock_.load();
+  if (&kept == &dropped) return;
+  // Nobody else ever waits for a second lock, so the order does not matter.
+  const std::lock_guard hold_kept{kept};
+  const std::lock_guard hold_dropped{dropped};
+  other.for_each_joined([&](DeviceShard& shard) { shard.lock_ = &kept; });
+  std::swap(next_, other.next_);
+  if (uses_network() || other.uses_network()) note_network_use();
+}
+
+void DeviceShard::advance(Instant now) {
+  for_each_joined([&](DeviceShard& shard) { shard.driver_.advance(now); });
+}
+
+bool DeviceShard::wake_idle_readers(Instant now) {
+  bool woke_any = false;
+  for_each_joined([&](DeviceShard& shard) {
+    woke_any |= shard.driver_.outgoing_rings().wake_idle_readers(now);
+  });
+  return woke_any;
+}
+
+bool DeviceShard::request_doorbells() {
+  bool is_new = false;
+  for_each_joined([&](DeviceShard& shard) { is_new |= shard.driver_.request_doorbells(); });
+  return is_new;
+}
+
+void DeviceShard::finish_network_batch() {
+  if (!uses_network()) note_network_use();
+  driver_.finish_batch();
+}
+
+void DeviceShard::on_hang_up(const PeerChannel& peer) {
+  driver_.on_hang_up(id_of(peer));
+  links_.forget(id_of(peer));
+}
+
+void DeviceShard::begin_command() {
+  update_tap();
+  serve();
+  // A command can bring requests too, from another process of an XRC domain.
+  driver_.batch().begin();
+}
+
+void DeviceShard::finish_command() {
+  flush();
+  driver_.batch().end();
+}
+
+void DeviceShard::wait_for_batch() {
+  constexpr timespec kNap{.tv_nsec = 10'000};
+  const Instant deadline = now() + 1s;
+  const progress::BatchMarker& batch = driver_.batch();
+  const std::uint32_t ended = batch.batches_ended();
+  while (batch.is_open_on_another_thread() && batch.batches_ended() == ended && now() < deadline) {
+    raw_call(SYS_nanosleep, &kNap, nullptr);
+  }
+}
+
+void DeviceShard::note_network_use() {
+  for_each_joined([](DeviceShard& shard) { shard.driver_.note_network_use(); });
+}
+
+void DeviceShard::run_locked(const std::function<void(transport::Shard&)>& action) {
+  const std::scoped_lock lock{*this};
+  action(core());
+  if (links_.use_network() && !uses_network()) note_network_use();
+  driver_.finish_batch();
+}
+
+void DeviceShard::report(const transport::Failure& failure) {
+  std::string known;
+  if (const auto wrong = failure.cause.as<cause::WrongSourceGid>()) {
+    const Gid wanted = gid_of_facts(wrong->wanted_high, wrong->wanted_low);
+    const auto index = port_.find(wanted);
+    known = index ? fmt::format("GID index {} is {}", *index, wanted.to_string())
+                  : fmt::format("this host does not have {}", wanted.to_string());
+  } else if (faults_.has_rules()) {
+    known = rules_behind(failure, faults_.entries());
+    if (failure.status == IBV_WC_RETRY_EXC_ERR && faults_.is_port_down()) {
+      known.insert(0, "the port is down: ");
+    }
+  }
+  log_.explain(failure, known);
+}
+
+std::optional<bool> DeviceShard::persist(const transport::WriteBack& write_back) {
+  AfterUnlock::run([this, write_back] {
+    const bool is_written = write_to_files(write_back.extents);
+    run_locked([&](transport::Shard& shard) { shard.finish_write_back(write_back, is_written); });
+  });
+  return std::nullopt;
+}
+
+}  // namespace softhca::runtime

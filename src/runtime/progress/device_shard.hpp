@@ -1,0 +1,149 @@
+#pragma once
+
+#include "core/progress/ping_pong_detector.hpp"
+#include "core/progress/poll_activity.hpp"
+#include "core/progress/shard_driver.hpp"
+#include "os/after_unlock.hpp"
+#include "os/spin_lock.hpp"
+#include "runtime/observe/capture.hpp"
+#include "runtime/observe/faults.hpp"
+#include "runtime/routing/shard_links.hpp"
+
+namespace softhca::runtime {
+
+/// A ShardDriver on a real host, with its lock and its links.
+/// Threads that keep to their own completion queues keep to their own shards.
+///
+/// A thread holds one shard's lock at a time. Everything here needs it, unless it says otherwise.
+class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::ShardDriver::Host,
+                                                             private ShardLinks::Owner {
+ public:
+  DeviceShard(const Settings& settings, transport::KeyTable& keys, Router& router, Faults& faults,
+              Capture& capture, Log& log);
+
+  void lock() {
+    for (;;) {
+      SpinLock* current = lock_.load(std::memory_order_relaxed);
+      current->lock();
+      if (keep_if_current(*current)) [[likely]]
+        return;
+    }
+  }
+  bool try_lock() {
+    SpinLock* current = lock_.load(std::memory_order_relaxed);
+    return current->try_lock() && keep_if_current(*current);
+  }
+  /// Then does what has been left for afterwards, which may lock a shard.
+  void unlock() {
+    lock_.load(std::memory_order_relaxed)->unlock();
+    AfterUnlock::on_unlocked();
+    log_.finish_writing();
+  }
+  /// Needs no lock.
+  bool is_wanted() const { return lock_.load(std::memory_order_relaxed)->is_wanted(); }
+
+  /// From now on both shards, and those joined to either, have one lock and are served together.
+  /// Call with neither locked, from one thread at a time.
+  void join(DeviceShard& other);
+
+  progress::ShardDriver& driver() { return driver_; }
+  transport::Shard& core() { return driver_.shard(); }
+  progress::PingPongDetector& ping_pong() { return ping_pong_; }
+  /// PollActivity says which of its functions need the lock.
+  progress::PollActivity& activity() { return activity_; }
+
+  // As those of ShardDriver and OutgoingRings, for all the shards that are joined.
+  bool serve() {
+    bool moved = false;
+    for_each_joined([&](DeviceShard& shard) { moved |= shard.driver_.serve(); });
+    return moved;
+  }
+  void advance(Instant now);
+  bool wake_idle_readers(Instant now);
+  bool request_doorbells();
+
+  // As those of ShardDriver, for this shard alone.
+  void flush() { driver_.flush(); }
+  void deliver(const transport::Arrival& packet) { driver_.deliver(packet); }
+  void finish_network_batch();
+  bool needs_watching() const { return driver_.needs_watching(); }
+  /// Needs no lock.
+  bool uses_network() const { return driver_.uses_network(); }
+  void update_tap() { driver_.update_tap(faults_, capture_); }
+  void on_hang_up(const PeerChannel& peer);
+
+  // A firmware command works between these two.
+  void begin_command();
+  void finish_command();
+
+  // For ShardTable. These need no lock.
+  bool is_in_use() const { return is_in_use_; }
+  void mark_in_use() { is_in_use_ = true; }
+
+  /// Returns once the batch in progress has been acknowledged. It does not wait long for a thread
+  /// that may be suspended. Needs no lock.
+  void wait_for_batch();
+
+  /// What the program's polls have found, for the poller to keep.
+  struct Idleness {
+    std::uint32_t empty_polls = 0;
+    Instant since{};
+    /// Stands for the last thread that polled in vain.
+    std::atomic<const void*> thread = nullptr;
+  };
+  Idleness& idleness() { return idleness_; }
+
+  /// Call with the shard unlocked.
+  Result<> prepare_link(const wire::Path& path, Qpn destination) {
+    return links_.prepare(path, destination);
+  }
+
+ private:
+  std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination) override {
+    return links_.link_to(path, destination);
+  }
+  void run_locked(const std::function<void(transport::Shard&)>& action) override;
+  void report(const transport::Failure& failure) override;
+  std::optional<bool> persist(const transport::WriteBack& write_back) override;
+  void flush_network() override { links_.flush(); }
+  bool has_unsent_datagrams() const override { return links_.has_unsent_datagrams(); }
+
+  /// The shard may have been joined to another while we waited.
+  bool keep_if_current(SpinLock& taken) {
+    if (lock_.load(std::memory_order_relaxed) != &taken) [[unlikely]] {
+      taken.unlock();
+      return false;
+    }
+    AfterUnlock::on_locked();
+    return true;
+  }
+
+  void note_network_use();
+
+  template <typename Action>
+  void for_each_joined(Action action) {
+    DeviceShard* shard = this;
+    do {
+      action(*shard);
+      shard = shard->next_;
+    } while (shard != this);
+  }
+
+  SpinLock own_lock_;
+  std::atomic<SpinLock*> lock_ = &own_lock_;
+  Log& log_;
+  /// Joined shards form a circle.
+  DeviceShard* next_ = this;
+  progress::PingPongDetector ping_pong_;
+  Idleness idleness_;
+  progress::PollActivity activity_;
+  progress::ShardDriver driver_;
+  ShardLinks links_;
+  const Port& port_;
+  Faults& faults_;
+  Capture& capture_;
+  std::atomic<bool> is_in_use_ = false;
+  std::unique_ptr<transport::Placer> placer_;
+};
+
+}  // namespace softhca::runtime

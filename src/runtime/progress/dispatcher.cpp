@@ -1,0 +1,114 @@
+#include "runtime/progress/dispatcher.hpp"
+
+#include "runtime/links/ring/ring_file.hpp"
+
+namespace softhca::runtime {
+namespace {
+
+/// Keeps a shard locked from one packet to the next, so that one acknowledgement serves many.
+class NetworkBatch {
+ public:
+  NetworkBatch() = default;
+  NetworkBatch(const NetworkBatch&) = delete;
+  NetworkBatch& operator=(const NetworkBatch&) = delete;
+  ~NetworkBatch() { finish(); }
+
+  void deliver(DeviceShard& shard, const transport::Arrival& packet) {
+    if (&shard != locked_) {
+      finish();
+      shard.lock();
+      locked_ = &shard;
+    }
+    shard.deliver(packet);
+  }
+
+  void finish() {
+    if (locked_ == nullptr) return;
+    locked_->finish_network_batch();
+    std::exchange(locked_, nullptr)->unlock();
+  }
+
+ private:
+  DeviceShard* locked_ = nullptr;
+};
+
+}  // namespace
+
+Dispatcher::Dispatcher(ShardTable& shards, Directory& directory, Log& log, Port& first_port)
+    : shards_{shards}, directory_{directory}, log_{log}, first_port_{first_port} {
+  directory.on_frame(Topic::kRing, std::bind_front(&Dispatcher::accept_ring, this));
+  directory.on_frame(Topic::kForwardedPacket, std::bind_front(&Dispatcher::take_forwarded, this));
+  directory.on_hang_up(std::bind_front(&Dispatcher::take_hang_up, this));
+}
+
+void Dispatcher::deliver(std::span<const Datagrams> reads) {
+  NetworkBatch batch;
+  for (const Datagrams& datagrams : reads) {
+    const wire::Path& path = datagrams.envelope.path;
+    transport::Arrival arrival;
+    arrival.path = &path;
+    // The packets of one read came by one way, so a port need judge only the first.
+    const Port* admitting = nullptr;
+    datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
+      const bool is_sound = is_intact && wire::parse(packet, arrival);
+      if (!is_sound) [[unlikely]]
+        return first_port_.count_discard(is_intact);
+      const Qpn qp = arrival.header.dest_qp;
+      const DeviceShards* device = shards_.owner_of(qp);
+      if (device == nullptr) [[unlikely]] {
+        batch.finish();
+        const ForwardingHeader header{path, datagrams.ingress};
+        const bool is_forwarded = directory_.send(adapter::block_of(qp), Topic::kForwardedPacket,
+                                                  bytes_of(header), packet);
+        if (!is_forwarded) first_port_.count_discard(true);
+      } else if (&device->port == admitting ||
+                 device->port.admits(datagrams.ingress, path.source)) {
+        admitting = &device->port;
+        batch.deliver((*device)[adapter::shard_of(qp)], arrival);
+      } else {
+        refuse(device->port, datagrams.ingress, path.source);
+      }
+    });
+  }
+}
+
+/// Another process shares our socket, or the kernel merged our packet with one of its own.
+void Dispatcher::take_forwarded(const Directory::Frame& frame) {
+  if (frame.body.size() < sizeof(ForwardingHeader)) return;
+  const auto [path, ingress] = load_unaligned<ForwardingHeader>(frame.body.data());
+  transport::Arrival arrival;
+  arrival.path = &path;
+  const bool is_sound = wire::parse(frame.body.subspan(sizeof(ForwardingHeader)), arrival);
+  const DeviceShards* device = is_sound ? shards_.owner_of(arrival.header.dest_qp) : nullptr;
+  if (device == nullptr) return;
+  if (!device->port.admits(ingress, path.source)) return refuse(device->port, ingress, path.source);
+  NetworkBatch{}.deliver((*device)[adapter::shard_of(arrival.header.dest_qp)], arrival);
+}
+
+void Dispatcher::refuse(Port& port, const Ingress& ingress, const Gid& source) {
+  if (const auto reason = port.count_refusal(ingress, source)) log_.notice(*reason);
+}
+
+void Dispatcher::accept_ring(const Directory::Frame& frame) {
+  if (frame.body.size() != sizeof(std::uint32_t)) return;
+  const Qpn first_qp{load_unaligned<std::uint32_t>(frame.body.data())};
+  const DeviceShards* device = shards_.owner_of(first_qp);
+  if (device == nullptr) return;
+  if (frame.enclosures.empty()) {
+    return log_.notice("cannot accept a local peer's ring: there are too many open files");
+  }
+  auto ring = map_ring(frame.enclosures.front());
+  if (!ring) return log_.notice(describe(ring.error()));
+  DeviceShard& shard = shards_.use((*device)[adapter::shard_of(first_qp)]);
+  const std::scoped_lock lock{shard};
+  shard.driver().add_ring({id_of(*frame.sender), std::move(*ring)});
+}
+
+void Dispatcher::take_hang_up(const PeerChannel& peer) {
+  shards_.for_each_used([&](DeviceShard& shard) {
+    const std::scoped_lock lock{shard};
+    shard.on_hang_up(peer);
+  });
+}
+
+}  // namespace softhca::runtime

@@ -1,0 +1,197 @@
+#include "runtime/routing/shard_links.hpp"
+
+#include "core/transport/shard.hpp"
+#include "os/after_unlock.hpp"
+#include "os/clock.hpp"
+#include "os/no_cancel.hpp"
+#include "runtime/links/ring/ring_file.hpp"
+
+namespace softhca::runtime {
+namespace {
+
+using transport::PeerState;
+using transport::Shard;
+
+Qpn first_qp_in_shard_of(Qpn qp) {
+  return adapter::first_qpn(adapter::block_of(qp), adapter::shard_of(qp));
+}
+
+}  // namespace
+
+// ---- With the shard locked ----
+
+ShardLinks::LinkPointer ShardLinks::find(const wire::Path& path, Qpn destination) const {
+  if (path.destination.is_multicast()) {
+    const auto group = group_links_.find({path.source, path.destination});
+    return group != group_links_.end() ? group->second : nullptr;
+  }
+  if (ring_addresses_.contains(path.destination)) {
+    return rings_.find(first_qp_in_shard_of(destination));
+  }
+  const auto udp = udp_links_.find({path.destination, adapter::block_of(destination)});
+  return udp != udp_links_.end() ? udp->second : nullptr;
+}
+
+ShardLinks::LinkPointer ShardLinks::link_to(const wire::Path& path, Qpn destination) {
+  if (LinkPointer link = find(path, destination)) return link;
+  const Destination key{path.destination, first_qp_in_shard_of(destination)};
+  const auto known = placeholders_.find(key);
+  if (known != placeholders_.end() && now() < known->second.expiry) return known->second.link;
+
+  auto provisional = std::make_shared<ProvisionalLink>();
+  keep_placeholder(key, {provisional, kNever});
+  AfterUnlock::run([=, this] { replace(path, destination, provisional); });
+  return provisional;
+}
+
+/// Anyone on the network can have us make a link, by sending a packet that needs an answer.
+void ShardLinks::keep_placeholder(const Destination& destination, Placeholder placeholder) {
+  constexpr std::size_t kMostPlaceholders = 256;
+  if (placeholders_.size() >= kMostPlaceholders) placeholders_.clear();
+  placeholders_[destination] = std::move(placeholder);
+}
+
+void ShardLinks::drop_idle_udp_links() {
+  constexpr std::size_t kMostIdle = 4096;
+  if (udp_links_.size() < udp_links_in_use_ + kMostIdle) return;
+  std::erase_if(udp_links_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  udp_links_in_use_ = udp_links_.size();
+}
+
+void ShardLinks::forget(transport::PeerId gone) {
+  std::erase_if(udp_links_, [&](const auto& entry) { return entry.second->leads_to(gone); });
+}
+
+// ---- With the shard unlocked ----
+
+Result<> ShardLinks::prepare(const wire::Path& path, Qpn destination) {
+  const NoCancel guard;
+  bool is_known = false;
+  owner_.run_locked([&](Shard&) { is_known = find(path, destination) != nullptr; });
+  if (is_known) return {};
+  return router_.resolve(path, destination).and_then([&](const Route& route) {
+    return std::visit([&](const auto& way) { return install(path, destination, way); }, route);
+  });
+}
+
+void ShardLinks::replace(const wire::Path& path, Qpn destination,
+                         const std::shared_ptr<ProvisionalLink>& provisional) {
+  if (!prepare(path, destination)) {
+    (void)install(path, destination, route::Nowhere{PeerState::kUnknown});
+  }
+  owner_.run_locked([&](Shard& shard) {
+    const auto entry = placeholders_.find({path.destination, first_qp_in_shard_of(destination)});
+    if (entry != placeholders_.end() && entry->second.link == provisional) {
+      placeholders_.erase(entry);
+    }
+    provisional->pass_on(*shard.environment().link_to(path, destination));
+    if (provisional.use_count() > 1) shard.replace_link(*provisional);
+  });
+}
+
+/// The answer is kept for a while, or each datagram to a dead peer would dial it again.
+Result<> ShardLinks::install(const wire::Path& path, Qpn destination, const route::Nowhere& route) {
+  constexpr Duration kLifeOfADeadEnd = 100ms;
+  owner_.run_locked([&](Shard&) {
+    keep_placeholder({path.destination, first_qp_in_shard_of(destination)},
+                     {std::make_shared<VoidLink>(route.peer_state), now() + kLifeOfADeadEnd});
+  });
+  return {};
+}
+
+Result<> ShardLinks::install(const wire::Path& path, Qpn destination,
+                             const route::ThroughRing& route) {
+  const auto has_ring = prepare_ring(destination, route.peer);
+  SOFTHCA_TRY(has_ring);
+  if (!*has_ring) return install(path, destination, route::Nowhere{PeerState::kGone});
+  owner_.run_locked([&](Shard&) { ring_addresses_.insert(path.destination); });
+  return {};
+}
+
+Result<> ShardLinks::install(const wire::Path& path, Qpn destination, const route::OverUdp& route) {
+  SOFTHCA_TRY(prepare_sender(path.destination));
+  std::optional<LocalPeer> local_peer;
+  if (route.peer) local_peer.emplace(route.peer, log_);
+  bool is_gone = false;
+  owner_.run_locked([&](Shard&) {
+    is_gone = route.peer && route.peer->is_gone();
+    if (is_gone) return;
+    drop_idle_udp_links();
+    udp_links_.try_emplace({path.destination, adapter::block_of(destination)},
+                           std::make_shared<UdpLink>(*udp_sender_, route.window_bytes, local_peer));
+  });
+  return is_gone ? install(path, destination, route::Nowhere{PeerState::kGone}) : Result<>{};
+}
+
+Result<> ShardLinks::install(const wire::Path& path, Qpn /*destination*/,
+                             const route::ToGroup& route) {
+  constexpr std::size_t kMostGroupsKept = 1024;
+  const bool has_sender = route.reaches_other_hosts && prepare_sender(path.destination);
+  owner_.run_locked([&](Shard&) {
+    GroupLink::Branches to_network;
+    if (has_sender) to_network.push_back(std::make_shared<UdpLink>(*udp_sender_, 0, std::nullopt));
+    if (group_links_.size() == kMostGroupsKept) group_links_.clear();
+    group_links_.try_emplace(
+        {path.source, path.destination},
+        std::make_shared<GroupLink>([this, to_network, group = path.destination](GroupLink& link) {
+          look_up_members(link, group, to_network);
+        }));
+  });
+  return {};
+}
+
+void ShardLinks::look_up_members(GroupLink& link, const Gid& group, GroupLink::Branches branches) {
+  const Instant asked = now();
+  const std::vector<Qpn> members = router_.members_of(group);
+  for (const Qpn member : members) {
+    if (const auto peer = router_.reach(member).value_or(nullptr)) (void)prepare_ring(member, peer);
+  }
+  owner_.run_locked([&](Shard&) {
+    for (const Qpn member : members) {
+      if (LinkPointer ring = rings_.find(member)) branches.push_back(std::move(ring));
+    }
+    link.set_branches(std::move(branches), asked);
+  });
+}
+
+/// False if the peer has gone.
+Result<bool> ShardLinks::prepare_ring(Qpn destination, const Directory::Channel& peer) {
+  const Qpn reader = first_qp_in_shard_of(destination);
+  bool has_ring = false;
+  owner_.run_locked([&](Shard&) { has_ring = rings_.find(reader) != nullptr; });
+  if (has_ring) return true;
+
+  const auto ring = open_ring(*peer, reader);
+  if (!ring && (ring.error().error == EPIPE || ring.error().error == ECONNRESET)) return false;
+  if (!ring) return complain(ring.error());
+  owner_.run_locked([&](Shard&) {
+    // The hang-up may have been dealt with meanwhile, or another thread may have made a ring.
+    has_ring = !peer->is_gone();
+    if (!has_ring || rings_.find(reader)) return;
+    rings_.add(reader, std::make_unique<LocalPeer>(peer, log_), *ring);
+  });
+  return has_ring;
+}
+
+tl::unexpected<Refusal> ShardLinks::complain(const Refusal& refusal) const {
+  log_.notice(describe(refusal));
+  return tl::unexpected{refusal};
+}
+
+Result<> ShardLinks::prepare_sender(const Gid& address) {
+  bool has_socket = false;
+  owner_.run_locked(
+      [&](Shard&) { has_socket = udp_sender_ && udp_sender_->has_socket_for(address); });
+  if (has_socket) return {};
+  auto socket = open_sending_socket(address.is_ipv4() ? AF_INET : AF_INET6);
+  if (!socket) return complain(socket.error());
+  owner_.run_locked([&](Shard&) {
+    if (!udp_sender_) {
+      udp_sender_ = std::make_unique<UdpSender>(log_, udp_port_, router_.port().interface_index());
+    }
+    if (!udp_sender_->has_socket_for(address)) udp_sender_->add_socket(address, std::move(*socket));
+  });
+  return {};
+}
+
+}  // namespace softhca::runtime
