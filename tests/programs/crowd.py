@@ -19,7 +19,7 @@ def install(testbed, name):
 
 
 def resident_kib(process):
-    """Private memory alone, since rings come and go with the lanes that connections land in."""
+    """Private memory alone, since rings come and go with the shards that connections land in."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.split("RssAnon:")[1].split()[0])
 

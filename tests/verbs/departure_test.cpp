@@ -11,7 +11,7 @@
 namespace softhca::test {
 namespace {
 
-enum class Departure { kReturn, kExit, kImmediateExit, kExec, kAbort, kKill };
+enum class Departure { kReturn, kExit, kImmediateExit, kExec, kAbort, kKill, kThreadKill };
 
 struct DepartureCase {
   const char* name;
@@ -31,6 +31,7 @@ void depart(Departure departure) {
     case Departure::kExec: execl("/bin/true", "true", nullptr); break;
     case Departure::kAbort: std::abort();
     case Departure::kKill: std::raise(SIGKILL); break;
+    case Departure::kThreadKill: pthread_kill(pthread_self(), SIGKILL); break;
   }
   fail("the process is still there");
 }
@@ -58,15 +59,16 @@ Work write_of(const Endpoint& end, std::uint64_t turn) {
 
 struct DepartingReceiver : testing::TestWithParam<DepartureCase> {};
 
-INSTANTIATE_TEST_SUITE_P(, DepartingReceiver,
-                         testing::Values(DepartureCase{"Return", Departure::kReturn, 0},
-                                         DepartureCase{"Exit", Departure::kExit, 0},
-                                         DepartureCase{"ImmediateExit", Departure::kImmediateExit,
-                                                       0},
-                                         DepartureCase{"Exec", Departure::kExec, 0},
-                                         DepartureCase{"Abort", Departure::kAbort, -SIGABRT},
-                                         DepartureCase{"Kill", Departure::kKill, -SIGKILL}),
-                         [](const auto& instance) { return instance.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    , DepartingReceiver,
+    testing::Values(DepartureCase{"Return", Departure::kReturn, 0},
+                    DepartureCase{"Exit", Departure::kExit, 0},
+                    DepartureCase{"ImmediateExit", Departure::kImmediateExit, 0},
+                    DepartureCase{"Exec", Departure::kExec, 0},
+                    DepartureCase{"Abort", Departure::kAbort, -SIGABRT},
+                    DepartureCase{"Kill", Departure::kKill, -SIGKILL},
+                    DepartureCase{"ThreadKill", Departure::kThreadKill, -SIGKILL}),
+    [](const auto& instance) { return instance.param.name; });
 
 TEST_P(DepartingReceiver, HasAcknowledgedASendWhoseCompletionItHasSeen) {
   for (int round = 0; round < kDepartures; ++round) {

@@ -1,6 +1,7 @@
 // Memory that a region cannot keep fails the request, not the process. That is what an on-demand
 // region has lost, and the end of a file that has been truncated.
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -122,6 +123,21 @@ TEST_P(LostMemory, InAThreadThatBlocksEverySignal) {
     must(pthread_sigmask(SIG_BLOCK, &all, nullptr));
     a.run(Write{lose(a).sge(offset, size), b.buffer.remote()}, IBV_WC_LOC_PROT_ERR);
   });
+}
+
+TEST(UnloadedLibrary, IsNotConfusedWithTheNextAtItsAddress) {
+  constexpr const char* kLibrary = "libBrokenLocale.so.1";
+  const auto [a, b] = connected_pair();
+  void* library = dlopen(kLibrary, RTLD_NOW);
+  ASSERT_NE(library, nullptr);
+  auto* code = static_cast<std::uint8_t*>(dlsym(library, "__ctype_get_mb_cur_max"));
+  const Region region{a.device, Bytes{code, 8}, 0};
+  a.run(Write{region.sge(), b.buffer.remote()});
+
+  dlclose(library);
+  library = dlopen(kLibrary, RTLD_NOW);
+  a.run(Write{region.sge(), b.buffer.remote()}, IBV_WC_LOC_PROT_ERR);
+  dlclose(library);
 }
 
 TEST(ProgramsOwnFaults, StillReachItsHandlerWhileOursDoNot) {

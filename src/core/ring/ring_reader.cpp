@@ -7,6 +7,7 @@ namespace softhca::transport {
   constexpr std::uint32_t kSlotsOfABurst = 3;
   constexpr std::uint32_t kSlotsFetchedAhead = 8;
   constexpr std::uint32_t kBatchBytes = 2 * Ring::kRunBytes;
+  constexpr std::uint32_t kLongCopy = 4096;
 
   const Ring::Position first = read_;
   Arrival& arrival = arrival_;
@@ -23,6 +24,11 @@ namespace softhca::transport {
     }
     const RingSlot::Label label = slot.label.load(std::memory_order_relaxed);
     const std::uint32_t size = label.payload_size;
+    // The program may see a flag that has been placed, and crash, while a long copy goes on.
+    if (size > kLongCopy && read_.byte == first.byte && read_.slot != first.slot + 1) {
+      --read_.slot;
+      break;
+    }
     if (label.mtu == 0) [[unlikely]] {
       path_ = load_unaligned<wire::Path>(slot.bytes.data());
     } else if (!wire::parse(slot.bytes, arrival)) [[unlikely]] {

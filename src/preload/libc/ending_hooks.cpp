@@ -1,6 +1,8 @@
-// The calls with which a program sends itself a signal that may end it. They are hooked by name
-// and leave by a tail call, so that the backtrace of a crash shows the C library, as it always has.
+// The calls with which a program may end itself, mostly by a signal. They are hooked by name and
+// leave by a tail call, so that the backtrace of a crash shows the C library, as it always has.
 // _exit() and execve() are in system_call_hooks.cpp.
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdlib>
 
@@ -17,6 +19,16 @@ SOFTHCA_HOOK int raise(int signal) noexcept {
 SOFTHCA_HOOK int kill(pid_t process, int signal) noexcept {
   finish_acknowledging();
   return SOFTHCA_NEXT(kill)(process, signal);
+}
+
+SOFTHCA_HOOK int pthread_kill(pthread_t thread, int signal) noexcept {
+  finish_acknowledging();
+  return SOFTHCA_NEXT(pthread_kill)(thread, signal);
+}
+
+SOFTHCA_HOOK int fexecve(int program, char* const* arguments, char* const* environment) noexcept {
+  finish_acknowledging();
+  return SOFTHCA_NEXT(fexecve)(program, arguments, environment);
 }
 
 // Under its own name it would be [[noreturn]], and the compiler would keep its frame.

@@ -1,6 +1,7 @@
 #include "runtime/memory/pin_table.hpp"
 
 #include <linux/membarrier.h>
+#include <sys/mman.h>
 
 #include <csignal>
 #include <mutex>
@@ -30,6 +31,28 @@ class TableLock {
   SpinLock& lock_;
 };
 
+/// Holds signals back, so that no handler releases pages, or starts a copy, during a change.
+class Uninterrupted {
+ public:
+  Uninterrupted() {
+    const std::uint64_t all_but_faults = ~(1ULL << (SIGSEGV - 1) | 1ULL << (SIGBUS - 1));
+    raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &all_but_faults, &usual_mask_, sizeof usual_mask_);
+  }
+  Uninterrupted(const Uninterrupted&) = delete;
+  Uninterrupted& operator=(const Uninterrupted&) = delete;
+  ~Uninterrupted() {
+    raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &usual_mask_, nullptr, sizeof usual_mask_);
+  }
+
+ private:
+  std::uint64_t usual_mask_ = 0;
+};
+
+/// An extent has a record in the index, and one in its region.
+constexpr std::size_t kRecordsPerExtent = 2;
+/// For when no mapping can be had, which is just when a program starts to unmap.
+constexpr std::size_t kSpareRecords = 1024;
+
 void nap(long nanoseconds) {
   const timespec length{.tv_nsec = nanoseconds};
   raw_call(SYS_nanosleep, &length, nullptr);
@@ -46,12 +69,10 @@ void fence_all_threads() {
   nap(1'000'000);
 }
 
-/// While this lives no copy is in progress, and no signal handler can start one on this thread.
+/// While this lives no copy is in progress.
 class PausedCopies {
  public:
-  explicit PausedCopies(std::span<transport::DmaEngine* const> engines) : engines_{engines} {
-    const std::uint64_t all_but_faults = ~(1ULL << (SIGSEGV - 1) | 1ULL << (SIGBUS - 1));
-    raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &all_but_faults, &usual_mask_, sizeof usual_mask_);
+  explicit PausedCopies(const std::pmr::list<transport::DmaEngine*>& engines) : engines_{engines} {
     for (transport::DmaEngine* engine : engines_) engine->pause();
     fence_all_threads();
     for (const transport::DmaEngine* engine : engines_) {
@@ -62,12 +83,10 @@ class PausedCopies {
   PausedCopies& operator=(const PausedCopies&) = delete;
   ~PausedCopies() {
     for (transport::DmaEngine* engine : engines_) engine->resume();
-    raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &usual_mask_, nullptr, sizeof usual_mask_);
   }
 
  private:
-  std::span<transport::DmaEngine* const> engines_;
-  std::uint64_t usual_mask_ = 0;
+  const std::pmr::list<transport::DmaEngine*>& engines_;
 };
 
 }  // namespace
@@ -95,20 +114,27 @@ void PinTable::remove_engine(transport::DmaEngine& engine) {
 
 void PinTable::pin(PinnedRegion& region, PageRange pages) {
   if (pages.empty()) return;
+  if (!try_to_pin(region, pages)) throw std::bad_alloc{};
+}
+
+bool PinTable::try_to_pin(PinnedRegion& region, PageRange pages) {
+  const Uninterrupted uninterrupted;
   const TableLock lock{lock_};
+  if (!records_.reserve(kSpareRecords)) return false;
   const std::scoped_lock changing{extents_lock_};
   add({.region = &region, .pages = pages});
   in_use.store(this, std::memory_order_release);
+  return true;
 }
 
+/// With no room for its records, the region loses these pages.
 void PinTable::add(const Extent& extent) {
-  if (extent.pages.empty()) return;
-  // In this order, the index never names a region whose registration ran out of memory.
-  PinnedExtents::Position& position = extent.region->extents()[extent.offset];
-  position = extents_.add(extent);
+  if (extent.pages.empty() || !records_.reserve(kRecordsPerExtent)) return;
+  extent.region->extents()[extent.offset] = extents_.add(extent);
 }
 
 void PinTable::unpin(PinnedRegion& region) {
+  const Uninterrupted uninterrupted;
   const TableLock lock{lock_};
   for (const auto& [offset, position] : region.extents()) {
     const Extent extent = position->second;
@@ -139,6 +165,7 @@ long PinTable::keep_pages_across(const SystemCall& call) {
   }
   const long result = call.make();
   if (call.number == SYS_mmap && !is_error(result)) {
+    // The kernel has found these addresses to be free.
     forget_if_pinned(PageRange::around(result, call.arguments[1]));
   }
   return result;
@@ -154,22 +181,36 @@ bool PinTable::is_any_pinned(std::span<const PageRange> ranges) {
   return std::ranges::any_of(ranges, is_pinned) && !is_child();
 }
 
-/// The kernel has found `fresh` to be free, so whatever was pinned there has gone unseen.
-void PinTable::forget_if_pinned(PageRange fresh) {
-  if (!is_any_pinned({&fresh, 1})) return;
+void PinTable::forget_if_pinned(PageRange gone) {
+  if (!is_any_pinned({&gone, 1})) return;
+  const Uninterrupted uninterrupted;
   const TableLock lock{lock_};
   const PausedCopies paused{engines_};
-  relocate(fresh, 0, false);
+  relocate(gone, 0, false);
+}
+
+void PinTable::forget_if_unmapped(PageRange pages) {
+  PinTable* table = in_use.load(std::memory_order_acquire);
+  if (table == nullptr || !table->is_any_pinned({&pages, 1})) return;
+  const Uninterrupted uninterrupted;
+  // Under the lock, no other thread can register what it has mapped there since.
+  const TableLock lock{table->lock_};
+  if (raw_call(SYS_msync, pages.start, page_size(), MS_ASYNC) != -ENOMEM) return;
+  const PausedCopies paused{table->engines_};
+  table->relocate(pages, 0, false);
 }
 
 long PinTable::make_change(const SystemCall& call, const MappingChange& change) {
   // Linux never frees a pinned page lazily, and is free to keep the others too.
   if (change.effect == MappingChange::Effect::kFreeLazily) return 0;
 
+  const Uninterrupted uninterrupted;
   const TableLock lock{lock_};
   const PausedCopies paused{engines_};
   KeptPages all_kept{&records_};
-  for (const PageRange range : change.affected) keep(range, change.effect, all_kept);
+  bool has_kept_all = true;
+  for (const PageRange range : change.affected)
+    has_kept_all &= keep(range, change.effect, all_kept);
   const long result = call.make();
   if (!MappingChange::was_made(call, result)) {
     for (const SideSpace::Kept& kept : all_kept) SideSpace::undo(kept);
@@ -180,27 +221,33 @@ long PinTable::make_change(const SystemCall& call, const MappingChange& change) 
     SideSpace::commit(kept);
     relocate(kept.from, kept.to, true);
   }
+  if (!has_kept_all) {
+    for (const PageRange range : change.affected) relocate(range, 0, false);
+  }
   const auto destination = static_cast<std::uintptr_t>(result);
   if (destination != change.moved.start) relocate(change.moved, destination, false);
   return result;
 }
 
-/// Sets aside the pinned pages of `range`, one mapping at a time.
-void PinTable::keep(PageRange range, MappingChange::Effect effect, KeptPages& all_kept) {
+/// Sets aside the pinned pages of `range`, one mapping at a time. Returns false if it runs out of
+/// records.
+bool PinTable::keep(PageRange range, MappingChange::Effect effect, KeptPages& all_kept) {
   PageRange run = extents_.first_run_in(range);
-  if (run.empty() || effect == MappingChange::Effect::kPermit) return;
+  if (run.empty() || effect == MappingChange::Effect::kPermit) return true;
   const Mappings mappings;
   while (!run.empty()) {
     // With no list to look in, private memory is the guess that never lets new pages be touched.
     const std::optional<Mapping> mapping =
         mappings.is_open() ? mappings.at_or_after(run.start) : Mapping{.pages = run};
-    if (!mapping) return;
+    if (!mapping) break;
+    if (!records_.reserve(1)) return false;
     const PageRange pages = mapping->pages.within(run);
     if (!pages.empty()) {
       if (const auto kept = side_space_.keep(pages, *mapping, effect)) all_kept.push_back(*kept);
     }
     run = extents_.first_run_in({pages.end, range.end});
   }
+  return true;
 }
 
 /// The pages that were at `from` are now at `to`, or nowhere if that is 0. The two do not overlap.

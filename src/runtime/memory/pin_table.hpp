@@ -1,12 +1,12 @@
 #pragma once
 
+#include <list>
 #include <span>
-#include <vector>
 
 #include "core/memory/dma_engine.hpp"
 #include "os/spin_lock.hpp"
 #include "runtime/memory/pinned_region.hpp"
-#include "runtime/memory/side_space.hpp"
+#include "runtime/memory/record_pool.hpp"
 
 namespace softhca::runtime {
 
@@ -27,6 +27,13 @@ class PinTable {
     return table->keep_pages_across(call);
   }
 
+  static bool has_pinned_pages() { return in_use != nullptr; }
+  /// Whatever was pinned at `pages` has gone without a call that execute() could see.
+  static void forget(PageRange pages) {
+    if (PinTable* table = in_use.load(std::memory_order_acquire)) table->forget_if_pinned(pages);
+  }
+  static void forget_if_unmapped(PageRange pages);
+
   /// An engine that may use pinned regions, and so must stop while pages move.
   void add_engine(transport::DmaEngine& engine);
   void remove_engine(transport::DmaEngine& engine);
@@ -37,13 +44,14 @@ class PinTable {
   std::pmr::memory_resource& records() { return records_; }
 
  private:
-  using KeptPages = std::pmr::vector<SideSpace::Kept>;
+  using KeptPages = std::pmr::list<SideSpace::Kept>;
 
+  bool try_to_pin(PinnedRegion& region, PageRange pages);
   long keep_pages_across(const SystemCall& call);
   bool is_any_pinned(std::span<const PageRange> ranges);
-  void forget_if_pinned(PageRange fresh);
+  void forget_if_pinned(PageRange gone);
   long make_change(const SystemCall& call, const MappingChange& change);
-  void keep(PageRange range, MappingChange::Effect effect, KeptPages& all_kept);
+  bool keep(PageRange range, MappingChange::Effect effect, KeptPages& all_kept);
   void relocate(PageRange from, std::uintptr_t to, bool is_set_aside);
   void add(const Extent& extent);
   void release_unpinned(PageRange set_aside);
@@ -58,9 +66,9 @@ class PinTable {
   /// Is enough to read `extents_`, so that a call for other pages never waits for such a thread.
   SpinLock extents_lock_;
   SideSpace side_space_;
-  std::pmr::unsynchronized_pool_resource records_{&side_space_};
+  RecordPool records_{side_space_};
   PinnedExtents extents_{records_};
-  std::pmr::vector<transport::DmaEngine*> engines_{&records_};
+  std::pmr::list<transport::DmaEngine*> engines_{&records_};
 };
 
 }  // namespace softhca::runtime

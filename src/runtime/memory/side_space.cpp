@@ -111,15 +111,8 @@ std::uintptr_t SideSpace::copy(PageRange pages) {
   return place;
 }
 
-void* SideSpace::do_allocate(std::size_t size, std::size_t alignment) {
-  const std::uintptr_t place = map({0, round_up_to_page(size)}, kReadAndWrite);
-  return place != 0 ? reinterpret_cast<void*>(place) : reserve_.allocate(size, alignment);
-}
-
-void SideSpace::do_deallocate(void* block, std::size_t size, std::size_t /*alignment*/) {
-  const auto address = reinterpret_cast<std::uintptr_t>(block);
-  const auto reserve = reinterpret_cast<std::uintptr_t>(reserve_bytes_.data());
-  if (address - reserve >= reserve_bytes_.size()) release(PageRange::around(address, size));
+void* SideSpace::allocate(std::size_t size) {
+  return reinterpret_cast<void*>(map({0, round_up_to_page(size)}, kReadAndWrite));
 }
 
 }  // namespace softhca::runtime

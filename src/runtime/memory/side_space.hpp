@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory_resource>
-
 #include "os/mappings.hpp"
 #include "runtime/memory/mapping_change.hpp"
 
@@ -10,9 +8,7 @@ namespace softhca::runtime {
 /// The addresses to which registered pages are set aside before the program gives them up. They lie
 /// far from where the kernel puts new mappings, so that the program finds its holes where it left
 /// them. Nothing here calls malloc().
-///
-/// It is also the memory for the records of such pages.
-class SideSpace final : public std::pmr::memory_resource {
+class SideSpace {
  public:
   /// Pages of one mapping, and where they can be reached from now on.
   struct Kept {
@@ -34,6 +30,9 @@ class SideSpace final : public std::pmr::memory_resource {
   static void undo(const Kept& kept);
   static void release(PageRange pages);
 
+  /// Memory for our own use, which is never freed. Null if there is none.
+  void* allocate(std::size_t size);
+
  private:
   std::uintptr_t map(PageRange like, int protection);
   std::uintptr_t remap(PageRange pages, std::uint64_t old_size, int flags);
@@ -41,16 +40,8 @@ class SideSpace final : public std::pmr::memory_resource {
   std::uintptr_t move(PageRange pages);
   std::uintptr_t copy(PageRange pages);
 
-  void* do_allocate(std::size_t size, std::size_t alignment) override;
-  void do_deallocate(void* block, std::size_t size, std::size_t alignment) override;
-  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
-
   PageRange space_;
   std::uintptr_t next_;
-  /// For when no mapping can be had, which is just when a program starts to unmap.
-  std::array<std::byte, 64 * 1024> reserve_bytes_;
-  std::pmr::monotonic_buffer_resource reserve_{reserve_bytes_.data(), reserve_bytes_.size(),
-                                               std::pmr::null_memory_resource()};
 };
 
 }  // namespace softhca::runtime

@@ -1,6 +1,7 @@
 #include "runtime/memory/pin_table.hpp"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <list>
 #include <random>
@@ -123,6 +124,27 @@ TEST(PinTable, PagesThatWentUnseenAreNotConfusedWithTheNextAtTheirAddress) {
   ASSERT_EQ(map_through_table(pages.address(1), page_size(), kFreshFlags), pages.address(1));
   EXPECT_EQ(word_in(pinned.region, 0), pinned.numbers[0]);
   EXPECT_EQ(word_in(pinned.region, page_size()), std::nullopt);
+}
+
+/// Returns whether the pages that the program gave up are lost, and the first is still there.
+bool release_with_no_room_left() {
+  constexpr std::size_t kPages = 8192;
+  const std::uintptr_t start = map_through_table(0, kPages * page_size(), kFreshFlags);
+  const PinnedRegion region{PinTable::of_this_process(), start, kPages * page_size()};
+  const rlimit nothing{};
+  setrlimit(RLIMIT_AS, &nothing);
+  for (std::size_t page = kPages - 1; page < kPages; page -= 2) {
+    PinTable::execute({SYS_madvise,
+                       {static_cast<long>(start + page * page_size()),
+                        static_cast<long>(page_size()), MADV_DONTNEED}});
+    if (word_in(region, page * page_size())) return false;
+  }
+  return word_in(region, 0).has_value();
+}
+
+TEST(PinTableDeathTest, RunningOutOfAddressSpaceCostsPagesAndNothingElse) {
+  EXPECT_EXIT(raw_call(SYS_exit_group, release_with_no_room_left() ? 0 : 1),
+              testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

@@ -68,9 +68,9 @@ TEST(UdpSender, BatchesThatTheKernelRefusesArriveAsSoundPacketsInOrder) {
   Log log{Settings{}};
   const auto sender = std::make_unique<UdpSender>(log, address.port(), 0);
   // Linux cuts no batch for a socket that makes no checksums.
-  Descriptor socket = open_sending_socket(AF_INET).value();
+  SendingSocket socket = open_sending_socket(AF_INET).value();
   constexpr int kOn = 1;
-  ASSERT_EQ(setsockopt(socket.get(), SOL_SOCKET, SO_NO_CHECK, &kOn, sizeof kOn), 0);
+  ASSERT_EQ(setsockopt(socket.descriptor.get(), SOL_SOCKET, SO_NO_CHECK, &kOn, sizeof kOn), 0);
   sender->add_socket(loopback, std::move(socket));
 
   std::vector<Psn> sent;
