@@ -98,7 +98,8 @@ void XrcForwarding::answer(const PeerChannel& caller, Bytes call, const Rpc::Rep
   };
   {
     const adapter::LockedShard shard = device->lock_shard_of(queue_of(*request));
-    outcome = run_request(*shard, *request, call, MutableBytes{answer}.subspan(sizeof(XrcResponse)), write_back);
+    outcome = run_request(*shard, *request, call, MutableBytes{answer}.subspan(sizeof(XrcResponse)),
+                          write_back);
     if (!outcome || write_back.extents.empty()) respond();
   }
   // A flush has no completion here, and its write-back blocks.
