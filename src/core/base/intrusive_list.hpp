@@ -2,9 +2,6 @@
 
 namespace softhca {
 
-template <typename T>
-class IntrusiveList;
-
 /// Lets its owner be in one IntrusiveList at a time, without allocation. It leaves its list when
 /// it is destroyed.
 template <typename T>
@@ -17,6 +14,16 @@ class ListHook {
 
   bool is_linked() const { return next_ != this; }
 
+  T* owner() const { return owner_; }
+  ListHook& next() const { return *next_; }
+
+  void link_before(ListHook& other) {
+    previous_ = other.previous_;
+    next_ = &other;
+    previous_->next_ = this;
+    other.previous_ = this;
+  }
+
   void unlink() {
     previous_->next_ = next_;
     next_->previous_ = previous_;
@@ -24,8 +31,6 @@ class ListHook {
   }
 
  private:
-  friend class IntrusiveList<T>;
-
   T* owner_;
   ListHook* next_ = this;
   ListHook* previous_ = this;
@@ -39,26 +44,22 @@ class IntrusiveList {
 
   /// Does nothing if the hook is already in a list.
   void push_back(ListHook<T>& hook) {
-    if (hook.is_linked()) return;
-    hook.previous_ = head_.previous_;
-    hook.next_ = &head_;
-    head_.previous_->next_ = &hook;
-    head_.previous_ = &hook;
+    if (!hook.is_linked()) hook.link_before(head_);
   }
 
   /// Null if the list is empty.
   T* pop_front() {
-    ListHook<T>* first = head_.next_;
-    first->unlink();
-    return first->owner_;
+    ListHook<T>& first = head_.next();
+    first.unlink();
+    return first.owner();
   }
 
   /// Moves every element to `other`, so that they can be visited while some are added again.
   void move_to(IntrusiveList& other) {
     while (!empty()) {
-      ListHook<T>* first = head_.next_;
-      first->unlink();
-      other.push_back(*first);
+      ListHook<T>& first = head_.next();
+      first.unlink();
+      other.push_back(first);
     }
   }
 
