@@ -15,10 +15,17 @@ void AfterUnlock::run(Work work) {
 }
 
 void AfterUnlock::run_waiting() {
+  if (state.is_running) return;
   const int saved_errno = errno;
   const NoCancel guard;
-  const std::unique_ptr<std::vector<Work>> taken{std::exchange(state.waiting, nullptr)};
-  for (const Work& work : *taken) work();
+  struct Running {
+    Running() { state.is_running = true; }
+    ~Running() { state.is_running = false; }
+  } const running;
+  while (state.waiting != nullptr) {
+    const std::unique_ptr<std::vector<Work>> taken{std::exchange(state.waiting, nullptr)};
+    for (const Work& work : *taken) work();
+  }
   errno = saved_errno;
 }
 

@@ -15,6 +15,8 @@ class AfterUnlock {
   /// Does `work` at once if this thread has no shard locked. It may lock one itself.
   static void run(Work work);
   static bool is_shard_locked() { return state.is_shard_locked; }
+  /// Whether this thread is doing such work. Any more that it finds waits until that has ended.
+  static bool is_running() { return state.is_running; }
 
   // For the lock. A thread holds one at a time.
   static void on_locked() {
@@ -32,6 +34,7 @@ class AfterUnlock {
   /// Trivial, so that no thread needs a constructor or a destructor for it.
   struct State {
     bool is_shard_locked;
+    bool is_running;
     std::vector<Work>* waiting;
   };
 

@@ -240,7 +240,8 @@ class Reports(BugTest):
 
     def test_the_manual_lists_every_check_and_behaviour(self):
         root = SOURCES.parents[1]
-        checks = re.findall(r'\{"([a-z-]+)", k', (root / "src/preload/check/checks.cpp").read_text())
+        table = (root / "src/preload/check/checks.cpp").read_text()
+        checks = re.findall(r'\{"([a-z-]+)", k', table)
         self.assertGreater(len(checks), 15)
         for name in checks + BEHAVIOURS:
             self.assertIn(f"| `{name}` |", (root / "docs/checking.md").read_text())

@@ -8,6 +8,7 @@
 #include "core/base/time.hpp"
 #include "core/base/verbs.hpp"
 #include "core/errors/cause.hpp"
+#include "core/memory/key_table.hpp"
 #include "core/transport/link.hpp"
 
 namespace softhca::transport {
@@ -40,6 +41,8 @@ struct Failure {
 
 /// The memory that a persistent flush needs written through to the files behind it.
 struct WriteBack {
+  Access range{};
+  /// Where the range was when the flush was executed.
   std::vector<MutableBytes> extents;
   /// The cause to give if that fails.
   cause::FlushFailed failure{};

@@ -15,17 +15,21 @@ extern "C" [[gnu::weak, gnu::visibility("default")]] int __sanitizer_install_mal
 namespace softhca::preload {
 namespace {
 
-/// Those of all loaded objects.
+/// Those of all loaded objects, or as many as there is memory for.
 std::vector<PageRange> loaded_segments() {
   std::vector<PageRange> segments;
   dl_iterate_phdr(
       [](dl_phdr_info* object, std::size_t, void* state) {
-        for (const auto& header : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
-          if (header.p_type != PT_LOAD) continue;
-          static_cast<std::vector<PageRange>*>(state)->push_back(
-              PageRange::around(object->dlpi_addr + header.p_vaddr, header.p_memsz));
+        try {
+          for (const auto& header : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
+            if (header.p_type != PT_LOAD) continue;
+            static_cast<std::vector<PageRange>*>(state)->push_back(
+                PageRange::around(object->dlpi_addr + header.p_vaddr, header.p_memsz));
+          }
+          return 0;
+        } catch (const std::bad_alloc&) {
+          return 1;
         }
-        return 0;
       },
       &segments);
   return segments;

@@ -26,7 +26,8 @@ Device::Device(Owner& owner, Settings settings, adapter::Profile profile, Log& l
 DeviceShards Device::make_shards(Capture& capture, Log& log) {
   DeviceShards made{port_};
   for (auto& shard : made.shards) {
-    shard = std::make_unique<DeviceShard>(settings_, keys_, router_, faults_, capture, log);
+    shard = std::make_unique<DeviceShard>(settings_, keys_, router_, faults_, capture, log,
+                                          [this] { progress_.unpark(); });
   }
   return made;
 }

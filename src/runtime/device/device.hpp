@@ -67,6 +67,7 @@ class Device {
   /// Claims a block of QP numbers, unless the process has one: that is its name in the fabric.
   Result<> ensure_process_is_named();
   bool owns(Qpn qp) const { return progress_.shards().owner_of(qp) == &shards_; }
+  DeviceShard& shard_of(Qpn qp) { return shards_[adapter::shard_of(qp)]; }
   adapter::LockedShard lock_shard_of(Qpn qp) { return {platform_, adapter::shard_of(qp)}; }
 
  private:

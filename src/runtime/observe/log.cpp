@@ -1,6 +1,7 @@
 #include "runtime/observe/log.hpp"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -83,7 +84,7 @@ void Log::summarise() {
 void Log::say(const std::string& text) const {
   std::unique_lock lock{unwritten_mutex_};
   unwritten_.push_back(fmt::format("softhca[{}]: {}\n", getpid(), text));
-  has_unwritten_ = true;
+  if (unwritten_since_.load() == kNever) unwritten_since_ = now();
   lock.unlock();
   AfterUnlock::run([this] { write_lines(); });
 }
@@ -104,7 +105,16 @@ void Log::write_lines() const {
     if (!is_in_file && has_room_for(STDERR_FILENO, line.size())) write_all(STDERR_FILENO, line);
     lock.lock();
   }
-  has_unwritten_ = false;
+  unwritten_since_ = kNever;
+}
+
+void Log::wait_for_writer() const {
+  // This thread may be the one that will write.
+  if (AfterUnlock::is_running()) return;
+  for (Instant since = unwritten_since_; since != kNever && now() < since + 100ms;
+       since = unwritten_since_) {
+    sched_yield();
+  }
 }
 
 }  // namespace softhca::runtime

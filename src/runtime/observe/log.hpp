@@ -38,9 +38,10 @@ class Log {
 
   /// A line that is made under a shard's lock is written after the unlock. Call this before showing
   /// the program a failure that another thread may have found, and before the process may end.
+  /// It waits only briefly, since the writer may be stuck on a full pipe. Safe in a signal handler.
   void finish_writing() const {
-    if (has_unwritten_.load(std::memory_order_relaxed)) [[unlikely]]
-      write_lines();
+    if (unwritten_since_.load(std::memory_order_relaxed) != kNever) [[unlikely]]
+      wait_for_writer();
   }
 
  private:
@@ -57,6 +58,7 @@ class Log {
   std::string recall_region(const transport::Failure& failure) const;
   void say(const std::string& text) const;
   void write_lines() const;
+  void wait_for_writer() const;
 
   Verbosity verbosity_;
   std::string file_;
@@ -71,7 +73,7 @@ class Log {
   mutable std::mutex writing_;
   mutable std::mutex unwritten_mutex_;
   mutable std::deque<std::string> unwritten_;
-  mutable std::atomic<bool> has_unwritten_ = false;
+  mutable std::atomic<Instant> unwritten_since_ = kNever;
 };
 
 }  // namespace softhca::runtime

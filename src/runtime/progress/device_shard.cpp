@@ -4,6 +4,8 @@
 
 #include "core/errors/catalogue.hpp"
 #include "os/clock.hpp"
+#include "os/fault_guard.hpp"
+#include "os/threads.hpp"
 #include "os/write_back.hpp"
 #include "runtime/observe/failure_text.hpp"
 #include "runtime/progress/backward_placer.hpp"
@@ -11,13 +13,14 @@
 namespace softhca::runtime {
 
 DeviceShard::DeviceShard(const Settings& settings, transport::KeyTable& keys, Router& router,
-                         Faults& faults, Capture& capture, Log& log)
+                         Faults& faults, Capture& capture, Log& log, std::function<void()> unpark)
     : log_{log},
       driver_{*this, kSteadyClock, keys, settings.timeout_scale},
       links_{*this, router, driver_.outgoing_rings(), log, settings.port},
       port_{router.port()},
       faults_{faults},
-      capture_{capture} {
+      capture_{capture},
+      unpark_{std::move(unpark)} {
   if (!settings.is_hostile_in(Hostility::kOutOfOrder)) return;
   placer_ = std::make_unique<BackwardPlacer>(settings.hostile_seed());
   core().set_placer(*placer_);
@@ -90,10 +93,13 @@ void DeviceShard::note_network_use() {
 }
 
 void DeviceShard::run_locked(const std::function<void(transport::Shard&)>& action) {
-  const std::scoped_lock lock{*this};
+  std::unique_lock lock{*this};
   action(core());
   if (links_.use_network() && !uses_network()) note_network_use();
   driver_.finish_batch();
+  const bool has_work = needs_watching() || core().deadline() != kNever;
+  lock.unlock();
+  if (has_work) unpark_();
 }
 
 void DeviceShard::report(const transport::Failure& failure) {
@@ -113,11 +119,31 @@ void DeviceShard::report(const transport::Failure& failure) {
 }
 
 std::optional<bool> DeviceShard::persist(const transport::WriteBack& write_back) {
-  AfterUnlock::run([this, write_back] {
-    const bool is_written = write_to_files(write_back.extents);
+  const auto finish = [this, write_back] {
+    guard_this_thread();
+    const bool is_written = write_through(write_back);
     run_locked([&](transport::Shard& shard) { shard.finish_write_back(write_back, is_written); });
+  };
+  // The end of one flush starts the next, so a stream of them would keep a program's thread.
+  AfterUnlock::run([finish, follows_another = AfterUnlock::is_running()] {
+    const bool is_handed_on = follows_another && start_own_thread("softhca-flush", finish) == 0;
+    if (!is_handed_on) finish();
   });
   return std::nullopt;
+}
+
+/// The program may unmap the region meanwhile, and then its pages are elsewhere.
+bool DeviceShard::write_through(transport::WriteBack write_back) {
+  const auto is_same = [](MutableBytes a, MutableBytes b) {
+    return a.data() == b.data() && a.size() == b.size();
+  };
+  for (;;) {
+    const bool is_written = write_to_files(write_back.extents);
+    const std::vector<MutableBytes> written = std::exchange(write_back.extents, {});
+    const std::scoped_lock lock{*this};
+    if (!core().dma().locate(write_back.range, write_back.extents)) return false;
+    if (std::ranges::equal(written, write_back.extents, is_same)) return is_written;
+  }
 }
 
 }  // namespace softhca::runtime

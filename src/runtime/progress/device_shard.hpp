@@ -18,8 +18,9 @@ namespace softhca::runtime {
 class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::ShardDriver::Host,
                                                              private ShardLinks::Owner {
  public:
+  /// `unpark` tells the progress thread of work that nobody else has seen.
   DeviceShard(const Settings& settings, transport::KeyTable& keys, Router& router, Faults& faults,
-              Capture& capture, Log& log);
+              Capture& capture, Log& log, std::function<void()> unpark);
 
   void lock() {
     for (;;) {
@@ -93,7 +94,9 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   };
   Idleness& idleness() { return idleness_; }
 
-  /// Call with the shard unlocked.
+  // Call these two with the shard unlocked.
+  /// Returns whether the range of a persistent flush has been written to its files.
+  bool write_through(transport::WriteBack write_back);
   Result<> prepare_link(const wire::Path& path, Qpn destination) {
     return links_.prepare(path, destination);
   }
@@ -142,6 +145,7 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   const Port& port_;
   Faults& faults_;
   Capture& capture_;
+  std::function<void()> unpark_;
   std::atomic<bool> is_in_use_ = false;
   std::unique_ptr<transport::Placer> placer_;
 };

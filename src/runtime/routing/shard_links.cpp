@@ -26,7 +26,7 @@ ShardLinks::LinkPointer ShardLinks::find(const wire::Path& path, Qpn destination
     return group != group_links_.end() ? group->second : nullptr;
   }
   if (ring_addresses_.contains(path.destination)) {
-    return rings_.find(first_qp_in_shard_of(destination));
+    if (LinkPointer ring = rings_.find(first_qp_in_shard_of(destination))) return ring;
   }
   const auto udp = udp_links_.find({path.destination, adapter::block_of(destination)});
   return udp != udp_links_.end() ? udp->second : nullptr;

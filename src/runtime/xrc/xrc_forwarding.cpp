@@ -2,7 +2,6 @@
 
 #include "core/errors/catalogue.hpp"
 #include "core/ring/ring.hpp"
-#include "os/write_back.hpp"
 #include "runtime/xrc/xrc_calls.hpp"
 
 namespace softhca::runtime {
@@ -104,7 +103,8 @@ void XrcForwarding::answer(const PeerChannel& caller, Bytes call, const Rpc::Rep
   }
   // A flush has no completion here, and its write-back blocks.
   if (outcome && !write_back.extents.empty()) {
-    outcome = outcome_of_flush(write_back, write_to_files(write_back.extents));
+    outcome = outcome_of_flush(write_back,
+                               device->shard_of(queue_of(*request)).write_through(write_back));
     respond();
   }
 

@@ -77,7 +77,8 @@ class PersistentFlush : public ::testing::Test, Environment, Listener {
                               .access = IBV_ACCESS_REMOTE_WRITE | kAccessFlushPersistent});
   Shard shard{*this, keys};
   CompletionQueue cq{1, false, *this};
-  QueuePair qp{shard, {.number{7}, .send_completions = &cq, .receive_completions = &cq}, *this};
+  QueuePair qp{
+      shard, {.number = Qpn{7}, .send_completions = &cq, .receive_completions = &cq}, *this};
 };
 
 TEST_F(PersistentFlush, LaterRequestsWaitForTheWriteBack) {

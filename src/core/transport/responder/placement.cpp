@@ -237,6 +237,7 @@ Executed<> Placement::flush(const wire::Header& header, WriteBack& write_back) c
   if ((rights & kAccessFlushPersistent) == 0)
     return or_reject(shard_.dma().check(*range), Fault::kAccess);
   write_back.failure = {range->address, range->length};
+  write_back.range = *range;
   return or_reject(shard_.dma().locate(*range, write_back.extents), Fault::kAccess);
 }
 
