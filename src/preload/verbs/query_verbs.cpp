@@ -26,7 +26,7 @@ Result<runtime::Device*> device_of(ibv_context* context) {
 }
 
 Result<runtime::Device*> device_of(ibv_context* context, std::uint32_t port_number) {
-  const auto device = device_of(context);
+  auto device = device_of(context);
   SOFTHCA_TRY(device);
   SOFTHCA_TRY(adapter::check_port(port_number, (*device)->profile()));
   return device;
