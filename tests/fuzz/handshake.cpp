@@ -126,7 +126,8 @@ class Caller {
 
  private:
   void send(Topic topic, Bytes body, const Descriptor& enclosure = {}) {
-    const runtime::FrameHeader header{.topic = topic, .sender = cm::owner_of(kCallersId)};
+    const runtime::FrameHeader header{
+        .topic = topic, .sender = static_cast<std::uint16_t>(cm::owner_of(kCallersId))};
     send_message(connection_, std::array{bytes_of(header), body},
                  {&enclosure, enclosure ? 1U : 0U});
   }

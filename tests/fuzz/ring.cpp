@@ -40,6 +40,17 @@ class PayloadBounds final : public transport::Inspector {
   Bytes ring_;
 };
 
+/// A process that is always there, and needs no waking.
+class LivePeer final : public transport::RingPeer {
+ public:
+  transport::PeerId id() const override { return {}; }
+  void ring_doorbell() const override {}
+  bool is_gone() const override { return false; }
+  bool is_stopped() const override { return false; }
+  bool has_unread_messages() const override { return false; }
+  transport::PeerState state() const override { return transport::PeerState::kUnknown; }
+};
+
 /// A new file for each input would spend most of the time on page faults.
 std::shared_ptr<Ring> map_shared_ring() {
   static const Descriptor kFile = runtime::make_ring_file().value();
@@ -99,12 +110,9 @@ class RingScene {
   Ring& ring_;
   std::uint32_t read_ = 0;
   PayloadBounds bounds_;
-  runtime::Log log_{{.verbosity = Verbosity::kQuiet}};
-  std::shared_ptr<runtime::Peer> peer_ = std::make_shared<runtime::Peer>(Descriptor{});
   IntrusiveList<transport::RingLink> unpublished_;
-  std::shared_ptr<transport::RingLink> writer_ =
-      std::make_shared<transport::RingLink>(std::make_unique<runtime::LocalPeer>(peer_, log_),
-                                            map_shared_ring(), kSteadyClock, unpublished_);
+  std::shared_ptr<transport::RingLink> writer_ = std::make_shared<transport::RingLink>(
+      std::make_unique<LivePeer>(), map_shared_ring(), kSteadyClock, unpublished_);
   transport::RingReader reader_;
   Conversation conversation_;
 };
