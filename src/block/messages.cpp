@@ -48,15 +48,6 @@ std::optional<Extension> decode_extension(rtrs::Bytes tail) {
 
 }  // namespace
 
-std::string_view name_of(AccessMode mode) {
-  switch (mode) {
-    case AccessMode::kReadOnly: return "ro";
-    case AccessMode::kReadWrite: return "rw";
-    case AccessMode::kMigration: break;
-  }
-  return "migration";
-}
-
 std::array<std::uint8_t, 36> encode(const Hello& hello) {
   auto bytes = blank<36>(kHello);
   bytes[4] = hello.version;

@@ -23,8 +23,10 @@ enum class AccessMode : std::uint8_t {
   kMigration,  ///< Granted if it has at most one.
 };
 
-/// "ro", "rw" or "migration".
-std::string_view name_of(AccessMode mode);
+inline constexpr std::string_view kAccessModeNames[] = {"ro", "rw", "migration"};
+inline std::string_view name_of(AccessMode mode) {
+  return kAccessModeNames[static_cast<int>(mode)];
+}
 
 struct Hello {
   std::uint8_t version = kProtocolVersion;

@@ -3,7 +3,6 @@
 #include <sys/un.h>
 
 #include "core/base/words.hpp"
-#include "core/errors/refusal.hpp"
 #include "rtrs/checks.hpp"
 
 namespace softhca::block {
@@ -25,14 +24,7 @@ Parsed<Duration> parse_time(std::string_view text) {
   return time;
 }
 
-auto parse_chunk_size(std::string_view text) {
-  return parse_between(parse_size, text, "8KiB", "256MiB");
-}
-
-auto parse_access_mode(std::string_view word) {
-  constexpr std::string_view kNames[] = {"ro", "rw", "migration"};
-  return parse_choice(word, kNames);
-}
+constexpr Between<std::uint64_t> kChunkSize{parse_size, "8KiB", "256MiB"};
 
 Parsed<std::string_view> parse_socket_path(std::string_view text) {
   if (text.size() < sizeof(sockaddr_un::sun_path)) return text;
@@ -45,7 +37,7 @@ Parsed<std::string_view> parse_session_name(std::string_view text) {
 }
 
 /// Stores a member of the options of RTRS.
-template <auto kMember, auto kParse>
+template <auto kMember, auto& kParse>
 constexpr auto kTransport = [](auto& settings, std::string_view text) {
   return kStore<kMember, kParse>(settings.transport, text);
 };
@@ -89,7 +81,7 @@ constexpr SettingKey<ServeSettings> kServeKeys[] = {
      "Refuse to open any disk for writing"},
     {"queue-depth", kTransport<&ServerOptions::queue_depth, parse_count<1, UINT16_MAX>>, "N",
      "Requests that a client may have outstanding. Default: 128"},
-    {"chunk-size", kTransport<&ServerOptions::chunk_size, parse_chunk_size>, "SIZE",
+    {"chunk-size", kTransport<&ServerOptions::chunk_size, kChunkSize>, "SIZE",
      "The largest request plus 4096; a power of two. Default: 128KiB"},
     {"heartbeat-interval", kHeartbeat<&Heartbeat::interval>, "TIME", "Default: 500ms"},
     {"heartbeat-timeout", kHeartbeat<&Heartbeat::timeout>, "TIME",
@@ -102,7 +94,7 @@ constexpr SettingKey<MapSettings> kMapKeys[] = {
     {"path", add_path, "[SRC,]DST", "A path to the server; repeatable. DST may end in :PORT", true},
     {"nbd", kStore<&MapSettings::nbd_socket, parse_socket_path>, "SOCKET",
      "Offer the disk on this Unix socket"},
-    {"access-mode", kStore<&MapSettings::mode, parse_access_mode>, "MODE",
+    {"access-mode", kStore<&MapSettings::mode, parse_one_of<kAccessModeNames>>, "MODE",
      "ro; rw, the only writer; or migration, the second. Default: rw"},
     {"policy", kTransport<&ClientOptions::policy, parse_policy_word>, "POLICY",
      "round-robin, min-inflight or min-latency. Default: min-inflight"},
@@ -124,12 +116,11 @@ constexpr SettingKey<MapSettings> kMapKeys[] = {
 template <typename Settings>
 Parsed<void> apply_key(SettingKeys<Settings> keys, Settings& settings, std::string_view name,
                        std::string_view value) {
-  std::vector<std::string_view> names;
   for (const SettingKey<Settings>& key : keys) {
     if (key.name == name) return key.apply(settings, value);
-    names.emplace_back(key.name);
   }
-  return tl::unexpected{"there is no setting " + quote_word(name) + did_you_mean(name, names)};
+  return tl::unexpected{"there is no setting " + quote_word(name) +
+                        did_you_mean(name, key_names<Settings>(keys))};
 }
 
 }  // namespace

@@ -4,6 +4,9 @@
 
 #include <span>
 #include <type_traits>
+#include <vector>
+
+#include <fmt/format.h>
 
 #include "core/base/quantities.hpp"
 
@@ -20,7 +23,7 @@ struct SettingKey {
   const char* help = nullptr;
   bool is_repeatable = false;
 
-  /// For a key that is written out again: its value, in the syntax of TOML.
+  /// For a key that is written out again: its value, as text.
   std::string (*format)(const Target& target) = nullptr;
 };
 
@@ -34,10 +37,30 @@ Parsed<void> assign(Field& field, const Parsed<Value>& parsed) {
 }
 
 /// The `apply` of a key that is one member, read by one parser.
-template <auto kMember, auto kParse>
+template <auto kMember, auto& kParse>
 inline constexpr auto kStore = [](auto& target, std::string_view text) -> Parsed<void> {
   return assign(target.*kMember, kParse(text));
 };
+
+inline constexpr auto kFormatBare = [](auto value) { return fmt::format("{}", value); };
+
+template <typename Target, typename Field>
+Target owner_of(Field Target::*);
+
+/// A key that is one member, and that is written out again.
+template <auto kMember, auto& kParse, auto& kFormat = kFormatBare>
+constexpr auto key_of(const char* name) {
+  using Target = decltype(owner_of(kMember));
+  const auto format = [](const Target& target) { return kFormat(target.*kMember); };
+  return SettingKey<Target>{.name = name, .apply = kStore<kMember, kParse>, .format = format};
+}
+
+template <typename Target>
+std::vector<std::string_view> key_names(SettingKeys<Target> keys) {
+  std::vector<std::string_view> names;
+  for (const SettingKey<Target>& key : keys) names.emplace_back(key.name);
+  return names;
+}
 
 /// "'0' is not WANTED".
 tl::unexpected<std::string> is_not(std::string_view text, std::string_view wanted);
@@ -56,13 +79,24 @@ Parsed<std::uint64_t> parse_count(std::string_view text) {
   return parse_whole_number(text, kLeast, kGreatest);
 }
 
+/// For an enumeration, whose names are `kNames`.
+template <auto& kNames>
+Parsed<std::size_t> parse_one_of(std::string_view text) {
+  return parse_choice(text, kNames);
+}
+
 /// Narrows `parse` to the values from `least` to `greatest`, which it must itself accept.
 template <typename Value>
-Parsed<Value> parse_between(Parsed<Value> (*parse)(std::string_view), std::string_view text,
-                            const std::string& least, const std::string& greatest) {
-  Parsed<Value> value = parse(text);
-  if (!value || (*value >= *parse(least) && *value <= *parse(greatest))) return value;
-  return is_not(text, "from " + least + " to " + greatest);
-}
+struct Between {
+  Parsed<Value> operator()(std::string_view text) const {
+    Parsed<Value> value = parse(text);
+    if (!value || (*value >= *parse(least) && *value <= *parse(greatest))) return value;
+    return is_not(text, fmt::format("from {} to {}", least, greatest));
+  }
+
+  Parsed<Value> (*parse)(std::string_view);
+  std::string_view least;
+  std::string_view greatest;
+};
 
 }  // namespace softhca

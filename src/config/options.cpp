@@ -1,7 +1,6 @@
 #include "config/options.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include <fmt/format.h>
 
@@ -19,38 +18,31 @@ constexpr std::size_t kLongestInterfaceName = 15;
 constexpr double kLeastTimeoutScale = 0.001;
 constexpr double kGreatestTimeoutScale = 100000;
 
-Parsed<LinkMode> parse_link_mode(std::string_view value) {
-  constexpr std::array<std::string_view, 3> kNames{"auto", "local", "udp"};
-  constexpr std::array kModes{LinkMode::kAuto, LinkMode::kLocal, LinkMode::kUdp};
-  return parse_choice(value, kNames).map([&](std::size_t index) { return kModes[index]; });
-}
+constexpr std::string_view kLinkModeNames[] = {"auto", "local", "udp"};
 
-Parsed<void> apply_netdev(Settings& settings, std::string_view value) {
+Parsed<std::string_view> parse_interface_name(std::string_view value) {
   if (value.empty() || value.size() > kLongestInterfaceName || value == "." || value == ".." ||
       value.find_first_of("/: \t\n\v\f\r") != std::string_view::npos) {
     return is_not(value, "the name of a network interface");
   }
-  settings.netdev = value;
-  return {};
+  return value;
 }
 
-Parsed<void> apply_fabric(Settings& settings, std::string_view value) {
+Parsed<std::string_view> parse_fabric_name(std::string_view value) {
   if (!is_plain_name(value, kLongestFabricName)) {
     return is_not(value, fmt::format("a name of 1 to {} letters, digits, '.', '_' or '-'",
                                      kLongestFabricName));
   }
-  settings.fabric = value;
-  return {};
+  return value;
 }
 
-Parsed<void> apply_timeout_scale(Settings& settings, std::string_view value) {
+Parsed<double> parse_timeout_scale(std::string_view value) {
   const double scale = parse_plain_number(value).value_or(0);
   if (scale < kLeastTimeoutScale || scale > kGreatestTimeoutScale) {
     return is_not(value,
                   fmt::format("a number from {} to {}", kLeastTimeoutScale, kGreatestTimeoutScale));
   }
-  settings.timeout_scale = scale;
-  return {};
+  return scale;
 }
 
 template <Verbosity kLevel>
@@ -62,10 +54,9 @@ Parsed<void> apply_verbosity(Settings& settings, std::string_view value) {
 
 // Profiles and rules belong to a later layer, where runtime::profile_for() checks them.
 
-Parsed<void> apply_firmware(Settings& settings, std::string_view value) {
+Parsed<std::string_view> parse_profile_name(std::string_view value) {
   if (value.empty()) return is_not(value, "the name of a profile or a file");
-  settings.firmware = value;
-  return {};
+  return value;
 }
 
 Parsed<void> apply_faults(Settings& settings, std::string_view value) {
@@ -99,7 +90,7 @@ constexpr Option kRunOptions[] = {
      .placeholder = "auto|local|udp",
      .help = "auto (the default): shared memory on this host, UDP to others. local: never open a "
              "network port. udp: UDP even on this host",
-     .apply = kStore<&Settings::link, parse_link_mode>},
+     .apply = kStore<&Settings::link, parse_one_of<kLinkModeNames>>},
     {.name = "--netdev",
      .variable = "SOFTHCA_NETDEV",
      .kind = OptionKind::kInterface,
@@ -108,13 +99,13 @@ constexpr Option kRunOptions[] = {
          "The interface that gives the device its address, and the only one through which other "
          "hosts reach it. By default the address is that of the default route's interface, "
          "else of the first that is up, else of lo",
-     .apply = apply_netdev},
+     .apply = kStore<&Settings::netdev, parse_interface_name>},
     {.name = "--fabric",
      .variable = "SOFTHCA_FABRIC",
      .placeholder = "NAME",
      .help = "Jobs on different fabrics of one host never meet. To use UDP at the same time, each "
              "needs its own --port",
-     .apply = apply_fabric},
+     .apply = kStore<&Settings::fabric, parse_fabric_name>},
     {.name = "--port",
      .variable = "SOFTHCA_PORT",
      .placeholder = "N",
@@ -131,13 +122,13 @@ constexpr Option kRunOptions[] = {
      .placeholder = "N",
      .help = "Multiply the timeouts of the transport and the connection manager, for slow or "
              "debugged peers",
-     .apply = apply_timeout_scale},
+     .apply = kStore<&Settings::timeout_scale, parse_timeout_scale>},
     {.name = "--firmware",
      .variable = "SOFTHCA_FIRMWARE",
      .kind = OptionKind::kProfile,
      .placeholder = "NAME|FILE",
      .help = "The devices, limits and features: default, minimal, rxe, connectx or a TOML file",
-     .apply = apply_firmware},
+     .apply = kStore<&Settings::firmware, parse_profile_name>},
     {.name = "--cc",
      .variable = "SOFTHCA_CC",
      .placeholder = "none|dcqcn|ldcp|dip|swift",

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "config/built_in_profiles.hpp"
+#include "config/congestion_keys.hpp"
 #include "config/table_reader.hpp"
 #include "core/base/words.hpp"
 #include "core/errors/refusal.hpp"
@@ -42,19 +43,11 @@ Parsed<std::optional<std::uint64_t>> parse_memory_limit(std::string_view text) {
   return is_not(text, R"("unlimited" or a size such as 65536 or "8MiB")");
 }
 
-constexpr auto kFormatBare = [](auto value) { return fmt::format("{}", value); };
 std::string format_hexadecimal(std::uint32_t value) { return fmt::format("{:#x}", value); }
 std::string format_text(std::string_view text) { return fmt::format("\"{}\"", text); }
 std::string format_timeout(Duration time) { return format_text(format_duration(time)); }
 std::string format_memory_limit(std::optional<std::uint64_t> limit) {
   return limit ? std::to_string(*limit) : format_text("unlimited");
-}
-
-template <auto kMember, auto kParse, auto kFormat = kFormatBare>
-constexpr SettingKey<Profile> key_of(const char* name) {
-  return {.name = name, .apply = kStore<kMember, kParse>, .format = [](const Profile& profile) {
-            return kFormat(profile.*kMember);
-          }};
 }
 
 template <auto kMember, std::uint32_t kLeast, std::uint32_t kGreatest>

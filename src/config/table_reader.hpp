@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <optional>
 
 #include "config/keys.hpp"
 #include "config/toml.hpp"
@@ -32,8 +31,7 @@ class TableReader {
   /// Applies `keys`. Any other key is a mistake, unless it is in `others` for the caller to read.
   template <typename Target>
   void read(Target& target, SettingKeys<Target> keys, const Names& others = {}) const {
-    Names names;
-    for (const SettingKey<Target>& key : keys) names.emplace_back(key.name);
+    Names names = key_names<Target>(keys);
     names.insert(names.end(), others.begin(), others.end());
     allow_only(names);
     for (const TomlValue& entry : entries()) {

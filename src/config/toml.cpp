@@ -1,10 +1,10 @@
 #include "config/toml.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include <fmt/format.h>
 
-#include "config/dotted_keys.hpp"
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
 
@@ -36,6 +36,44 @@
 
 namespace softhca {
 namespace {
+
+/// toml++ bounds the nesting of values but not of dotted keys, which can overflow its stack.
+constexpr unsigned kMostDots = 64;
+
+/// The length of the string or comment with which `text` begins, as far as it is well formed.
+std::size_t length_of_free_text(std::string_view text) {
+  const char quote = text.front();
+  if (quote == '#') return std::min(text.find('\n'), text.size());
+  const bool is_multiline = text.starts_with(R"(""")") || text.starts_with("'''");
+  const std::string_view fence = text.substr(0, is_multiline ? 3 : 1);
+  for (std::size_t at = fence.size(); at < text.size(); ++at) {
+    if (text.substr(at).starts_with(fence)) {
+      // A string of several lines may itself end with quotes.
+      return is_multiline ? std::min(text.find_first_not_of(quote, at), text.size()) : at + 1;
+    }
+    if (text[at] == '\n' && !is_multiline) return at;
+    if (text[at] == '\\' && quote == '"') ++at;
+  }
+  return text.size();
+}
+
+/// The number of the first line that breaks that limit. The first dot of a word is left out, since
+/// the word may be a number.
+std::optional<unsigned> find_too_many_dots(std::string_view text) {
+  unsigned dots = 0;
+  bool is_in_chain = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char next = text[at];
+    if (next == '"' || next == '\'' || next == '#') at += length_of_free_text(text.substr(at)) - 1;
+    if (next == '\n') dots = 0;
+    if (next == ',' || next == '=' || next == '\n') is_in_chain = false;
+    if (next != '.') continue;
+    if (is_in_chain) ++dots;
+    is_in_chain = true;
+    if (dots == kMostDots) return 1 + std::ranges::count(text.substr(0, at), '\n');
+  }
+  return std::nullopt;
+}
 
 std::string with_lower_case_booleans(std::string_view text) {
   std::string result{text};
@@ -86,7 +124,8 @@ bool TomlValue::is_list_of_tables() const {
 
 Parsed<TomlValue> parse_toml(std::string_view text, std::string_view source) {
   if (const auto line = find_too_many_dots(text)) {
-    return tl::unexpected{fmt::format("{}:{}: {}", source, *line, kTooManyDots)};
+    return tl::unexpected{fmt::format("{}:{}: the keys of one line may have at most {} dots",
+                                      source, *line, kMostDots)};
   }
   toml::parse_result document = toml::parse(text);
   // TOML wants its booleans in lower case. Here, letter case in a value never matters.

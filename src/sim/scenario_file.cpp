@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "config/congestion_keys.hpp"
 #include "config/table_reader.hpp"
 #include "core/base/words.hpp"
 #include "core/errors/refusal.hpp"
@@ -14,69 +15,48 @@
 namespace softhca::sim {
 namespace {
 
-auto parse_any_time(std::string_view text) {
-  return parse_between(parse_duration, text, "0s", "3600s");
-}
-auto parse_some_time(std::string_view text) {
-  return parse_between(parse_duration, text, "1us", "3600s");
-}
-auto parse_cable_delay(std::string_view text) {
-  return parse_between(parse_duration, text, "0ns", "1s");
-}
-auto parse_cable_rate(std::string_view text) {
-  return parse_between(parse_rate, text, "1mbit", "3200gbit");
-}
-auto parse_flow_size(std::string_view text) {
-  return parse_between(parse_size, text, "1", "1000000GB");
-}
-auto parse_buffer(std::string_view text) { return parse_between(parse_size, text, "0", "1GB"); }
-auto parse_load(std::string_view text) {
-  return parse_between(parse_fraction, text, "0.1%", "100%");
-}
-auto parse_pareto_shape(std::string_view text) {
-  return parse_between(parse_plain_number, text, "1.01", "100");
-}
+constexpr Between<Duration> kAnyTime{parse_duration, "0s", "3600s"};
+constexpr Between<Duration> kSomeTime{parse_duration, "1us", "3600s"};
+constexpr Between<Duration> kCableDelay{parse_duration, "0ns", "1s"};
+constexpr Between<double> kCableRate{parse_rate, "1mbit", "3200gbit"};
+constexpr Between<std::uint64_t> kFlowSize{parse_size, "1", "1000000GB"};
+constexpr Between<std::uint64_t> kBufferSize{parse_size, "0", "1GB"};
+constexpr Between<double> kLoad{parse_fraction, "0.1%", "100%"};
+constexpr Between<double> kParetoShape{parse_plain_number, "1.01", "100"};
 
-auto parse_shape(std::string_view text) {
-  constexpr std::string_view kShapes[] = {"star", "dumbbell", "fat-tree"};
-  return parse_choice(text, kShapes);
-}
-
-auto parse_distribution(std::string_view text) {
-  constexpr std::string_view kKinds[] = {"uniform", "exponential", "pareto"};
-  return parse_choice(text, kKinds);
-}
+constexpr std::string_view kShapeNames[] = {"star", "dumbbell", "fat-tree"};
+constexpr std::string_view kDistributionNames[] = {"uniform", "exponential", "pareto"};
 
 constexpr SettingKey<Scenario> kScenarioKeys[] = {
     {"seed", kStore<&Scenario::seed, parse_count<0, UINT64_MAX>>},
-    {"duration", kStore<&Scenario::duration, parse_some_time>},
+    {"duration", kStore<&Scenario::duration, kSomeTime>},
     {"mtu", kStore<&Scenario::mtu, parse_mtu>},
 };
 
 constexpr SettingKey<Topology> kTopologyKeys[] = {
-    {"shape", kStore<&Topology::shape, parse_shape>},
+    {"shape", kStore<&Topology::shape, parse_one_of<kShapeNames>>},
     {"hosts", kStore<&Topology::hosts, parse_count<2, kMostHosts>>},
-    {"rate", kStore<&Topology::rate, parse_cable_rate>},
-    {"delay", kStore<&Topology::delay, parse_cable_delay>},
-    {"middle_rate", kStore<&Topology::middle_rate, parse_cable_rate>},
-    {"middle_delay", kStore<&Topology::middle_delay, parse_cable_delay>},
+    {"rate", kStore<&Topology::rate, kCableRate>},
+    {"delay", kStore<&Topology::delay, kCableDelay>},
+    {"middle_rate", kStore<&Topology::middle_rate, kCableRate>},
+    {"middle_delay", kStore<&Topology::middle_delay, kCableDelay>},
 };
 
 constexpr SettingKey<SwitchSettings> kSwitchKeys[] = {
-    {"buffer", kStore<&SwitchSettings::buffer, parse_buffer>},
+    {"buffer", kStore<&SwitchSettings::buffer, kBufferSize>},
     {"pfc", kStore<&SwitchSettings::pfc, parse_flag>},
     {"ecn", kStore<&SwitchSettings::ecn, parse_flag>},
-    {"ecn_min", kStore<&SwitchSettings::ecn_min, parse_buffer>},
-    {"ecn_max", kStore<&SwitchSettings::ecn_max, parse_buffer>},
+    {"ecn_min", kStore<&SwitchSettings::ecn_min, kBufferSize>},
+    {"ecn_max", kStore<&SwitchSettings::ecn_max, kBufferSize>},
     {"ecn_probability", kStore<&SwitchSettings::ecn_probability, parse_fraction>},
 };
 
 constexpr SettingKey<FlowGroup> kFlowKeys[] = {
     {"count", kStore<&FlowGroup::count, parse_count<1, kMostFlows>>},
     {"random", kStore<&FlowGroup::is_random, parse_flag>},
-    {"start", kStore<&FlowGroup::start, parse_any_time>},
-    {"stagger", kStore<&FlowGroup::stagger, parse_any_time>},
-    {"lifetime", kStore<&FlowGroup::lifetime, parse_some_time>},
+    {"start", kStore<&FlowGroup::start, kAnyTime>},
+    {"stagger", kStore<&FlowGroup::stagger, kAnyTime>},
+    {"lifetime", kStore<&FlowGroup::lifetime, kSomeTime>},
     {"cc", kStore<&FlowGroup::algorithm, parse_algorithm>},
 };
 
@@ -161,7 +141,7 @@ Parsed<SizeDistribution> parse_size_table(std::span<const TomlValue> rows) {
           R"(each row must be a size and a share, such as ["10KB", 0.5])"};
     }
     SizeDistribution::Point point{};
-    SOFTHCA_TRY(assign(point.size, parse_flow_size(row.items[0].text)));
+    SOFTHCA_TRY(assign(point.size, kFlowSize(row.items[0].text)));
     SOFTHCA_TRY(assign(point.share, parse_fraction(row.items[1].text)));
     if (point.size < below.size || point.share < below.share) {
       return tl::unexpected<std::string>{
@@ -184,20 +164,20 @@ SizeDistribution read_distribution(const TableReader& table) {
   };
   Kind kind{};
   table.require("distribution");
-  table.read("distribution", kind, parse_distribution);
+  table.read("distribution", kind, parse_one_of<kDistributionNames>);
   if (kind == Kind::kExponential) {
     table.allow_only({"distribution", "mean"});
-    return {.kind = kind, .mean = required("mean", parse_flow_size)};
+    return {.kind = kind, .mean = required("mean", kFlowSize)};
   }
   if (kind == Kind::kPareto) {
     table.allow_only({"distribution", "mean", "shape"});
     return {.kind = kind,
-            .mean = required("mean", parse_flow_size),
-            .shape = required("shape", parse_pareto_shape)};
+            .mean = required("mean", kFlowSize),
+            .shape = required("shape", kParetoShape)};
   }
   table.allow_only({"distribution", "min", "max"});
-  const double least = required("min", parse_flow_size);
-  const double greatest = required("max", parse_flow_size);
+  const double least = required("min", kFlowSize);
+  const double greatest = required("max", kFlowSize);
   if (least > greatest) table.refuse("min", "this is above max");
   return SizeDistribution::uniform(least, greatest);
 }
@@ -210,7 +190,7 @@ std::optional<SizeDistribution> read_sizes(const TableReader& group) {
   std::optional<SizeDistribution> sizes;
   group.check(*entry, "size",
               assign(sizes, entry->is_list() ? parse_size_table(entry->items)
-                                             : parse_flow_size(entry->text).map(always)));
+                                             : kFlowSize(entry->text).map(always)));
   return sizes;
 }
 
@@ -218,7 +198,7 @@ std::optional<SizeDistribution> read_sizes(const TableReader& group) {
 void read_load(const TableReader& table, double cable_rate, FlowGroup& group) {
   if (!table.has("load")) return;
   double load = 1;
-  table.read("load", load, parse_load);
+  table.read("load", load, kLoad);
   if (table.has("stagger")) return table.refuse("load", "give load or stagger, not both");
   if (!group.size) return table.refuse("load", "a load needs flows with a size");
   const double capacity = cable_rate * std::min(group.from.size(), group.to.size());
@@ -295,7 +275,7 @@ void read_faults(const TableReader& file, Scenario& scenario) {
 
 /// A time, or a share of the duration.
 Parsed<Duration> parse_warmup(std::string_view text, Duration duration) {
-  if (!text.ends_with('%')) return parse_any_time(text);
+  if (!text.ends_with('%')) return kAnyTime(text);
   return parse_fraction(text).map(
       [&](double share) { return std::chrono::round<Duration>(duration * share); });
 }

@@ -1,5 +1,6 @@
 // Everything that needs the JSON library: --json, and the data inside the report.
 
+#include "config/congestion_keys.hpp"
 #include "core/base/json.hpp"
 #include "sim/report/presentation.hpp"
 #include "sim/report/report_page.hpp"
