@@ -3,7 +3,7 @@ find_file(CHART_JS NAMES chart.min.js chart.umd.js REQUIRED
           DOC "Chart.js 3 or later, to go inside reports")
 
 # Scenario files and results. Their libraries are slow to optimise, and nothing here is hot.
-set(files report/json_output.cpp report/report_page.cpp report/text_output.cpp scenario_file.cpp)
+set(files report/json_output.cpp report/text_output.cpp scenario_file.cpp)
 softhca_layer(USES config progress WITHOUT ${files})
 
 add_library(softhca_sim_files STATIC ${files} report/report_assets.S)

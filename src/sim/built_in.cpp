@@ -3,64 +3,19 @@
 #include <fmt/format.h>
 
 namespace softhca::sim {
+namespace {
 
-std::string incast_scenario(std::uint32_t senders, std::uint32_t flows) {
+/// For endless flows, which need an end and time to settle.
+constexpr std::string_view kEndlessTiming = "duration = \"200ms\"\nwarmup = \"50%\"\n";
+
+/// Everything up to the keys of the flows.
+std::string opening(std::string_view name, std::string_view timing, std::string_view shape,
+                    std::uint32_t hosts) {
   return fmt::format(R"(version = 1
-name = "incast"
-duration = "200ms"
-warmup = "50%"
-
+name = "{}"
+{}
 [topology]
-shape = "star"
-hosts = {hosts}
-rate = "40gbit"
-delay = "1us"
-
-[switch]
-pfc = true
-
-[[flows]]
-from = "0-{last_sender}"
-to = {senders}
-count = {flows}
-)",
-                     fmt::arg("hosts", senders + 1), fmt::arg("last_sender", senders - 1),
-                     fmt::arg("senders", senders), fmt::arg("flows", flows));
-}
-
-std::string dumbbell_scenario(std::uint32_t senders, std::uint32_t flows) {
-  constexpr std::uint32_t kJoiningMicroseconds = 80'000;
-  return fmt::format(R"(version = 1
-name = "dumbbell"
-duration = "200ms"
-warmup = "50%"
-
-[topology]
-shape = "dumbbell"
-hosts = {hosts}
-rate = "40gbit"
-delay = "1us"
-
-[switch]
-pfc = true
-
-[[flows]]
-from = "0-{last_sender}"
-to = "{senders}-{last_host}"
-count = {flows}
-stagger = "{stagger}us"
-)",
-                     fmt::arg("hosts", 2 * senders), fmt::arg("last_sender", senders - 1),
-                     fmt::arg("senders", senders), fmt::arg("last_host", 2 * senders - 1),
-                     fmt::arg("flows", flows), fmt::arg("stagger", kJoiningMicroseconds / flows));
-}
-
-std::string fat_tree_scenario(std::uint32_t hosts, std::uint32_t flows) {
-  return fmt::format(R"(version = 1
-name = "fat-tree"
-
-[topology]
-shape = "fat-tree"
+shape = "{}"
 hosts = {}
 rate = "40gbit"
 delay = "1us"
@@ -69,15 +24,43 @@ delay = "1us"
 pfc = true
 
 [[flows]]
-from = "all"
+)",
+                     name, timing, shape, hosts);
+}
+
+}  // namespace
+
+std::string incast_scenario(std::uint32_t senders, std::uint32_t flows) {
+  constexpr const char* kFlows = R"(from = "0-{}"
+to = {}
+count = {}
+)";
+  return opening("incast", kEndlessTiming, "star", senders + 1) +
+         fmt::format(kFlows, senders - 1, senders, flows);
+}
+
+std::string dumbbell_scenario(std::uint32_t senders, std::uint32_t flows) {
+  constexpr std::uint32_t kJoiningMicroseconds = 80'000;
+  constexpr const char* kFlows = R"(from = "0-{}"
+to = "{}-{}"
+count = {}
+stagger = "{}us"
+)";
+  return opening("dumbbell", kEndlessTiming, "dumbbell", 2 * senders) +
+         fmt::format(kFlows, senders - 1, senders, 2 * senders - 1, flows,
+                     kJoiningMicroseconds / flows);
+}
+
+std::string fat_tree_scenario(std::uint32_t hosts, std::uint32_t flows) {
+  constexpr const char* kFlows = R"(from = "all"
 to = "all"
 random = true
 count = {}
 load = "50%"
 # Most flows are short, and most bytes are in long ones. The mean is about 500 KB.
 size = [["1KB", 0], ["10KB", 0.4], ["100KB", 0.7], ["1MB", 0.9], ["4MB", 0.98], ["12MB", 1]]
-)",
-                     hosts, flows);
+)";
+  return opening("fat-tree", "", "fat-tree", hosts) + fmt::format(kFlows, flows);
 }
 
 }  // namespace softhca::sim

@@ -1,7 +1,9 @@
 #include "sim/experiment.hpp"
 
+#include <bit>
+#include <deque>
+
 #include "core/base/verbs.hpp"
-#include "sim/recorder.hpp"
 
 namespace softhca::sim {
 namespace {
@@ -14,6 +16,72 @@ constexpr std::size_t kTimelineSteps = 250;
 double bits_per_second(std::uint64_t bytes, Duration time) {
   return static_cast<double>(bytes) * 8e9 / static_cast<double>(std::max(time, 1ns).count());
 }
+
+/// Samples every queue, and the progress of the first flows, at even intervals from time 0. It
+/// cannot know how long a run will be, so when it is full it drops every other sample and halves
+/// its pace.
+class Recorder {
+ public:
+  struct Sample {
+    Instant time;
+    /// For each port of the network.
+    std::vector<std::uint32_t> queued_bytes;
+    /// For each of the first flows.
+    std::vector<std::uint64_t> delivered;
+    /// Of some running flows, a different few each time.
+    std::vector<Duration> round_trips;
+  };
+
+  Recorder(Scheduler& scheduler, const SwitchedNetwork& network, std::deque<Flow>& flows)
+      : scheduler_{scheduler},
+        network_{network},
+        flows_{flows},
+        capacity_{std::bit_floor(
+            std::clamp(kMostQueueReadings / network.ports().size(), kFewestSamples, kMostSamples))},
+        alarm_{scheduler, [this] { take_sample(); }} {
+    alarm_.ring_by(scheduler.now());
+  }
+
+  const std::vector<Sample>& samples() const { return samples_; }
+
+ private:
+  static constexpr std::size_t kPlottedFlows = 32;
+  static constexpr std::size_t kMostQueueReadings = 8 << 20;
+  static constexpr std::size_t kMostSamples = 16384;
+  static constexpr std::size_t kFewestSamples = 256;
+  static constexpr std::size_t kFlowsAskedForRoundTrip = 16;
+
+  void take_sample() {
+    if (samples_.size() == capacity_) {
+      for (std::size_t i = 1; i < capacity_ / 2; ++i) samples_[i] = std::move(samples_[2 * i]);
+      samples_.resize(capacity_ / 2);
+      interval_ *= 2;
+    }
+    Sample& sample = samples_.emplace_back(scheduler_.now());
+    sample.queued_bytes.reserve(network_.ports().size());
+    for (const SwitchedNetwork::Port& port : network_.ports()) {
+      sample.queued_bytes.push_back(
+          std::min<std::uint64_t>(port.transmitter->queued_bytes(), UINT32_MAX));
+    }
+    for (std::size_t i = 0; i < std::min(flows_.size(), kPlottedFlows); ++i) {
+      sample.delivered.push_back(flows_[i].delivered());
+    }
+    for (std::size_t i = 0; i < std::min(flows_.size(), kFlowsAskedForRoundTrip); ++i) {
+      const Duration time = flows_[next_flow_++ % flows_.size()].round_trip();
+      if (time != 0ns) sample.round_trips.push_back(time);
+    }
+    alarm_.ring_by(scheduler_.now() + interval_);
+  }
+
+  Scheduler& scheduler_;
+  const SwitchedNetwork& network_;
+  std::deque<Flow>& flows_;
+  std::size_t capacity_;
+  Duration interval_ = 1us;
+  std::size_t next_flow_ = 0;
+  std::vector<Sample> samples_;
+  Alarm alarm_;
+};
 
 /// The running totals at one moment.
 struct Snapshot {

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "sim/network/switched_network.hpp"
+#include "sim/network/switch.hpp"
 
 namespace softhca::sim {
 namespace {

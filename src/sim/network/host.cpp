@@ -35,14 +35,12 @@ class Host::Port final : public transport::Link {
     host_.network_->accept(std::move(frame));
   }
 
-  transport::PeerState peer_state() override { return peer_state_; }
-  void set_peer_state(transport::PeerState state) { peer_state_ = state; }
+  transport::PeerState peer_state() override { return host_.peer_state_; }
 
  private:
   Host& host_;
   std::vector<std::uint8_t> outgoing_;
   Frame frame_;
-  transport::PeerState peer_state_ = transport::PeerState::kUnknown;
 };
 
 Host::Host(Scheduler& scheduler, transport::KeyTable& keys, std::uint32_t index,
@@ -94,12 +92,6 @@ void Host::settle() {
   driver_.finish_batch();
   while (shard().deadline() <= scheduler_.now()) driver_.advance(scheduler_.now());
   deadline_.ring_by(shard().deadline());
-}
-
-void Host::set_peer_state(transport::PeerState state) { port_->set_peer_state(state); }
-
-std::shared_ptr<transport::Link> Host::link_to(const wire::Path& /*path*/, Qpn /*destination*/) {
-  return port_;
 }
 
 }  // namespace softhca::sim

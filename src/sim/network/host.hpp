@@ -53,12 +53,12 @@ class Host final : public Sink, private progress::ShardDriver::Host {
   std::uint64_t dropped() const { return dropped_; }
   std::uint64_t marked() const { return marked_; }
   /// What the link says of the far end when a request times out.
-  void set_peer_state(transport::PeerState state);
+  void set_peer_state(transport::PeerState state) { peer_state_ = state; }
 
  private:
   class Port;
 
-  std::shared_ptr<transport::Link> link_to(const wire::Path& path, Qpn destination) override;
+  std::shared_ptr<transport::Link> link_to(const wire::Path&, Qpn) override { return port_; }
   void report(const transport::Failure& failure) override { failures_.push_back(failure); }
 
   void deliver(const Frame& frame);
@@ -71,7 +71,8 @@ class Host final : public Sink, private progress::ShardDriver::Host {
   Sink* network_ = nullptr;
   std::uint32_t next_qp_number_ = 0x100;
   /// One link serves every destination, so all queue pairs take turns on it.
-  std::shared_ptr<Port> port_;
+  std::shared_ptr<transport::Link> port_;
+  transport::PeerState peer_state_ = transport::PeerState::kUnknown;
   congestion::Engine congestion_;
   progress::ShardDriver driver_;
   Alarm deadline_;

@@ -29,8 +29,25 @@ class Scheduler final : public Clock {
   }
 
   /// Rings the next alarm, if it is due by `limit`. Returns whether there was one.
-  bool step(Instant limit = kNever);
-  void run_until(Instant limit);
+  bool step(Instant limit = kNever) {
+    while (!entries_.empty() && entries_.top().due <= limit) {
+      const Entry entry = entries_.top();
+      entries_.pop();
+      // An alarm that was brought forward leaves its old entry behind.
+      if (entry.event->due != entry.due) continue;
+      now_ = entry.due;
+      entry.event->due = kNever;
+      entry.event->ring();
+      return true;
+    }
+    return false;
+  }
+
+  void run_until(Instant limit) {
+    while (step(limit)) {
+    }
+    now_ = std::max(now_, limit);
+  }
   void run_for(Duration duration) { run_until(now_ + duration); }
 
  private:

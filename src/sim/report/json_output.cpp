@@ -1,9 +1,12 @@
-// Everything that needs the JSON library: --json, and the data inside the report.
-
+// Everything that needs the JSON library: --json, and the report with its data.
 #include "config/congestion_keys.hpp"
 #include "core/base/json.hpp"
 #include "sim/report/presentation.hpp"
-#include "sim/report/report_page.hpp"
+
+// From report_assets.S.
+extern "C" const char softhca_report_html[];
+extern "C" const char softhca_report_script[];
+extern "C" const char softhca_chart_script[];
 
 namespace softhca::sim {
 namespace {
@@ -127,6 +130,22 @@ Json plots_json(const Outcome& run) {
 std::string dump(const Json& json, int indent) {
   // A file's name, which is a scenario's by default, need not be UTF-8.
   return json.dump(indent, ' ', true, Json::error_handler_t::replace);
+}
+
+/// report.html, with its script, Chart.js and `json` inside it.
+std::string report_page(std::string_view json) {
+  // In JSON, "<" occurs only in strings. Escaped, no text of a user's can end the script element.
+  std::string data;
+  for (const char letter : json) data += letter == '<' ? "\\u003c" : std::string(1, letter);
+  std::string page = softhca_report_html;
+  const auto fill = [&](std::string_view placeholder, std::string_view content) {
+    page.replace(page.find(placeholder), placeholder.size(), content);
+  };
+  // The last first, so that no search passes through what has been filled in.
+  fill("{{report.js}}", softhca_report_script);
+  fill("{{chart.js}}", softhca_chart_script);
+  fill("{{data}}", data);
+  return page;
 }
 
 }  // namespace
