@@ -12,10 +12,7 @@ namespace softhca::block {
 
 ControlThread::ControlThread(Responder respond)
     : respond_{std::move(respond)}, listener_{listen_at(new_block_socket_name())} {
-  if (!listener_) {
-    const int error = errno;
-    throw rtrs::failure_to("create the control socket", error);
-  }
+  if (!listener_) throw rtrs::failure_to("create the control socket", errno);
   thread_ = rtrs::start_thread("block-control", [this] { run(); });
 }
 

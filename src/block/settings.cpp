@@ -4,6 +4,7 @@
 
 #include "core/base/words.hpp"
 #include "rtrs/checks.hpp"
+#include "rtrs/policy.hpp"
 
 namespace softhca::block {
 namespace {
@@ -161,10 +162,10 @@ Parsed<rtrs::Route> parse_path(std::string_view text) {
 }
 
 Parsed<rtrs::Policy> parse_policy_word(std::string_view word) {
-  constexpr std::string_view kNames[] = {"round-robin", "min-inflight", "min-latency"};
   // RTRS also knows Linux's abbreviations, and only lower case.
-  const auto index = parse_choice(word, kNames);
-  if (const auto policy = rtrs::parse_policy(index ? kNames[*index] : word)) return *policy;
+  const auto index = parse_choice(word, rtrs::kPolicyNames);
+  if (const auto policy = rtrs::parse_policy(index ? rtrs::kPolicyNames[*index] : word))
+    return *policy;
   return tl::unexpected{index.error()};
 }
 

@@ -30,17 +30,15 @@ using Owned = std::unique_ptr<T, Destroy>;
 
 /// Takes the result of a call that returns null and sets errno when it fails.
 template <typename T>
-Owned<T> own(T* object, const char* what) {
+Owned<T> own(T* object, std::string_view what) {
   if (object != nullptr) return Owned<T>{object};
-  const int error = errno;
-  throw failure_to(what, error);
+  throw failure_to(what, errno);
 }
 
 /// Checks the result of a call that returns -1 and sets errno when it fails.
-inline int must(int result, const char* what) {
+inline int must(int result, std::string_view what) {
   if (result >= 0) return result;
-  const int error = errno;
-  throw failure_to(what, error);
+  throw failure_to(what, errno);
 }
 
 /// Zeroed memory that starts on a page boundary.

@@ -12,7 +12,7 @@ void PathConnection::create_queue_pair(ibv_pd* domain, ibv_cq* completions,
                                       .max_recv_sge = 1},
                               .qp_type = IBV_QPT_RC};
   const std::string what = "create a queue pair for " + std::to_string(receive_depth) + " receives";
-  must(rdma_create_qp(id_.get(), domain, &attributes), what.c_str());
+  must(rdma_create_qp(id_.get(), domain, &attributes), what);
 }
 
 void PathConnection::post_receive(std::uint32_t number, ibv_sge buffer) {

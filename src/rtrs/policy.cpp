@@ -4,14 +4,7 @@
 
 namespace softhca::rtrs {
 
-std::string_view name_of(Policy policy) {
-  switch (policy) {
-    case Policy::kRoundRobin: return "round-robin";
-    case Policy::kMinInflight: return "min-inflight";
-    case Policy::kMinLatency: break;
-  }
-  return "min-latency";
-}
+std::string_view name_of(Policy policy) { return kPolicyNames[static_cast<int>(policy)]; }
 
 std::optional<Policy> parse_policy(std::string_view name) {
   if (name == "rr" || name == name_of(Policy::kRoundRobin)) return Policy::kRoundRobin;

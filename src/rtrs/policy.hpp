@@ -6,6 +6,8 @@
 
 namespace softhca::rtrs {
 
+inline constexpr std::string_view kPolicyNames[] = {"round-robin", "min-inflight", "min-latency"};
+
 /// What a policy knows of a connected path.
 struct Candidate {
   std::uint32_t in_flight = 0;

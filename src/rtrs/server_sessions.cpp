@@ -3,6 +3,40 @@
 #include <sched.h>
 
 namespace softhca::rtrs {
+namespace {
+
+/// softhca lets an id listen for the clients on its own host even if other hosts cannot reach it,
+/// unless it is asked with this option. Linux knows no such option, and no such listener.
+void require_other_hosts(rdma_cm_id& id, const std::string& what) {
+  constexpr int kSofthcaLevel = 0x5348;
+  constexpr int kRequireOtherHosts = 0;
+  int enabled = 1;
+  if (rdma_set_option(&id, kSofthcaLevel, kRequireOtherHosts, &enabled, sizeof enabled) == 0)
+    return;
+  const int error = errno;
+  if (error == ENOSYS) return;
+  const std::string deaf = "cannot " + what + ": other hosts would not be heard, as ";
+  if (error == ENETUNREACH) throw Error{error, deaf + "--link or --netdev rules out its interface"};
+  if (error == EADDRINUSE) throw Error{error, deaf + "the UDP port is taken; see --port"};
+  throw failure_to("open the UDP port to " + what, error);
+}
+
+Owned<rdma_cm_id> listen_on(Reactor& reactor, const Address& address) {
+  constexpr int kBacklog = 128;
+  Owned<rdma_cm_id> id = reactor.create_id(nullptr);
+  const std::string what = "listen on " + address.to_string();
+  int enabled = 1;
+  if (address.family() == AF_INET6) {
+    must(rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &enabled, sizeof enabled),
+         what);
+  }
+  must(rdma_bind_addr(id.get(), const_cast<sockaddr*>(address.get())), what);
+  require_other_hosts(*id, what);
+  must(rdma_listen(id.get(), kBacklog), what);
+  return id;
+}
+
+}  // namespace
 
 ServerSessions::ServerSessions(ServerOptions options, HandlerFactory make_handler)
     : options_{std::move(options)},
@@ -12,7 +46,14 @@ ServerSessions::ServerSessions(ServerOptions options, HandlerFactory make_handle
   check_heartbeat(options_.heartbeat);
   if (options_.threads == 0) throw Error{EINVAL, "a server needs at least one thread"};
   if (options_.listen.empty()) throw Error{EINVAL, "a server needs an address to listen on"};
-  for (const Address& address : options_.listen) listeners_.add(reactor_, address);
+  for (const Address& address : options_.listen) listeners_.push_back(listen_on(reactor_, address));
+}
+
+std::vector<Address> ServerSessions::addresses() const {
+  std::vector<Address> addresses;
+  addresses.reserve(listeners_.size());
+  for (const auto& listener : listeners_) addresses.emplace_back(*rdma_get_local_addr(&*listener));
+  return addresses;
 }
 
 // ---- How connections become paths, and paths sessions ----
@@ -22,7 +63,7 @@ void ServerSessions::handle(const CmEvent& event) {
     admit(Owned<rdma_cm_id>{event.id}, event.private_data);
   } else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
     // The kernel cannot finish removing the device until its listeners are gone.
-    listeners_.remove(event.id);
+    std::erase_if(listeners_, [&](const auto& listener) { return listener.get() == event.id; });
     if (options_.log) options_.log("a device that was listened on has been removed");
   }
 }

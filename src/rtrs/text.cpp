@@ -22,17 +22,13 @@ std::string in_words(Duration duration) {
   return count % 1000 == 0 ? std::to_string(count / 1000) + " s" : std::to_string(count) + " ms";
 }
 
-Error failure_to(const std::string& what, int code) {
-  return {code, "cannot " + what + ": " + std::generic_category().message(code)};
+Error failure_to(std::string_view what, int code) {
+  return {code, "cannot " + std::string{what} + ": " + std::generic_category().message(code)};
 }
 
 std::string_view name_of(PathState state) {
-  switch (state) {
-    case PathState::kConnecting: return "connecting";
-    case PathState::kConnected: return "connected";
-    case PathState::kDisconnected: break;
-  }
-  return "disconnected";
+  constexpr std::string_view kNames[] = {"connecting", "connected", "disconnected"};
+  return kNames[static_cast<int>(state)];
 }
 
 }  // namespace softhca::rtrs

@@ -15,6 +15,6 @@ std::string printable(std::string_view text);
 std::string in_words(Duration duration);
 
 /// "cannot WHAT: No such device", with `code` as the Error's code.
-Error failure_to(const std::string& what, int code);
+Error failure_to(std::string_view what, int code);
 
 }  // namespace softhca::rtrs

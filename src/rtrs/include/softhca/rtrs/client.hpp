@@ -64,6 +64,8 @@ class ClientSession;
 /// back to the session when it is destroyed. It must not outlive its Client.
 class Request {
  public:
+  /// For Client, which alone has a session. Use Client::acquire().
+  Request(ClientSession& session, std::uint32_t chunk) : session_{&session}, chunk_{chunk} {}
   Request(Request&& other) noexcept;
   Request& operator=(Request&& other) noexcept;
   /// Waits for a request that is still under way.
@@ -81,9 +83,6 @@ class Request {
   [[nodiscard]] int wait();
 
  private:
-  friend class Client;
-  Request(ClientSession& session, std::uint32_t chunk) : session_{&session}, chunk_{chunk} {}
-
   ClientSession* session_;
   std::uint32_t chunk_;
 };
