@@ -15,16 +15,14 @@ void ExtentMap::record(const Change& change) {
   ++sequence_;
   const std::uint64_t step = change.data.empty() ? change.length : kMostExtentData;
   for (std::uint64_t done = 0; done < change.length; done += step) {
-    const std::uint64_t length = std::min(step, change.length - done);
-    const rtrs::Bytes data = change.data.empty() ? change.data : change.data.subspan(done, length);
-    extents_.emplace(change.offset + done,
-                     Extent{.operation = change.operation,
-                            .flags = change.flags,
-                            .length = length,
-                            .sequence = sequence_,
-                            .is_certain = change.operation != Operation::kDiscard,
-                            .data = {data.begin(), data.end()}});
-    memory_ += kExtentOverhead + data.size();
+    const Change part = change.part(change.offset + done, std::min(step, change.length - done));
+    extents_.emplace(part.offset, Extent{.operation = part.operation,
+                                         .flags = part.flags,
+                                         .length = part.length,
+                                         .sequence = sequence_,
+                                         .is_certain = part.operation != Operation::kDiscard,
+                                         .data = {part.data.begin(), part.data.end()}});
+    memory_ += kExtentOverhead + part.data.size();
   }
 }
 

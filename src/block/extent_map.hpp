@@ -16,6 +16,12 @@ struct Change {
   std::uint32_t flags = 0;
   /// Empty unless it is a write.
   rtrs::Bytes data;
+
+  /// What it does to a range of the disk that lies within its own.
+  Change part(std::uint64_t start, std::uint64_t size) const {
+    return {operation, start, size, flags,
+            data.empty() ? data : data.subspan(start - offset, size)};
+  }
 };
 
 /// The last change to each part of a disk. Extents never overlap, so they can be applied in any

@@ -52,46 +52,29 @@ int MappedDisk::read(rtrs::MutableBytes data, std::uint64_t offset) {
   return split(offset, data.size(), whole, part);
 }
 
-int MappedDisk::write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
+int MappedDisk::apply(const Change& change) {
   const auto whole = [&](std::uint64_t start, std::uint64_t length) {
-    return apply_whole(
-        {Operation::kWrite, start, length, flags, data.subspan(start - offset, length)});
+    const RangeLock::Guard alone{changing_, start, length};
+    return disk_.apply(change.part(start, length));
   };
   const auto part = [&](std::uint64_t start, std::uint64_t length) {
-    return patch(data.subspan(start - offset, length), start, flags);
+    return change.operation == Operation::kDiscard ? 0 : patch(change.part(start, length));
   };
-  return split(offset, data.size(), whole, part);
+  return split(change.offset, change.length, whole, part);
 }
 
-int MappedDisk::write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
-  const auto whole = [&](std::uint64_t start, std::uint64_t size) {
-    return apply_whole({Operation::kWriteZeroes, start, size, flags});
-  };
-  const auto part = [&](std::uint64_t start, std::uint64_t size) {
-    return patch(std::vector<std::uint8_t>(size), start, flags & Io::kFua);
-  };
-  return split(offset, length, whole, part);
-}
-
-int MappedDisk::discard(std::uint64_t offset, std::uint64_t length, std::uint32_t flags) {
-  const auto whole = [&](std::uint64_t start, std::uint64_t size) {
-    return apply_whole({Operation::kDiscard, start, size, flags});
-  };
-  return split(offset, length, whole, [](std::uint64_t, std::uint64_t) { return 0; });
-}
-
-int MappedDisk::patch(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags) {
+int MappedDisk::patch(const Change& change) {
   std::vector<std::uint8_t> block(disk_.block_size());
-  const std::size_t inside = offset % block.size();
-  const RangeLock::Guard alone{changing_, offset - inside, block.size()};
-  if (const int error = disk_.read(block, offset - inside)) return error;
-  std::ranges::copy(data, &block[inside]);
-  return disk_.apply({Operation::kWrite, offset - inside, block.size(), flags, block});
-}
-
-int MappedDisk::apply_whole(const Change& change) {
-  const RangeLock::Guard alone{changing_, change.offset, change.length};
-  return disk_.apply(change);
+  const std::size_t inside = change.offset % block.size();
+  const std::uint64_t start = change.offset - inside;
+  const RangeLock::Guard alone{changing_, start, block.size()};
+  if (const int error = disk_.read(block, start)) return error;
+  if (change.operation == Operation::kWrite) {
+    std::ranges::copy(change.data, &block[inside]);
+  } else {
+    std::fill_n(&block[inside], change.length, 0);
+  }
+  return disk_.apply({Operation::kWrite, start, block.size(), change.flags & Io::kFua, block});
 }
 
 std::string MappedDisk::respond(const std::string& command, const std::string& argument) {

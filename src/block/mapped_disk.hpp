@@ -14,19 +14,17 @@ class MappedDisk {
 
   RemoteDisk& disk() { return disk_; }
 
-  // Each returns 0 or an errno. `flags` are those of Io.
+  // Each returns 0 or an errno.
   int read(rtrs::MutableBytes data, std::uint64_t offset);
-  int write(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags);
-  int write_zeroes(std::uint64_t offset, std::uint64_t length, std::uint32_t flags);
-  int discard(std::uint64_t offset, std::uint64_t length, std::uint32_t flags);
+  int apply(const Change& change);
 
  private:
   /// Calls `whole` for the whole blocks of a range, and `part` for what is left at either end. Both
   /// take an offset and a length, and return 0 or an errno.
   template <typename Whole, typename Part>
   int split(std::uint64_t offset, std::uint64_t length, Whole whole, Part part) const;
-  int patch(rtrs::Bytes data, std::uint64_t offset, std::uint32_t flags);
-  int apply_whole(const Change& change);
+  /// Writes data or zeroes to a part of one block.
+  int patch(const Change& change);
   std::string respond(const std::string& command, const std::string& argument);
 
   MapSettings settings_;

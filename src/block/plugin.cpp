@@ -3,8 +3,6 @@
 #define THREAD_MODEL NBDKIT_THREAD_MODEL_PARALLEL
 #include <nbdkit-plugin.h>
 
-#include <filesystem>
-
 #include "block/device_watch.hpp"
 #include "block/mapped_disk.hpp"
 #include "block/report.hpp"
@@ -76,8 +74,10 @@ int serving(const char* what, Request request) {
   return -1;
 }
 
-std::uint32_t fua_from(std::uint32_t flags) {
-  return (flags & NBDKIT_FLAG_FUA) != 0 ? Io::kFua : 0;
+/// `flags` are nbdkit's.
+int serve_change(const char* what, Change change, std::uint32_t flags) {
+  if ((flags & NBDKIT_FLAG_FUA) != 0) change.flags |= Io::kFua;
+  return serving(what, [&] { return mapping().apply(change); });
 }
 
 /// nbdkit tells a plugin of -r only as a client connects. So in an nbdkit of the user's own, the
@@ -178,18 +178,17 @@ nbdkit_plugin describe_plugin() {
   };
   plugin.pwrite = [](void*, const void* data, uint32_t count, uint64_t offset, uint32_t flags) {
     const rtrs::Bytes bytes{static_cast<const std::uint8_t*>(data), count};
-    return serving("write", [=] { return mapping().write(bytes, offset, fua_from(flags)); });
+    return serve_change("write", {Operation::kWrite, offset, count, 0, bytes}, flags);
   };
   plugin.flush = [](void*, uint32_t /*flags*/) {
     return serving("flush", [] { return mapping().disk().flush(); });
   };
   plugin.trim = [](void*, uint32_t count, uint64_t offset, uint32_t flags) {
-    return serving("trim", [=] { return mapping().discard(offset, count, fua_from(flags)); });
+    return serve_change("trim", {Operation::kDiscard, offset, count}, flags);
   };
   plugin.zero = [](void*, uint32_t count, uint64_t offset, uint32_t flags) {
-    const uint32_t ours =
-        fua_from(flags) | ((flags & NBDKIT_FLAG_MAY_TRIM) != 0 ? 0 : Io::kNoUnmap);
-    return serving("zero", [=] { return mapping().write_zeroes(offset, count, ours); });
+    const uint32_t keeps_space = (flags & NBDKIT_FLAG_MAY_TRIM) != 0 ? 0 : Io::kNoUnmap;
+    return serve_change("zero", {Operation::kWriteZeroes, offset, count, keeps_space}, flags);
   };
   return plugin;
 }

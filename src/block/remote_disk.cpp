@@ -99,9 +99,8 @@ int RemoteDisk::remember(const Change& change, int error) {
     unflushed_.record(change);
   }
   if (change.offset < sample_size_) {
-    Change sampled = change;
-    sampled.length = std::min(change.length, sample_size_ - change.offset);
-    sample_.record(sampled);
+    sample_.record(
+        change.part(change.offset, std::min(change.length, sample_size_ - change.offset)));
   }
   return 0;
 }
