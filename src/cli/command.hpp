@@ -13,8 +13,6 @@ using Words = std::vector<std::string>;
 
 struct Command {
   CLI::App* parser;
-  /// Whether the command line ends with a program and its arguments, which are not ours to parse.
-  bool takes_program = false;
   /// Called once `parser` has its results. Returns the exit status, or throws a Failure.
   std::function<int(const Words& program)> execute;
 };

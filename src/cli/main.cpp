@@ -32,7 +32,7 @@ int dispatch(Words words) {
   };
   softhca.footer("'softhca COMMAND --help' lists the options of a command.");
 
-  const CommandLine line = split_command_line(softhca, commands, words);
+  const CommandLine line = split_command_line(softhca, words);
   try {
     softhca.parse(Words{line.ours.rbegin(), line.ours.rend()});  // CLI11 takes them last first.
   } catch (const CLI::Success& help_or_version) {

@@ -25,7 +25,7 @@ class HelpFormatter : public CLI::Formatter {
 
   std::string make_usage(const CLI::App* parser, std::string name) const override {
     std::string usage = Formatter::make_usage(parser, std::move(name));
-    if (!operands_.empty()) usage.insert(usage.find('\n'), " " + operands_);
+    if (has_operands()) usage.insert(usage.find('\n'), " " + operands_);
     return usage;
   }
 
@@ -37,9 +37,15 @@ class HelpFormatter : public CLI::Formatter {
     return wrap_words(option->get_description(), kHelpWidth - kHelpIndent);
   }
 
+  bool has_operands() const { return !operands_.empty(); }
+
  private:
   std::string operands_;
 };
+
+const HelpFormatter& formatter_of(const CLI::App& parser) {
+  return dynamic_cast<const HelpFormatter&>(*parser.get_formatter());
+}
 
 [[noreturn]] void refuse_word(std::string_view what, std::string_view word, const Words& known) {
   const std::vector<std::string_view> candidates{known.begin(), known.end()};
@@ -88,7 +94,7 @@ std::shared_ptr<CLI::FormatterBase> make_help_formatter() {
   return std::make_shared<HelpFormatter>();
 }
 
-void show_operands(CLI::App& parser, const std::string& operands) {
+void pass_through(CLI::App& parser, const std::string& operands) {
   parser.formatter(std::make_shared<HelpFormatter>(operands));
 }
 
@@ -109,8 +115,7 @@ Words subcommand_names(const CLI::App& parser) {
 }
 
 std::string usage_of(const CLI::App& parser, const std::string& words) {
-  const auto& formatter = dynamic_cast<const HelpFormatter&>(*parser.get_formatter());
-  const std::string line = formatter.make_usage(&parser, words);
+  const std::string line = formatter_of(parser).make_usage(&parser, words);
   return std::string{trim(std::string_view{line}.substr(line.find(words)))};
 }
 
@@ -119,13 +124,17 @@ bool runs_a_program(const CLI::App& parser) {
   return usage.ends_with("[ARG...]") || usage.ends_with("PROGRAM]");
 }
 
+CLI::Option* add_option(CLI::App& parser, const std::string& name, const char* placeholder,
+                        const std::string& help) {
+  if (placeholder == nullptr) return parser.add_flag(name)->description(help);
+  return parser.add_option(name)->type_name(placeholder)->description(help);
+}
+
 void add_run_options(CLI::App& parser) {
   for (const Option& option : run_options()) {
     const std::string help = fmt::format("{} [{}]", option.help, option.variable);
-    CLI::Option* const added = option.kind == OptionKind::kFlag
-                                   ? parser.add_flag(option.name)
-                                   : parser.add_option(option.name)->type_name(option.placeholder);
-    added->description(help);
+    const char* const placeholder = option.kind == OptionKind::kFlag ? nullptr : option.placeholder;
+    CLI::Option* const added = add_option(parser, option.name, placeholder, help);
     option.kind == OptionKind::kFaultRules ? added->take_all() : added->take_last();
   }
 }
@@ -149,16 +158,14 @@ std::optional<std::string> last_value(const CLI::App& parser, const std::string&
   return values.empty() ? std::nullopt : std::optional{values.back()};
 }
 
-CommandLine split_command_line(const CLI::App& softhca, std::span<const Command> commands,
-                               const Words& words) {
+CommandLine split_command_line(const CLI::App& softhca, const Words& words) {
   const CLI::App* parser = &softhca;
   for (auto word = words.begin(); word != words.end();) {
     if (is_option(*word)) {
       word += option_length(*parser, {word, words.end()});
       continue;
     }
-    const auto command = std::ranges::find(commands, parser, &Command::parser);
-    if (command != commands.end() && command->takes_program) {
+    if (formatter_of(*parser).has_operands()) {
       return {.ours = {words.begin(), word},
               .program = {*word == "--" ? word + 1 : word, words.end()}};
     }

@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <optional>
-#include <span>
 
 #include "cli/command.hpp"
 #include "cli/launch/environment.hpp"
@@ -15,8 +14,9 @@ inline constexpr std::size_t kHelpWidth = 100;
 /// Lays out the help of the parser that gets it, and of subcommands that are added afterwards.
 std::shared_ptr<CLI::FormatterBase> make_help_formatter();
 
-/// Puts `operands` at the end of the usage line in the help of `parser`.
-void show_operands(CLI::App& parser, const std::string& operands);
+/// The words after the options of `parser`, such as a program and its arguments, are not ours to
+/// parse. `operands` stands for them in the usage line.
+void pass_through(CLI::App& parser, const std::string& operands);
 
 /// The long ones, with their dashes.
 Words option_names(const CLI::App& parser);
@@ -27,6 +27,11 @@ Words subcommand_names(const CLI::App& parser);
 std::string usage_of(const CLI::App& parser, const std::string& words);
 /// Whether that line ends with another program's.
 bool runs_a_program(const CLI::App& parser);
+
+/// For an option or an operand whose values are read from `parser` afterwards. With no placeholder,
+/// it is a flag.
+CLI::Option* add_option(CLI::App& parser, const std::string& name, const char* placeholder,
+                        const std::string& help);
 
 /// Gives `parser` every option of run_options().
 void add_run_options(CLI::App& parser);
@@ -44,7 +49,6 @@ struct CommandLine {
 
 /// Separates the program from our own words, since CLI11 would interpret arguments such as "[a,b]".
 /// Throws a Failure for an unknown command or option, or for a missing value.
-CommandLine split_command_line(const CLI::App& softhca, std::span<const Command> commands,
-                               const Words& words);
+CommandLine split_command_line(const CLI::App& softhca, const Words& words);
 
 }  // namespace softhca::cli

@@ -22,14 +22,9 @@ namespace {
 template <typename Settings>
 void add_keys(CLI::App& parser, std::span<const SettingKey<Settings>> keys) {
   for (const SettingKey<Settings>& key : keys) {
-    const std::string name = std::string{"--"} + key.name;
-    CLI::Option* const option = key.placeholder == nullptr
-                                    ? parser.add_flag(name)
-                                    : parser.add_option(name)->type_name(key.placeholder);
-    option->description(key.help)->take_all();
+    add_option(parser, std::string{"--"} + key.name, key.placeholder, key.help)->take_all();
   }
-  parser.add_flag("--hardware")
-      ->description("Use the machine's real adapter, and not a softhca device");
+  parser.add_flag("--hardware", "Use the machine's real adapter, and not a softhca device");
   add_run_options(parser);
 }
 
@@ -85,11 +80,10 @@ Words chosen_keys(const CLI::App& parser, std::span<const SettingKey<Settings>> 
   // Every user of the host can reach the loopback through the UDP port. --link overrides the
   // variable.
   const char* const variable = find_option("--link")->variable;
-  const char* const link = std::getenv(variable);
   if (parser.get_option("--hardware")->as<bool>()) {
     unsetenv(variable);  // The server would announce a limit that a real adapter does not keep.
   } else if (settings.transport.listen.empty() && settings.allowed.empty() &&
-             (link == nullptr || *link == '\0')) {
+             inherited(variable).empty()) {
     setenv(variable, "local", 1);
   }
   become_with_device(parser, program);

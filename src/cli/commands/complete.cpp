@@ -97,12 +97,12 @@ Command add_complete_command(CLI::App& softhca) {
   CLI::App* const parser =
       softhca.add_subcommand("complete", "Complete a command line, for shells");
   parser->group("");
-  show_operands(*parser, "-- WORD...");
+  pass_through(*parser, "-- WORD...");
   const auto execute = [&softhca](const Words& words) {
     complete(softhca, words.empty() ? Words{""} : words);
     return 0;
   };
-  return {.parser = parser, .takes_program = true, .execute = execute};
+  return {.parser = parser, .execute = execute};
 }
 
 }  // namespace softhca::cli

@@ -13,7 +13,7 @@ Command add_doctor_command(CLI::App& softhca) {
       "doctor", "Check whether this machine, and a program, will work with these options");
   const CLI::Option* const as_json = parser->add_flag("--json")->description("Print JSON");
   add_run_options(*parser);
-  show_operands(*parser, "[[--] PROGRAM]");
+  pass_through(*parser, "[[--] PROGRAM]");
 
   const auto execute = [=](const Words& program) {
     std::vector<Diagnosis> diagnoses = check_machine(checked_settings(chosen_run_options(*parser)));
@@ -36,7 +36,7 @@ Command add_doctor_command(CLI::App& softhca) {
         std::ranges::count(diagnoses, Diagnosis::Level::kProblem, &Diagnosis::level);
     return problems == 0 ? 0 : 1;
   };
-  return {.parser = parser, .takes_program = true, .execute = execute};
+  return {.parser = parser, .execute = execute};
 }
 
 }  // namespace softhca::cli

@@ -104,7 +104,7 @@ Command add_explain_command(CLI::App& softhca) {
   const CLI::Option* const as_json = parser->add_flag("--json")->description("Print JSON");
   const CLI::Option* const as_manual =
       parser->add_flag("--markdown")->description("Print every code, as a manual");
-  show_operands(*parser, "CODE | NAME | LINE");
+  pass_through(*parser, "CODE | NAME | LINE");
 
   const auto execute = [=](Words words) {
     if (as_manual->as<bool>()) {
@@ -122,7 +122,7 @@ Command add_explain_command(CLI::App& softhca) {
     wants_json ? print_json(json_of_readings(readings)) : print_readings(readings);
     return 0;
   };
-  return {.parser = parser, .takes_program = true, .execute = execute};
+  return {.parser = parser, .execute = execute};
 }
 
 }  // namespace softhca::cli

@@ -18,8 +18,8 @@ namespace {
 /// Harm stays within one fabric, unless the user names the processes.
 ProcessSelection within_own_fabric(ProcessSelection selection) {
   if (!selection.fabric.empty() || !selection.pids.empty()) return selection;
-  const char* const inherited = std::getenv("SOFTHCA_FABRIC");
-  selection.fabric = inherited != nullptr && *inherited != '\0' ? inherited : Settings{}.fabric;
+  selection.fabric = inherited("SOFTHCA_FABRIC");
+  if (selection.fabric.empty()) selection.fabric = Settings{}.fabric;
   return selection;
 }
 

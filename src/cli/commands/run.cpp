@@ -14,7 +14,7 @@ Command add_run_command(CLI::App& softhca) {
   CLI::App* const parser =
       softhca.add_subcommand("run", "Run a program, and its children, with the device softhca0");
   add_run_options(*parser);
-  show_operands(*parser, "-- PROGRAM [ARG...]");
+  pass_through(*parser, "-- PROGRAM [ARG...]");
 
   const auto execute = [parser](const Words& program) -> int {
     const Choices choices = chosen_run_options(*parser);
@@ -34,7 +34,7 @@ Command add_run_command(CLI::App& softhca) {
     if (reports.faults || reports.findings) return supervise(program, environment, reports);
     become_program(program, environment);
   };
-  return {.parser = parser, .takes_program = true, .execute = execute};
+  return {.parser = parser, .execute = execute};
 }
 
 }  // namespace softhca::cli

@@ -12,8 +12,8 @@
 #include "cli/command.hpp"
 #include "cli/failure.hpp"
 #include "cli/usage.hpp"
-#include "core/base/text.hpp"
 #include "core/base/words.hpp"
+#include "os/clock.hpp"
 #include "os/files.hpp"
 #include "sim/built_in.hpp"
 #include "sim/experiment.hpp"
@@ -127,21 +127,18 @@ class ProgressLine {
   }
 
   void show(Algorithm algorithm, double done) {
-    const Clock::time_point now = Clock::now();
-    if (now < next_) return;
-    next_ = now + (is_terminal_ ? 200ms : 5s);
+    if (now() < next_) return;
+    next_ = now() + (is_terminal_ ? 200ms : 5s);
     is_shown_ = true;
     fmt::print(stderr, "{}softhca sim: {} {:.0f}% after {} s{}", is_terminal_ ? "\r\033[K" : "",
-               name_of(algorithm), 100 * done, (now - start_) / 1s, is_terminal_ ? "" : "\n");
+               name_of(algorithm), 100 * done, (now() - start_) / 1s, is_terminal_ ? "" : "\n");
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   bool is_terminal_ = isatty(STDERR_FILENO) != 0;
   bool is_shown_ = false;
-  Clock::time_point start_ = Clock::now();
-  Clock::time_point next_ = start_ + (is_terminal_ ? 1s : 5s);
+  Instant start_ = now();
+  Instant next_ = start_ + (is_terminal_ ? 1s : 5s);
 };
 
 std::vector<sim::Outcome> run_each_algorithm(const sim::Scenario& scenario) {
@@ -211,9 +208,7 @@ int simulate(const CLI::App& parser) {
 Command add_sim_command(CLI::App& softhca) {
   CLI::App* const parser =
       softhca.add_subcommand("sim", "Try congestion control on a simulated network");
-  const auto add = [&](const char* name, const char* placeholder, const char* help) {
-    return parser->add_option(name)->type_name(placeholder)->description(help);
-  };
+  const auto add = std::bind_front(add_option, std::ref(*parser));
   add("SCENARIO", "", "incast, dumbbell, fat-tree, or a TOML file");
   add("--senders", "N", "For incast (by default 8) and dumbbell (4)")->take_last();
   add("--hosts", "N", "For fat-tree: 16, 54, 128 (the default), 250, 432, 686, 1024...")
@@ -222,16 +217,14 @@ Command add_sim_command(CLI::App& softhca) {
   for (const Shorthand& shorthand : kShorthands) {
     add(shorthand.option, shorthand.placeholder, shorthand.help)->take_all();
   }
-  parser->add_flag("--no-pfc")
-      ->description("Switches drop what does not fit, and never pause a sender");
+  add("--no-pfc", nullptr, "Switches drop what does not fit, and never pause a sender");
   add("--fault", "RULE", "A packet fault as for run, such as drop=1%,after=2ms. Repeatable")
       ->take_all();
   add("--set", "KEY=VALUE", "Change any key of the scenario, such as switch.buffer=1MB. Repeatable")
       ->take_all();
-  parser->add_flag("--json")->description("Print the results as JSON");
+  add("--json", nullptr, "Print the results as JSON");
   add("--report", "FILE.html", "Also write a page with plots, which needs no network")->take_last();
-  parser->add_flag("--print")->description(
-      "Print the scenario as TOML, to start your own from, and do not run");
+  add("--print", nullptr, "Print the scenario as TOML, to start your own from, and do not run");
   return {.parser = parser, .execute = [parser](const Words&) { return simulate(*parser); }};
 }
 

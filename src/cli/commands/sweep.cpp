@@ -217,27 +217,23 @@ Command add_sweep_command(CLI::App& softhca) {
   CLI::App* const parser = softhca.add_subcommand(
       "sweep", "Run a test many times: over seeds, or failing each firmware command in turn");
   const auto words = std::make_shared<SweepWords>();
-  parser
-      ->add_option(
-          "--seeds", words->seeds,
-          "Seeds 1 to N, or FIRST-LAST. By default 20. Without --fault, --hostile is implied")
-      ->type_name("N");
+  const auto add = [&](const char* name, const char* placeholder, std::string& value,
+                       const char* help) {
+    parser->add_option(name, value, help)->type_name(placeholder);
+  };
+  add("--seeds", "N", words->seeds,
+      "Seeds 1 to N, or FIRST-LAST. By default 20. Without --fault, --hostile is implied");
   parser->add_flag("--commands", words->fails_commands,
                    "Fail each firmware command that the test uses, one to a run");
-  parser
-      ->add_option("--per-command", words->per_command,
-                   "With --commands, how many uses of each command to fail. By default 8")
-      ->type_name("N");
-  parser->add_option("-j,--jobs", words->jobs, "Runs at a time. By default one for each processor")
-      ->type_name("N");
-  parser
-      ->add_option("--timeout", words->timeout, "A run that takes longer has hung. By default 60s")
-      ->type_name("TIME");
-  parser->add_option("--junit", words->junit, "Write the results as JUnit XML")->type_name("FILE");
+  add("--per-command", "N", words->per_command,
+      "With --commands, how many uses of each command to fail. By default 8");
+  add("-j,--jobs", "N", words->jobs, "Runs at a time. By default one for each processor");
+  add("--timeout", "TIME", words->timeout, "A run that takes longer has hung. By default 60s");
+  add("--junit", "FILE", words->junit, "Write the results as JUnit XML");
   parser->add_flag("--shared-network", words->shares_network,
                    "Run in this network namespace, and one at a time unless --jobs is given");
   add_run_options(*parser);
-  show_operands(*parser, "-- COMMAND [ARG...]");
+  pass_through(*parser, "-- COMMAND [ARG...]");
 
   const auto execute = [parser, words](const Words& program) {
     if (program.empty()) {
@@ -246,7 +242,7 @@ Command add_sweep_command(CLI::App& softhca) {
     }
     return Sweep{*words, chosen_run_options(*parser), program}.run();
   };
-  return {.parser = parser, .takes_program = true, .execute = execute};
+  return {.parser = parser, .execute = execute};
 }
 
 }  // namespace softhca::cli

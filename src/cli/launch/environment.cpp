@@ -39,11 +39,6 @@ struct Setting {
   }
 };
 
-std::string inherited(const char* variable) {
-  const char* const value = std::getenv(variable);
-  return value == nullptr ? "" : value;
-}
-
 /// Whether `choices` switches on the flag called `name`.
 bool switches_on(const Choices& choices, const char* name) {
   if (name == nullptr) return false;
@@ -162,6 +157,11 @@ void prepare_tools(Environment& environment) {
 }
 
 }  // namespace
+
+std::string inherited(const char* variable) {
+  const char* const value = std::getenv(variable);
+  return value == nullptr ? "" : value;
+}
 
 std::vector<std::string> interface_names() {
   std::vector<std::string> names;

@@ -15,6 +15,9 @@ using Choices = std::map<std::string, std::string>;
 /// Values by the name of their variable.
 using Environment = std::map<std::string, std::string>;
 
+/// Empty if our own environment lacks it.
+std::string inherited(const char* variable);
+
 /// The settings in force, as for device_environment(), which creates files where this does not.
 Settings checked_settings(const Choices& choices);
 
