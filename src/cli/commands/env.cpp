@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "cli/command.hpp"
+#include "cli/launch/child.hpp"
 #include "cli/launch/environment.hpp"
-#include "cli/launch/shell.hpp"
 #include "cli/usage.hpp"
 
 namespace softhca::cli {

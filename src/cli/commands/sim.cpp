@@ -1,6 +1,4 @@
 // softhca sim: runs the transport and its congestion control on a simulated network.
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -11,6 +9,7 @@
 
 #include "cli/command.hpp"
 #include "cli/failure.hpp"
+#include "cli/status_line.hpp"
 #include "cli/usage.hpp"
 #include "core/base/words.hpp"
 #include "os/clock.hpp"
@@ -116,38 +115,21 @@ std::vector<sim::Override> chosen_overrides(const CLI::App& parser, bool is_buil
   return overrides;
 }
 
-/// Says on standard error how far a run has got, once it has proved to be a long one.
-class ProgressLine {
- public:
-  ProgressLine() = default;
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine() {
-    if (is_shown_ && is_terminal_) std::fputs("\r\033[K", stderr);
-  }
-
-  void show(Algorithm algorithm, double done) {
-    if (now() < next_) return;
-    next_ = now() + (is_terminal_ ? 200ms : 5s);
-    is_shown_ = true;
-    fmt::print(stderr, "{}softhca sim: {} {:.0f}% after {} s{}", is_terminal_ ? "\r\033[K" : "",
-               name_of(algorithm), 100 * done, (now() - start_) / 1s, is_terminal_ ? "" : "\n");
-  }
-
- private:
-  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
-  bool is_shown_ = false;
-  Instant start_ = now();
-  Instant next_ = start_ + (is_terminal_ ? 1s : 5s);
-};
-
+/// Says how far the runs have got, once they have proved to be long ones.
 std::vector<sim::Outcome> run_each_algorithm(const sim::Scenario& scenario) {
-  ProgressLine progress;
+  StatusLine line;
+  const Instant start = now();
+  Instant next = start + (line.is_terminal() ? 1s : 5s);
   std::vector<sim::Outcome> outcomes;
   outcomes.reserve(scenario.algorithms.size());
   for (const Algorithm algorithm : scenario.algorithms) {
-    outcomes.push_back(sim::run_experiment(scenario, algorithm,
-                                           [&](double done) { progress.show(algorithm, done); }));
+    const auto show_progress = [&](double done) {
+      if (now() < next) return;
+      next = now() + (line.is_terminal() ? 200ms : 5s);
+      line.show(fmt::format("softhca sim: {} {:.0f}% after {} s", name_of(algorithm), 100 * done,
+                            (now() - start) / 1s));
+    };
+    outcomes.push_back(sim::run_experiment(scenario, algorithm, show_progress));
   }
   return outcomes;
 }

@@ -14,6 +14,7 @@
 #include "cli/command.hpp"
 #include "cli/failure.hpp"
 #include "cli/launch/child.hpp"
+#include "cli/status_line.hpp"
 #include "cli/sweep/isolation.hpp"
 #include "cli/sweep/sweep_report.hpp"
 #include "cli/usage.hpp"
@@ -41,6 +42,25 @@ std::uint64_t run_count(std::string_view option, std::string_view text) {
   return usable(parse_whole_number(text, 1, kMostRuns), option);
 }
 
+/// With a bar on a terminal, and elsewhere a line for each tenth of the work.
+int run_showing_progress(std::span<Trial> trials, const TrialLimits& limits) {
+  constexpr std::size_t kWidth = 30;
+  StatusLine line;
+  const std::size_t total = trials.size();
+  std::size_t done = 0;
+  std::size_t bad = 0;
+  const auto draw = [&] {
+    const std::string bar(done * kWidth / std::max<std::size_t>(total, 1), '#');
+    line.show(fmt::format("[{:.<{}}] {}/{} runs, {} bad", bar, kWidth, done, total, bad));
+  };
+  if (line.is_terminal()) draw();
+  return run_trials(trials, limits, [&](const Trial& trial) {
+    ++done;
+    if (trial.is_bad()) ++bad;
+    if (line.is_terminal() || done * 10 / total != (done - 1) * 10 / total) draw();
+  });
+}
+
 class Sweep {
  public:
   Sweep(const SweepWords& words, Choices choices, Words program)
@@ -48,19 +68,13 @@ class Sweep {
 
   int run() {
     std::vector<Trial> trials = prepare();
-    const SweepRules rules{.expects_failures = words_.fails_commands};
-    int interruption = 0;
-    {
-      SweepProgress progress{trials.size()};
-      interruption = run_trials(
-          trials, limits_, [&](const Trial& trial) { progress.advance(rules.condemns(trial)); });
-    }
-    fmt::print("{}", summarise_sweep(trials, rules));
+    const int interruption = run_showing_progress(trials, limits_);
+    fmt::print("{}", summarise_sweep(trials));
     if (!words_.junit.empty()) {
-      write_junit(junit_of_sweep(trials, rules, program_.front()), ExitStatus::kFailed);
+      write_junit(junit_of_sweep(trials, program_.front()), ExitStatus::kFailed);
     }
     if (interruption != 0) return 128 + interruption;
-    return std::ranges::any_of(trials, [&](const Trial& trial) { return rules.condemns(trial); });
+    return std::ranges::any_of(trials, &Trial::is_bad);
   }
 
  private:
@@ -146,7 +160,7 @@ class Sweep {
     command.insert(command.end(), more_options.begin(), more_options.end());
     command.emplace_back("--");
     command.insert(command.end(), program_.begin(), program_.end());
-    return {std::move(name), std::move(command)};
+    return {std::move(name), std::move(command), words_.fails_commands};
   }
 
   /// The commands in the order of first use, each with the most uses that one process made of it.

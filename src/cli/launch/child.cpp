@@ -130,6 +130,13 @@ int shell_status(int wait_status) {
   return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
 }
 
+/// Within single quotes, only a single quote means anything to the shell.
+std::string quote_for_shell(std::string_view value) {
+  std::string text = "'";
+  for (const char letter : value) text += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return text + "'";
+}
+
 pid_t parent_of(pid_t process) {
   std::string status;
   std::getline(std::ifstream{fmt::format("/proc/{}/stat", process)}, status, '\0');

@@ -13,6 +13,7 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 
 #include <fmt/format.h>
 
@@ -24,11 +25,7 @@ std::string cannot(std::string_view action) {
 }
 
 bool write_setting(const char* path, const std::string& text) {
-  const int file = open(path, O_WRONLY | O_CLOEXEC);
-  if (file < 0) return false;
-  const bool is_written = write(file, text.data(), text.size()) >= 0;
-  close(file);
-  return is_written;
+  return (std::ofstream{path} << text).flush().good();
 }
 
 bool raise_loopback() {

@@ -1,7 +1,5 @@
 #include "cli/sweep/sweep_report.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cctype>
 #include <cstring>
@@ -10,7 +8,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "cli/launch/shell.hpp"
+#include "cli/launch/child.hpp"
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
 
@@ -18,13 +16,9 @@ namespace softhca::cli {
 namespace {
 
 std::string_view word_for(Verdict verdict) {
-  switch (verdict) {
-    case Verdict::kPassed: return "passed";
-    case Verdict::kFailed: return "failed cleanly";
-    case Verdict::kFinding: return "had findings";
-    case Verdict::kCrashed: return "crashed";
-    default: return "hung";
-  }
+  constexpr std::string_view kWords[] = {"passed", "failed cleanly", "had findings", "crashed",
+                                         "hung"};
+  return kWords[static_cast<int>(verdict)];
 }
 
 /// A program's output must neither steer a terminal nor break an XML file.
@@ -121,31 +115,9 @@ std::string describe_group(const std::vector<const Trial*>& group) {
 
 }  // namespace
 
-SweepProgress::SweepProgress(std::size_t total)
-    : total_{total}, is_terminal_{isatty(STDERR_FILENO) != 0} {
-  if (is_terminal_) draw();
-}
-
-SweepProgress::~SweepProgress() {
-  if (is_terminal_) std::fputs("\r\033[K", stderr);
-}
-
-void SweepProgress::advance(bool has_failed) {
-  ++done_;
-  if (has_failed) ++failed_;
-  if (is_terminal_ || done_ * 10 / total_ != (done_ - 1) * 10 / total_) draw();
-}
-
-void SweepProgress::draw() const {
-  constexpr std::size_t kWidth = 30;
-  const std::string bar(done_ * kWidth / std::max<std::size_t>(total_, 1), '#');
-  fmt::print(stderr, "{}[{:.<{}}] {}/{} runs, {} bad{}", is_terminal_ ? "\r" : "", bar, kWidth,
-             done_, total_, failed_, is_terminal_ ? "" : "\n");
-}
-
 std::string repetition_of(const Trial& trial) { return command_line_of(trial, escaped); }
 
-std::string summarise_sweep(std::span<const Trial> trials, const SweepRules& rules) {
+std::string summarise_sweep(std::span<const Trial> trials) {
   std::map<Verdict, std::size_t> counts;
   // In the order of the verdicts, so that the worst end up nearest to the prompt.
   std::map<std::pair<Verdict, std::string>, std::vector<const Trial*>> groups;
@@ -168,7 +140,7 @@ std::string summarise_sweep(std::span<const Trial> trials, const SweepRules& rul
     items.push_back(fmt::format("{} {}", count, word_for(verdict)));
   }
   text += fmt::format("{} run{}: {}\n", total, total == 1 ? "" : "s", fmt::join(items, ", "));
-  if (!rules.expects_failures && !groups.empty()) {
+  if (!groups.empty() && !trials.front().may_fail) {
     text +=
         "A seed fixes the adapter's choices, but not how threads and processes are scheduled, "
         "so a\nrepeat may take a few tries.\n";
@@ -176,8 +148,7 @@ std::string summarise_sweep(std::span<const Trial> trials, const SweepRules& rul
   return text;
 }
 
-std::string junit_of_sweep(std::span<const Trial> trials, const SweepRules& rules,
-                           std::string_view program) {
+std::string junit_of_sweep(std::span<const Trial> trials, std::string_view program) {
   std::string cases;
   std::size_t failures = 0;
   std::size_t errors = 0;
@@ -190,7 +161,7 @@ std::string junit_of_sweep(std::span<const Trial> trials, const SweepRules& rule
     if (!trial.has_run) {
       ++skipped;
       cases += "<skipped/>";
-    } else if (rules.condemns(trial)) {
+    } else if (trial.is_bad()) {
       const bool is_error = trial.verdict >= Verdict::kCrashed;
       ++(is_error ? errors : failures);
       cases += fmt::format(

@@ -20,11 +20,10 @@
 #include "cli/launch/tally_file.hpp"
 #include "cli/sweep/isolation.hpp"
 #include "core/base/quantities.hpp"
+#include "os/clock.hpp"
 
 namespace softhca::cli {
 namespace {
-
-using TrialClock = std::chrono::steady_clock;
 
 std::vector<pid_t> own_children() {
   std::vector<pid_t> children;
@@ -113,7 +112,7 @@ class RunningTrial {
   /// Returns whether the trial has ended.
   bool tend() {
     drop_early_output();
-    const auto elapsed = TrialClock::now() - start_;
+    const auto elapsed = now() - start_;
     int status = 0;
     const bool has_ended = waitpid(keeper_, &status, WNOHANG) == keeper_;
     if (!has_ended && elapsed < limit_) return false;
@@ -174,7 +173,7 @@ class RunningTrial {
   std::chrono::nanoseconds limit_;
   MemoryFile output_{"output"};
   TallyFile tally_{runtime::kFindingsTally};
-  TrialClock::time_point start_ = TrialClock::now();
+  Instant start_ = now();
   pid_t keeper_ = -1;
 };
 

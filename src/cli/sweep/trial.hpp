@@ -16,6 +16,8 @@ struct Trial {
   std::string name;
   /// The whole command: `softhca run`, its options and the program.
   std::vector<std::string> command;
+  /// Where the sweep makes calls fail, a program that then reports an error has done well.
+  bool may_fail = false;
 
   Verdict verdict = Verdict::kPassed;
   /// Such as "exit status 1".
@@ -26,6 +28,10 @@ struct Trial {
   std::vector<std::string> findings;
   std::chrono::duration<double> time{};
   bool has_run = false;
+
+  bool is_bad() const {
+    return verdict != Verdict::kPassed && (verdict != Verdict::kFailed || !may_fail);
+  }
 };
 
 struct TrialLimits {
