@@ -1,11 +1,13 @@
 // softhca demo: runs the stock perftest programs on the device, over each link.
 #include <netinet/in.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <chrono>
+#include <csignal>
 #include <sstream>
 #include <thread>
 
@@ -14,12 +16,12 @@
 #include "cli/command.hpp"
 #include "cli/failure.hpp"
 #include "cli/launch/child.hpp"
+#include "cli/launch/memory_file.hpp"
+#include "os/clock.hpp"
 #include "os/socket_tables.hpp"
 
 namespace softhca::cli {
 namespace {
-
-using namespace std::chrono_literals;
 
 enum class Figure { kLatency, kBandwidth, kMessageRate };
 
@@ -44,6 +46,51 @@ constexpr Measurement kMeasurements[] = {
 
 constexpr auto kPatience = 60s;
 
+/// A program whose output is collected. It does not outlive this object, or this process.
+class Child {
+ public:
+  Child(const Words& program, const Environment& environment) {
+    std::signal(SIGCHLD, SIG_DFL);  // If it came to us ignored, the exit status would be lost.
+    pid_ = fork();
+    if (pid_ < 0) throw system_call_error("start a process");
+    if (pid_ > 0) return;
+
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dup2(output_.get(), STDOUT_FILENO);
+    dup2(output_.get(), STDERR_FILENO);
+    try {
+      become_program(program, environment);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "%s\n", error.what());
+    }
+    _exit(static_cast<int>(ExitStatus::kProgramNotRunnable));
+  }
+
+  ~Child() {
+    if (status_) return;
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+
+  /// The exit status as a shell gives it, or nothing while the program runs.
+  std::optional<int> poll_status() {
+    if (int status = 0; !status_ && waitpid(pid_, &status, WNOHANG) == pid_) {
+      status_ = shell_status(status);
+    }
+    return status_;
+  }
+
+  /// What it has written so far, to standard output and standard error.
+  std::string output() const { return output_.contents(); }
+
+ private:
+  MemoryFile output_{"output"};
+  pid_t pid_ = -1;
+  std::optional<int> status_;
+};
+
 /// A port for sockets of `type` that was free a moment ago.
 std::uint16_t free_port(int type) {
   const int probe = socket(AF_INET, type | SOCK_CLOEXEC, 0);
@@ -63,8 +110,8 @@ bool is_listening(std::uint16_t tcp_port) {
 
 /// Returns when `done` holds, or patience runs out.
 void wait_until(const std::function<bool()>& done) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  while (!done() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(20ms);
+  const auto deadline = now() + kPatience;
+  while (!done() && now() < deadline) std::this_thread::sleep_for(20ms);
 }
 
 std::string describe(std::string_view role, Child& child) {

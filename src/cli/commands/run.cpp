@@ -1,14 +1,136 @@
 // softhca run: becomes the program, so that its pid, signals and exit status are the program's.
 // With fault rules or --check it stays as the parent, to report on them.
-#include "cli/command.hpp"
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <map>
+#include <set>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include "cli/failure.hpp"
 #include "cli/launch/child.hpp"
-#include "cli/launch/environment.hpp"
-#include "cli/launch/supervisor.hpp"
+#include "cli/launch/tally_file.hpp"
 #include "cli/usage.hpp"
-#include "runtime/observe/tally.hpp"
+#include "config/options.hpp"
+#include "core/base/words.hpp"
+#include "core/faults/fault_rule.hpp"
+#include "os/random.hpp"
+#include "preload/check/findings.hpp"
+#include "runtime/observe/log.hpp"
 
 namespace softhca::cli {
+namespace {
+
+/// Returns the wait status.
+int relay_signals_until_exit(pid_t child, const sigset_t& relayed) {
+  for (;;) {
+    siginfo_t signal{};
+    if (sigwaitinfo(&relayed, &signal) < 0) continue;
+    if (signal.si_signo == SIGCHLD) {
+      if (int status = 0; waitpid(child, &status, WNOHANG) == child) return status;
+    } else if (signal.si_code != SI_KERNEL ||
+               (signal.si_signo == SIGHUP && getsid(0) == getpid())) {
+      // The terminal signals the whole group, except that a hang-up goes only to a session's
+      // leader.
+      kill(child, signal.si_signo);
+    }
+  }
+}
+
+void report_on_faults(const Settings& settings, TallyFile& tally, bool has_failed) {
+  const std::vector<std::string> entries = tally.take_entries();
+  const std::set<std::string> fired{entries.begin(), entries.end()};
+
+  const runtime::Log log{settings};
+  std::set<std::string> seen;
+  bool was_random = settings.is_hostile;
+  for (const std::string& text : settings.faults) {
+    if (!fired.contains(text) && seen.insert(text).second) {
+      log.tell(fmt::format("fault rule {} never fired", quote_word(text)));
+    }
+    was_random |= fired.contains(text) && adapter::parse_fault_rule(text)->probability < 1;
+  }
+  if (has_failed && was_random) {
+    log.tell(fmt::format("--seed {} makes the fault rules' choices again", *settings.seed));
+  }
+}
+
+/// Returns whether there are any.
+bool report_on_findings(const Settings& settings, TallyFile& tally, int status) {
+  std::map<std::string, std::size_t> counts;
+  for (const std::string& entry : tally.take_entries()) ++counts[entry.substr(0, entry.find(' '))];
+  if (counts.empty()) return false;
+
+  std::vector<std::string> items;
+  items.reserve(counts.size());
+  for (const auto& [check, count] : counts) items.push_back(fmt::format("{} {}", count, check));
+  runtime::Log{settings}.notice(fmt::format(
+      "--check found {}, so the exit status is {}; the program {} {}", fmt::join(items, ", "),
+      check::kFindingsExitStatus, WIFSIGNALED(status) ? "was ended by signal" : "exited with",
+      WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)));
+  return true;
+}
+
+[[noreturn]] void die_by(int signal) {
+  const rlimit no_core{};  // Ours would overwrite the program's.
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(signal, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  raise(signal);
+  _exit(128 + signal);
+}
+
+/// What a supervisor reports on.
+struct SupervisorReports {
+  bool faults = false;
+  bool findings = false;
+};
+
+/// Runs `program` as a child, passes signals on to it, and then reports on its whole process tree.
+/// Unless the checker has findings, it ends as the program did: with its status, or by its signal.
+int supervise(const Words& program, Environment environment, Settings settings,
+              SupervisorReports reports) {
+  if (reports.faults && !settings.seed) {
+    settings.seed = random_number() % 1'000'000;
+    environment["SOFTHCA_SEED"] = std::to_string(*settings.seed);
+  }
+  TallyFile faults{runtime::kFaultTally};
+  if (reports.faults) faults.announce_in(environment);
+  TallyFile findings{runtime::kFindingsTally};
+  if (reports.findings) findings.announce_in(environment);
+
+  sigset_t relayed;
+  sigset_t original;
+  sigfillset(&relayed);
+  for (const int job_control : {SIGTSTP, SIGTTIN, SIGTTOU}) sigdelset(&relayed, job_control);
+  sigprocmask(SIG_BLOCK, &relayed, &original);
+  const auto original_reaping = std::signal(SIGCHLD, SIG_DFL);
+
+  const pid_t self = getpid();
+  const pid_t child = fork();
+  if (child < 0) throw system_call_error("start a process");
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != self) raise(SIGKILL);
+    std::signal(SIGCHLD, original_reaping);
+    sigprocmask(SIG_SETMASK, &original, nullptr);
+    become_program(program, environment);
+  }
+
+  const int status = relay_signals_until_exit(child, relayed);
+  if (reports.faults) report_on_faults(settings, faults, status != 0);
+  if (report_on_findings(settings, findings, status)) return check::kFindingsExitStatus;
+  if (WIFSIGNALED(status)) die_by(WTERMSIG(status));
+  return WEXITSTATUS(status);
+}
+
+}  // namespace
 
 Command add_run_command(CLI::App& softhca) {
   CLI::App* const parser =
@@ -23,15 +145,19 @@ Command add_run_command(CLI::App& softhca) {
           "no program to run; the form is: softhca run [OPTION...] -- PROGRAM [ARG...]");
     }
     const Environment environment = device_environment(choices);
+    const Settings settings = *settings_from_environment([&](const char* name) {
+      const auto found = environment.find(name);
+      return found != environment.end() ? found->second.c_str() : nullptr;
+    });
     // What comes from an outer `run` has its supervisor already.
     const auto is_ours = [&](const char* option, const runtime::TallyKind& tally) {
       return choices.contains(option) || std::getenv(tally.variable) == nullptr;
     };
     const SupervisorReports reports{
-        .faults = environment.contains("SOFTHCA_FAULT") && is_ours("--fault", runtime::kFaultTally),
-        .findings =
-            checked_settings(choices).checks && is_ours("--check", runtime::kFindingsTally)};
-    if (reports.faults || reports.findings) return supervise(program, environment, reports);
+        .faults = !settings.faults.empty() && is_ours("--fault", runtime::kFaultTally),
+        .findings = settings.checks && is_ours("--check", runtime::kFindingsTally)};
+    if (reports.faults || reports.findings)
+      return supervise(program, environment, settings, reports);
     become_program(program, environment);
   };
   return {.parser = parser, .execute = execute};

@@ -35,9 +35,6 @@ struct Term {
 const std::vector<Term>& glossary();
 const Term* find_term(CodeKind kind, std::uint64_t number);
 
-/// The terms that are looked up by name alone: events and firmware commands.
-std::vector<Term> events_and_commands();
-
 struct KindNames {
   /// In JSON.
   std::string_view key;

@@ -4,7 +4,6 @@
 #include <cctype>
 #include <map>
 #include <set>
-#include <span>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

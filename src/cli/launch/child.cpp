@@ -1,12 +1,10 @@
 #include "cli/launch/child.hpp"
 
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -94,36 +92,6 @@ Result<std::string> find_program(const std::string& name) {
     if (obstacle_to_running(file) == 0) return file;
   }
   return system_error("find it", ENOENT);
-}
-
-Child::Child(const std::vector<std::string>& program, const Environment& environment) {
-  std::signal(SIGCHLD, SIG_DFL);  // If it came to us ignored, the exit status would be lost.
-  pid_ = fork();
-  if (pid_ < 0) throw system_call_error("start a process");
-  if (pid_ > 0) return;
-
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  dup2(output_.get(), STDOUT_FILENO);
-  dup2(output_.get(), STDERR_FILENO);
-  try {
-    become_program(program, environment);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-  }
-  _exit(static_cast<int>(ExitStatus::kProgramNotRunnable));
-}
-
-Child::~Child() {
-  if (status_) return;
-  kill(pid_, SIGKILL);
-  waitpid(pid_, nullptr, 0);
-}
-
-std::optional<int> Child::poll_status() {
-  if (int status = 0; !status_ && waitpid(pid_, &status, WNOHANG) == pid_) {
-    status_ = shell_status(status);
-  }
-  return status_;
 }
 
 int shell_status(int wait_status) {

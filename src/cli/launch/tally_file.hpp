@@ -1,5 +1,8 @@
 #pragma once
 
+#include <fcntl.h>
+
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -17,9 +20,24 @@ class TallyFile {
 
   /// Call in a process that outlives those that get `environment`. It gains a descriptor for them
   /// to inherit.
-  void announce_in(Environment& environment) const;
+  void announce_in(Environment& environment) const {
+    // Scripts take the low numbers for granted.
+    constexpr int kOutOfTheWay = 100;
+    const int inherited = fcntl(file_.get(), F_DUPFD, kOutOfTheWay);
+    std::string paths =
+        fmt::format("/proc/{}/fd/{}", getpid(), inherited >= 0 ? inherited : file_.get());
+    if (const char* outer = std::getenv(variable_)) paths += fmt::format(":{}", outer);
+    environment[variable_] = paths;
+  }
+
   /// Nothing can be added afterwards.
-  std::vector<std::string> take_entries();
+  std::vector<std::string> take_entries() {
+    fcntl(file_.get(), F_ADD_SEALS, F_SEAL_GROW);
+    std::vector<std::string> entries;
+    std::istringstream file{file_.contents()};
+    for (std::string entry; std::getline(file, entry, '\0');) entries.push_back(entry);
+    return entries;
+  }
 
  private:
   const char* variable_;
