@@ -2,7 +2,7 @@ find_path(NBDKIT_INCLUDE_DIR nbdkit-plugin.h REQUIRED)
 
 # The part that needs no device, which the launcher may link.
 softhca_layer(USES config os rtrs_protocol WITHOUT
-  device_watch.cpp disk_client.cpp signal_watch.cpp mapped_disk.cpp plugin.cpp
+  device_watch.cpp disk_client.cpp mapped_disk.cpp plugin.cpp
   remote_disk.cpp server_main.cpp)
 target_link_libraries(softhca_block PRIVATE Threads::Threads)
 set_target_properties(softhca_block PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -16,7 +16,7 @@ add_library(softhca_block_client STATIC disk_client.cpp mapped_disk.cpp remote_d
 target_link_libraries(softhca_block_client PUBLIC softhca_block softhca_rtrs)
 set_target_properties(softhca_block_client PROPERTIES UNITY_BUILD ON)
 
-add_library(softhca_nbdkit_plugin MODULE device_watch.cpp signal_watch.cpp plugin.cpp)
+add_library(softhca_nbdkit_plugin MODULE device_watch.cpp plugin.cpp)
 target_link_libraries(softhca_nbdkit_plugin PRIVATE softhca_block_client)
 target_include_directories(softhca_nbdkit_plugin SYSTEM PRIVATE "${NBDKIT_INCLUDE_DIR}")
 target_compile_definitions(softhca_nbdkit_plugin PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")

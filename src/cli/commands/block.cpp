@@ -24,7 +24,8 @@ void add_keys(CLI::App& parser, std::span<const SettingKey<Settings>> keys) {
   for (const SettingKey<Settings>& key : keys) {
     add_option(parser, std::string{"--"} + key.name, key.placeholder, key.help)->take_all();
   }
-  parser.add_flag("--hardware", "Use the machine's real adapter, and not a softhca device");
+  add_option(parser, "--hardware", nullptr,
+             "Use the machine's real adapter, and not a softhca device");
   add_run_options(parser);
 }
 
