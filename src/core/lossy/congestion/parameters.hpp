@@ -1,12 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
 
-#include "core/base/quantities.hpp"
+#include "core/base/time.hpp"
 
 namespace softhca::congestion {
 
@@ -60,11 +56,5 @@ struct Parameters {
   double swift_beta = 0.8;
   double swift_max_decrease = 0.5;
 };
-
-/// Sets the field called `name` from text such as "55us", or says what is wrong.
-Parsed<void> set_parameter(Parameters& parameters, std::string_view name, std::string_view value);
-
-/// The name and value of every field, as set_parameter() takes them.
-std::vector<std::pair<std::string_view, std::string>> list_parameters(const Parameters& parameters);
 
 }  // namespace softhca::congestion
