@@ -1,6 +1,6 @@
 #include "preload/sysfs/device_description.hpp"
 
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/port_counters.hpp"
 #include "preload/verbs/query_verbs.hpp"
 

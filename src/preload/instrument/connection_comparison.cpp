@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/instrument/instrumentation.hpp"
 
 namespace softhca::preload {

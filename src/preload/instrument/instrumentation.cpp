@@ -13,7 +13,7 @@
 #include "preload/check/checker.hpp"
 #include "preload/common/exit_diagnostic.hpp"
 #include "preload/common/objects.hpp"
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/common/spare_memory.hpp"
 #include "preload/hostile/hostile_adapter.hpp"
 #include "preload/instrument/connection_comparison.hpp"

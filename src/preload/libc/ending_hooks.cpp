@@ -6,7 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/interpose/next_symbol.hpp"
 
 namespace softhca::preload {

@@ -11,7 +11,7 @@
 
 #include <fmt/format.h>
 
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/interpose/function_patch.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 #include "runtime/memory/pin_table.hpp"

@@ -9,7 +9,7 @@
 #include "os/raw_call.hpp"
 #include "os/threads.hpp"
 #include "preload/common/exit_diagnostic.hpp"
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/common/spare_memory.hpp"
 #include "preload/common/unseen_by_sanitizer.hpp"
 #include "preload/interpose/loaded_libraries.hpp"

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "os/clock.hpp"
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/common/stuck_destroy.hpp"
 #include "preload/instrument/instrumentation.hpp"
 #include "preload/interpose/dlopen_hook.hpp"

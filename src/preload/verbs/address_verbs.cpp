@@ -1,6 +1,6 @@
 // Address handles and multicast groups.
 #include "core/device/verb_checks.hpp"
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 #include "preload/verbs/context.hpp"
 #include "runtime/observe/quirks.hpp"

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "os/raw_call.hpp"
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 #include "runtime/observe/quirks.hpp"
 

@@ -1,7 +1,7 @@
 // Listing, opening and closing the device.
 #include <dlfcn.h>
 
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/interpose/dlopen_hook.hpp"
 #include "preload/libc/system_call_hooks.hpp"
 #include "preload/verbs/context.hpp"

@@ -9,7 +9,7 @@
 
 #include "core/errors/names.hpp"
 #include "os/clock.hpp"
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/common/stuck_destroy.hpp"
 
 namespace softhca::preload {

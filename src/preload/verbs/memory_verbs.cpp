@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "os/raw_call.hpp"
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/hostile/hostile_adapter.hpp"
 #include "preload/verbs/context.hpp"
 #include "preload/verbs/extended_verbs.hpp"

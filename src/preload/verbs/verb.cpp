@@ -1,7 +1,7 @@
 #include "preload/verbs/verb.hpp"
 
 #include "preload/common/exit_diagnostic.hpp"
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/instrument/instrumentation.hpp"
 
 namespace softhca::preload {

@@ -1,6 +1,6 @@
 #include "preload/verbs/xrc_verbs.hpp"
 
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 #include "preload/verbs/event_verbs.hpp"
 #include "preload/verbs/extended_verbs.hpp"
 #include "runtime/directory/xrc_membership.hpp"

@@ -1,4 +1,4 @@
-#include "preload/common/process_device.hpp"
+#include "preload/common/process_runtime.hpp"
 
 #include <cstdlib>
 
