@@ -36,7 +36,7 @@ void read_suppressions(std::string_view text) {
   const auto suppressions = check::Suppressions::parse(text);
   if (!suppressions) return check_error_message(suppressions.error());
   const std::array frames{check::Frame{.function = std::string(40, 'a'), .file = "src/main.c"}};
-  (void)suppressions->covers("stale-key", frames);
+  (void)suppressions->line_that_covers("stale-key", frames);
 }
 
 void read_scenario(std::string_view text) {

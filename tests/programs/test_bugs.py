@@ -240,8 +240,8 @@ class Reports(BugTest):
 
     def test_the_manual_lists_every_check_and_behaviour(self):
         root = SOURCES.parents[1]
-        table = (root / "src/preload/check/checks.cpp").read_text()
-        checks = re.findall(r'\{"([a-z-]+)", k', table)
+        table = (root / "src/preload/check/checks.hpp").read_text()
+        checks = re.findall(r'\{"([a-z-]+)", Severity::', table)
         self.assertGreater(len(checks), 15)
         for name in checks + BEHAVIOURS:
             self.assertIn(f"| `{name}` |", (root / "docs/checking.md").read_text())

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 
 namespace softhca::check {
@@ -44,8 +43,72 @@ struct CheckEntry {
 };
 
 /// In the order of `Check`.
-std::span<const CheckEntry> all_checks();
-const CheckEntry& entry_of(Check check);
-std::string_view name_of(Severity severity);
+inline constexpr CheckEntry kChecks[] = {
+    {"send-buffer-changed", Severity::kWarning,
+     "an adapter reads the buffer some time after the post, and again if it must resend, so the "
+     "peer may get the new bytes. Wait for the completion, or send inline"},
+    {"receive-buffer-shared", Severity::kWarning,
+     "an adapter fills receives as messages come, so the second may overwrite the first before "
+     "the program has read it. Give each receive its own buffer"},
+    {"memory-released", Severity::kError,
+     "an adapter keeps the pages that it pinned. It may write into memory that has a new owner, "
+     "and it does not see a new mapping at the same address. Call ibv_dereg_mr first"},
+    {"released-memory-used", Severity::kError,
+     "an adapter would transfer to or from the pages that it pinned, whatever is at this address "
+     "now. Deregister the region, and register the new memory"},
+    {"stale-key", Severity::kError,
+     "the request fails and takes its QP down, or, once the adapter has reused the key, reaches "
+     "other memory. Keep a region until every request that names it has completed"},
+    {"unknown-key", Severity::kError,
+     "the request fails and takes its QP down. Check the key's byte order, and that it is the "
+     "lkey for local buffers and the rkey for remote ones"},
+    {"swapped-keys", Severity::kError,
+     "a region's two keys are equal on some adapters and differ on others. Give peers the rkey, "
+     "and put the lkey in ibv_sge"},
+    {"never-signaled", Severity::kError,
+     "an adapter frees a request's slot only when its completion, or a later one, is polled, so "
+     "this queue stays full for ever. Set IBV_SEND_SIGNALED at least once per queue depth"},
+    {"queue-overrun", Severity::kWarning,
+     "adapters round depths up differently, so code that does not count its requests fails on "
+     "some. Count them against the depth granted, or poll and post again"},
+    {"cq-overrun", Severity::kError,
+     "completions are lost, and the CQ and all its QPs fail. Make the CQ as large as all the "
+     "queues that feed it"},
+    {"lost-wakeup", Severity::kWarning,
+     "an adapter raises one event per ibv_req_notify_cq, and only for a completion that comes "
+     "after it. Arm first, then poll until the CQ is empty, and only then sleep"},
+    {"unacknowledged-events", Severity::kError,
+     "the library makes a destroy wait until every event that was taken has been acknowledged, "
+     "for ever if need be"},
+    {"excess-acknowledgement", Severity::kError,
+     "libibverbs makes a destroy wait until the two counts are equal, which they now may never "
+     "be. Acknowledge each event once"},
+    {"destroyed-object", Severity::kError,
+     "libibverbs frees the structure, so with a real adapter this is a use of freed memory"},
+    {"inherited-object", Severity::kError,
+     "a child shares the adapter's object with its parent but has only a copy of its queues, so "
+     "using or destroying it damages the parent's. Make new objects after fork"},
+    {"mtu-mismatch", Severity::kError,
+     "small messages pass, and the first that exceeds the smaller MTU is rejected. Exchange the "
+     "MTUs, and use the smaller at both ends"},
+    {"psn-mismatch", Severity::kError,
+     "the receiver takes the packets for duplicates or for the far side of a gap, so they are "
+     "lost or time out. Each end's rq_psn must be the other's sq_psn"},
+    {"read-depth-mismatch", Severity::kWarning,
+     "a responder rejects reads and atomics beyond its max_dest_rd_atomic, which happens only "
+     "under load. Keep max_rd_atomic within the peer's max_dest_rd_atomic"},
+    {"refused-call", Severity::kNote, ""},
+    {"alive-at-exit", Severity::kNote, ""},
+};
+static_assert(std::size(kChecks) == static_cast<std::size_t>(Check::kAliveAtExit) + 1);
+
+constexpr const CheckEntry& entry_of(Check check) {
+  return kChecks[static_cast<std::size_t>(check)];
+}
+
+constexpr std::string_view name_of(Severity severity) {
+  if (severity == Severity::kError) return "error";
+  return severity == Severity::kWarning ? "warning" : "note";
+}
 
 }  // namespace softhca::check

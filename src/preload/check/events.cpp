@@ -1,6 +1,5 @@
 #include "preload/check/events.hpp"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 namespace softhca::check {
@@ -15,10 +14,9 @@ void Events::on_acknowledged(const void* object, std::string_view type, std::uin
   Held& held = held_[object][type];
   if (count > held.count) {
     findings_.add(Check::kExcessAcknowledgement,
-                  {{"acknowledged", stacks_.here()}, {"the latest was taken", held.latest}}, [&] {
-                    return fmt::format("{} events of type {} were acknowledged, but {} were held",
-                                       count, type, held.count);
-                  });
+                  {{"acknowledged", stacks_.here()}, {"the latest was taken", held.latest}},
+                  "{} events of type {} were acknowledged, but {} were held", count, type,
+                  held.count);
   }
   held.count -= std::min<std::uint64_t>(count, held.count);
 }
@@ -51,10 +49,9 @@ void Events::review(Instant now) {
     }
     if (counts.empty()) continue;
     findings_.add(Check::kUnacknowledgedEvents,
-                  {{"destroyed", destroy.call}, {"an event was taken", taken}}, [&] {
-                    return fmt::format("destroying the {} has waited {} s for its events: {}",
-                                       destroy.kind, kPatience / 1s, fmt::join(counts, ", "));
-                  });
+                  {{"destroyed", destroy.call}, {"an event was taken", taken}},
+                  "destroying the {} has waited {} s for its events: {}", destroy.kind,
+                  kPatience / 1s, fmt::join(counts, ", "));
   }
 }
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "preload/check/checks.hpp"
 #include "preload/check/stacks.hpp"
 
@@ -31,14 +33,15 @@ struct Finding {
 /// Findings that have yet to be reported. They are made under locks, and reporting is slow.
 class Findings {
  public:
-  /// A fault is reported once for each place in the program. `describe()` gives the text.
-  template <typename Describe>
-  void add(Check check, std::initializer_list<Trace> traces, Describe describe) {
+  /// A fault is reported once for each place in the program.
+  template <typename... Facts>
+  void add(Check check, std::initializer_list<Trace> traces, fmt::format_string<Facts...> what,
+           Facts&&... facts) {
     Place place{};
     std::ranges::transform(traces, place.begin(), &Trace::stack);
     const bool is_new = seen_.insert({check, place}).second;
     if (!is_new) return;
-    waiting_.push_back({check, describe(), traces});
+    waiting_.push_back({check, fmt::format(what, std::forward<Facts>(facts)...), traces});
     has_any_ = true;
   }
 

@@ -1,7 +1,5 @@
 #include "preload/check/regions.hpp"
 
-#include <fmt/format.h>
-
 #include "os/memory_check.hpp"
 
 namespace softhca::check {
@@ -88,10 +86,9 @@ void Regions::on_released(Release how, Extent released) {
     region.lost = released;
     region.released = stacks_.here();
     findings_.add(Check::kMemoryReleased,
-                  {{participle_of(how), region.released}, {"registered", region.registered}}, [&] {
-                    return fmt::format("memory of {} was {} while it is registered",
-                                       title_of(region), participle_of(how));
-                  });
+                  {{participle_of(how), region.released}, {"registered", region.registered}},
+                  "memory of {} was {} while it is registered", title_of(region),
+                  participle_of(how));
   };
   if (how != Release::kFreed) return for_each_pinned_in(released, lose);
 
@@ -105,9 +102,8 @@ void Regions::on_released(Release how, Extent released) {
 }
 
 void Regions::report_hole(Region& region, Trace found) {
-  findings_.add(Check::kMemoryReleased, {found, {"registered", region.registered}}, [&] {
-    return fmt::format("memory of {} was unmapped while it was registered", title_of(region));
-  });
+  findings_.add(Check::kMemoryReleased, {found, {"registered", region.registered}},
+                "memory of {} was unmapped while it was registered", title_of(region));
 }
 
 void Regions::on_fault(std::uintptr_t address) {
@@ -144,9 +140,8 @@ std::optional<Extent> Regions::admit(const ibv_sge& buffer, const Stack* post) {
   if (!overlap(*extent, region.lost)) return extent;
   findings_.add(
       Check::kReleasedMemoryUsed,
-      {{"posted", post}, {"released", region.released}, {"registered", region.registered}}, [&] {
-        return fmt::format("a request names memory of {} that has been released", title_of(region));
-      });
+      {{"posted", post}, {"released", region.released}, {"registered", region.registered}},
+      "a request names memory of {} that has been released", title_of(region));
   return std::nullopt;
 }
 
@@ -154,7 +149,7 @@ void Regions::admit_rkey(std::uint32_t rkey, const Stack* post) {
   const auto found = regions_.find(rkey);
   if (found == regions_.end() || found->second.rkey == rkey) return;
   findings_.add(Check::kSwappedKeys, {{"posted", post}, {"registered", found->second.registered}},
-                [&] { return "a request's rkey is the lkey of " + title_of(found->second); });
+                "a request's rkey is the lkey of {}", title_of(found->second));
 }
 
 bool Regions::judge_lkey(std::uint32_t lkey, const Stack* post) {
@@ -165,7 +160,7 @@ bool Regions::judge_lkey(std::uint32_t lkey, const Stack* post) {
   const Region* meant = find_by_rkey(lkey);
   if (meant == nullptr) return false;
   findings_.add(Check::kSwappedKeys, {{"posted", post}, {"registered", meant->registered}},
-                [&] { return "a local buffer has the rkey of " + title_of(*meant); });
+                "a local buffer has the rkey of {}", title_of(*meant));
   return true;
 }
 
@@ -173,9 +168,8 @@ void Regions::on_rejected_rkey(std::uint32_t key) {
   if (const Region* region = find_by_rkey(key)) {
     if (!region->is_live) report_stale(*region, nullptr);
   } else if (const auto found = regions_.find(key); found != regions_.end()) {
-    findings_.add(Check::kSwappedKeys, {{"registered", found->second.registered}}, [&] {
-      return "the rkey in a peer's request is the lkey of " + title_of(found->second);
-    });
+    findings_.add(Check::kSwappedKeys, {{"registered", found->second.registered}},
+                  "the rkey in a peer's request is the lkey of {}", title_of(found->second));
   }
 }
 
@@ -184,10 +178,8 @@ void Regions::report_stale(const Region& region, const Stack* post) {
   findings_.add(
       Check::kStaleKey,
       {{"posted", post}, {"deregistered", region.deregistered}, {"registered", region.registered}},
-      [&] {
-        return fmt::format("{} names {}, which has been deregistered",
-                           post != nullptr ? "a request" : "a peer's request", title_of(region));
-      });
+      "{} names {}, which has been deregistered",
+      post != nullptr ? "a request" : "a peer's request", title_of(region));
 }
 
 }  // namespace softhca::check

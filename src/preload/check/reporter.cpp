@@ -1,6 +1,7 @@
 #include "preload/check/reporter.hpp"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -8,7 +9,6 @@
 #include <fmt/format.h>
 
 #include "core/base/json.hpp"
-#include "core/base/text.hpp"
 #include "core/base/words.hpp"
 #include "os/files.hpp"
 #include "runtime/observe/quirks.hpp"
@@ -61,10 +61,10 @@ void Reporter::report(const Finding& finding) {
       (finding.check == Check::kMemoryReleased || finding.check == Check::kReleasedMemoryUsed) &&
       std::ranges::any_of(traces.back().frames, is_in_registration_cache);
   if (is_deliberate) trace_quirk(log_, runtime::Quirk::kRegistrationCache);
-  if (is_deliberate || suppressions_.covers(entry.name, all_frames)) {
+  if (is_deliberate || suppressions_.line_that_covers(entry.name, all_frames)) {
     return log_.trace(fmt::format("suppressed {}: {}", entry.name, finding.what));
   }
-  if (const auto line = suppressions_.line_that_covers_ignoring_case(entry.name, all_frames)) {
+  if (const auto line = suppressions_.line_that_covers(entry.name, all_frames, FNM_CASEFOLD)) {
     log_.notice(fmt::format(
         "line {} of the suppressions misses the next finding only by its letter case", *line));
   }

@@ -2,8 +2,6 @@
 
 #include <unwind.h>
 
-#include <algorithm>
-
 namespace softhca::check {
 namespace {
 

@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include <fmt/format.h>
@@ -57,7 +56,7 @@ std::optional<std::string> flaw_of_pattern(std::string_view pattern) {
 
 Parsed<Suppressions> Suppressions::parse(std::string_view text) {
   std::vector<std::string_view> names;
-  for (const CheckEntry& entry : all_checks()) names.push_back(entry.name);
+  for (const CheckEntry& entry : kChecks) names.push_back(entry.name);
 
   Suppressions parsed;
   for (int number = 1; !text.empty(); ++number) {
@@ -101,17 +100,9 @@ Parsed<Suppressions> Suppressions::read(const std::string& path) {
       [&](const std::string& error) { return fmt::format("{}, {}", quote_word(path), error); });
 }
 
-bool Suppressions::covers(std::string_view check, std::span<const Frame> frames) const {
-  return first_match(check, frames, 0).has_value();
-}
-
-std::optional<int> Suppressions::line_that_covers_ignoring_case(
-    std::string_view check, std::span<const Frame> frames) const {
-  return first_match(check, frames, FNM_CASEFOLD);
-}
-
-std::optional<int> Suppressions::first_match(std::string_view check, std::span<const Frame> frames,
-                                             int fnmatch_flags) const {
+std::optional<int> Suppressions::line_that_covers(std::string_view check,
+                                                  std::span<const Frame> frames,
+                                                  int fnmatch_flags) const {
   const auto found = std::ranges::find_if(rules_, [&](const Rule& rule) {
     if (rule.check != "*" && rule.check != check) return false;
     return rule.pattern.empty() || std::ranges::any_of(frames, [&](const Frame& frame) {

@@ -18,9 +18,8 @@ class Suppressions {
   static Parsed<Suppressions> read(const std::string& path);
 
   /// `frames` are those of all the finding's stacks.
-  bool covers(std::string_view check, std::span<const Frame> frames) const;
-  std::optional<int> line_that_covers_ignoring_case(std::string_view check,
-                                                    std::span<const Frame> frames) const;
+  std::optional<int> line_that_covers(std::string_view check, std::span<const Frame> frames,
+                                      int fnmatch_flags = 0) const;
 
  private:
   struct Rule {
@@ -28,9 +27,6 @@ class Suppressions {
     std::string pattern;
     int line;
   };
-
-  std::optional<int> first_match(std::string_view check, std::span<const Frame> frames,
-                                 int fnmatch_flags) const;
 
   std::vector<Rule> rules_;
 };

@@ -6,7 +6,6 @@
 #include <elfutils/libdwfl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <span>

@@ -1,6 +1,5 @@
 #include "preload/check/work_queues.hpp"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <isa-l/crc.h>
 #ifdef SOFTHCA_HAS_VALGRIND
@@ -113,16 +112,13 @@ void WorkQueues::remove(const ibv_qp& qp) {
     settle(pair->second.overrun, title_of(qp));
     pairs_.erase(pair);
   }
-  if (auto own = receives_.extract(&qp)) {
-    clear(own.mapped());
-    settle(own.mapped().overrun, own.mapped().title);
-  }
+  remove_receives(&qp);
 }
 
-void WorkQueues::remove(const ibv_srq& srq) {
-  if (auto shared = receives_.extract(&srq)) {
-    clear(shared.mapped());
-    settle(shared.mapped().overrun, shared.mapped().title);
+void WorkQueues::remove_receives(const void* queue) {
+  if (auto removed = receives_.extract(queue)) {
+    clear(removed.mapped());
+    settle(removed.mapped().overrun, removed.mapped().title);
   }
 }
 
@@ -139,12 +135,11 @@ void WorkQueues::on_exit() {
 
 void WorkQueues::settle(Overrun& overrun, const std::string& title) {
   if (overrun.post == nullptr) return;
-  findings_.add(Check::kQueueOverrun, {{"posted", std::exchange(overrun.post, nullptr)}}, [&] {
-    return fmt::format(
-        "a request was refused because all {} slots in the {} of {} were taken, and the program "
-        "never posted there again",
-        overrun.full.capacity, overrun.full.queue, title);
-  });
+  findings_.add(
+      Check::kQueueOverrun, {{"posted", std::exchange(overrun.post, nullptr)}},
+      "a request was refused because all {} slots in the {} of {} were taken, and the program "
+      "never posted there again",
+      overrun.full.capacity, overrun.full.queue, title);
 }
 
 // ---- Sends ----
@@ -181,11 +176,9 @@ void WorkQueues::on_send_queue_full(const ibv_qp& qp, const refusal::QueueFull& 
     pair.overrun = {full, post};
     return;
   }
-  findings_.add(Check::kNeverSignaled,
-                {{"posted", post}, {"the oldest was posted", pair.sends.front().post}}, [&] {
-                  return fmt::format("the send queue of {} is full of {} unsignaled requests",
-                                     title_of(qp), pair.sends.size());
-                });
+  findings_.add(
+      Check::kNeverSignaled, {{"posted", post}, {"the oldest was posted", pair.sends.front().post}},
+      "the send queue of {} is full of {} unsignaled requests", title_of(qp), pair.sends.size());
 }
 
 /// `completion` is null for an unsignaled request, which a later one's completion vouches for.
@@ -222,14 +215,12 @@ void WorkQueues::compare_checksums(const Pair& pair, const Send& send, const Sen
   const auto checksum = checksum_of(regions_.locate(sent.buffer));
   if (!checksum || checksum == sent.checksum) return;
   findings_.add(
-      Check::kSendBufferChanged, {{"posted", send.post}, {"polled", stacks_.here()}}, [&] {
-        return fmt::format(
-            "the {} bytes at {:#x} of {}{} with wr_id {:#x} on {} changed before {} completion was "
-            "polled",
-            sent.buffer.length, sent.buffer.addr, send.is_signaled ? "" : "the unsignaled ",
-            opcode_name(send.opcode), send.wr_id, title_of(pair.qp),
-            send.is_signaled ? "its" : "a later");
-      });
+      Check::kSendBufferChanged, {{"posted", send.post}, {"polled", stacks_.here()}},
+      "the {} bytes at {:#x} of {}{} with wr_id {:#x} on {} changed before {} completion was "
+      "polled",
+      sent.buffer.length, sent.buffer.addr, send.is_signaled ? "" : "the unsignaled ",
+      opcode_name(send.opcode), send.wr_id, title_of(pair.qp),
+      send.is_signaled ? "its" : "a later");
 }
 
 void WorkQueues::judge_failure(const Pair& pair, const Send& send, const ibv_wc& wc) {
@@ -237,11 +228,10 @@ void WorkQueues::judge_failure(const Pair& pair, const Send& send, const ibv_wc&
   if (!is_stale && wc.vendor_err != cause::UnknownKey::kNumber) return;
 
   const auto blame = [&](const std::string& key) {
-    findings_.add(is_stale ? Check::kStaleKey : Check::kUnknownKey, {{"posted", send.post}}, [&] {
-      return fmt::format("{} with wr_id {:#x} on {} has {}, which {}", opcode_name(send.opcode),
-                         send.wr_id, title_of(pair.qp), key,
-                         is_stale ? "has been deregistered" : "no region there has");
-    });
+    findings_.add(is_stale ? Check::kStaleKey : Check::kUnknownKey, {{"posted", send.post}},
+                  "{} with wr_id {:#x} on {} has {}, which {}", opcode_name(send.opcode),
+                  send.wr_id, title_of(pair.qp), key,
+                  is_stale ? "has been deregistered" : "no region there has");
   };
   if (wc.status == IBV_WC_REM_ACCESS_ERR && send.rkey) {
     if (!regions_.knows_as_lkey(*send.rkey))
@@ -299,12 +289,10 @@ void WorkQueues::claim(Extent extent, std::uint64_t wr_id, const Receives& queue
   if (std::ranges::count(receive.claims, std::prev(next)) != 0) return;
   const Claim& earlier = std::prev(next)->second;
   findings_.add(Check::kReceiveBufferShared,
-                {{"posted", receive.post}, {"the earlier was posted", earlier.post}}, [&] {
-                  return fmt::format(
-                      "the {} bytes at {:#x} of the receive with wr_id {:#x} on {} overlap those "
-                      "of an earlier one, with wr_id {:#x}, whose completion has not been polled",
-                      extent.length, extent.memory, wr_id, queue.title, earlier.wr_id);
-                });
+                {{"posted", receive.post}, {"the earlier was posted", earlier.post}},
+                "the {} bytes at {:#x} of the receive with wr_id {:#x} on {} overlap those "
+                "of an earlier one, with wr_id {:#x}, whose completion has not been polled",
+                extent.length, extent.memory, wr_id, queue.title, earlier.wr_id);
 }
 
 void WorkQueues::release_claims(Receive& receive) {
@@ -332,10 +320,9 @@ void WorkQueues::retire_receive(Receives& receives, const ibv_wc& wc) {
     if (wc.status != IBV_WC_LOC_PROT_ERR) return;
     if (regions_.judge_lkey(receive.first_lkey, receive.post)) return;
     if (wc.vendor_err != cause::UnknownKey::kNumber) return;
-    findings_.add(Check::kUnknownKey, {{"posted", receive.post}}, [&] {
-      return fmt::format("the receive with wr_id {:#x} on {} has an lkey that no region has",
-                         wc.wr_id, receives.title);
-    });
+    findings_.add(Check::kUnknownKey, {{"posted", receive.post}},
+                  "the receive with wr_id {:#x} on {} has an lkey that no region has", wc.wr_id,
+                  receives.title);
   };
   if (!receives.in_order.empty()) {
     retire(receives.in_order.front());
@@ -389,11 +376,8 @@ void WorkQueues::on_overrun(const ibv_cq& cq, const Stack* created) {
                 {{"a send was posted", latest_send},
                  {"a receive was posted", latest_receive},
                  {"the CQ was created", created}},
-                [&] {
-                  return fmt::format("a completion found all {} entries of CQ {:#x} taken{}{}",
-                                     cq.cqe, cq.handle, feeders.empty() ? "" : "; it is fed by ",
-                                     fmt::join(feeders, ", "));
-                });
+                "a completion found all {} entries of CQ {:#x} taken{}{}", cq.cqe, cq.handle,
+                feeders.empty() ? "" : "; it is fed by ", fmt::join(feeders, ", "));
 }
 
 }  // namespace softhca::check

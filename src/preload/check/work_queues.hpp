@@ -20,7 +20,7 @@ class WorkQueues {
   /// The QP is in the error state, so the adapter has let go of its buffers.
   void on_failed(std::uint32_t qp_number);
   void remove(const ibv_qp& qp);
-  void remove(const ibv_srq& srq);
+  void remove(const ibv_srq& srq) { remove_receives(&srq); }
   void on_closed(const ibv_context* context);
   void on_exit();
 
@@ -100,6 +100,7 @@ class WorkQueues {
   void claim(Extent extent, std::uint64_t wr_id, const Receives& queue, Receive& receive);
   void release_claims(Receive& receive);
   void clear(Receives& receives);
+  void remove_receives(const void* queue);
   void settle(Overrun& overrun, const std::string& title);
 
   Findings& findings_;

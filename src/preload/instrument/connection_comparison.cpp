@@ -166,7 +166,7 @@ void ConnectionComparison::compare_direction(const End& sender, const End& recei
 
 void ConnectionComparison::report(check::Check kind, check::Trace trace, const std::string& text) {
   checker_->record(
-      [&](check::Records& records) { records.findings.add(kind, {trace}, [&] { return text; }); });
+      [&](check::Records& records) { records.findings.add(kind, {trace}, "{}", text); });
 }
 
 }  // namespace softhca::preload

@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <thread>
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "os/clock.hpp"
@@ -120,8 +119,7 @@ void Instrumentation::on_exit() {
       if (count != 0) items.push_back(fmt::format("{} {}{}", count, kind, count == 1 ? "" : "s"));
     }
     if (items.empty()) return;
-    records.findings.add(Check::kAliveAtExit, {},
-                         [&] { return fmt::format("{}", fmt::join(items, ", ")); });
+    records.findings.add(Check::kAliveAtExit, {}, "{}", fmt::join(items, ", "));
   });
   if (checker_->finish()) ::on_exit(exit_with_findings, nullptr);
 }
@@ -161,14 +159,10 @@ void Instrumentation::on_dead_object(const ObjectHandle& handle) {
                          {{"used", records.stacks.here()},
                           {"destroyed", trace.destroyed},
                           {"created", trace.created}},
-                         [&] {
-                           return fmt::format(
-                               "the {} with handle {:#x} was used {}", trace.kind,
-                               handle.issued_handle,
-                               trace.has_lost_context ? "after its context was closed"
-                               : is_destroyed         ? "after it was destroyed"
-                                              : "in a child of the process that created it");
-                         });
+                         "the {} with handle {:#x} was used {}", trace.kind, handle.issued_handle,
+                         trace.has_lost_context ? "after its context was closed"
+                         : is_destroyed         ? "after it was destroyed"
+                                                : "in a child of the process that created it");
   });
 }
 
@@ -185,14 +179,14 @@ void Instrumentation::on_closed(const ibv_context* context) {
 void Instrumentation::on_dead_use(const char* what) {
   record([&](Records& records) {
     records.findings.add(Check::kDestroyedObject, {{"used", records.stacks.here()}},
-                         [&] { return fmt::format("{} was used after it was destroyed", what); });
+                         "{} was used after it was destroyed", what);
   });
 }
 
 void Instrumentation::on_refused(const char* verb, const Refusal& refusal) {
   record([&](Records& records) {
-    records.findings.add(Check::kRefusedCall, {{"called", records.stacks.here()}},
-                         [&] { return explanation_of(verb, refusal.error, describe(refusal)); });
+    records.findings.add(Check::kRefusedCall, {{"called", records.stacks.here()}}, "{}",
+                         explanation_of(verb, refusal.error, describe(refusal)));
   });
 }
 

@@ -3,8 +3,6 @@
 #include <set>
 #include <vector>
 
-#include <fmt/format.h>
-
 #include "preload/check/checker.hpp"
 #include "preload/check/sleepers.hpp"
 #include "preload/common/objects.hpp"
@@ -61,13 +59,11 @@ void LostWakeups::look(check::Checker& checker, Instant now) {
     checker.record([&](check::Records& records) {
       records.findings.add(
           check::Check::kLostWakeup,
-          {{"last armed", candidate.armed}, {"the CQ was created", cq.trace.created}}, [&] {
-            return fmt::format(
-                "the program sleeps on a completion channel, while CQ {:#x} has held {} "
-                "completion{} for {} s that no event will announce: {}",
-                cq.handle, candidate.entries, candidate.entries == 1 ? "" : "s", kPatience / 1s,
-                candidate.is_armed ? "it was not drained after it was armed" : "it is not armed");
-          });
+          {{"last armed", candidate.armed}, {"the CQ was created", cq.trace.created}},
+          "the program sleeps on a completion channel, while CQ {:#x} has held {} "
+          "completion{} for {} s that no event will announce: {}",
+          cq.handle, candidate.entries, candidate.entries == 1 ? "" : "s", kPatience / 1s,
+          candidate.is_armed ? "it was not drained after it was armed" : "it is not armed");
     });
   }
 }
