@@ -49,6 +49,18 @@ TEST(Explanation, ARefusedCallIsExplainedIfTheProgramThenFails) {
   EXPECT_THAT(captured.text(), HasSubstr("exited with 3, rdma_connect failed with EINVAL: "));
 }
 
+TEST(Explanation, AForkedChildDoesNotExplainItsParentsRefusal) {
+  const std::string text = stderr_of([](const Mailbox&) {
+    const EventChannel channel;
+    const CmId id{channel};
+    id.resolve(channel, "127.0.0.1", 9);
+    EXPECT_EQ(rdma_resolve_route(id.get(), 1000), -1);
+    EXPECT_EQ(errno, EINVAL);
+    EXPECT_EQ(Peer::forked([](const Mailbox&) { std::exit(3); }).wait(), 3);
+  });
+  EXPECT_EQ(text, "");
+}
+
 TEST(Explanation, ARefusalCarriesItsPrivateData) {
   const std::string text = stderr_of([](const Mailbox&) {
     const Loopback loopback;

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdlib>
-#include <optional>
 
 #include <fmt/format.h>
 
@@ -10,56 +9,33 @@
 #include "os/fork.hpp"
 #include "os/spin_lock.hpp"
 #include "preload/common/spare_memory.hpp"
-#include "runtime/observe/log.hpp"
 
 namespace softhca::preload {
 namespace {
 
-class ExitDiagnostic {
- public:
-  /// A verb has a refusal, and a call of rdma_cm has an error and a reason.
-  struct FailedCall {
-    std::string_view call;
-    std::optional<Refusal> refusal;
-    int error = 0;
-    std::array<char, 256> reason{};
-  };
-
-  void keep(const runtime::Log& log, const FailedCall& call) {
-    const std::unique_lock lock{lock_, std::try_to_lock};
-    if (!lock) return;
-    if (log_ == nullptr) on_exit(print, this);
-    log_ = &log;
-    call_ = call;
-    time_ = now();
-    generation_ = fork_generation();
-  }
-
- private:
-  static void print(int status, void* self) noexcept {
-    constexpr Duration kSoon = 5s;
-    auto& last = *static_cast<ExitDiagnostic*>(self);
-    const std::unique_lock lock{last.lock_, std::try_to_lock};
-    if (status == 0 || !lock) return;
-    if (last.generation_ != fork_generation() || now() - last.time_ > kSoon) return;
-    (void)attempt([&]() -> Result<> {
-      const auto& [call, refusal, error, reason] = last.call_;
-      last.log_->tell(fmt::format(
-          "before the program exited with {}, {}", status & 0xff,
-          refusal ? explanation_of(call, *refusal) : explanation_of(call, error, reason.data())));
-      return {};
-    });
-  }
-
-  /// Only ever tried, since a signal handler may call exit().
-  SpinLock lock_;
-  const runtime::Log* log_ = nullptr;
-  FailedCall call_;
-  Instant time_{};
-  std::uint32_t generation_ = 0;
+struct LastFailure {
+  const runtime::Log& log;
+  /// Only ever tried, since a signal handler may call exit(). It guards the rest.
+  SpinLock lock;
+  std::string_view call;
+  Refusal refusal;
+  Instant time;
 };
 
-constinit ExitDiagnostic exit_diagnostic;
+constinit PerProcess<LastFailure> last_failures;
+
+void explain_at_exit(int status, void* failure) noexcept {
+  constexpr Duration kSoon = 5s;
+  // A forked child inherits its parent's handler.
+  if (status == 0 || failure != last_failures.find()) return;
+  auto& last = *static_cast<LastFailure*>(failure);
+  const std::unique_lock lock{last.lock, std::try_to_lock};
+  if (!lock || last.call.empty() || now() - last.time > kSoon) return;
+  if_memory_allows([&] {
+    last.log.tell(fmt::format("before the program exited with {}, {}", status & 0xff,
+                              explanation_of(last.call, last.refusal)));
+  });
+}
 
 bool is_no_probe(std::string_view call, int error) {
   constexpr std::array<std::string_view, 6> kCalls{"ibv_modify_qp",   "ibv_create_ah",
@@ -71,29 +47,32 @@ bool is_no_probe(std::string_view call, int error) {
 
 }  // namespace
 
-std::string explanation_of(std::string_view call, int error, std::string_view reason) {
-  const char* name = strerrorname_np(error);
-  return fmt::format("{} failed with {}: {}", call, name != nullptr ? name : "?", reason);
+std::string summary_of(std::string_view call, const Refusal& refusal) {
+  const char* name = strerrorname_np(refusal.error);
+  return fmt::format("{} failed with {}: {}", call, name != nullptr ? name : "?",
+                     describe(refusal));
 }
 
-std::string explanation_of(std::string_view verb, const Refusal& refusal) {
+std::string explanation_of(std::string_view call, const Refusal& refusal) {
   const std::string_view advice = advice_for(refusal);
-  return fmt::format("{}{}{}", explanation_of(verb, refusal.error, describe(refusal)),
+  return fmt::format("{}{}{}", summary_of(call, refusal),
                      advice.empty() ? "" : "\n  try: ", advice);
 }
 
-void keep_for_exit(const runtime::Log& log, std::string_view verb, const Refusal& refusal) {
+void keep_for_exit(const runtime::Log& log, std::string_view call, const Refusal& refusal) {
   // A fault rule's doing has been explained already.
   if (std::holds_alternative<refusal::FirmwareStatus>(refusal.reason)) return;
-  if (is_no_probe(verb, refusal.error)) exit_diagnostic.keep(log, {verb, refusal});
-}
-
-void keep_for_exit(const runtime::Log& log, std::string_view call, int error,
-                   std::string_view reason) {
-  if (!is_no_probe(call, error)) return;
-  ExitDiagnostic::FailedCall failed{.call = call, .error = error};
-  reason.copy(failed.reason.data(), failed.reason.size() - 1);
-  exit_diagnostic.keep(log, failed);
+  if (!is_no_probe(call, refusal.error)) return;
+  LastFailure& last = *last_failures.find_or_make([&] {
+    auto made = std::make_unique<LastFailure>(log);
+    on_exit(explain_at_exit, made.get());
+    return made;
+  });
+  const std::unique_lock lock{last.lock, std::try_to_lock};
+  if (!lock) return;
+  last.refusal = refusal;
+  last.call = call;
+  last.time = now();
 }
 
 }  // namespace softhca::preload

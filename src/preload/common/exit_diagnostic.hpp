@@ -6,20 +6,16 @@
 #include <string_view>
 
 #include "core/errors/refusal.hpp"
-
-namespace softhca::runtime {
-class Log;
-}
+#include "runtime/observe/log.hpp"
 
 namespace softhca::preload {
 
-/// "ibv_post_send failed with EINVAL: ...", and any advice.
-std::string explanation_of(std::string_view verb, const Refusal& refusal);
-std::string explanation_of(std::string_view call, int error, std::string_view reason);
+/// "ibv_post_send failed with EINVAL: ..."
+std::string summary_of(std::string_view call, const Refusal& refusal);
+/// The same, and any advice.
+std::string explanation_of(std::string_view call, const Refusal& refusal);
 
-// The name of the verb or the call is a literal. Neither of these allocates.
-void keep_for_exit(const runtime::Log& log, std::string_view verb, const Refusal& refusal);
-void keep_for_exit(const runtime::Log& log, std::string_view call, int error,
-                   std::string_view reason);
+/// `call` is a literal, which names a verb or a function of librdmacm.
+void keep_for_exit(const runtime::Log& log, std::string_view call, const Refusal& refusal);
 
 }  // namespace softhca::preload

@@ -20,4 +20,13 @@ auto attempt(Body body) noexcept -> decltype(body()) {
   }
 }
 
+/// For work whose failure nobody can be told of.
+template <typename Action>
+void if_memory_allows(Action action) noexcept {
+  try {
+    action();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
 }  // namespace softhca::preload

@@ -186,7 +186,7 @@ void Instrumentation::on_dead_use(const char* what) {
 void Instrumentation::on_refused(const char* verb, const Refusal& refusal) {
   record([&](Records& records) {
     records.findings.add(Check::kRefusedCall, {{"called", records.stacks.here()}}, "{}",
-                         explanation_of(verb, refusal.error, describe(refusal)));
+                         summary_of(verb, refusal));
   });
 }
 
@@ -287,10 +287,7 @@ void Instrumentation::look_for_hangs() {
   for (;;) {
     std::this_thread::sleep_for(200ms);
     const Instant time = now();
-    (void)attempt([&]() -> Result<> {
-      lost_wakeups_.look(*checker_, time);
-      return {};
-    });
+    if_memory_allows([&] { lost_wakeups_.look(*checker_, time); });
     record([&](Records& records) { records.events.review(time); });
   }
 }

@@ -176,14 +176,13 @@ Result<> run_on_channel(ProcessChannels& channels, int descriptor, std::uint32_t
   try {
     const Result<> result = run_on_channel(*channels, descriptor, inode, command);
     if (result) return 0;
-    const int error = result.error().error;
-    const std::string reason = describe(result.error());
+    const Refusal& refusal = result.error();
     if (const runtime::Log& log = channels->runtime.log(); !log.is_verbose()) {
-      keep_for_exit(log, caller_of(command), error, reason);
-    } else if (error != EAGAIN) {
-      log.trace(explanation_of(caller_of(command), error, reason));
+      keep_for_exit(log, caller_of(command), refusal);
+    } else if (refusal.error != EAGAIN) {
+      log.trace(explanation_of(caller_of(command), refusal));
     }
-    return error;
+    return refusal.error;
   } catch (const std::bad_alloc&) {
     return ENOMEM;
   }
@@ -232,11 +231,10 @@ ssize_t write_to_channel(int descriptor, Bytes command) {
 void release_channel(int descriptor) {
   ProcessChannels* channels = own_channels();
   if (channels == nullptr) return;
-  (void)attempt([&]() -> Result<> {
+  if_memory_allows([&] {
     await_event_thread(channels->runtime.log(), descriptor);
     channels->runtime.connections().run(
         [&](cm::Manager& manager, Instant now) { channels->close(manager, descriptor, now); });
-    return {};
   });
 }
 
@@ -249,11 +247,10 @@ void release_closed_channels() {
   // The lock is taken only for a channel, since a signal handler may close other descriptors.
   for (int descriptor = 0; descriptor <= highest_channel; ++descriptor) {
     if (!was_closed(descriptor)) continue;
-    (void)attempt([&]() -> Result<> {
+    if_memory_allows([&] {
       channels->runtime.connections().run([&](cm::Manager& manager, Instant now) {
         if (was_closed(descriptor)) channels->close(manager, descriptor, now);
       });
-      return {};
     });
   }
 }

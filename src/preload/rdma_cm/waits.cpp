@@ -7,6 +7,7 @@
 
 #include "os/clock.hpp"
 #include "preload/common/process_runtime.hpp"
+#include "preload/common/spare_memory.hpp"
 #include "preload/common/stuck_destroy.hpp"
 #include "preload/instrument/instrumentation.hpp"
 #include "preload/interpose/dlopen_hook.hpp"
@@ -149,10 +150,9 @@ class HeldCmEvents {
 template <typename Action>
 [[gnu::noinline]] void with_held_events(Action action) noexcept {
   const NoCancel guard;
-  try {
+  if_memory_allows([&] {
     if (HeldCmEvents* events = HeldCmEvents::get()) action(*events);
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
-  }
+  });
 }
 
 constinit thread_local const rdma_cm_id* id_being_destroyed = nullptr;

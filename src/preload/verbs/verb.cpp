@@ -23,10 +23,7 @@ void tell_of(const char* verb, const Refusal& refusal) {
 
 [[gnu::noinline]] int refused(const char* verb, const Refusal& refusal) noexcept {
   // The refusal may be for want of memory, and then it goes unexplained.
-  (void)attempt([&]() -> Result<> {
-    tell_of(verb, refusal);
-    return {};
-  });
+  if_memory_allows([&] { tell_of(verb, refusal); });
   errno = refusal.error;
   return refusal.error;
 }
