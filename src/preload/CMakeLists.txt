@@ -1,8 +1,7 @@
 add_subdirectory(check)
 
-# The library that `softhca run` preloads. Its own files put the real devices behind sysfs/.
-add_library(softhca_preload SHARED character_devices.cpp device_description.cpp port_counters.cpp)
-softhca_show_headers(softhca_preload)
+# The library that `softhca run` preloads. Its own file puts the real devices behind sysfs/.
+add_library(softhca_preload SHARED devices.cpp)
 foreach(layer interpose sysfs common hostile instrument rdma_cm libc verbs)
   add_subdirectory(${layer})
   # From an archive, the linker would neither take nor export a hook or a verb.
@@ -16,5 +15,3 @@ set_target_properties(softhca_preload PROPERTIES OUTPUT_NAME softhca LINK_DEPEND
 target_link_options(softhca_preload PRIVATE "LINKER:--version-script=${exports}")
 
 install(TARGETS softhca_preload LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
-
-set_target_properties(softhca_preload PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

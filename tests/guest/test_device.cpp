@@ -8,8 +8,7 @@
 
 #include "core/memory/guarded_copy.hpp"
 #include "os/fault_guard.hpp"
-#include "preload/sysfs/character_devices.hpp"
-#include "preload/sysfs/device_description.hpp"
+#include "preload/sysfs/devices.hpp"
 
 void guest_install_guard() { softhca::install_fault_guard(); }
 

@@ -16,8 +16,8 @@
 #include <string>
 
 #include "os/files.hpp"
-#include "preload/sysfs/character_devices.hpp"
 #include "preload/sysfs/device_tree.hpp"
+#include "preload/sysfs/devices.hpp"
 #include "preload/sysfs/tree_mirror.hpp"
 
 namespace softhca::preload {

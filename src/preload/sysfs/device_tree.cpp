@@ -1,11 +1,10 @@
 // Names and formats follow Linux's Documentation/ABI/stable/sysfs-class-infiniband.
 #include "preload/sysfs/device_tree.hpp"
 
+#include <infiniband/verbs.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <string_view>
 
 #include <fmt/format.h>
@@ -59,34 +58,6 @@ std::string gid_text(const Gid& gid) {
   return guid_text(load_be64(gid.bytes.data())) + ':' + guid_text(load_be64(&gid.bytes[8]));
 }
 
-std::string state_text(ibv_port_state state) {
-  constexpr std::array kNames{"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"};
-  const auto number = static_cast<std::size_t>(state);
-  return fmt::format("{}: {}", number, number < kNames.size() ? kNames[number] : "UNKNOWN");
-}
-
-std::string rate_text(const PortDescription& port) {
-  struct Speed {
-    const char* name;
-    int tenths_of_gigabit;
-  };
-  // Both are indexed by the position of the bit that ibv_port_attr sets.
-  constexpr std::array kLanes{1, 4, 8, 12, 2};
-  constexpr std::array<Speed, 8> kSpeeds{{{"SDR", 25},
-                                          {"DDR", 50},
-                                          {"QDR", 100},
-                                          {"FDR10", 100},
-                                          {"FDR", 140},
-                                          {"EDR", 250},
-                                          {"HDR", 500},
-                                          {"NDR", 1000}}};
-  const int lanes = kLanes[std::countr_zero(port.active_width) % kLanes.size()];
-  const Speed speed = kSpeeds[std::countr_zero(port.active_speed) % kSpeeds.size()];
-  const int tenths = lanes * speed.tenths_of_gigabit;
-  return fmt::format("{}{} Gb/sec ({}X {})", tenths / 10, tenths % 10 != 0 ? ".5" : "", lanes,
-                     speed.name);
-}
-
 void add_gid_table(const TreeDirectory& port, const std::vector<GidDescription>& table) {
   const TreeDirectory gids = port.directory("gids");
   const TreeDirectory attributes = port.directory("gid_attrs");
@@ -102,11 +73,11 @@ void add_gid_table(const TreeDirectory& port, const std::vector<GidDescription>&
 }
 
 void add_port(const TreeDirectory& directory, const PortDescription& port) {
-  directory.file("state", state_text(port.state));
-  directory.file("phys_state", port.state == IBV_PORT_DOWN ? "3: Disabled" : "5: LinkUp");
-  directory.file("rate", rate_text(port));
+  directory.file("state", port.is_down ? "1: DOWN" : "4: ACTIVE");
+  directory.file("phys_state", port.is_down ? "3: Disabled" : "5: LinkUp");
+  directory.file("rate", "100 Gb/sec (4X EDR)");
   directory.file("link_layer", "Ethernet");
-  directory.file("cap_mask", fmt::format("{:#010x}", port.capabilities));
+  directory.file("cap_mask", fmt::format("{:#010x}", IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS));
   directory.file("lid", "0x0");
   directory.file("lid_mask_count", "0");
   directory.file("sm_lid", "0x0");
@@ -175,8 +146,7 @@ DeviceTree build_device_tree(const std::vector<DeviceDescription>& devices) {
   nodes.character_device("rdma_cm");
 
   for (const DeviceDescription& device : devices) {
-    const std::size_t index = device.index.value_or(&device - devices.data());
-    const std::string uverbs = fmt::format("uverbs{}", index);
+    const std::string uverbs = fmt::format("uverbs{}", device.index);
     nodes.character_device(uverbs);
 
     const TreeDirectory adapter = adapters.directory(device.name);
@@ -186,7 +156,7 @@ DeviceTree build_device_tree(const std::vector<DeviceDescription>& devices) {
     const TreeDirectory access = verbs.directory(uverbs);
     access.file("ibdev", device.name);
     access.file("abi_version", "1");
-    access.file("dev", fmt::format("{}:{}", kUverbsMajor, kFirstUverbsMinor + index));
+    access.file("dev", fmt::format("{}:{}", kUverbsMajor, kFirstUverbsMinor + device.index));
     add_parent_device(access.directory("device"), device, uverbs);
   }
   return tree;

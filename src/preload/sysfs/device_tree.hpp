@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "preload/sysfs/device_description.hpp"
+#include "preload/sysfs/devices.hpp"
 
 namespace softhca::preload {
 

@@ -8,7 +8,6 @@
 #include "preload/verbs/data_verbs.hpp"
 #include "preload/verbs/extended_verbs.hpp"
 #include "preload/verbs/instrumented_verbs.hpp"
-#include "preload/verbs/query_verbs.hpp"
 #include "runtime/observe/quirks.hpp"
 
 namespace softhca::preload {

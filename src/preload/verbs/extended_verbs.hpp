@@ -8,6 +8,7 @@ namespace softhca::preload {
 
 void install_domain_verbs(verbs_context& context);
 void install_memory_verbs(verbs_context& context);
+void install_query_verbs(verbs_context& context);
 void install_queue_verbs(verbs_context& context);
 void install_xrc_verbs(verbs_context& context);
 

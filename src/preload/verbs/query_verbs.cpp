@@ -1,15 +1,18 @@
-#include "preload/verbs/query_verbs.hpp"
-
-#include "core/base/verbs.hpp"
+// What the device and its port say about themselves.
 #include "core/device/verb_checks.hpp"
 #include "os/clock.hpp"
 #include "preload/verbs/context.hpp"
+#include "preload/verbs/extended_verbs.hpp"
 
 #undef ibv_query_port
 
 namespace softhca::preload {
 namespace {
 
+/// In the codes of ibv_port_attr: 4 lanes of 25 Gb/s, as sysfs says too. Nothing limits the device
+/// to that.
+constexpr std::uint8_t kPortWidth = 2;
+constexpr std::uint8_t kPortSpeed = 32;
 constexpr std::uint32_t kPortMegabits = 100'000;
 /// Timestamps count nanoseconds.
 constexpr std::uint64_t kClockKilohertz = 1'000'000;

@@ -1,10 +1,17 @@
-#include "preload/port_counters.hpp"
+// The process's devices, as the sysfs layer shows them.
+#include "preload/sysfs/devices.hpp"
+
+#include <fcntl.h>
+
+#include "preload/common/process_runtime.hpp"
+#include "preload/rdma_cm/channels.hpp"
 
 namespace softhca::preload {
 namespace {
 
 using transport::Counter;
 
+/// A file of counters/ or hw_counters/, under the name that monitoring tools know.
 struct CounterFile {
   const char* name;
   Counter counter;
@@ -55,16 +62,50 @@ constexpr auto kHardwareFiles = std::to_array<CounterFile>({
     {"qkey_violations", Counter::kBadQueueKeys},
 });
 
+PortDescription describe_port(runtime::Device* device) {
+  PortDescription port{.is_down = device->port().is_down(),
+                       .interface = device->port().interface(),
+                       .interface_mtu = device->port().interface_mtu()};
+  for (const runtime::GidEntry& entry : device->port().entries()) {
+    port.gids.push_back({entry.gid, entry.interface});
+  }
+  const auto counter = [device](const CounterFile& file) {
+    return CounterDescription{
+        file.name, [device, &file] { return device->counters()[file.counter] / file.unit; }};
+  };
+  for (const CounterFile& file : kStandardFiles) port.counters.push_back(counter(file));
+  for (const char* name : kFilesOfAbsentParts) port.counters.push_back({name, [] { return 0; }});
+  for (const CounterFile& file : kHardwareFiles) port.hw_counters.push_back(counter(file));
+  return port;
+}
+
+DeviceDescription describe_device(runtime::Device* device) {
+  const adapter::Profile& profile = device->profile();
+  return {.name = profile.device().name,
+          .guid = device->port().guid(),
+          .vendor_id = profile.vendor_id,
+          .vendor_part_id = profile.vendor_part_id,
+          .hardware_version = profile.hardware_version,
+          .firmware_version = SOFTHCA_VERSION,
+          .board_id = profile.board_id,
+          .ports = std::vector(profile.device().ports, describe_port(device)),
+          .index = profile.device_index};
+}
+
 }  // namespace
 
-void describe_counters(PortDescription& port, const std::function<transport::Counters()>& read) {
-  const auto describe = [&](const CounterFile& file) {
-    return CounterDescription{file.name,
-                              [read, &file] { return read()[file.counter] / file.unit; }};
-  };
-  for (const CounterFile& file : kStandardFiles) port.counters.push_back(describe(file));
-  for (const char* name : kFilesOfAbsentParts) port.counters.push_back({name, [] { return 0; }});
-  for (const CounterFile& file : kHardwareFiles) port.hw_counters.push_back(describe(file));
+std::vector<DeviceDescription> describe_devices() {
+  std::vector<DeviceDescription> descriptions;
+  for (const auto& device : process_devices()) {
+    if (!device->faults().is_removed()) descriptions.push_back(describe_device(device.get()));
+  }
+  return descriptions;
+}
+
+int open_character_device(std::string_view path, int flags) {
+  if (path == "/dev/infiniband/rdma_cm") return open_channel(flags);
+  const int descriptor = open(kStandInDevice, flags);
+  return descriptor < 0 ? -errno : descriptor;
 }
 
 }  // namespace softhca::preload

@@ -1,11 +1,9 @@
-// What /sys/class/infiniband says about the devices.
+// All that this layer knows of the devices. Whoever links it defines the two functions, so
+// tests/guest can put another device behind it.
 #pragma once
-
-#include <infiniband/verbs.h>
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,14 +24,10 @@ struct CounterDescription {
 };
 
 struct PortDescription {
-  ibv_port_state state = IBV_PORT_ACTIVE;
-  /// As in ibv_port_attr. The rate follows from them.
-  std::uint8_t active_width = 2;
-  std::uint8_t active_speed = 32;
+  bool is_down = false;
   std::string interface;
   /// Of the interface, in bytes.
   std::uint32_t interface_mtu = 1500;
-  std::uint32_t capabilities = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
   std::vector<GidDescription> gids;
   std::vector<CounterDescription> counters;
   std::vector<CounterDescription> hw_counters;
@@ -50,12 +44,19 @@ struct DeviceDescription {
   std::string board_id;
   /// Element 0 is port 1.
   std::vector<PortDescription> ports;
-  /// The N of uverbsN, if that is not its place in the list.
-  std::optional<std::size_t> index;
+  /// The N of uverbsN.
+  std::size_t index = 0;
 };
 
 /// The devices as they are now. Called from any thread on each access to one
 /// of their paths, in `ls` and `bash` too, so it should start nothing.
 std::vector<DeviceDescription> describe_devices();
+
+/// A character device that anyone may read and write.
+inline constexpr const char* kStandInDevice = "/dev/null";
+
+/// Opens a node of /dev/infiniband that exists, such as "/dev/infiniband/rdma_cm", whichever
+/// function and spelling the program used. Returns a descriptor or a negated errno.
+int open_character_device(std::string_view path, int flags);
 
 }  // namespace softhca::preload
