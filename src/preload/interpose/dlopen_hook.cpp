@@ -1,25 +1,11 @@
 // dlsym() on a handle of the stock libibverbs would ignore the preload, so a program that asks for
 // that library gets this one. dlopen_stub.S is the hook itself.
-#include "preload/interpose/dlopen_hook.hpp"
-
 #include <dlfcn.h>
 
-#include <string_view>
-
+#include "preload/interpose/loaded_libraries.hpp"
 #include "preload/interpose/next_symbol.hpp"
 
 namespace softhca::preload {
-namespace {
-
-/// Python wheels carry copies named libibverbs-HASH.so.
-bool names_libibverbs(std::string_view path) {
-  const std::string_view name = path.substr(path.rfind('/') + 1);
-  return name.starts_with("libibverbs.so") || name.starts_with("libibverbs-");
-}
-
-}  // namespace
-
-void* real_dlopen(const char* name, int flags) { return SOFTHCA_NEXT(dlopen)(name, flags); }
 
 /// Returned in two registers.
 struct DlopenCall {
@@ -29,9 +15,11 @@ struct DlopenCall {
 
 extern "C" DlopenCall softhca_plan_dlopen(const char* name) {
   NextSymbol::look_up_all();
+  // Python wheels carry copies named libibverbs-HASH.so.
+  const bool names_libibverbs =
+      name != nullptr && (is_file_of(name, "libibverbs.so") || is_file_of(name, "libibverbs-"));
   Dl_info self{};
-  if (name != nullptr && names_libibverbs(name) &&
-      dladdr(reinterpret_cast<void*>(&real_dlopen), &self) != 0) {
+  if (names_libibverbs && dladdr(reinterpret_cast<void*>(&real_dlopen), &self) != 0) {
     name = self.dli_fname;
   }
   return {.name = name, .function = SOFTHCA_NEXT(dlopen)};

@@ -2,16 +2,13 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <link.h>
 #include <sys/mman.h>
 
 #include <cstring>
-#include <optional>
 
 #include "core/base/bytes.hpp"
-#include "os/page_range.hpp"
 #include "os/raw_call.hpp"
-#include "preload/interpose/dlopen_hook.hpp"
+#include "preload/interpose/loaded_libraries.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -55,33 +52,16 @@ void write_jump(std::uint8_t* code, std::uintptr_t target) {
 
 #endif
 
-/// The loaded segment that holds some code.
-struct Segment {
-  std::uintptr_t address;
-  const char* path = nullptr;
-  std::uint64_t file_offset = 0;
-  PageRange pages{};
-};
-
-Segment segment_of(const void* code) {
-  Segment segment{reinterpret_cast<std::uintptr_t>(code)};
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, std::size_t, void* state) {
-        auto& wanted = *static_cast<Segment*>(state);
-        for (const auto& header : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
-          const std::uintptr_t start = object->dlpi_addr + header.p_vaddr;
-          if (header.p_type != PT_LOAD || wanted.address - start >= header.p_memsz) continue;
-          wanted = {start, object->dlpi_name, header.p_offset,
-                    PageRange::around(start, header.p_memsz)};
-          return 1;
-        }
-        return 0;
-      },
-      &segment);
-  return segment;
+/// It has no path if there is none.
+LoadedSegment segment_of(const void* code) {
+  LoadedSegment found;
+  for_each_segment([&](const LoadedSegment& segment) {
+    if (reinterpret_cast<std::uintptr_t>(code) - segment.address < segment.size) found = segment;
+  });
+  return found;
 }
 
-bool is_as_in_file(const std::uint8_t* code, const Segment& segment, long file) {
+bool is_as_in_file(const std::uint8_t* code, const LoadedSegment& segment, long file) {
   std::array<std::uint8_t, kLongestPatch> original{};
   const std::uint64_t offset =
       segment.file_offset + (reinterpret_cast<std::uintptr_t>(code) - segment.address);
@@ -96,13 +76,13 @@ void patch(std::uint8_t* code, const void* replacement) {
                           reinterpret_cast<char*>(code + kLongestPatch));
 }
 
-long protect(const Segment& segment, int protection) {
-  return raw_call(SYS_mprotect, segment.pages.start, segment.pages.size(), protection);
+long protect(const LoadedSegment& segment, int protection) {
+  return raw_call(SYS_mprotect, segment.pages().start, segment.pages().size(), protection);
 }
 
 /// The functions lie in one segment, with the first.
 int replace_in(void* library, std::span<const Replacement> replacements) {
-  const Segment segment = segment_of(dlsym(library, replacements.front().name));
+  const LoadedSegment segment = segment_of(dlsym(library, replacements.front().name));
   if (segment.path == nullptr) return 0;
   const long file = raw_call(SYS_openat, AT_FDCWD, segment.path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return static_cast<int>(-file);

@@ -1,10 +1,11 @@
 // The loader and the sanitizers' allocators map and unmap without the C library, so a region cannot
 // keep the pages that they release. These hooks see to it that it never gets their successors.
 #include <dlfcn.h>
-#include <link.h>
 
 #include <vector>
 
+#include "preload/common/spare_memory.hpp"
+#include "preload/interpose/loaded_libraries.hpp"
 #include "preload/interpose/next_symbol.hpp"
 #include "runtime/memory/pin_table.hpp"
 
@@ -14,26 +15,6 @@ extern "C" [[gnu::weak, gnu::visibility("default")]] int __sanitizer_install_mal
 
 namespace softhca::preload {
 namespace {
-
-/// Those of all loaded objects, or as many as there is memory for.
-std::vector<PageRange> loaded_segments() {
-  std::vector<PageRange> segments;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, std::size_t, void* state) {
-        try {
-          for (const auto& header : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
-            if (header.p_type != PT_LOAD) continue;
-            static_cast<std::vector<PageRange>*>(state)->push_back(
-                PageRange::around(object->dlpi_addr + header.p_vaddr, header.p_memsz));
-          }
-          return 0;
-        } catch (const std::bad_alloc&) {
-          return 1;
-        }
-      },
-      &segments);
-  return segments;
-}
 
 void on_sanitizer_malloc(const void* block, std::size_t size) {
   // A block that is larger than this gets a new mapping, which it shares with no other.
@@ -51,7 +32,10 @@ void on_sanitizer_malloc(const void* block, std::size_t size) {
 
 SOFTHCA_HOOK int dlclose(void* library) noexcept {
   if (!runtime::PinTable::has_pinned_pages()) return SOFTHCA_NEXT(dlclose)(library);
-  const std::vector<PageRange> before = loaded_segments();
+  std::vector<PageRange> before;
+  for_each_segment([&](const LoadedSegment& segment) {
+    if_memory_allows([&] { before.push_back(segment.pages()); });
+  });
   const int result = SOFTHCA_NEXT(dlclose)(library);
   for (const PageRange segment : before) runtime::PinTable::forget_if_unmapped(segment);
   return result;

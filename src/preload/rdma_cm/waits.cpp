@@ -10,7 +10,6 @@
 #include "preload/common/spare_memory.hpp"
 #include "preload/common/stuck_destroy.hpp"
 #include "preload/instrument/instrumentation.hpp"
-#include "preload/interpose/dlopen_hook.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 #include "preload/interpose/next_symbol.hpp"
 

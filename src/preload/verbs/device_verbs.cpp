@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "preload/common/process_runtime.hpp"
-#include "preload/interpose/dlopen_hook.hpp"
+#include "preload/interpose/loaded_libraries.hpp"
 #include "preload/libc/system_call_hooks.hpp"
 #include "preload/verbs/context.hpp"
 #include "preload/verbs/data_verbs.hpp"
