@@ -1,6 +1,5 @@
 #include "os/after_unlock.hpp"
 
-#include <cerrno>
 #include <memory>
 #include <utility>
 
@@ -16,7 +15,6 @@ void AfterUnlock::run(Work work) {
 
 void AfterUnlock::run_waiting() {
   if (state.is_running) return;
-  const int saved_errno = errno;
   const NoCancel guard;
   struct Running {
     Running() { state.is_running = true; }
@@ -26,7 +24,6 @@ void AfterUnlock::run_waiting() {
     const std::unique_ptr<std::vector<Work>> taken{std::exchange(state.waiting, nullptr)};
     for (const Work& work : *taken) work();
   }
-  errno = saved_errno;
 }
 
 }  // namespace softhca

@@ -47,10 +47,9 @@ bool has_room_for(int descriptor, std::size_t bytes) {
 }
 
 int append_to_file(const std::string& path, std::string_view text, int more_open_flags) {
-  const long file = raw_call(SYS_openat, AT_FDCWD, path.c_str(),
-                             O_WRONLY | O_APPEND | O_CLOEXEC | more_open_flags, 0666);
-  if (file < 0) return static_cast<int>(-file);
-  const long written = has_room_for(static_cast<int>(file), text.size())
+  const int file = raw_open(path.c_str(), O_WRONLY | O_APPEND | more_open_flags);
+  if (file < 0) return -file;
+  const long written = has_room_for(file, text.size())
                            ? raw_call_through_signals(SYS_write, file, text.data(), text.size())
                            : -EFBIG;
   raw_call(SYS_close, file);

@@ -1,12 +1,10 @@
 #include "os/fork.hpp"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <array>
-#include <ctime>
 
-#include "os/raw_call.hpp"
+#include "os/spin_lock.hpp"
 
 namespace softhca {
 namespace {
@@ -51,19 +49,12 @@ void take_part_in_fork(ForkPart part, const ForkHandlers& handlers) {
 }
 
 void ProcessLock::lock() {
-  constexpr unsigned kYields = 20;
-  constexpr timespec kNap{.tv_nsec = 50'000};
   register_fork_handlers();
   const std::uint32_t ours = fork_generation() + 1;
   for (unsigned tries = 0;; ++tries) {
     const std::uint32_t holder = holder_.exchange(ours, std::memory_order_acquire);
     if (holder != ours) return;
-    // Yielding does not help a holder of lower priority.
-    if (tries < kYields) {
-      sched_yield();
-    } else {
-      raw_call(SYS_nanosleep, &kNap, nullptr);
-    }
+    back_off(tries);
   }
 }
 

@@ -19,14 +19,10 @@ std::int64_t hash_to_bits(std::string_view text, int bits) {
 }
 
 Result<LockTable> LockTable::open(std::string_view name) {
-  const long file =
-      raw_call(SYS_openat, AT_FDCWD, "/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-  if (file < 0) {
-    return refuse(static_cast<int>(-file),
-                  refusal::SystemError{"open /proc/thread-self/ns/net, to share ports and groups"});
-  }
-  Descriptor opened{static_cast<int>(file)};
-  return LockTable{std::make_shared<const Descriptor>(std::move(opened)), name};
+  const int file = raw_open("/proc/thread-self/ns/net");
+  if (file < 0)
+    return system_error("open /proc/thread-self/ns/net, to share ports and groups", -file);
+  return LockTable{std::make_shared<const Descriptor>(file), name};
 }
 
 LockTable::LockTable(std::shared_ptr<const Descriptor> file, std::string_view name)

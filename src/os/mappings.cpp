@@ -1,6 +1,5 @@
 #include "os/mappings.hpp"
 
-#include <fcntl.h>
 #include <sys/ioctl.h>
 
 #include <array>
@@ -50,10 +49,7 @@ std::optional<Mapping> parse_mapping(const char* line) {
 
 }  // namespace
 
-int open_mappings() {
-  return static_cast<int>(
-      raw_call(SYS_openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC));
-}
+int open_mappings() { return raw_open("/proc/thread-self/maps"); }
 
 Result<Mapping> query_mapping(int mappings, std::uintptr_t address) {
   MappingQuery query{.address = address};

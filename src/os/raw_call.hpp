@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -75,6 +76,11 @@ long raw_call_through_signals(long number, Arguments... arguments) {
   for (;;) {
     if (const long result = raw_call(number, arguments...); result != -EINTR) return result;
   }
+}
+
+/// Returns a descriptor that exec() closes, or a negated error number.
+inline int raw_open(const char* path, int flags = O_RDONLY) {
+  return static_cast<int>(raw_call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0666));
 }
 
 }  // namespace softhca

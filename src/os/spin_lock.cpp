@@ -8,20 +8,25 @@
 
 namespace softhca {
 
-void SpinLock::wait_and_lock() {
-  constexpr unsigned kSpins = 200;
+void back_off(unsigned tries) {
   constexpr unsigned kYields = 20;
   constexpr timespec kNap{.tv_nsec = 50'000};
+  if (tries < kYields) {
+    sched_yield();
+  } else {
+    // Yielding does not help a holder of lower priority.
+    raw_call(SYS_nanosleep, &kNap, nullptr);
+  }
+}
 
+void SpinLock::wait_and_lock() {
+  constexpr unsigned kSpins = 200;
   ++waiters_;
   for (unsigned tries = 0; held_.load(std::memory_order_relaxed) || !try_lock(); ++tries) {
     if (tries < kSpins) {
       relax();
-    } else if (tries < kSpins + kYields) {
-      sched_yield();
     } else {
-      // Yielding does not help a holder of lower priority.
-      raw_call(SYS_nanosleep, &kNap, nullptr);
+      back_off(tries - kSpins);
     }
   }
   --waiters_;

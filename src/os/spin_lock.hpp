@@ -14,6 +14,9 @@ inline void relax() {
 #endif
 }
 
+/// Leaves the core to the holder of a lock that has been tried so often in vain.
+void back_off(unsigned tries);
+
 /// One atomic instruction to take and a plain store to release, which is half the cost of a mutex.
 class SpinLock {
  public:

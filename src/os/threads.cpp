@@ -14,7 +14,6 @@
 #include <cstring>
 #include <optional>
 #include <thread>
-#include <vector>
 
 #include <fmt/format.h>
 
@@ -35,9 +34,7 @@ struct TaskStatus {
 
 /// `task` is a folder of /proc.
 std::optional<TaskStatus> status_of_task(const std::string& task) {
-  const std::string path = fmt::format("/proc/{}/stat", task);
-  const Descriptor file(
-      static_cast<int>(raw_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC)));
+  const Descriptor file{raw_open(fmt::format("/proc/{}/stat", task).c_str())};
   std::array<char, 512> text{};
   raw_call(SYS_read, file.get(), text.data(), text.size() - 1);
   // The fields follow the program's name, which is in brackets and may contain anything.
@@ -52,17 +49,6 @@ std::optional<TaskStatus> status_of_task(const std::string& task) {
   }
   status.ticks_run += system_ticks;
   return status;
-}
-
-/// The threads of this process, but for the caller.
-std::vector<int> other_threads() {
-  std::vector<int> threads;
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing{opendir("/proc/self/task"), closedir};
-  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
-    const auto thread = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));
-    if (thread != 0 && thread != gettid()) threads.push_back(thread);
-  }
-  return threads;
 }
 
 /// Never more than there are: a thread counts itself.
@@ -172,6 +158,16 @@ void watch_main_thread() {
     return pthread_key_create(&made, on_leaving) == 0 ? std::optional{made} : std::nullopt;
   }();
   if (key && gettid() == getpid()) pthread_setspecific(*key, &key);
+}
+
+std::vector<int> other_threads() {
+  std::vector<int> threads;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing{opendir("/proc/self/task"), closedir};
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    const auto thread = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));
+    if (thread != 0 && thread != gettid()) threads.push_back(thread);
+  }
+  return threads;
 }
 
 void let_thread_move_on(int thread, const std::function<bool()>& has_arrived) {

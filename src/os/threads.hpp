@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 namespace softhca {
 
@@ -11,6 +12,9 @@ int start_own_thread(const char* name, std::function<void()> body);
 
 /// Call on the main thread, which may leave by pthread_exit(). On another thread it does nothing.
 void watch_main_thread();
+
+/// The threads of this process, but for the caller.
+std::vector<int> other_threads();
 
 /// Returns once `has_arrived()`, or `thread` has been seen asleep or has run for a while.
 void let_thread_move_on(int thread, const std::function<bool()>& has_arrived);

@@ -1,14 +1,11 @@
 #include "preload/check/checker.hpp"
 
-#include <cerrno>
-
 #include "os/no_cancel.hpp"
 
 namespace softhca::check {
 
 void Checker::publish_all() noexcept {
   if (is_inside) return;
-  const int saved_errno = errno;
   const NoCancel guard;
   const Inside inside;
   try {
@@ -20,7 +17,6 @@ void Checker::publish_all() noexcept {
   } catch (const std::exception&) {
     has_given_up_ = true;
   }
-  errno = saved_errno;
 }
 
 bool Checker::finish() noexcept {

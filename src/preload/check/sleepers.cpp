@@ -1,19 +1,16 @@
 #include "preload/check/sleepers.hpp"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <poll.h>
+#include <sys/syscall.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdio>
-#include <memory>
 #include <string>
 
 #include <fmt/format.h>
 
 #include "core/memory/guarded_copy.hpp"
 #include "os/files.hpp"
+#include "os/threads.hpp"
 
 namespace softhca::check {
 namespace {
@@ -72,12 +69,9 @@ bool waits_for(int descriptor, const std::string& state) {
 }  // namespace
 
 bool may_be_awaited(int descriptor) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> threads{opendir("/proc/self/task"), closedir};
   bool has_seen_any = false;
-  while (const dirent* thread = threads ? readdir(threads.get()) : nullptr) {
-    if (thread->d_name[0] == '.') continue;
-    const std::string state =
-        contents_of(fmt::format("/proc/self/task/{}/syscall", thread->d_name));
+  for (const int thread : other_threads()) {
+    const std::string state = contents_of(fmt::format("/proc/self/task/{}/syscall", thread));
     if (waits_for(descriptor, state)) return true;
     has_seen_any |= !state.empty();
   }

@@ -1,7 +1,6 @@
 #include "preload/interpose/function_patch.hpp"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -61,7 +60,7 @@ LoadedSegment segment_of(const void* code) {
   return found;
 }
 
-bool is_as_in_file(const std::uint8_t* code, const LoadedSegment& segment, long file) {
+bool is_as_in_file(const std::uint8_t* code, const LoadedSegment& segment, int file) {
   std::array<std::uint8_t, kLongestPatch> original{};
   const std::uint64_t offset =
       segment.file_offset + (reinterpret_cast<std::uintptr_t>(code) - segment.address);
@@ -84,8 +83,8 @@ long protect(const LoadedSegment& segment, int protection) {
 int replace_in(void* library, std::span<const Replacement> replacements) {
   const LoadedSegment segment = segment_of(dlsym(library, replacements.front().name));
   if (segment.path == nullptr) return 0;
-  const long file = raw_call(SYS_openat, AT_FDCWD, segment.path, O_RDONLY | O_CLOEXEC);
-  if (file < 0) return static_cast<int>(-file);
+  const int file = raw_open(segment.path);
+  if (file < 0) return -file;
 
   const long result = protect(segment, PROT_READ | PROT_WRITE | PROT_EXEC);
   if (result == 0) {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "os/socket_address.hpp"
+
 namespace softhca::preload {
 namespace {
 
@@ -18,17 +20,9 @@ constexpr std::uint8_t kExactly = 2;
 
 /// Returns the size of the sockaddr.
 std::uint16_t store_sockaddr(void* to, const cm::Endpoint& endpoint) {
-  if (endpoint.address.is_ipv4()) {
-    store_unaligned(to, sockaddr_in{.sin_family = AF_INET,
-                                    .sin_port = htobe16(endpoint.port),
-                                    .sin_addr = {htobe32(endpoint.address.ipv4())}});
-    return sizeof(sockaddr_in);
-  }
-  store_unaligned(to, sockaddr_in6{.sin6_family = AF_INET6,
-                                   .sin6_port = htobe16(endpoint.port),
-                                   .sin6_addr = load_unaligned<in6_addr>(&endpoint.address),
-                                   .sin6_scope_id = endpoint.scope});
-  return sizeof(sockaddr_in6);
+  const SocketAddress address{endpoint.address, endpoint.port, endpoint.scope};
+  std::memcpy(to, address.get(), address.size());
+  return address.size();
 }
 
 std::uint16_t store_sockaddr_ib(void* to, const cm::Endpoint& endpoint, wire::PortSpace space) {

@@ -3,7 +3,6 @@
 #include "preload/sysfs/device_files.hpp"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,6 +15,7 @@
 #include <string>
 
 #include "os/files.hpp"
+#include "os/no_cancel.hpp"
 #include "preload/sysfs/device_tree.hpp"
 #include "preload/sysfs/devices.hpp"
 #include "preload/sysfs/tree_mirror.hpp"
@@ -25,8 +25,7 @@ namespace {
 
 constinit std::atomic<bool> mirror_is_in_use = false;
 
-/// The functions here return a negated errno on failure.
-int result_or_error(int result) { return result < 0 ? -errno : result; }
+// The functions here return a negated errno on failure.
 
 int error_for_missing(const DeviceTree& tree, std::string_view path) {
   while (!path.empty() && !tree.contains(path)) path = path.substr(0, path.rfind('/'));
@@ -36,30 +35,25 @@ int error_for_missing(const DeviceTree& tree, std::string_view path) {
 }
 
 template <typename Action>
-int find_and_apply(const DevicePath& path, Action action) {
+int find_and_apply(const DevicePath& path, Action action) try {
+  const NoCancel guard;
   const DeviceTree tree = build_device_tree(describe_devices());
   const auto found = tree.find(std::string_view{path.c_str()});
   if (found == tree.end()) return error_for_missing(tree, path.c_str());
   const TreeNode& node = found->second;
   if (path.demands_directory() && node.kind != TreeNode::Kind::kDirectory) return -ENOTDIR;
   return action(tree, node);
+} catch (const std::exception&) {
+  return -ENOMEM;
 }
 
 /// Runs `action(tree, node)`, and turns the outcome into the C library's convention.
 template <typename Action>
 int with_tree_node(const DevicePath& path, Action action) {
-  const int saved_errno = errno;
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  int result = 0;
-  try {
-    result = find_and_apply(path, action);
-  } catch (const std::exception&) {
-    result = -ENOMEM;
-  }
-  pthread_setcancelstate(cancel_state, nullptr);
-  errno = result < 0 ? -result : saved_errno;
-  return result < 0 ? -1 : result;
+  const int result = find_and_apply(path, action);
+  if (result >= 0) return result;
+  errno = -result;
+  return -1;
 }
 
 int store_path(std::string_view path, PathBuffer& buffer) {
@@ -78,8 +72,9 @@ int locate_in_mirror(const DeviceTree& tree, const DevicePath& path, PathBuffer&
 
 int open_in_mirror(const DeviceTree& tree, const DevicePath& path, int flags) {
   PathBuffer real;
-  const int located = locate_in_mirror(tree, path, real);
-  return located < 0 ? located : result_or_error(open(real.data(), flags));
+  if (const int located = locate_in_mirror(tree, path, real); located < 0) return located;
+  const int file = open(real.data(), flags);
+  return file < 0 ? -errno : file;
 }
 
 /// Unlike a memory file, a pipe is free of `ulimit -f`. It can be read only once.

@@ -1,15 +1,11 @@
 #include "preload/sysfs/device_path.hpp"
 
-#include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <charconv>
 #include <cstring>
 
+#include "os/raw_call.hpp"
 #include "preload/sysfs/tree_mirror.hpp"
 
 namespace softhca::preload {
@@ -31,16 +27,14 @@ bool leads_to_devices(std::string_view path) {
 
 /// Raw system calls, since our own hooks would hide the mirror. Empty on failure.
 std::string_view real_path_of(int directory, PathBuffer& buffer) {
-  const int saved_errno = errno;
   long size = 0;
   if (directory == AT_FDCWD) {
-    size = syscall(SYS_getcwd, buffer.data(), buffer.size()) - 1;
+    size = raw_call(SYS_getcwd, buffer.data(), buffer.size()) - 1;
   } else {
     std::array<char, 32> link{"/proc/self/fd/"};
     std::to_chars(link.data() + std::strlen(link.data()), &link.back(), directory);
-    size = syscall(SYS_readlinkat, AT_FDCWD, link.data(), buffer.data(), buffer.size());
+    size = raw_call(SYS_readlinkat, AT_FDCWD, link.data(), buffer.data(), buffer.size());
   }
-  errno = saved_errno;
   if (size <= 0 || size >= std::ssize(buffer)) return {};
   return {buffer.data(), static_cast<std::size_t>(size)};
 }

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cerrno>
 
+#include "os/raw_call.hpp"
 #include "preload/interpose/next_symbol.hpp"
 #include "preload/sysfs/device_files.hpp"
 
@@ -47,10 +47,7 @@ void extend_listing(DIR* stream, std::string_view parent) {
 }
 
 bool really_holds(DIR* stream, const char* name) {
-  const int saved_errno = errno;
-  const bool holds = SOFTHCA_NEXT(faccessat)(dirfd(stream), name, F_OK, 0) == 0;
-  errno = saved_errno;
-  return holds;
+  return raw_call(SYS_faccessat, dirfd(stream), name, F_OK) == 0;
 }
 
 dirent* next_added_entry(DIR* stream) {

@@ -80,12 +80,7 @@ std::optional<std::string> private_directory_in(const char* temporary) {
 bool write_node(const std::string& path, const TreeNode& node) {
   if (node.kind == TreeNode::Kind::kDirectory) return make_directory(path, 0755);
   if (node.kind == TreeNode::Kind::kCharacterDevice) return symlink("/dev/null", path.c_str()) == 0;
-  if (node.text.size() > largest_file_size()) return false;
-  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
-  if (file < 0) return false;
-  const bool written = write(file, node.text.data(), node.text.size()) == std::ssize(node.text) &&
-                       fchmod(file, 0444) == 0;
-  return close(file) == 0 && written;
+  return append_to_file(path, node.text, O_CREAT | O_EXCL) == 0 && chmod(path.c_str(), 0444) == 0;
 }
 
 void remove_recursively(const std::string& path) {

@@ -45,8 +45,7 @@ Result<runtime::ContextRef> Context::bind_locked() {
   auto events = std::make_unique<EventQueue<ibv_async_event>>();
   const auto descriptor = events->open();
   SOFTHCA_TRY(descriptor);
-  Descriptor commands{
-      static_cast<int>(raw_call(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR | O_CLOEXEC))};
+  Descriptor commands{raw_open("/dev/null", O_RDWR)};
   const auto context_id =
       device->open([queue = events.get()](const ibv_async_event& event) { queue->push(event); });
   SOFTHCA_TRY(context_id);
@@ -55,7 +54,7 @@ Result<runtime::ContextRef> Context::bind_locked() {
   async_events = std::move(events);
   context.async_fd = *descriptor;
   commands_ = std::move(commands);
-  context.cmd_fd = std::max(commands_.get(), -1);
+  context.cmd_fd = commands_.get();
   binding_ = {device, *context_id};
   generation_ = fork_generation();
   return binding_;
