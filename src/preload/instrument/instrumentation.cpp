@@ -9,12 +9,9 @@
 
 #include "os/clock.hpp"
 #include "os/threads.hpp"
-#include "preload/check/checker.hpp"
 #include "preload/common/exit_diagnostic.hpp"
-#include "preload/common/objects.hpp"
 #include "preload/common/process_runtime.hpp"
 #include "preload/common/spare_memory.hpp"
-#include "preload/hostile/hostile_adapter.hpp"
 #include "preload/instrument/connection_comparison.hpp"
 
 namespace softhca::preload {
@@ -98,8 +95,6 @@ Instrumentation::Instrumentation(Settings settings)
     runtime::Log{settings_}.notice("--check cannot start its thread, so it will not find hangs");
   }
 }
-
-Instrumentation::~Instrumentation() = default;
 
 template <typename Action>
 void Instrumentation::record(Action action) {

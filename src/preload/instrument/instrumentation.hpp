@@ -5,24 +5,12 @@
 #include <map>
 #include <memory>
 
-#include "config/settings.hpp"
-#include "core/base/time.hpp"
-#include "core/errors/refusal.hpp"
 #include "os/fork.hpp"
+#include "preload/check/checker.hpp"
+#include "preload/hostile/hostile_adapter.hpp"
 #include "preload/instrument/lost_wakeups.hpp"
 
-namespace softhca::check {
-class Checker;
-}  // namespace softhca::check
-
 namespace softhca::preload {
-
-class HostileAdapter;
-struct CompletionQueue;
-struct MemoryRegion;
-struct QueuePair;
-struct SharedReceiveQueue;
-struct ObjectHandle;
 
 inline constexpr std::string_view kCompletionEvent = "completion";
 
@@ -39,7 +27,6 @@ class Instrumentation {
   static Instrumentation* find() { return instances.find(); }
 
   explicit Instrumentation(Settings settings);
-  ~Instrumentation();
 
   /// Null without --check.
   check::Checker* checker() const { return checker_.get(); }

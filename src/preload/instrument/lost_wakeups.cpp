@@ -3,9 +3,7 @@
 #include <set>
 #include <vector>
 
-#include "preload/check/checker.hpp"
 #include "preload/check/sleepers.hpp"
-#include "preload/common/objects.hpp"
 
 namespace softhca::preload {
 

@@ -1,20 +1,12 @@
 #pragma once
 
-#include <infiniband/verbs.h>
-
-#include <cstdint>
 #include <map>
 #include <mutex>
 
-#include "core/base/time.hpp"
-
-namespace softhca::check {
-class Checker;
-}
+#include "preload/check/checker.hpp"
+#include "preload/common/objects.hpp"
 
 namespace softhca::preload {
-
-struct CompletionQueue;
 
 /// Finds a program that sleeps on a channel while completions wait that no event will announce.
 class LostWakeups {

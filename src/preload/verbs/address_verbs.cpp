@@ -22,8 +22,6 @@ ibv_ah_attr with_rsocket_quirk(ibv_context* context, ibv_ah_attr attributes, con
 
 }  // namespace
 
-namespace command = adapter::command;
-
 SOFTHCA_VERB ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attributes) {
   const void* caller = __builtin_return_address(0);
   return object_or_null(__func__, [&]() -> Result<ibv_ah*> {

@@ -86,7 +86,7 @@ void Context::renew_if_default(ProtectionDomain& domain) {
   if (!is_inherited || !is_in_library(domain.allocator, kLibrdmacm)) return;
   const auto bound = bind_locked();
   if (!bound) return;
-  const auto handle = bound->execute(adapter::command::AllocateDomain{});
+  const auto handle = bound->execute(command::AllocateDomain{});
   if (!handle) return;
   trace_quirk(process_runtime()->log(), runtime::Quirk::kDefaultPdAfterFork);
   domain.handle = *handle;

@@ -9,6 +9,8 @@
 
 namespace softhca::preload {
 
+namespace command = adapter::command;
+
 class Context : public ContextBase {
  public:
   static Context& of(ibv_context* context) {

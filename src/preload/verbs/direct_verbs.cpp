@@ -18,7 +18,7 @@ int direct_query_device(ibv_context* context, softhcadv_device_attr* attributes,
   return error_number("softhcadv_query_device", [&]() -> Result<> {
     SOFTHCA_TRY(require(context, "the context"));
     SOFTHCA_TRY(require(attributes, "the attributes"));
-    const auto offer = Context::of(context).execute(adapter::command::QueryCongestion{});
+    const auto offer = Context::of(context).execute(command::QueryCongestion{});
     SOFTHCA_TRY(offer);
     const auto default_algorithm = static_cast<std::uint32_t>(offer->default_algorithm);
     copy_out(softhcadv_device_attr{offer->algorithms, default_algorithm}, attributes, size);
@@ -46,7 +46,7 @@ ibv_qp* direct_create_qp(ibv_context* context, ibv_qp_init_attr_ex* wanted,
 int direct_query_qp(ibv_qp* qp, softhcadv_cc_state* state, std::size_t size) {
   return error_number("softhcadv_query_qp_cc", [&]() -> Result<> {
     SOFTHCA_TRY(require(state, "the state"));
-    const auto status = execute(qp, adapter::command::QueryQpCongestion{handle_of(qp)});
+    const auto status = execute(qp, command::QueryQpCongestion{handle_of(qp)});
     SOFTHCA_TRY(status);
     copy_out(
         softhcadv_cc_state{.cc = static_cast<std::uint32_t>(status->algorithm),

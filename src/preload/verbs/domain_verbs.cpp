@@ -3,9 +3,6 @@
 #include "preload/verbs/extended_verbs.hpp"
 
 namespace softhca::preload {
-
-namespace command = adapter::command;
-
 namespace {
 
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) noexcept {

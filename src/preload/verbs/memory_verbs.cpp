@@ -3,7 +3,6 @@
 
 #include "os/raw_call.hpp"
 #include "preload/common/process_runtime.hpp"
-#include "preload/hostile/hostile_adapter.hpp"
 #include "preload/verbs/context.hpp"
 #include "preload/verbs/extended_verbs.hpp"
 
@@ -11,9 +10,6 @@
 #undef ibv_reg_mr_iova
 
 namespace softhca::preload {
-
-namespace command = adapter::command;
-
 namespace {
 
 // ---- Regions ----
@@ -245,7 +241,10 @@ SOFTHCA_VERB int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, 
     }
     SOFTHCA_TRY(execute(mr, change));
     if (change.domain) mr->pd = pd;
-    if (change.memory) mr->addr = address, mr->length = length;
+    if (change.memory) {
+      mr->addr = address;
+      mr->length = length;
+    }
     if (Instrumentation* instrumentation = Instrumentation::get())
       instrumentation->on_created(behind(mr));
     return {};

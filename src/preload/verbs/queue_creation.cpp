@@ -6,9 +6,6 @@
 #include "preload/verbs/xrc_verbs.hpp"
 
 namespace softhca::preload {
-
-namespace command = adapter::command;
-
 namespace {
 
 constexpr std::uint64_t kTimestampFields =
@@ -17,6 +14,39 @@ constexpr std::uint64_t kTimestampFields =
 Result<const adapter::Profile*> profile_of(ibv_context* context) {
   return Context::of(context).bind().map(
       [](const auto& bound) { return &bound.device->profile(); });
+}
+
+Result<ibv_cq*> create_cq(ibv_context* context, const ibv_cq_init_attr_ex& wanted) {
+  SOFTHCA_TRY(require(context, "the context"));
+  SOFTHCA_TRY(check_limit("comp_vector", wanted.comp_vector, context->num_comp_vectors - 1));
+  ibv_comp_channel* channel = wanted.channel;
+  if (channel != nullptr && (channel->context != context || channel->fd < 0)) {
+    return bad_value("the channel", 0, "it is destroyed, or belongs to another context");
+  }
+  const std::uint32_t flags =
+      (wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? wanted.flags : 0;
+  SOFTHCA_TRY(check_mask("flags", flags,
+                         IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN));
+  ibv_pd* parent =
+      (wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0 ? wanted.parent_domain : nullptr;
+
+  auto cq = std::make_unique<CompletionQueue>();
+  const auto created = Context::of(context).execute(
+      command::CreateCq{.capacity = static_cast<std::int32_t>(wanted.cqe),
+                        .wants_timestamps = (wanted.wc_flags & kTimestampFields) != 0,
+                        .listener = cq.get(),
+                        .ignores_overruns = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0,
+                        .parent_domain = handle_if_given(parent)});
+  SOFTHCA_TRY(created);
+  cq->context = context;
+  cq->channel = channel;
+  cq->cq_context = wanted.cq_context;
+  cq->object = created->object;
+  cq->cqe = static_cast<int>(created->object->queue.capacity());
+  cq->is_shared = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0 &&
+                  (parent == nullptr || !behind(parent).is_single_threaded);
+  if (channel != nullptr) ++std::atomic_ref{channel->refcnt};
+  return hand_over(cq, created->handle);
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) noexcept {
@@ -36,6 +66,22 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) noexc
       return &behind(cq).extended();
     });
   });
+}
+
+/// Writes back the sizes that were granted.
+Result<ibv_srq*> create_srq(ibv_pd* pd, void* srq_context, ibv_srq_attr& sizes,
+                            std::optional<command::CreateSrq::Xrc> xrc) {
+  auto srq = std::make_unique<SharedReceiveQueue>();
+  const auto created = execute(pd, command::CreateSrq{handle_of(pd), sizes, srq.get(), xrc});
+  SOFTHCA_TRY(created);
+  srq->context = pd->context;
+  srq->srq_context = srq_context;
+  srq->pd = pd;
+  srq->object = created->object;
+  const ibv_srq_attr granted = created->object->queue.attributes();
+  sizes.max_wr = granted.max_wr;
+  sizes.max_sge = granted.max_sge;
+  return hand_over(srq, created->handle);
 }
 
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) noexcept {
@@ -98,54 +144,6 @@ void install_queue_verbs(verbs_context& context) {
   context.create_qp_ex = create_qp_ex;
 }
 
-Result<ibv_cq*> create_cq(ibv_context* context, const ibv_cq_init_attr_ex& wanted) {
-  SOFTHCA_TRY(require(context, "the context"));
-  SOFTHCA_TRY(check_limit("comp_vector", wanted.comp_vector, context->num_comp_vectors - 1));
-  ibv_comp_channel* channel = wanted.channel;
-  if (channel != nullptr && (channel->context != context || channel->fd < 0)) {
-    return bad_value("the channel", 0, "it is destroyed, or belongs to another context");
-  }
-  const std::uint32_t flags =
-      (wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? wanted.flags : 0;
-  SOFTHCA_TRY(check_mask("flags", flags,
-                         IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN));
-  ibv_pd* parent =
-      (wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) != 0 ? wanted.parent_domain : nullptr;
-
-  auto cq = std::make_unique<CompletionQueue>();
-  const auto created = Context::of(context).execute(
-      command::CreateCq{.capacity = static_cast<std::int32_t>(wanted.cqe),
-                        .wants_timestamps = (wanted.wc_flags & kTimestampFields) != 0,
-                        .listener = cq.get(),
-                        .ignores_overruns = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0,
-                        .parent_domain = handle_if_given(parent)});
-  SOFTHCA_TRY(created);
-  cq->context = context;
-  cq->channel = channel;
-  cq->cq_context = wanted.cq_context;
-  cq->object = created->object;
-  cq->cqe = static_cast<int>(created->object->queue.capacity());
-  cq->is_shared = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0 &&
-                  (parent == nullptr || !behind(parent).is_single_threaded);
-  if (channel != nullptr) ++std::atomic_ref{channel->refcnt};
-  return hand_over(cq, created->handle);
-}
-
-Result<ibv_srq*> create_srq(ibv_pd* pd, void* srq_context, ibv_srq_attr& sizes,
-                            std::optional<command::CreateSrq::Xrc> xrc) {
-  auto srq = std::make_unique<SharedReceiveQueue>();
-  const auto created = execute(pd, command::CreateSrq{handle_of(pd), sizes, srq.get(), xrc});
-  SOFTHCA_TRY(created);
-  srq->context = pd->context;
-  srq->srq_context = srq_context;
-  srq->pd = pd;
-  srq->object = created->object;
-  const ibv_srq_attr granted = created->object->queue.attributes();
-  sizes.max_wr = granted.max_wr;
-  sizes.max_sge = granted.max_sge;
-  return hand_over(srq, created->handle);
-}
-
 Result<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted,
                           std::optional<std::uint32_t> algorithm) {
   SOFTHCA_TRY(check_extensions(context, wanted));
@@ -191,6 +189,35 @@ Result<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted,
   }
   wanted.cap = granted;
   return hand_over(qp, created->handle);
+}
+
+SOFTHCA_VERB ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* cq_context,
+                                   ibv_comp_channel* channel, int vector) {
+  return object_or_null(__func__, [&] {
+    return create_cq(context, {static_cast<std::uint32_t>(capacity), cq_context, channel,
+                               static_cast<std::uint32_t>(vector)});
+  });
+}
+
+SOFTHCA_VERB ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
+  return object_or_null(__func__, [&] {
+    return require(wanted, "the attributes").and_then([&] {
+      return create_srq(pd, wanted->srq_context, wanted->attr, std::nullopt);
+    });
+  });
+}
+
+SOFTHCA_VERB ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
+  return object_or_null(__func__, [&]() -> Result<ibv_qp*> {
+    SOFTHCA_TRY(require(pd, "the protection domain"));
+    SOFTHCA_TRY(require(wanted, "the attributes"));
+    ibv_qp_init_attr_ex extended{.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
+    // The plain structure's padding is where the extended one has its mask.
+    std::memcpy(&extended, wanted, offsetof(ibv_qp_init_attr_ex, comp_mask));
+    auto qp = create_qp(pd->context, extended);
+    if (qp) wanted->cap = extended.cap;
+    return qp;
+  });
 }
 
 }  // namespace softhca::preload

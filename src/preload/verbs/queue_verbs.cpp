@@ -1,23 +1,11 @@
-// Completion queues, shared receive queues and queue pairs.
-#include "preload/hostile/hostile_adapter.hpp"
+// Changing, querying and destroying completion queues, shared receive queues and queue pairs.
 #include "preload/instrument/connection_comparison.hpp"
 #include "preload/verbs/event_verbs.hpp"
-#include "preload/verbs/queue_creation.hpp"
 #include "preload/verbs/xrc_verbs.hpp"
 
 namespace softhca::preload {
 
-namespace command = adapter::command;
-
 // ---- Completion queues ----
-
-SOFTHCA_VERB ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* cq_context,
-                                   ibv_comp_channel* channel, int vector) {
-  return object_or_null(__func__, [&] {
-    return create_cq(context, {static_cast<std::uint32_t>(capacity), cq_context, channel,
-                               static_cast<std::uint32_t>(vector)});
-  });
-}
 
 SOFTHCA_VERB int ibv_resize_cq(ibv_cq* cq, int capacity) {
   return error_number(__func__, [&] {
@@ -44,14 +32,6 @@ SOFTHCA_VERB int ibv_destroy_cq(ibv_cq* cq) {
 
 // ---- Shared receive queues ----
 
-SOFTHCA_VERB ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
-  return object_or_null(__func__, [&] {
-    return require(wanted, "the attributes").and_then([&] {
-      return create_srq(pd, wanted->srq_context, wanted->attr, std::nullopt);
-    });
-  });
-}
-
 SOFTHCA_VERB int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
   return error_number(__func__, [&]() -> Result<> {
     if ((mask & ~IBV_SRQ_LIMIT) != 0) {
@@ -77,19 +57,6 @@ SOFTHCA_VERB int ibv_destroy_srq(ibv_srq* srq) {
 }
 
 // ---- Queue pairs ----
-
-SOFTHCA_VERB ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
-  return object_or_null(__func__, [&]() -> Result<ibv_qp*> {
-    SOFTHCA_TRY(require(pd, "the protection domain"));
-    SOFTHCA_TRY(require(wanted, "the attributes"));
-    ibv_qp_init_attr_ex extended{.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
-    // The plain structure's padding is where the extended one has its mask.
-    std::memcpy(&extended, wanted, offsetof(ibv_qp_init_attr_ex, comp_mask));
-    auto qp = create_qp(pd->context, extended);
-    if (qp) wanted->cap = extended.cap;
-    return qp;
-  });
-}
 
 SOFTHCA_VERB ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
   return object_or_null(__func__, [&]() -> Result<ibv_qp_ex*> {

@@ -7,9 +7,6 @@
 #include "runtime/xrc/xrc_receivers.hpp"
 
 namespace softhca::preload {
-
-namespace command = adapter::command;
-
 namespace {
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) noexcept {
@@ -102,8 +99,8 @@ int get_srq_num(ibv_srq* srq, std::uint32_t* number) noexcept {
   });
 }
 
-Result<runtime::XrcReceivers*> receivers_for(const QueuePair& qp) {
-  if (qp.xrc.domain != nullptr && qp.xrc.domain->is_live()) return &process_runtime()->xrc();
+Result<runtime::XrcHold> hold_of(const QueuePair& qp) {
+  if (qp.xrc.domain != nullptr && qp.xrc.domain->is_live()) return runtime::XrcHold{qp.xrc.hold};
   return refuse(EINVAL, refusal::StaleHandle{"QP", qp.qp_num});
 }
 
@@ -126,23 +123,20 @@ Result<ibv_qp*> create_xrc_receiver(ibv_context* context, ibv_qp_init_attr_ex& w
 }
 
 Result<> modify_xrc_receiver(QueuePair& qp, const ibv_qp_attr& attributes, int mask) {
-  return receivers_for(qp).and_then([&](runtime::XrcReceivers* receivers) {
-    return receivers->modify(runtime::XrcHold{qp.xrc.hold}, attributes, mask);
-  });
+  return hold_of(qp).and_then(
+      [&](auto hold) { return process_runtime()->xrc().modify(hold, attributes, mask); });
 }
 
 Result<ibv_qp_attr> query_xrc_receiver(QueuePair& qp) {
-  return receivers_for(qp).and_then([&](runtime::XrcReceivers* receivers) {
-    return receivers->query(runtime::XrcHold{qp.xrc.hold});
-  });
+  return hold_of(qp).and_then([](auto hold) { return process_runtime()->xrc().query(hold); });
 }
 
 Result<> release_xrc_receiver(QueuePair& qp) {
   // An inherited hold is the parent's.
   if (qp.xrc.domain != nullptr && qp.xrc.domain->is_inherited()) return {};
-  const auto receivers = receivers_for(qp);
-  SOFTHCA_TRY(receivers);
-  SOFTHCA_TRY((*receivers)->release(runtime::XrcHold{qp.xrc.hold}));
+  const auto hold = hold_of(qp);
+  SOFTHCA_TRY(hold);
+  SOFTHCA_TRY(process_runtime()->xrc().release(*hold));
   --std::exchange(qp.xrc.domain, nullptr)->held_qps;
   settle_events(qp);
   retire(qp);
