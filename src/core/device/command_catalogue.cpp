@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
@@ -58,13 +57,27 @@ constexpr std::pair<std::string_view, std::string_view> kCommandsOfVerbs[] = {
 };
 // clang-format on
 
+std::string_view status_name_of(const Refusal& refusal) {
+  if (const auto* given = std::get_if<refusal::FirmwareStatus>(&refusal.reason)) return given->name;
+  if (std::holds_alternative<refusal::StaleHandle>(refusal.reason)) return "BAD_RESOURCE";
+  if (std::holds_alternative<refusal::BadTransition>(refusal.reason)) return "BAD_QPEE_STATE";
+  switch (refusal.error) {
+    case EINVAL: return "BAD_PARAM";
+    case EOPNOTSUPP: return "BAD_OP";
+    case EBUSY: return "RESOURCE_BUSY";
+    case ENOMEM: return "EXCEED_LIM";
+    case EFAULT: return "BAD_SEG_PARAM";
+    default: return "INTERNAL_ERR";
+  }
+}
+
 }  // namespace
 
 std::span<const FirmwareStatus> firmware_statuses() { return kFirmwareStatuses; }
 
-const FirmwareStatus* find_firmware_status(std::uint64_t code) {
-  const auto* found = std::ranges::find(kFirmwareStatuses, code, &FirmwareStatus::code);
-  return found == std::end(kFirmwareStatuses) ? nullptr : found;
+const FirmwareStatus& status_of(const Refusal* refusal) {
+  const std::string_view name = refusal != nullptr ? status_name_of(*refusal) : "OK";
+  return *std::ranges::find(kFirmwareStatuses, name, &FirmwareStatus::name);
 }
 
 std::span<const std::string_view> command_names() { return kCommandNames; }

@@ -6,6 +6,8 @@
 #include <span>
 #include <string_view>
 
+#include "core/errors/refusal.hpp"
+
 namespace softhca::adapter {
 
 struct FirmwareStatus {
@@ -18,7 +20,8 @@ struct FirmwareStatus {
 
 /// In order of code, as mthca adapters have them.
 std::span<const FirmwareStatus> firmware_statuses();
-const FirmwareStatus* find_firmware_status(std::uint64_t code);
+/// How a command has ended. `refusal` is null if it succeeded.
+const FirmwareStatus& status_of(const Refusal* refusal);
 
 std::span<const std::string_view> command_names();
 /// The command that a verb such as "ibv_reg_mr" or "reg_mr" gives, if its name does not show that.

@@ -1,29 +1,6 @@
 #include "core/device/commands.hpp"
 
-#include "core/device/command_catalogue.hpp"
-
 namespace softhca::adapter {
-
-CommandStatus status_of(const Refusal& refusal) {
-  using enum CommandStatus;
-  if (const auto* status = std::get_if<refusal::FirmwareStatus>(&refusal.reason)) {
-    return CommandStatus{status->code};
-  }
-  if (std::holds_alternative<refusal::StaleHandle>(refusal.reason)) return kBadResource;
-  if (std::holds_alternative<refusal::BadTransition>(refusal.reason)) return kBadQpState;
-  switch (refusal.error) {
-    case EINVAL: return kBadParameter;
-    case EOPNOTSUPP: return kBadOperation;
-    case EBUSY: return kResourceBusy;
-    case ENOMEM: return kExceedsLimit;
-    case EFAULT: return kBadSegment;
-    default: return kInternalError;
-  }
-}
-
-std::string_view name_of(CommandStatus status) {
-  return find_firmware_status(static_cast<std::uint8_t>(status))->name;
-}
 
 CommandCode command::code_of(const ModifyQp& command) {
   const ibv_qp_state from = command.believed_state;

@@ -13,22 +13,6 @@ struct CommandCode {
   std::string_view name;
 };
 
-/// How a command ended, as those adapters number it.
-enum class CommandStatus : std::uint8_t {
-  kOk = 0x00,
-  kInternalError = 0x01,
-  kBadOperation = 0x02,
-  kBadParameter = 0x03,
-  kBadResource = 0x05,
-  kResourceBusy = 0x06,
-  kExceedsLimit = 0x08,
-  kBadQpState = 0x10,
-  kBadSegment = 0x20,
-};
-
-CommandStatus status_of(const Refusal& refusal);
-std::string_view name_of(CommandStatus status);
-
 namespace command {
 
 struct OpenContext {

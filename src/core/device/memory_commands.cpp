@@ -1,12 +1,11 @@
 #include "core/device/memory_commands.hpp"
 
-#include "core/device/verb_checks.hpp"
 #include "core/errors/causes.hpp"
 
 namespace softhca::adapter {
 namespace {
 
-Result<> check_features(std::uint32_t access, const Profile& profile) {
+Result<> check_access(std::uint32_t access, const Profile& profile) {
   const auto asks = [&](std::uint32_t flags) { return (access & flags) != 0; };
   if (asks(IBV_ACCESS_ON_DEMAND) && !profile.has_on_demand_paging) {
     return unsupported("on-demand paging with this firmware profile");
@@ -17,7 +16,14 @@ Result<> check_features(std::uint32_t access, const Profile& profile) {
   if (asks(IBV_ACCESS_HUGETLB) && !asks(IBV_ACCESS_ON_DEMAND)) {
     return bad_value("access", access, "HUGETLB needs ON_DEMAND");
   }
-  return check_region_access(access);
+  constexpr std::uint32_t kKnown = (kAccessFlushPersistent << 1) - 1;
+  constexpr std::uint32_t kOptional = 0x3ff * IBV_ACCESS_OPTIONAL_FIRST;
+  if (asks(~(kKnown | kOptional)))
+    return bad_value("access", access, "it has flags that do not exist");
+  if (asks(IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) && !asks(IBV_ACCESS_LOCAL_WRITE)) {
+    return bad_value("access", access, "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE");
+  }
+  return {};
 }
 
 /// As ibv_advise_mr(3) lists them.
@@ -34,7 +40,7 @@ int error_of_advice(const Cause& why) {
 
 /// Checks a grant of the program's `memory`, and gives it the form that the key table needs.
 Result<transport::Grant> MemoryCommands::check_grant(Grant wanted, std::uintptr_t memory) const {
-  SOFTHCA_TRY(check_features(wanted.access, all_.profile));
+  SOFTHCA_TRY(check_access(wanted.access, all_.profile));
   if ((wanted.access & IBV_ACCESS_ZERO_BASED) != 0) wanted.start = 0;
   if (wanted.length > ~std::max<std::uint64_t>(memory, wanted.start)) {
     return bad_value("length", wanted.length, "the region would wrap around the address space");
@@ -238,7 +244,7 @@ Result<Created<KeyObject>> MemoryCommands::run(ContextId context,
                                                const command::RegisterDeviceMemory& command) {
   const auto owner = all_.device_memory.find(context, command.memory);
   SOFTHCA_TRY(owner);
-  SOFTHCA_TRY(check_features(command.access, all_.profile));
+  SOFTHCA_TRY(check_access(command.access, all_.profile));
   if ((command.access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED) {
     return bad_value("access", command.access, "device memory is ZERO_BASED and never ON_DEMAND");
   }

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
 #include "core/errors/refusal.hpp"
@@ -67,11 +66,7 @@ class ObjectTable {
   }
 
   /// In the order of their handles, which is that of their creation.
-  std::map<Handle, T*> all() const {
-    std::map<Handle, T*> sorted;
-    for (const auto& [handle, object] : objects_) sorted.emplace(handle, object.get());
-    return sorted;
-  }
+  const std::map<Handle, std::unique_ptr<T>>& all() const { return objects_; }
 
   std::vector<Handle> handles_of(ContextId context_id) const {
     std::vector<Handle> handles;
@@ -85,7 +80,7 @@ class ObjectTable {
   std::string_view kind_;
   std::uint32_t limit_;
   Handle last_handle_ = 0;
-  std::unordered_map<Handle, std::unique_ptr<T>> objects_;
+  std::map<Handle, std::unique_ptr<T>> objects_;
 };
 
 /// Counts as a user of an object for as long as it lives.

@@ -23,19 +23,6 @@ Result<> check_port(std::uint32_t port_number, const Profile& profile) {
   return check_limit("the port number", port_number, profile.device().ports);
 }
 
-Result<> check_region_access(std::uint32_t access) {
-  constexpr std::uint32_t kKnown = (kAccessFlushPersistent << 1) - 1;
-  constexpr std::uint32_t kOptional = 0x3ff * IBV_ACCESS_OPTIONAL_FIRST;
-  if ((access & ~(kKnown | kOptional)) != 0) {
-    return bad_value("access", access, "it has flags that do not exist");
-  }
-  if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0 &&
-      (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
-    return bad_value("access", access, "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE");
-  }
-  return {};
-}
-
 Result<> check_cq_capacity(std::int64_t capacity, const Profile& profile) {
   if (capacity == 0) return bad_value("cqe", 0, "a CQ needs at least one entry");
   return check_limit("cqe", capacity, profile.max_completions);
@@ -73,14 +60,6 @@ std::uint32_t missing_opcodes(const Profile& profile) {
          (profile.has_flush ? 0 : 1U << kWrFlush);
 }
 
-Result<> check_offered(Algorithm algorithm, const Profile& profile) {
-  if (algorithm == Algorithm::kHc3) return unsupported("HC3, which is unpublished");
-  if ((profile.algorithms & bit_of(algorithm)) == 0) {
-    return unsupported("that congestion control algorithm with this firmware profile");
-  }
-  return {};
-}
-
 Result<Algorithm> grant_algorithm(std::optional<std::uint32_t> wanted, ibv_qp_type type,
                                   const Profile& profile) {
   // As on hns adapters, datagrams always use DCQCN. And a window needs acknowledgements.
@@ -95,7 +74,11 @@ Result<Algorithm> grant_algorithm(std::optional<std::uint32_t> wanted, ibv_qp_ty
     return bad_value("cc_algorithm", *wanted, "no congestion control algorithm has that number");
   }
   const auto algorithm = static_cast<Algorithm>(*wanted);
-  if (type != IBV_QPT_UD || !suits(algorithm)) SOFTHCA_TRY(check_offered(algorithm, profile));
+  if (algorithm == Algorithm::kHc3) return unsupported("HC3, which is unpublished");
+  const bool is_offered = (profile.algorithms & bit_of(algorithm)) != 0;
+  if (!is_offered && !(type == IBV_QPT_UD && suits(algorithm))) {
+    return unsupported("that congestion control algorithm with this firmware profile");
+  }
   if (!suits(algorithm)) return unsupported("that congestion control algorithm on that type of QP");
   return algorithm;
 }

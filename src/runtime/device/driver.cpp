@@ -39,10 +39,9 @@ Result<Driver::Ticket> Driver::post(adapter::CommandCode code,
 
 void Driver::finish(const Ticket& ticket, const Refusal* refusal) const {
   if (!log_.is_verbose()) return;
-  const auto status =
-      refusal != nullptr ? adapter::status_of(*refusal) : adapter::CommandStatus::kOk;
-  log_.trace(fmt::format("{}: status {:#04x} {}, {}", title_of(ticket), static_cast<int>(status),
-                         adapter::name_of(status), format_duration(now() - ticket.posted)));
+  const adapter::FirmwareStatus& status = adapter::status_of(refusal);
+  log_.trace(fmt::format("{}: status {:#04x} {}, {}", title_of(ticket), status.code, status.name,
+                         format_duration(now() - ticket.posted)));
 }
 
 Refusal Driver::fail(const Ticket& ticket, const adapter::FaultRule& rule) const {
