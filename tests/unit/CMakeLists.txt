@@ -68,6 +68,7 @@ softhca_unit_tests(device config
   profile_test.cpp
 )
 set_target_properties(device_tests PROPERTIES UNITY_BUILD ON)
+target_link_options(device_tests PRIVATE LINKER:--wrap=_Znwm)
 
 softhca_unit_tests(sim sim_files
   experiment_test.cpp

@@ -34,6 +34,17 @@ int error_of_advice(const Cause& why) {
   return why.as<cause::WindowAsLocalKey>() || why.as<cause::WindowNotBound>() ? EINVAL : EFAULT;
 }
 
+/// The key is taken last. Adding to the table may throw, and would leave a key to freed memory.
+Result<Created<KeyObject>> add_with_key(ObjectTable<KeyObject>& table, ContextId context,
+                                        std::unique_ptr<KeyObject> object, auto take_key) {
+  const Created<KeyObject> created = table.add(context, std::move(object));
+  const Result<Key> key = take_key();
+  if (!key) table.erase(created.handle);
+  SOFTHCA_TRY(key);
+  created.object->key = *key;
+  return created;
+}
+
 }  // namespace
 
 // ---- Regions ----
@@ -86,10 +97,8 @@ Result<Created<KeyObject>> MemoryCommands::add_region(ContextId context, Handle 
   grant.region = memory.get();
   region->grant = grant;
   region->memory = std::move(memory);
-  const auto key = all_.keys.add_region(grant);
-  SOFTHCA_TRY(key);
-  region->key = *key;
-  return all_.regions.add(context, std::move(region));
+  return add_with_key(all_.regions, context, std::move(region),
+                      [&] { return all_.keys.add_region(grant); });
 }
 
 Result<Created<KeyObject>> MemoryCommands::run(ContextId context,
@@ -206,10 +215,9 @@ Result<Created<KeyObject>> MemoryCommands::run(ContextId context,
   SOFTHCA_TRY(all_.windows.check_room());
   auto window = std::make_unique<KeyObject>();
   window->domain = Use{*domain};
-  const auto key = all_.keys.add_window((*domain)->id, static_cast<ibv_mw_type>(command.type));
-  SOFTHCA_TRY(key);
-  window->key = *key;
-  return all_.windows.add(context, std::move(window));
+  return add_with_key(all_.windows, context, std::move(window), [&] {
+    return all_.keys.add_window((*domain)->id, static_cast<ibv_mw_type>(command.type));
+  });
 }
 
 Result<> MemoryCommands::run(ContextId context, const command::FreeWindow& command) {

@@ -4,6 +4,23 @@
 
 #include "core/transport/qp_transitions.hpp"
 
+// The linker sends this program's calls of operator new to fallible_new(). Replacing the operator
+// would hide it from the sanitizers.
+void* usual_new(std::size_t size) asm("__real__Znwm");
+void* fallible_new(std::size_t size) asm("__wrap__Znwm");
+
+namespace {
+/// Which of the coming allocations fails, counted from 1. None does if it is 0.
+int failing_allocation = 0;
+}  // namespace
+
+void* fallible_new(std::size_t size) {
+  const bool fails = failing_allocation == 1;
+  if (failing_allocation > 0) --failing_allocation;
+  if (fails) throw std::bad_alloc{};
+  return usual_new(size);
+}
+
 namespace softhca::adapter {
 namespace {
 
@@ -51,7 +68,32 @@ struct FirmwareTest : testing::Test {
                               .send_cq = cq,
                               .receive_cq = cq,
                               .listener = &machine};
+
+  /// Fails each allocation of the command in turn, and returns the key that it gets in the end.
+  Key key_after_shortages(const auto& command) {
+    for (int failing = 1;; ++failing) {
+      failing_allocation = failing;
+      try {
+        const auto created = firmware.run(context, command);
+        failing_allocation = 0;
+        EXPECT_GT(failing, 1);
+        return created->object->key;
+      } catch (const std::bad_alloc&) {
+        continue;
+      }
+    }
+  }
 };
+
+TEST_F(FirmwareTest, ARegionThatRunsOutOfMemoryTakesNoKey) {
+  const command::RegisterRegion region{.domain = create_qp.domain, .access = IBV_ACCESS_ON_DEMAND};
+  EXPECT_EQ(key_after_shortages(region), *transport::KeyTable{1}.add_region({}));
+}
+
+TEST_F(FirmwareTest, AWindowThatRunsOutOfMemoryTakesNoKey) {
+  const command::AllocateWindow window{create_qp.domain, IBV_MW_TYPE_2};
+  EXPECT_EQ(key_after_shortages(window), *transport::KeyTable{1}.add_window({}, IBV_MW_TYPE_2));
+}
 
 TEST_F(FirmwareTest, AQpThatRunsOutOfMemoryLeavesItsNumberFree) {
   machine.is_out_of_memory = true;
