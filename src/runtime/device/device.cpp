@@ -2,12 +2,20 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
+#include "core/base/words.hpp"
+
 namespace softhca::runtime {
+
+using adapter::FaultAction;
+using adapter::FaultRule;
 
 Device::Device(Owner& owner, Settings settings, adapter::Profile profile, Log& log,
                Capture& capture, EventLoop& loop, Directory& directory, UdpReceiver& udp,
                ProgressThread& progress)
     : owner_{owner},
+      log_{log},
       directory_{directory},
       progress_{progress},
       settings_{std::move(settings)},
@@ -16,17 +24,16 @@ Device::Device(Owner& owner, Settings settings, adapter::Profile profile, Log& l
               loop.add_alarm([this] { carry_out_faults(); })},
       driver_{profile, log, faults_},
       router_{settings_.link, port_, directory, udp, log},
-      shards_{make_shards(capture, log)},
+      shards_{make_shards(capture)},
       data_path_{shards_, udp, progress},
       memberships_{shards_, directory.groups(), udp, settings_.port, loop, log},
       platform_{shards_, router_, memberships_, directory, udp, progress},
-      firmware_{std::move(profile), platform_, keys_},
-      fault_executor_{faults_, port_, firmware_, platform_, contexts_, driver_, log} {}
+      firmware_{std::move(profile), platform_, keys_} {}
 
-DeviceShards Device::make_shards(Capture& capture, Log& log) {
+DeviceShards Device::make_shards(Capture& capture) {
   DeviceShards made{port_};
   for (auto& shard : made.shards) {
-    shard = std::make_unique<DeviceShard>(settings_, keys_, router_, faults_, capture, log,
+    shard = std::make_unique<DeviceShard>(settings_, keys_, router_, faults_, capture, log_,
                                           [this] { progress_.unpark(); });
   }
   return made;
@@ -54,7 +61,7 @@ Device* owner_of(const Devices& devices, Qpn qp) {
 
 // ---- Contexts ----
 
-Result<adapter::ContextId> Device::open(ContextTable::EventHandler on_event) {
+Result<adapter::ContextId> Device::open(EventHandler on_event) {
   const NoCancel guard;
   if (faults_.has_due_rules()) {
     carry_out_faults();
@@ -73,7 +80,7 @@ Result<adapter::ContextId> Device::open(ContextTable::EventHandler on_event) {
   }
 
   std::unique_lock lock{commands_};
-  contexts_.add(*context, *incarnation, std::move(on_event));
+  contexts_[*context] = {*incarnation, std::move(on_event)};
   lock.unlock();
   owner_.on_opened(*this);
   carry_out_faults();
@@ -84,25 +91,31 @@ Result<> Device::close(adapter::ContextId context) {
   const NoCancel guard;
   SOFTHCA_TRY(execute(context, adapter::command::CloseContext{}));
   std::unique_lock lock{commands_};
-  const std::optional<std::uint32_t> incarnation = contexts_.incarnation_of(context);
-  contexts_.remove(context);
+  const auto closed = contexts_.extract(context);
   lock.unlock();
-  if (incarnation) driver_.detach(*incarnation);
+  if (closed) driver_.detach(closed.mapped().incarnation);
   return {};
 }
 
 Result<> Device::check_alive(adapter::ContextId context, const Driver::Ticket& ticket) {
   const std::uint32_t current = driver_.incarnation();
   if (current == 0 || adapter::outlives_device(ticket.code.name)) return {};
-  if (contexts_.incarnation_of(context).value_or(current) == current) return {};
+  const auto found = contexts_.find(context);
+  if (found == contexts_.end() || found->second.incarnation == current) return {};
   const Refusal refusal{EIO, refusal::DeviceGone{faults_.is_removed()}};
   driver_.finish(ticket, &refusal);
   return tl::unexpected{refusal};
 }
 
+void Device::announce(const ibv_async_event& event) const {
+  for (const auto& [id, context] : contexts_) {
+    if (context.incarnation == driver_.incarnation()) context.on_event(event);
+  }
+}
+
 // ---- Fault rules ----
 
-void Device::add_fault(adapter::FaultRule rule) {
+void Device::add_fault(FaultRule rule) {
   std::unique_lock lock{commands_};
   faults_.add(std::move(rule));
   for (const auto& [handle, object] : firmware_.queue_pairs().all()) {
@@ -126,9 +139,68 @@ void Device::carry_out_faults() {
   if (!faults_.watches_requests()) return;
   std::unique_lock lock{commands_};
   guard_this_thread();
-  const bool is_removed = fault_executor_.carry_out_due_rules();
+  const std::vector<FaultRule> due = take_due_rules();
+  update_port();
+  for (const FaultRule& rule : due) {
+    if (rule.action == FaultAction::kQpError) fail_queue_pairs(rule);
+    if (rule.action >= FaultAction::kFatal) fail_device(rule);
+  }
   lock.unlock();
+  const bool is_removed =
+      std::ranges::count(due, FaultAction::kDeviceRemoval, &FaultRule::action) != 0;
   if (is_removed) owner_.on_removed(*this);
+}
+
+std::vector<FaultRule> Device::take_due_rules() {
+  std::vector<std::pair<Qpn, Gid>> connected;
+  for_each_qp([&](const transport::QueuePair& qp) {
+    if (qp.state() == IBV_QPS_RTS)
+      connected.emplace_back(qp.number(), qp.context().path.destination);
+  });
+  return faults_.take_due_rules([&](const FaultRule& rule) {
+    if (rule.action != FaultAction::kQpError)
+      return rule.action != FaultAction::kFatal || !contexts_.empty();
+    return std::ranges::any_of(connected, [&](const auto& qp) {
+      return adapter::FaultPlan::selects(rule, qp.first, qp.second);
+    });
+  });
+}
+
+void Device::for_each_qp(const std::function<void(transport::QueuePair&)>& action) {
+  for (const auto& [handle, object] : firmware_.queue_pairs().all()) {
+    const adapter::LockedShard shard = lock_shard_of(object->qp->number());
+    action(*object->qp);
+  }
+}
+
+void Device::update_port() {
+  const bool is_down = faults_.is_port_down();
+  const bool has_changed = port_.set_down(is_down);
+  if (!has_changed) return;
+  log_.tell(fmt::format("{}: the port is {}", profile().device().name,
+                        is_down ? "down, by the fault rule port-down" : "up again"));
+  for (std::uint32_t port = 1; port <= profile().device().ports; ++port) {
+    announce({{.port_num = static_cast<int>(port)},
+              is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE});
+  }
+}
+
+void Device::fail_queue_pairs(const FaultRule& rule) {
+  for_each_qp([&](transport::QueuePair& qp) {
+    const Gid& peer = std::as_const(qp).context().path.destination;
+    if (qp.state() != IBV_QPS_RTS || !adapter::FaultPlan::selects(rule, qp.number(), peer)) return;
+    qp.report_and_fail(cause::InjectedQpError{}, IBV_EVENT_QP_FATAL);
+  });
+}
+
+void Device::fail_device(const FaultRule& rule) {
+  const bool is_removal = rule.action == FaultAction::kDeviceRemoval;
+  log_.tell(fmt::format("{}: event DEVICE_FATAL, by the fault rule {}; all work is flushed",
+                        profile().device().name, quote_word(rule.text)));
+  for_each_qp(
+      [&](transport::QueuePair& qp) { qp.fail(cause::DeviceFailed{is_removal ? 1U : 0U}); });
+  announce({{}, IBV_EVENT_DEVICE_FATAL});
+  driver_.note_failure();
 }
 
 }  // namespace softhca::runtime

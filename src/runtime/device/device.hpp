@@ -1,9 +1,10 @@
 #pragma once
 
+#include "core/device/firmware.hpp"
 #include "os/no_cancel.hpp"
 #include "os/random.hpp"
 #include "runtime/device/device_platform.hpp"
-#include "runtime/device/fault_executor.hpp"
+#include "runtime/device/driver.hpp"
 #include "runtime/progress/data_path.hpp"
 
 namespace softhca::runtime {
@@ -20,6 +21,8 @@ class Device {
     virtual void on_removed(Device& device) = 0;
   };
 
+  using EventHandler = std::function<void(const ibv_async_event&)>;
+
   Device(Owner& owner, Settings settings, adapter::Profile profile, Log& log, Capture& capture,
          EventLoop& loop, Directory& directory, UdpReceiver& udp, ProgressThread& progress);
 
@@ -30,7 +33,7 @@ class Device {
 
   /// For a context. The first brings the adapter up, and the last to close takes it down.
   /// `on_event` hears of the events of the device and its ports, until close().
-  Result<adapter::ContextId> open(ContextTable::EventHandler on_event);
+  Result<adapter::ContextId> open(EventHandler on_event);
   Result<> close(adapter::ContextId context);
 
   /// Every control verb passes through here.
@@ -71,6 +74,12 @@ class Device {
   adapter::LockedShard lock_shard_of(Qpn qp) { return {platform_, adapter::shard_of(qp)}; }
 
  private:
+  /// It belongs to one incarnation of the device, and is dead once the device has failed.
+  struct Context {
+    std::uint32_t incarnation = 0;
+    EventHandler on_event;
+  };
+
   /// Handles count up from 1, so that of a QP is its place in the order of creation.
   template <typename Command>
   static std::optional<std::uint32_t> qp_ordinal_of(const Command& command) {
@@ -82,11 +91,20 @@ class Device {
     return std::nullopt;
   }
 
-  DeviceShards make_shards(Capture& capture, Log& log);
+  DeviceShards make_shards(Capture& capture);
   Result<> check_alive(adapter::ContextId context, const Driver::Ticket& ticket);
+  void announce(const ibv_async_event& event) const;
+
+  /// Carries out the rules that act on the device as a whole: on its port, its QPs or its life.
   void carry_out_faults();
+  std::vector<adapter::FaultRule> take_due_rules();
+  void for_each_qp(const std::function<void(transport::QueuePair&)>& action);
+  void update_port();
+  void fail_queue_pairs(const adapter::FaultRule& rule);
+  void fail_device(const adapter::FaultRule& rule);
 
   Owner& owner_;
+  Log& log_;
   Directory& directory_;
   ProgressThread& progress_;
   /// The process's, but for the interface, which the profile may name.
@@ -104,8 +122,8 @@ class Device {
   Memberships memberships_;
   DevicePlatform platform_;
   adapter::Firmware firmware_;
-  ContextTable contexts_;
-  FaultExecutor fault_executor_;
+  /// Those that the program has open.
+  std::map<adapter::ContextId, Context> contexts_;
 };
 
 using Devices = std::vector<std::unique_ptr<Device>>;
