@@ -21,17 +21,16 @@ Addressing::~Addressing() {
 }
 
 Result<> Addressing::bind(const Endpoint& local) {
-  if (auto idle = expect(Stage::kIdle, "binding"); !idle) return idle;
+  SOFTHCA_TRY(expect(Stage::kIdle, "binding"));
   if (!local.address.is_unspecified() && !environment_.gid_index(local.address)) {
     return refuse(EADDRNOTAVAIL, local.address.to_string() + " is not an address of this host");
   }
 
   if (local.port != 0) {
-    auto claimed = claim(local, reuse_address_ ? Binding::Use::kShared : Binding::Use::kExclusive);
-    if (!claimed) return claimed;
+    SOFTHCA_TRY(claim(local, reuse_address_ ? Binding::Use::kShared : Binding::Use::kExclusive));
   } else {
     const Result<std::uint16_t> port = ports_.bind_ephemeral(id_, space_);
-    if (!port) return tl::unexpected{port.error()};
+    SOFTHCA_TRY(port);
     use_ = Binding::Use::kEphemeral;
     path_.local = {local.address, *port, local.scope};
     // Cannot fail: the id already holds more than this.
@@ -51,27 +50,21 @@ void Addressing::hide_device() {
 }
 
 Result<> Addressing::require_other_hosts() {
-  return expect(Stage::kBound, "asking for other hosts").and_then([&] {
-    return environment_.require_other_hosts(path_.local.address);
-  });
+  SOFTHCA_TRY(expect(Stage::kBound, "asking for other hosts"));
+  return environment_.require_other_hosts(path_.local.address);
 }
 
 Result<> Addressing::listen() {
-  if (stage_ == Stage::kIdle) {
-    if (auto bound = bind({Gid::from_ipv4(0)}); !bound) return bound;
-  }
-  return expect(Stage::kBound, "listening")
-      .and_then([&] { return claim(path_.local, Binding::Use::kListening); })
-      .map([&] { stage_ = Stage::kListening; });
+  if (stage_ == Stage::kIdle) SOFTHCA_TRY(bind({Gid::from_ipv4(0)}));
+  SOFTHCA_TRY(expect(Stage::kBound, "listening"));
+  return claim(path_.local, Binding::Use::kListening).map([&] { stage_ = Stage::kListening; });
 }
 
 Result<> Addressing::resolve_address(const std::optional<Endpoint>& source, Endpoint destination,
                                      Duration timeout, Instant now) {
-  if (stage_ == Stage::kIdle) {
-    auto bound = bind(source.value_or(Endpoint{wildcard_like(destination.address)}));
-    if (!bound) return bound;
-  }
-  if (auto bound = expect(Stage::kBound, "resolving an address"); !bound) return bound;
+  const Endpoint wildcard{wildcard_like(destination.address)};
+  if (stage_ == Stage::kIdle) SOFTHCA_TRY(bind(source.value_or(wildcard)));
+  SOFTHCA_TRY(expect(Stage::kBound, "resolving an address"));
   if (path_.local.address.is_ipv4() != destination.address.is_ipv4()) {
     return refuse(EINVAL, fmt::format("{} and {} are of different IP versions",
                                       path_.local.to_string(), destination.to_string()));
@@ -81,7 +74,7 @@ Result<> Addressing::resolve_address(const std::optional<Endpoint>& source, Endp
   }
 
   const Result<Route> route = environment_.find_route(path_.local.address, destination);
-  if (!route) return tl::unexpected{route.error()};
+  SOFTHCA_TRY(route);
   route_ = *route;
   path_.remote = destination;
   resolve_start_ = now;
@@ -120,9 +113,7 @@ Result<> Addressing::resolve_route() {
 }
 
 Result<> Addressing::set_route(const Path& route) {
-  if (auto resolved = expect(Stage::kAddressResolved, "resolving a route"); !resolved) {
-    return resolved;
-  }
+  SOFTHCA_TRY(expect(Stage::kAddressResolved, "resolving a route"));
   if (route.mtu < IBV_MTU_256 || route.mtu > environment_.mtu()) {
     return refuse(EINVAL, "the path's MTU is not one that the port supports");
   }
@@ -159,12 +150,14 @@ std::string_view Addressing::stage_name() const {
   return kNames[static_cast<std::size_t>(stage_)];
 }
 
-ibv_ah_attr Addressing::address() const { return address(path_.remote.address); }
-
 ibv_ah_attr Addressing::address(const Gid& destination) const {
-  Path path = path_;
-  path.remote.address = destination;
-  return address_of(path, environment_.gid_index(path.local.address).value_or(0));
+  return {.grh = {.dgid = load_unaligned<ibv_gid>(&destination),
+                  .flow_label = path_.flow_label,
+                  .sgid_index = environment_.gid_index(path_.local.address).value_or(0),
+                  .hop_limit = path_.hop_limit,
+                  .traffic_class = path_.traffic_class},
+          .is_global = 1,
+          .port_num = kPortNumber};
 }
 
 Result<> Addressing::expect(Stage stage, std::string_view call) const {

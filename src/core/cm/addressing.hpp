@@ -60,7 +60,7 @@ class Addressing {
   }
   bool has_peer() const { return stage_ >= Stage::kResolvingAddress; }
   /// How a QP reaches the peer.
-  ibv_ah_attr address() const;
+  ibv_ah_attr address() const { return address(path_.remote.address); }
   /// How a QP reaches another destination from the same source.
   ibv_ah_attr address(const Gid& destination) const;
 

@@ -13,11 +13,6 @@ std::optional<T> pop_oldest(std::deque<T>& queue) {
   return oldest;
 }
 
-bool is_probe(const wire::CmBody& body) {
-  const auto* mra = std::get_if<wire::Mra>(&body);
-  return mra != nullptr && mra->subject == wire::Subject::kOther;
-}
-
 bool says_no_listener(const wire::CmBody& body) {
   const auto* rej = std::get_if<wire::Rej>(&body);
   const auto* reply = std::get_if<wire::SidrRep>(&body);
@@ -189,8 +184,7 @@ void Agent::reject_unseen(const Packet& packet, wire::Subject subject, wire::Rej
                       .remote_id = wire::local_id_of(packet.message.body),
                       .subject = subject,
                       .reason = reason};
-  context_.packets.push_back(
-      {packet.destination, packet.source, {packet.message.transaction, rej}});
+  context_.packets.push_back(packet.answer(rej));
 }
 
 void Agent::handle_timeout(Instant now) {

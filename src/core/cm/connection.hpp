@@ -6,7 +6,6 @@
 #include <variant>
 
 #include "core/base/verbs.hpp"
-#include "core/cm/fabric_tag.hpp"
 #include "core/cm/history.hpp"
 #include "core/cm/packet.hpp"
 

@@ -152,11 +152,10 @@ Result<QpAttributes> Id::qp_attributes(ibv_qp_state state) const {
     attributes.values.qp_state = state;
     return attributes;
   }
-  return connected_attributes(*connection(), type_, state, addressing_.address(), starting_psn_)
-      .map([&](QpAttributes attributes) {
-        attributes.values.timeout = ack_timeout_.value_or(attributes.values.timeout);
-        return attributes;
-      });
+  auto attributes =
+      connected_attributes(*connection(), type_, state, addressing_.address(), starting_psn_);
+  if (attributes && ack_timeout_) attributes->values.timeout = *ack_timeout_;
+  return attributes;
 }
 
 Result<> Id::write_event(EventType type, int status, std::uint64_t argument) {

@@ -196,16 +196,6 @@ std::optional<ibv_qp_type> qp_type_of(const wire::Req& req) {
   return std::nullopt;
 }
 
-ibv_ah_attr address_of(const Path& path, std::uint8_t gid_index) {
-  return {.grh = {.dgid = load_unaligned<ibv_gid>(&path.remote.address),
-                  .flow_label = path.flow_label,
-                  .sgid_index = gid_index,
-                  .hop_limit = path.hop_limit,
-                  .traffic_class = path.traffic_class},
-          .is_global = 1,
-          .port_num = kPortNumber};
-}
-
 QpAttributes unconnected_attributes(ibv_qp_type type) {
   const bool is_datagram = type == IBV_QPT_UD;
   return {.values = {.qp_state = IBV_QPS_INIT,

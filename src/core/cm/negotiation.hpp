@@ -47,8 +47,6 @@ Parameters parameters_of(const wire::Rej& rej);
 /// The type of QP that the receiver of `req` needs. Empty if verbs has no such type.
 std::optional<ibv_qp_type> qp_type_of(const wire::Req& req);
 
-ibv_ah_attr address_of(const Path& path, std::uint8_t gid_index);
-
 /// What takes a datagram QP, or one that has no peer yet, to INIT.
 QpAttributes unconnected_attributes(ibv_qp_type type);
 

@@ -1,32 +1,27 @@
 #include "core/cm/packet.hpp"
 
+#include <algorithm>
+
 namespace softhca::cm {
 namespace {
 
-struct AnswerOfNobody {
-  using Answer = std::optional<wire::CmBody>;
+constexpr std::uint32_t kFabricMark = 0xf5;
+/// The additional information of the refusal, which other peers ignore.
+constexpr std::array<std::uint8_t, 6> kOtherFabric{'F', 'A', 'B', 'R', 'I', 'C'};
 
-  Answer operator()(const wire::Req& req) const {
-    return wire::Rej{.remote_id = req.local_id, .reason = wire::RejectReason::kInvalidServiceId};
-  }
-  Answer operator()(const wire::SidrReq& request) const {
-    return wire::SidrRep{.remote_id = request.local_id,
-                         .status = wire::SidrStatus::kNoSuchService,
-                         .service_id = request.service_id};
-  }
-  Answer operator()(const wire::Dreq& dreq) const {
-    return wire::Drep{.local_id = dreq.remote_id, .remote_id = dreq.local_id};
-  }
-  /// See Prober.
-  Answer operator()(const wire::Mra& probe) const {
-    if (probe.subject != wire::Subject::kOther || probe.remote_id == CommId::kNone) return {};
-    return wire::Rej{.local_id = probe.remote_id,
-                     .remote_id = probe.local_id,
-                     .subject = wire::Subject::kOther,
-                     .reason = wire::RejectReason::kInvalidCommId};
-  }
-  Answer operator()(const auto& /*other*/) const { return {}; }
-};
+std::uint32_t marked(FabricTag fabric) {
+  return kFabricMark << kFabricTagBits | static_cast<std::uint32_t>(fabric);
+}
+
+void blame_fabric(auto& answer) {
+  std::ranges::copy(kOtherFabric, answer.information.begin());
+  answer.information_length = kOtherFabric.size();
+}
+
+bool blames_fabric(const auto& answer) {
+  return answer.information_length == kOtherFabric.size() &&
+         std::equal(kOtherFabric.begin(), kOtherFabric.end(), answer.information.begin());
+}
 
 }  // namespace
 
@@ -40,6 +35,11 @@ std::optional<wire::CmService> service_of(const wire::CmBody& body) {
   return std::nullopt;
 }
 
+bool is_probe(const wire::CmBody& body) {
+  const auto* mra = std::get_if<wire::Mra>(&body);
+  return mra != nullptr && mra->subject == wire::Subject::kOther;
+}
+
 bool is_anonymous_cancellation(const wire::CmBody& body) {
   const auto* rej = std::get_if<wire::Rej>(&body);
   return rej != nullptr && rej->reason == wire::RejectReason::kTimeout &&
@@ -47,9 +47,39 @@ bool is_anonymous_cancellation(const wire::CmBody& body) {
 }
 
 std::optional<Packet> answer_of_nobody(const Packet& packet) {
-  const auto answer = std::visit(AnswerOfNobody{}, packet.message.body);
-  if (!answer) return std::nullopt;
-  return Packet{packet.destination, packet.source, {packet.message.transaction, *answer}};
+  const wire::CmBody& body = packet.message.body;
+  const CommId ours = wire::remote_id_of(body);
+  const CommId theirs = wire::local_id_of(body);
+  if (std::holds_alternative<wire::Req>(body)) {
+    return packet.answer(
+        wire::Rej{ours, theirs, wire::Subject::kRequest, wire::RejectReason::kInvalidServiceId});
+  }
+  if (const auto* request = std::get_if<wire::SidrReq>(&body)) {
+    return packet.answer(wire::SidrRep{.remote_id = theirs,
+                                       .status = wire::SidrStatus::kNoSuchService,
+                                       .service_id = request->service_id});
+  }
+  if (std::holds_alternative<wire::Dreq>(body)) return packet.answer(wire::Drep{ours, theirs});
+  if (!is_probe(body) || ours == CommId::kNone) return std::nullopt;
+  return packet.answer(
+      wire::Rej{ours, theirs, wire::Subject::kOther, wire::RejectReason::kInvalidCommId});
 }
+
+std::uint64_t transaction_of_request(CommId id, FabricTag fabric) {
+  return std::uint64_t{marked(fabric)} << 32 | static_cast<std::uint32_t>(id);
+}
+
+std::optional<Packet> refusal_of_other_fabric(const Packet& request, FabricTag ours) {
+  const auto theirs = static_cast<std::uint32_t>(request.message.transaction >> 32);
+  if (theirs >> kFabricTagBits != kFabricMark || theirs == marked(ours)) return std::nullopt;
+  std::optional<Packet> answer = answer_of_nobody(request);
+  if (!answer) return std::nullopt;
+  if (auto* rej = std::get_if<wire::Rej>(&answer->message.body)) blame_fabric(*rej);
+  if (auto* reply = std::get_if<wire::SidrRep>(&answer->message.body)) blame_fabric(*reply);
+  return answer;
+}
+
+bool is_from_other_fabric(const wire::Rej& rej) { return blames_fabric(rej); }
+bool is_from_other_fabric(const wire::SidrRep& reply) { return blames_fabric(reply); }
 
 }  // namespace softhca::cm

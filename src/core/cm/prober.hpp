@@ -2,7 +2,6 @@
 
 #include <map>
 #include <set>
-#include <vector>
 
 #include "core/cm/packet.hpp"
 #include "core/cm/timers.hpp"

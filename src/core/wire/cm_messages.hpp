@@ -23,7 +23,6 @@ enum class RejectReason : std::uint16_t {
   kTimeout = 4,
   kInvalidCommId = 6,
   kInvalidServiceId = 8,
-  kInvalidTransport = 9,
   kStaleConnection = 10,
   kInvalidGid = 12,
   kInvalidMtu = 26,

@@ -6,7 +6,6 @@
 
 #include "core/base/words.hpp"
 #include "runtime/cm/management_qp.hpp"
-#include "runtime/observe/faults.hpp"
 
 namespace softhca::runtime {
 namespace {
@@ -14,14 +13,10 @@ namespace {
 /// What a listener that calls rdma_reject() would send.
 cm::Packet rejection_of(const cm::Packet& request) {
   const cm::CommId id = wire::local_id_of(request.message.body);
-  cm::Packet answer{request.destination, request.source, {request.message.transaction}};
-  if (const auto* datagram = std::get_if<wire::SidrReq>(&request.message.body)) {
-    answer.message.body = wire::SidrRep{
-        .remote_id = id, .status = wire::SidrStatus::kRejected, .service_id = datagram->service_id};
-  } else {
-    answer.message.body = wire::Rej{.remote_id = id};
-  }
-  return answer;
+  const auto* datagram = std::get_if<wire::SidrReq>(&request.message.body);
+  if (datagram == nullptr) return request.answer(wire::Rej{.remote_id = id});
+  return request.answer(wire::SidrRep{
+      .remote_id = id, .status = wire::SidrStatus::kRejected, .service_id = datagram->service_id});
 }
 
 }  // namespace
