@@ -2,17 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "core/base/verbs.hpp"
 #include "os/clock.hpp"
 #include "runtime/observe/quirks.hpp"
 
 namespace softhca::runtime {
-
-std::optional<std::uint8_t> CmEnvironment::gid_index(const Gid& address) {
-  return port_.index_of(address);
-}
-
-ibv_mtu CmEnvironment::mtu() { return mtu_code(port_.mtu()); }
 
 Result<cm::Route> CmEnvironment::find_route(const Gid& source, const cm::Endpoint& destination) {
   const Gid& address = destination.address;
@@ -99,8 +92,6 @@ tl::unexpected<Refusal> CmEnvironment::refuse_aloud(int error, std::string reaso
 }
 
 void CmEnvironment::on_waiting_for_listener() { trace_quirk(log_, Quirk::kListenAgain); }
-
-void CmEnvironment::count_dropped_request() { port_.count_discard(true); }
 
 /// A client that waits for its server fails many times a second.
 void CmEnvironment::explain(const std::string& text) {

@@ -18,15 +18,17 @@ class CmEnvironment final : public cm::Environment {
   const PortClaims& ports() const { return ports_.fabric(); }
   bool is_local(const Gid& address) { return address.is_loopback() || gid_index(address); }
 
-  std::optional<std::uint8_t> gid_index(const Gid& address) override;
-  ibv_mtu mtu() override;
+  std::optional<std::uint8_t> gid_index(const Gid& address) override {
+    return port_.index_of(address);
+  }
+  ibv_mtu mtu() override { return mtu_code(port_.mtu()); }
   Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
   bool resolve_neighbour(const cm::Route& route) override;
   void expect_requests(const Gid& address) override;
   Result<> require_other_hosts(const Gid& address) override;
   bool claim(const cm::Binding& binding) override;
   void release(const cm::Binding& binding) override { ports_.release(binding); }
-  void count_dropped_request() override;
+  void count_dropped_request() override { port_.count_discard(true); }
   void on_waiting_for_listener() override;
   void explain(const std::string& text) override;
 

@@ -38,16 +38,8 @@ ConnectionService::ConnectionService(const Settings& settings, Log& log, Capture
       directory_{directory},
       udp_{udp},
       port_{port},
-      management_qp_{
-          settings.port,
-          port,
-          log,
-          loop,
-          {.on_packet =
-               [this](const cm::Packet& packet, const Ingress& ingress) {
-                 serve([&](cm::Agent&, Instant time) { take_for_host(packet, ingress, time); });
-               },
-           .on_bounce = std::bind_front(&ConnectionService::take_bounce, this)}},
+      management_qp_{settings.port, port.interface_index(), log, loop,
+                     std::bind_front(&ConnectionService::take_bounce, this)},
       alarm_{loop.add_alarm([this] { take_alarm(); })},
       tap_{settings, faults, capture, log} {
   directory.on_frame(Topic::kCmEnvelope, std::bind_front(&ConnectionService::take_envelope, this));
@@ -59,9 +51,11 @@ Result<> ConnectionService::start() {
   const std::scoped_lock lock{mutex_};
   if (running_) return {};
   const auto self = static_cast<cm::Owner>(directory_.first_block());
-  return directory_.join_port_registry(port_.hears_other_hosts()).map([&](auto ports) {
-    running_ = std::make_unique<Running>(*this, std::move(ports), self);
-  });
+  auto ports =
+      PortRegistry::join(directory_.name_for({}), settings_, self, port_.hears_other_hosts());
+  SOFTHCA_TRY(ports);
+  running_ = std::make_unique<Running>(*this, std::move(*ports), self);
+  return {};
 }
 
 void ConnectionService::prepare_for_exit() {
@@ -87,6 +81,16 @@ void ConnectionService::report_removal() {
 }
 
 // ---- What the progress thread brings ----
+
+void ConnectionService::receive(const Datagrams& datagrams) {
+  const wire::Path& path = datagrams.envelope.path;
+  datagrams.for_each_packet([&](Bytes bytes, bool is_intact) {
+    const auto message = is_intact ? cm_message_in(bytes) : std::nullopt;
+    if (!message) return port_.count_discard(is_intact);
+    const cm::Packet packet{path.source, path.destination, *message};
+    serve([&](cm::Agent&, Instant time) { take_for_host(packet, datagrams.ingress, time); });
+  });
+}
 
 void ConnectionService::take_envelope(const Directory::Frame& frame) {
   if (frame.body.size() != sizeof(CmEnvelope)) return;

@@ -7,6 +7,7 @@
 #include "runtime/cm/cm_environment.hpp"
 #include "runtime/cm/cm_tap.hpp"
 #include "runtime/cm/management_qp.hpp"
+#include "runtime/directory/directory.hpp"
 
 namespace softhca::runtime {
 
@@ -35,7 +36,7 @@ class ConnectionService {
   }
 
   /// Takes what has come for QP 1.
-  void receive(const Datagrams& datagrams) const { management_qp_.receive(datagrams); }
+  void receive(const Datagrams& datagrams);
 
   // These two do nothing before start().
   void for_each_id(const std::function<void(const cm::Id&)>& action);

@@ -7,19 +7,14 @@
 #include <fmt/format.h>
 
 #include "os/raw_call.hpp"
+#include "os/socket_address.hpp"
 
 namespace softhca::runtime {
 namespace {
 
 constexpr wire::Opcode kManagementOpcode{wire::Service::kUd, wire::Operation::kSendOnly};
-std::optional<wire::CmMessage> cm_message_in(Bytes bytes) {
-  wire::Packet packet;
-  if (!wire::parse(bytes, packet) || packet.header.opcode != kManagementOpcode ||
-      packet.header.dest_qp != kManagementQpn || packet.header.queue_key != wire::kManagementQkey) {
-    return std::nullopt;
-  }
-  return wire::decode_mad(packet.payload);
-}
+constexpr std::size_t kPacketSize = wire::packet_size(kManagementOpcode, sizeof(wire::Mad));
+using Datagram = std::array<std::uint8_t, kPacketSize + wire::kIcrcSize>;
 
 bool says_port_unreachable(msghdr& message) {
   for (cmsghdr* option = CMSG_FIRSTHDR(&message); option != nullptr;
@@ -42,22 +37,13 @@ wire::Header management_header(Psn psn) {
           .source_qp = kManagementQpn};
 }
 
-ManagementQp::ManagementQp(std::uint16_t udp_port, Port& port, Log& log, EventLoop& loop,
-                           Handlers handlers)
-    : udp_port_{udp_port}, port_{port}, log_{log}, loop_{loop}, handlers_{std::move(handlers)} {
-  static_assert(kDatagramSize ==
-                wire::packet_size(kManagementOpcode, sizeof(wire::Mad)) + wire::kIcrcSize);
-}
-
-void ManagementQp::receive(const Datagrams& datagrams) const {
-  const wire::Path& path = datagrams.envelope.path;
-  datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
-    if (const auto message = is_intact ? cm_message_in(packet) : std::nullopt) {
-      handlers_.on_packet({path.source, path.destination, *message}, datagrams.ingress);
-    } else {
-      port_.count_discard(is_intact);
-    }
-  });
+std::optional<wire::CmMessage> cm_message_in(Bytes bytes) {
+  wire::Packet packet;
+  if (!wire::parse(bytes, packet) || packet.header.opcode != kManagementOpcode ||
+      packet.header.dest_qp != kManagementQpn || packet.header.queue_key != wire::kManagementQkey) {
+    return std::nullopt;
+  }
+  return wire::decode_mad(packet.payload);
 }
 
 void ManagementQp::send(const cm::Packet& packet) {
@@ -75,7 +61,7 @@ void ManagementQp::send(const cm::Packet& packet) {
   constexpr int kTries = 8;
   long result = -1;
   for (int tries = 0; result < 0 && result != -EAGAIN && tries < kTries; ++tries) {
-    result = send_along(*socket, envelope, port_.interface_index(), datagram);
+    result = send_along(*socket, envelope, interface_, datagram);
   }
   if (result < 0) {
     log_.trace(fmt::format("cannot send a {} to {}: {}", name_of(packet.message.body),
@@ -123,8 +109,8 @@ void ManagementQp::collect_errors(const Descriptor& socket) const {
     return;
   }
   if (!says_port_unreachable(message)) return;
-  if (const auto ours = cm_message_in(Bytes{datagram}.first(kDatagramSize - wire::kIcrcSize))) {
-    handlers_.on_bounce({.destination = destination.gid(), .message = *ours});
+  if (const auto ours = cm_message_in(Bytes{datagram}.first(kPacketSize))) {
+    on_bounce_({.destination = destination.gid(), .message = *ours});
   }
 }
 

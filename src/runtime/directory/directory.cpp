@@ -21,9 +21,6 @@ bool has_hung_up(const PeerChannel& channel) {
 
 }  // namespace
 
-Directory::Directory(const Settings& settings, EventLoop& loop)
-    : settings_{settings}, names_{settings.fabric}, loop_{loop} {}
-
 // ---- Claims ----
 
 std::string Directory::name_for_block(adapter::Block block) const {
@@ -73,11 +70,6 @@ std::uint32_t Directory::claim_slot(std::uint32_t random) {
     if (slot_name_) return slot_after(tried);
   }
   return slot_after(0);
-}
-
-Result<PortRegistry> Directory::join_port_registry(bool hears_other_hosts) const {
-  return PortRegistry::join(name_for({}), settings_, static_cast<cm::Owner>(first_block()),
-                            hears_other_hosts);
 }
 
 // ---- Channels ----

@@ -10,12 +10,11 @@
 #include "os/socket_names.hpp"
 #include "runtime/directory/group_directory.hpp"
 #include "runtime/directory/peer_channel.hpp"
-#include "runtime/directory/port_registry.hpp"
 
 namespace softhca::runtime {
 
 /// How the processes of one user and fabric find each other on a host, with no daemon, and who
-/// among them has which QP numbers, rdma_cm ports and multicast groups.
+/// among them has which QP numbers and multicast groups. PortRegistry does so for rdma_cm ports.
 ///
 /// A process listens at a name for every block of QP numbers that it has, so a QP number leads to
 /// its process. The kernel releases every name and claim when its holder dies.
@@ -32,7 +31,7 @@ class Directory {
     std::span<const Descriptor> enclosures;
   };
 
-  Directory(const Settings& settings, EventLoop& loop);
+  Directory(const Settings& settings, EventLoop& loop) : names_{settings.fabric}, loop_{loop} {}
 
   /// The abstract name that stands for `what` in this user's fabric.
   std::string name_for(std::string_view what) const { return names_.for_role(what); }
@@ -44,8 +43,6 @@ class Directory {
   /// The block by which this process is known. It is 0 until one has been claimed.
   adapter::Block first_block() const { return first_block_; }
 
-  /// The process's claims on rdma_cm ports. Needs a claimed block.
-  Result<PortRegistry> join_port_registry(bool hears_other_hosts) const;
   GroupDirectory& groups() { return groups_; }
 
   /// The channel to the process that has `block`, or null if there is no such process.
@@ -69,7 +66,6 @@ class Directory {
   void serve(const Channel& channel);
   void hang_up(const Channel& channel);
 
-  const Settings& settings_;
   SocketNames names_;
   EventLoop& loop_;
   GroupDirectory groups_{name_for({})};
