@@ -23,6 +23,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return pieces;
 }
 
+/// Unlike std::toupper, this does not depend on the program's locale.
 std::string upper_case(std::string_view text) {
   std::string upper{text};
   for (char& letter : upper) {

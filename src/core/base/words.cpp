@@ -13,15 +13,6 @@
 namespace softhca {
 namespace {
 
-/// Unlike std::tolower, this does not depend on the program's locale.
-std::string ascii_lower_case(std::string_view word) {
-  std::string lower{word};
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return lower;
-}
-
 /// The fewest insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
@@ -46,7 +37,7 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 /// Dashes say nothing about which option was meant.
 std::string letters_of(std::string_view word) {
   word.remove_prefix(std::min(word.find_first_not_of('-'), word.size()));
-  return ascii_lower_case(word);
+  return upper_case(word);
 }
 
 /// The bytes of the first character. 0 if it is a control character, or is not UTF-8.
@@ -105,7 +96,7 @@ std::string escaped(std::string_view text) {
 std::string quote_word(std::string_view word) { return '\'' + escaped(word) + '\''; }
 
 bool equal_ignoring_case(std::string_view a, std::string_view b) {
-  return ascii_lower_case(a) == ascii_lower_case(b);
+  return upper_case(a) == upper_case(b);
 }
 
 std::string list_alternatives(std::span<const std::string_view> words) {

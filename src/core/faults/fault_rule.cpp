@@ -30,8 +30,9 @@ Taken take_probability(FaultRule& rule, std::string_view value) {
   return parse_fraction(value).map([&](double fraction) { rule.probability = fraction; });
 }
 
-Taken take_delay(FaultRule& rule, std::string_view value) {
-  return parse_duration(value).map([&](Duration delay) { rule.delay = delay; });
+template <auto Field>
+Taken take_duration(FaultRule& rule, std::string_view value) {
+  return parse_duration(value).map([&](Duration duration) { rule.*Field = duration; });
 }
 
 Taken take_rate(FaultRule& rule, std::string_view value) {
@@ -112,14 +113,6 @@ Taken take_nth(FaultRule& rule, std::string_view value) {
   return rule.nth > 0U ? Taken{} : bad_rule(quote_word(value) + " is not a count of 1 or more");
 }
 
-Taken take_after(FaultRule& rule, std::string_view value) {
-  return parse_duration(value).map([&](Duration after) { rule.after = after; });
-}
-
-Taken take_length(FaultRule& rule, std::string_view value) {
-  return parse_duration(value).map([&](Duration length) { rule.length = length; });
-}
-
 struct RuleWord {
   std::string_view name;
   Taken (*take)(FaultRule&, std::string_view value);
@@ -132,7 +125,7 @@ constexpr RuleWord kRuleWords[] = {
     {"duplicate", take_probability, FaultAction::kDuplicate},
     {"corrupt", take_probability, FaultAction::kCorrupt},
     {"ecn", take_probability, FaultAction::kMark},
-    {"delay", take_delay, FaultAction::kDelay},
+    {"delay", take_duration<&FaultRule::delay>, FaultAction::kDelay},
     {"rate", take_rate, FaultAction::kRate},
     {"command", take_command, FaultAction::kCommand},
     {"complete", take_completion_status, FaultAction::kComplete},
@@ -148,8 +141,8 @@ constexpr RuleWord kRuleWords[] = {
     {"qp", take_qp},
     {"device", take_device},
     {"nth", take_nth},
-    {"after", take_after},
-    {"for", take_length},
+    {"after", take_duration<&FaultRule::after>},
+    {"for", take_duration<&FaultRule::length>},
 };
 
 using GivenWords = std::map<std::string_view, const RuleWord*>;

@@ -112,12 +112,8 @@ void PinTable::remove_engine(transport::DmaEngine& engine) {
 
 // ---- Registration ----
 
-void PinTable::pin(PinnedRegion& region, PageRange pages) {
-  if (pages.empty()) return;
-  if (!try_to_pin(region, pages)) throw std::bad_alloc{};
-}
-
-bool PinTable::try_to_pin(PinnedRegion& region, PageRange pages) {
+bool PinTable::pin(PinnedRegion& region, PageRange pages) {
+  if (pages.empty()) return true;
   const Uninterrupted uninterrupted;
   const TableLock lock{lock_};
   if (!records_.reserve(kSpareRecords)) return false;

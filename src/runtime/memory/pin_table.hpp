@@ -38,15 +38,14 @@ class PinTable {
   void add_engine(transport::DmaEngine& engine);
   void remove_engine(transport::DmaEngine& engine);
 
-  // For PinnedRegion.
-  void pin(PinnedRegion& region, PageRange pages);
+  // For PinnedRegion. pin() returns false if there is no memory for its records.
+  [[nodiscard]] bool pin(PinnedRegion& region, PageRange pages);
   void unpin(PinnedRegion& region);
   std::pmr::memory_resource& records() { return records_; }
 
  private:
   using KeptPages = std::pmr::list<SideSpace::Kept>;
 
-  bool try_to_pin(PinnedRegion& region, PageRange pages);
   long keep_pages_across(const SystemCall& call);
   bool is_any_pinned(std::span<const PageRange> ranges);
   void forget_if_pinned(PageRange gone);

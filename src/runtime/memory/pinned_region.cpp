@@ -7,7 +7,8 @@ namespace softhca::runtime {
 
 PinnedRegion::PinnedRegion(PinTable& table, std::uintptr_t address, std::uint64_t length)
     : Region{address}, table_{table}, extents_{&table.records()} {
-  table_.pin(*this, PageRange::around(address, length));
+  const bool is_pinned = table_.pin(*this, PageRange::around(address, length));
+  if (!is_pinned) throw std::bad_alloc{};
 }
 
 PinnedRegion::~PinnedRegion() { table_.unpin(*this); }

@@ -25,6 +25,13 @@ std::uint32_t mtu_that_fits(std::uint32_t interface_mtu) {
   return mtu;
 }
 
+/// The modified EUI-64 (extended unique identifier) of an interface's link address.
+std::uint64_t guid_of(const std::array<std::uint8_t, 6>& mac) {
+  std::array<std::uint8_t, 8> bytes{mac[0], mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
+  bytes[0] ^= 2;
+  return load_be64(bytes.data());
+}
+
 Gid link_local_address(std::uint64_t guid) {
   Gid gid;
   store_be16(gid.bytes.data(), 0xfe80);
@@ -45,12 +52,12 @@ Port::Port(const Settings& settings, std::uint32_t device_index)
   interface_index_ = chosen.index;
   interface_mtu_ = mtu_of_interface(chosen.name).value_or(interface_mtu_);
   mtu_ = settings.mtu.value_or(mtu_that_fits(interface_mtu_));
-  mac_ = chosen.mac;
+  guid_ = guid_of(chosen.mac) ^ std::uint64_t{device_index} << 24;
 
   const auto link_local = std::ranges::find_if(chosen.addresses, &Gid::is_link_local);
   const bool has_link_local = link_local != chosen.addresses.end();
-  add({has_link_local ? *link_local : link_local_address(guid()), interface_, interface_index_,
-       has_link_local});
+  add({has_link_local ? *link_local : link_local_address(guid_of(chosen.mac)), interface_,
+       interface_index_, has_link_local});
 
   const Gid loopback = Gid::from_ipv4(INADDR_LOOPBACK);
   const GidEntry loopback_entry{loopback, kLoopbackInterface, Ingress::kLoopback,
@@ -61,20 +68,6 @@ Port::Port(const Settings& settings, std::uint32_t device_index)
   for (const Gid& address : chosen.addresses) add({address, interface_, interface_index_});
   add(loopback_entry);
   refresh();
-  device_index_ = device_index;
-}
-
-/// The modified EUI-64 (extended unique identifier) of the interface's link address.
-std::uint64_t Port::guid() const {
-  const std::array<std::uint8_t, 8> bytes{static_cast<std::uint8_t>(mac_[0] ^ 2),
-                                          mac_[1],
-                                          mac_[2],
-                                          0xff,
-                                          0xfe,
-                                          mac_[3],
-                                          mac_[4],
-                                          mac_[5]};
-  return load_be64(bytes.data()) ^ std::uint64_t{device_index_} << 24;
 }
 
 bool Port::hears_other_hosts() const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <mutex>
 #include <optional>
@@ -40,7 +39,7 @@ class Port {
   std::uint32_t interface_mtu() const { return interface_mtu_; }
   /// The largest payload of a packet.
   std::uint32_t mtu() const { return mtu_; }
-  std::uint64_t guid() const;
+  std::uint64_t guid() const { return guid_; }
 
   bool is_down() const { return is_down_; }
   /// Returns whether that is a change.
@@ -86,8 +85,7 @@ class Port {
   std::uint32_t interface_index_ = 0;
   std::uint32_t interface_mtu_ = 1500;
   std::uint32_t mtu_ = 0;
-  std::uint32_t device_index_ = 0;
-  std::array<std::uint8_t, 6> mac_{};
+  std::uint64_t guid_ = 0;
 
   std::atomic<bool> is_down_ = false;
   std::atomic<std::uint64_t> dropped_ = 0;
