@@ -12,9 +12,7 @@ std::optional<FaultRule> copy_of(const FaultRule* rule) {
 }  // namespace
 
 FaultInjector::FaultInjector(std::uint64_t seed, const Clock& clock, Owner& owner)
-    : clock_{clock}, owner_{owner}, plan_{seed} {
-  plan_.on_first_firing([this](const FaultRule& rule) { owner_.on_first_firing(rule); });
-}
+    : clock_{clock}, owner_{owner}, plan_{seed, std::bind_front(&Owner::on_first_firing, &owner)} {}
 
 void FaultInjector::add(FaultRule rule) {
   const std::scoped_lock lock{mutex_};

@@ -41,16 +41,14 @@ class FaultPlan {
     Instant busy_until{};
   };
 
-  explicit FaultPlan(std::uint64_t seed) : seed_{seed} {}
+  /// `on_first_firing` hears of each rule the first time that it fires.
+  explicit FaultPlan(std::uint64_t seed, std::function<void(const FaultRule&)> on_first_firing = {})
+      : seed_{seed}, on_first_firing_{std::move(on_first_firing)} {}
 
   std::uint64_t seed() const { return seed_; }
   void add(FaultRule rule, Instant now);
   void clear() { entries_.clear(); }
   std::span<const Entry> entries() const { return entries_; }
-  /// `handler` hears of each rule the first time that it fires.
-  void on_first_firing(std::function<void(const FaultRule&)> handler) {
-    on_first_firing_ = std::move(handler);
-  }
 
   /// Ties `qp=#2` to a number, and a number to its place.
   void note_qp(std::uint32_t ordinal, Qpn number);

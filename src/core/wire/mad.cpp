@@ -77,18 +77,6 @@ class Writer {
   std::uint8_t* body_;
 };
 
-void layout_path(auto io, Req& req) {
-  io.field(req.local_lid, {52, 16});
-  io.field(req.remote_lid, {54, 16});
-  io.octets(req.local_gid.bytes, 56);
-  io.octets(req.remote_gid.bytes, 72);
-  io.field(req.flow_label, {88, 20});
-  io.field(req.packet_rate, {91, 6, 5});
-  io.field(req.traffic_class, {92, 8});
-  io.field(req.hop_limit, {93, 8});
-  io.field(req.ack_timeout, {95, 5});
-}
-
 void layout(auto io, Req& req) {
   io.field(req.ece.options, kAttributeModifier);
   io.field(req.local_id, {0, 32});
@@ -110,7 +98,15 @@ void layout(auto io, Req& req) {
   io.field(req.max_cm_retries, {51, 4});
   io.field(req.srq, {51, 1, 3});
   io.field(req.extended_transport, {51, 3, 2});
-  layout_path(io, req);
+  io.field(req.local_lid, {52, 16});
+  io.field(req.remote_lid, {54, 16});
+  io.octets(req.local_gid.bytes, 56);
+  io.octets(req.remote_gid.bytes, 72);
+  io.field(req.flow_label, {88, 20});
+  io.field(req.packet_rate, {91, 6, 5});
+  io.field(req.traffic_class, {92, 8});
+  io.field(req.hop_limit, {93, 8});
+  io.field(req.ack_timeout, {95, 5});
   io.octets(req.private_data, 140);
 }
 

@@ -97,14 +97,11 @@ Result<> Device::close(adapter::ContextId context) {
   return {};
 }
 
-Result<> Device::check_alive(adapter::ContextId context, const Driver::Ticket& ticket) {
-  const std::uint32_t current = driver_.incarnation();
-  if (current == 0 || adapter::outlives_device(ticket.code.name)) return {};
+bool Device::may_give(adapter::ContextId context, adapter::CommandCode command) const {
   const auto found = contexts_.find(context);
-  if (found == contexts_.end() || found->second.incarnation == current) return {};
-  const Refusal refusal{EIO, refusal::DeviceGone{faults_.is_removed()}};
-  driver_.finish(ticket, &refusal);
-  return tl::unexpected{refusal};
+  const bool is_dead =
+      found != contexts_.end() && found->second.incarnation != driver_.incarnation();
+  return !is_dead || adapter::outlives_device(command.name);
 }
 
 void Device::announce(const ibv_async_event& event) const {

@@ -45,9 +45,10 @@ class Device {
     const auto ticket = driver_.post(adapter::command::code_of(command), qp_ordinal_of(command));
     SOFTHCA_TRY(ticket);
     const std::scoped_lock lock{commands_};
-    SOFTHCA_TRY(check_alive(context, *ticket));
     guard_this_thread();
-    auto result = firmware_.run(context, command);
+    auto result = may_give(context, ticket->code)
+                      ? firmware_.run(context, command)
+                      : refuse(EIO, refusal::DeviceGone{faults_.is_removed()});
     driver_.finish(*ticket, result ? nullptr : &result.error());
     if constexpr (std::is_same_v<Command, adapter::command::CreateQp>) {
       if (result) faults_.note_qp(result->handle, result->object->qp->number());
@@ -92,7 +93,7 @@ class Device {
   }
 
   DeviceShards make_shards(Capture& capture);
-  Result<> check_alive(adapter::ContextId context, const Driver::Ticket& ticket);
+  bool may_give(adapter::ContextId context, adapter::CommandCode command) const;
   void announce(const ibv_async_event& event) const;
 
   /// Carries out the rules that act on the device as a whole: on its port, its QPs or its life.
