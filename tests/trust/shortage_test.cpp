@@ -8,6 +8,8 @@
 #include <filesystem>
 #include <fstream>
 #include <list>
+#include <set>
+#include <sstream>
 
 #include "fixture/endpoint.hpp"
 
@@ -86,6 +88,41 @@ TEST_F(Shortage, OfDescriptorsGivesEmfileAtEachStepAndTheStepCanBeRepeated) {
   b.connect(program.receive<Address>());
   program.meet();
   program.meet();
+}
+
+bool has_control_socket() {
+  std::set<std::string> own;
+  for (const auto& entry : std::filesystem::directory_iterator{"/proc/self/fd"}) {
+    std::error_code closed;
+    own.insert(std::filesystem::read_symlink(entry, closed));
+  }
+  std::ifstream table{"/proc/net/unix"};
+  for (std::string line; std::getline(table, line);) {
+    // The last two columns are the inode and the name.
+    std::istringstream columns{line};
+    std::array<std::string, 8> column;
+    for (std::string& value : column) columns >> value;
+    const bool is_own = own.contains("socket:[" + column[6] + "]");
+    if (is_own && column[7].find("/control-1/") != std::string::npos) return true;
+  }
+  return false;
+}
+
+TEST_F(Shortage, OfDescriptorsAtOpeningDelaysTheControlSocketOnlyUntilTheFirstQp) {
+  const Peer program{[](const Mailbox&) {
+    ibv_device** devices = ibv_get_device_list(nullptr);
+    ibv_context* context = nullptr;
+    DescriptorHoard{}.release_until_success([&] {
+      context = ibv_open_device(devices[0]);
+      return context != nullptr ? 0 : errno;
+    });
+    EXPECT_FALSE(has_control_socket());
+
+    ibv_cq* cq = ibv_create_cq(context, 1, nullptr, nullptr, 0);
+    ibv_qp_init_attr wanted{.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC};
+    EXPECT_NE(ibv_create_qp(ibv_alloc_pd(context), &wanted), nullptr);
+    EXPECT_TRUE(has_control_socket());
+  }};
 }
 
 /// `is_known` says whether the two have spoken before, so that only the ring is new.

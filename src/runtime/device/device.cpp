@@ -27,7 +27,13 @@ Device::Device(Owner& owner, Settings settings, adapter::Profile profile, Log& l
       shards_{make_shards(capture)},
       data_path_{shards_, udp, progress},
       memberships_{shards_, directory.groups(), udp, settings_.port, loop, log},
-      platform_{shards_, router_, memberships_, directory, udp, progress},
+      platform_{shards_,
+                router_,
+                memberships_,
+                directory,
+                udp,
+                progress,
+                [this] { return owner_.start_serving(*this); }},
       firmware_{std::move(profile), platform_, keys_} {}
 
 DeviceShards Device::make_shards(Capture& capture) {
@@ -82,7 +88,8 @@ Result<adapter::ContextId> Device::open(EventHandler on_event) {
   std::unique_lock lock{commands_};
   contexts_[*context] = {*incarnation, std::move(on_event)};
   lock.unlock();
-  owner_.on_opened(*this);
+  // With no thread the device can still be queried. What needs one will report the failure.
+  (void)owner_.start_serving(*this);
   carry_out_faults();
   return context;
 }

@@ -16,7 +16,9 @@ class Device {
   class Owner {
    public:
     virtual ~Owner() = default;
-    virtual void on_opened(Device& device) = 0;
+    /// Starts what is not yet running of the progress thread and the device's control socket.
+    /// Fails if there is no thread.
+    virtual Result<> start_serving(Device& device) = 0;
     /// Called with no lock held.
     virtual void on_removed(Device& device) = 0;
   };

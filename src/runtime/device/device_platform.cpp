@@ -6,13 +6,15 @@
 namespace softhca::runtime {
 
 DevicePlatform::DevicePlatform(const DeviceShards& shards, Router& router, Memberships& memberships,
-                               Directory& directory, UdpReceiver& udp, ProgressThread& progress)
+                               Directory& directory, UdpReceiver& udp, ProgressThread& progress,
+                               std::function<Result<>()> start_serving)
     : shards_{shards},
       router_{router},
       memberships_{memberships},
       directory_{directory},
       udp_{udp},
-      progress_{progress} {
+      progress_{progress},
+      start_serving_{std::move(start_serving)} {
   for (const auto& shard : shards_.shards) pins_.add_engine(shard->core().dma());
 }
 
@@ -48,7 +50,7 @@ Result<> DevicePlatform::reserve_block() {
 }
 
 Result<adapter::Block> DevicePlatform::claim_block() {
-  SOFTHCA_TRY(progress_.start());
+  SOFTHCA_TRY(start_serving_());
   if (reserved_block_) return *std::exchange(reserved_block_, std::nullopt);
   auto block = directory_.claim_block();
   if (block) progress_.shards().assign(*block, shards_);

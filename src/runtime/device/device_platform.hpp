@@ -10,8 +10,10 @@ namespace softhca::runtime {
 /// A real host, as one device's firmware sees it.
 class DevicePlatform final : public adapter::Platform {
  public:
+  /// `start_serving` must succeed before the device has QP numbers, by which peers reach it.
   DevicePlatform(const DeviceShards& shards, Router& router, Memberships& memberships,
-                 Directory& directory, UdpReceiver& udp, ProgressThread& progress);
+                 Directory& directory, UdpReceiver& udp, ProgressThread& progress,
+                 std::function<Result<>()> start_serving);
   ~DevicePlatform() override;
 
   /// Claims a block ahead of need, so that the process has a name in its fabric.
@@ -42,6 +44,7 @@ class DevicePlatform final : public adapter::Platform {
   Directory& directory_;
   UdpReceiver& udp_;
   ProgressThread& progress_;
+  std::function<Result<>()> start_serving_;
   PinTable& pins_ = PinTable::of_this_process();
   std::optional<adapter::Block> reserved_block_;
 };

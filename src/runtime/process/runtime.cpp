@@ -28,15 +28,18 @@ Devices Runtime::make_devices(adapter::Profile profile) {
   return made;
 }
 
-void Runtime::on_opened(Device& device) {
-  // With no thread the device can still be queried. What needs one will report the failure.
-  if (!progress_.start()) return;
+Result<> Runtime::start_serving(Device& device) {
+  SOFTHCA_TRY(progress_.start());
   const std::scoped_lock lock{reports_mutex_};
   const auto [report, is_new] = reports_.try_emplace(
       &device, device, &device == &cm_device() ? &connections_ : nullptr, loop_);
-  if (!is_new) return;
+  if (!is_new) return {};
   const auto listening = report->second.listen(directory_.names().for_new_control_socket());
-  if (!listening) log_.trace(describe(listening.error()));
+  if (listening) return {};
+  // The device works without it, and the next call tries again.
+  log_.trace(describe(listening.error()));
+  reports_.erase(report);
+  return {};
 }
 
 void Runtime::on_removed(Device& device) {
@@ -48,7 +51,7 @@ Result<> Runtime::start_connections() {
   // A listener opens no context until its first request has come.
   cm_device().faults().begin();
   SOFTHCA_TRY(cm_device().ensure_process_is_named());
-  on_opened(cm_device());
+  SOFTHCA_TRY(start_serving(cm_device()));
   return connections_.start();
 }
 

@@ -37,7 +37,7 @@ class Runtime final : private Device::Owner {
 
  private:
   Devices make_devices(adapter::Profile profile);
-  void on_opened(Device& device) override;
+  Result<> start_serving(Device& device) override;
   void on_removed(Device& device) override;
 
   Settings settings_;
