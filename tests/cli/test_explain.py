@@ -128,7 +128,7 @@ class Firmware(LauncherTest):
 
     def test_every_command_can_be_named_in_a_rule(self):
         sources = "".join((ROOT / "src/core/device" / name).read_text()
-                          for name in ("commands.hpp", "commands.cpp", "bring_up.cpp"))
+                          for name in ("commands.hpp", "command_catalogue.cpp", "bring_up.cpp"))
         names = set(re.findall(r'\{0x[0-9a-f]+, "(\w+)"\}', sources))
         self.assertIn("RTR2RTS", names)
         self.output_of(LAUNCHER, "env", *(f"--fault=command={name},timeout" for name in names))

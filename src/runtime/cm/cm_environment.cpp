@@ -7,6 +7,16 @@
 
 namespace softhca::runtime {
 
+CmEnvironment::CmEnvironment(const Settings& settings, Port& port, UdpReceiver& udp, Log& log,
+                             const LockTable& fabric, cm::Owner self)
+    : settings_{settings},
+      port_{port},
+      udp_{udp},
+      log_{log},
+      fabric_{fabric, self},
+      same_name_{fabric.sibling(fmt::format("udp/{}/{}", settings.port, settings.fabric)), self},
+      host_{fabric.sibling(fmt::format("udp/{}", settings.port)), self} {}
+
 Result<cm::Route> CmEnvironment::find_route(const Gid& source, const cm::Endpoint& destination) {
   const Gid& address = destination.address;
   if (const auto index = gid_index(address)) {
@@ -43,20 +53,41 @@ bool CmEnvironment::resolve_neighbour(const cm::Route& route) {
 
 bool CmEnvironment::claim(const cm::Binding& binding) {
   using Use = cm::Binding::Use;
-  const PortRegistry::Claim claim = ports_.claim(binding);
+  if (!fabric_.claim(binding)) return false;
+  if (!is_for_other_hosts(binding.address)) return true;
+  if (claim_on_host(binding)) {
+    // A listener that is only told of the failure can still serve the clients on this host.
+    if (binding.use == Use::kListening) (void)require_other_hosts(binding.address);
+    return true;
+  }
+  fabric_.release(binding);
   // Unlike a clash within the fabric, this one is with a process that `softhca ps` may not show.
-  if (claim == PortRegistry::Claim::kHeldOnHost && binding.use != Use::kEphemeral) {
+  if (binding.use != Use::kEphemeral) {
     explain(fmt::format(
         "cannot bind {}: another user or fabric of this host holds that rdma_cm port; choose "
         "another, or keep this job off the network with --link local",
         cm::Endpoint{binding.address, binding.service.port}.to_string()));
   }
-  if (claim != PortRegistry::Claim::kGranted) return false;
-  // A listener that is only told of the failure can still serve the clients on this host.
-  if (binding.use == Use::kListening && is_for_other_hosts(binding.address)) {
-    (void)require_other_hosts(binding.address);
-  }
-  return true;
+  return false;
+}
+
+/// Servers bind a wildcard even when all their clients are local, so one does not yield to a fabric
+/// of another name. Other hosts still reach one owner: a single fabric holds the UDP port, and it
+/// refuses the clients of any other.
+bool CmEnvironment::claim_on_host(const cm::Binding& binding) {
+  if (!same_name_.claim(binding)) return false;
+  const bool is_wildcard =
+      binding.address.is_unspecified() && binding.use != cm::Binding::Use::kEphemeral;
+  if (is_wildcard ? host_.record(binding) : host_.claim(binding)) return true;
+  same_name_.release(binding);
+  return false;
+}
+
+void CmEnvironment::release(const cm::Binding& binding) {
+  fabric_.release(binding);
+  if (!is_for_other_hosts(binding.address)) return;
+  same_name_.release(binding);
+  host_.release(binding);
 }
 
 /// A failure is reported if the id goes on to listen.

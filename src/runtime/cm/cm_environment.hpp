@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/base/time.hpp"
-#include "runtime/directory/port_registry.hpp"
+#include "runtime/directory/port_claims.hpp"
 #include "runtime/links/udp/udp_receiver.hpp"
 #include "runtime/ports/port.hpp"
 #include "runtime/routing/routing_table.hpp"
@@ -11,11 +11,12 @@ namespace softhca::runtime {
 /// A real host, as the connection manager (CM) sees it. Not thread-safe.
 class CmEnvironment final : public cm::Environment {
  public:
+  /// `fabric` is the lock table of our user and fabric.
   CmEnvironment(const Settings& settings, Port& port, UdpReceiver& udp, Log& log,
-                PortRegistry ports)
-      : settings_{settings}, port_{port}, udp_{udp}, log_{log}, ports_{std::move(ports)} {}
+                const LockTable& fabric, cm::Owner self);
 
-  const PortClaims& ports() const { return ports_.fabric(); }
+  /// The claims of our user and fabric.
+  const PortClaims& ports() const { return fabric_; }
   bool is_local(const Gid& address) { return address.is_loopback() || gid_index(address); }
 
   std::optional<std::uint8_t> gid_index(const Gid& address) override {
@@ -27,22 +28,31 @@ class CmEnvironment final : public cm::Environment {
   void expect_requests(const Gid& address) override;
   Result<> require_other_hosts(const Gid& address) override;
   bool claim(const cm::Binding& binding) override;
-  void release(const cm::Binding& binding) override { ports_.release(binding); }
+  void release(const cm::Binding& binding) override;
   void count_dropped_request() override { port_.count_discard(true); }
   void on_waiting_for_listener() override;
   void explain(const std::string& text) override;
 
  private:
   bool is_for_other_hosts(const Gid& address) const;
+  bool claim_on_host(const cm::Binding& binding);
   tl::unexpected<Refusal> refuse_aloud(int error, std::string reason) const;
 
   const Settings& settings_;
   Port& port_;
   UdpReceiver& udp_;
   Log& log_;
-  PortRegistry ports_;
   RoutingTable routes_;
   Instant explained_until_{};
+
+  // A client on this host finds a listener of its own user and fabric, so those share one set of
+  // ports. A client on another host cannot name a user, so a binding that it could reach is also
+  // claimed against every user who has the same UDP port.
+  PortClaims fabric_;
+  /// The reachable bindings of any user whose fabric has the name of ours.
+  PortClaims same_name_;
+  /// The reachable bindings of any user and fabric.
+  PortClaims host_;
 };
 
 }  // namespace softhca::runtime

@@ -8,10 +8,10 @@ namespace softhca::runtime {
 
 static_assert(adapter::kBlockCount == 1U << cm::kOwnerBits, "an owner is a process's first block");
 
-ConnectionService::Running::Running(const ConnectionService& service, PortRegistry ports,
+ConnectionService::Running::Running(const ConnectionService& service, const LockTable& ports,
                                     cm::Owner owner)
     : self{owner},
-      environment{service.settings_, service.port_, service.udp_, service.log_, std::move(ports)},
+      environment{service.settings_, service.port_, service.udp_, service.log_, ports, owner},
       manager{environment,
               {.guid = service.port_.guid(),
                .owner = owner,
@@ -51,10 +51,13 @@ Result<> ConnectionService::start() {
   const std::scoped_lock lock{mutex_};
   if (running_) return {};
   const auto self = static_cast<cm::Owner>(directory_.first_block());
-  auto ports =
-      PortRegistry::join(directory_.name_for({}), settings_, self, port_.hears_other_hosts());
+  const auto ports = LockTable::open(directory_.name_for({}));
   SOFTHCA_TRY(ports);
-  running_ = std::make_unique<Running>(*this, std::move(*ports), self);
+  auto started = std::make_unique<Running>(*this, *ports, self);
+  const bool is_announced = started->environment.ports().announce_process();
+  if (!is_announced)
+    return system_error("lock /proc/thread-self/ns/net, which holds rdma_cm's ports");
+  running_ = std::move(started);
   return {};
 }
 

@@ -47,7 +47,7 @@ class ConnectionService {
 
  private:
   struct Running {
-    Running(const ConnectionService& service, PortRegistry ports, cm::Owner owner);
+    Running(const ConnectionService& service, const LockTable& ports, cm::Owner owner);
 
     cm::Owner self;
     CmEnvironment environment;

@@ -14,7 +14,7 @@
 namespace softhca::runtime {
 
 /// How the processes of one user and fabric find each other on a host, with no daemon, and who
-/// among them has which QP numbers and multicast groups. PortRegistry does so for rdma_cm ports.
+/// among them has which QP numbers and multicast groups. PortClaims does so for rdma_cm ports.
 ///
 /// A process listens at a name for every block of QP numbers that it has, so a QP number leads to
 /// its process. The kernel releases every name and claim when its holder dies.
