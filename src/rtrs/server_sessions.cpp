@@ -96,15 +96,19 @@ int ServerSessions::find_path(const ConnectRequest& request, const Route& route,
   };
 
   // A later attempt in the name of a path shows that the client has given that path up.
+  const auto supersedes = [&](const ServerPath& other) {
+    return static_cast<std::int16_t>(request.attempt - other.identity().attempt) > 0;
+  };
   if (const auto old = named();
-      old != session->paths.end() && old->connections() != nullptr &&
-      static_cast<std::int16_t>(request.attempt - old->identity().attempt) > 0) {
+      old != session->paths.end() && old->connections() != nullptr && supersedes(*old)) {
     old->connections()->fail({ECONNRESET, "the client has given it up"});
   }
   close_failed_paths(*session);
 
   const auto found = named();
   if (found == session->paths.end()) return add_path(request, route, path);
+  // An inquiry is about an earlier attempt than its own, and that has made way for this one.
+  if (found->route() != route && !supersedes(*found)) return EEXIST;
   const ConnectRequest& first = found->identity();
   if (found->state() != PathState::kConnecting || first.attempt != request.attempt ||
       first.connection_count != request.connection_count || found->route() != route ||

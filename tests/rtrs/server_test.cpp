@@ -144,6 +144,17 @@ TEST_F(Rtrs, AnInquiryClosesAPathAndIsToldSoOnlyAfterItsLastRequest) {
   EXPECT_EQ(calls, 1);
 }
 
+TEST_F(Rtrs, AnInquiryIsAnsweredWhileALaterAttemptHasThePathsName) {
+  start_server();
+  const RawPath healthy{route(1), 2};
+  for (const std::uint16_t attempt : {2, 3}) {
+    RawPath later{route(0), 1, attempt};
+    EXPECT_EQ(RawPath(route(1), 1, 2).error(), EEXIST);
+    later.send(0, kStore, 'a');
+    EXPECT_TRUE(later.gets_response(0));
+  }
+}
+
 TEST_F(Rtrs, ADelayedConnectionRequestDoesNotCloseALaterPath) {
   start_server();
   RawPath path{route(0), 1, 0};
