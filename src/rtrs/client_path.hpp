@@ -49,6 +49,8 @@ class ClientPath final : private ConnectionSet::Receiver {
   Instant deadline() const { return stage_ == Stage::kConnected ? Instant::max() : deadline_; }
 
   bool is_connected() const { return stage_ == Stage::kConnected && !connections_->failure(); }
+  /// Whether the server has accepted a connection of the current attempt.
+  bool is_accepted() const { return connections_ && connections_->established() > 0; }
   bool has_ever_connected() const { return has_ever_connected_; }
   /// Null between attempts to connect.
   ConnectionSet* connections() const { return connections_.get(); }

@@ -73,7 +73,12 @@ Instant ClientPaths::maintain(Instant now) {
   }
   for (Member& member : members_) {
     if (!member.fence) continue;
-    if (member.fence->advance(now, healthy_route(), context_.options.connect_timeout)) {
+    // No server accepts a path while it still has its former self. The attempt may yet stall, and
+    // Linux's server turns every inquiry away until it has ended.
+    const bool is_gone =
+        member.path.is_accepted() ||
+        member.fence->advance(now, healthy_route(), context_.options.connect_timeout);
+    if (is_gone) {
       lift_fence(member);
     } else {
       deadline = std::min(deadline, member.fence->deadline());
@@ -93,8 +98,6 @@ void ClientPaths::advance(Member& member, Instant now) {
       ++epoch_;
       last_heard_ = now;
       path.connections()->tick(now, context_.options.heartbeat, true);
-      // No server accepts a path while it still has its former self.
-      lift_fence(member);
       if (path.counts.reconnects > 0) log(member, "is up again");
       break;
     case ClientPath::Change::kLost:

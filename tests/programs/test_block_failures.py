@@ -8,7 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from block import MIB, BlockTest
+from block import MIB, PATHS, BlockTest
 from testbed import nbd
 from testbed.process import finish
 
@@ -101,6 +101,18 @@ class Cuts(BlockTest):
         self.wait_for_states(mapping, DOWN, UP)
         client.write(0, b"y" * 512)
         self.assertEqual(self.disk.read_bytes()[:512], b"y" * 512)
+
+    def test_a_path_gives_up_its_requests_once_the_server_accepts_its_next_attempt(self):
+        # Within a host, connection messages pass a cut. So the attempts are accepted, and stall.
+        self.serve()
+        mapping = self.map("--no-path-timeout 1000", paths=PATHS[:1])
+        client = self.connect()
+        self.cut(0)
+        client.send(nbd.WRITE, 0, 512, data=b"x" * 512)
+        mapping.wait_until(lambda: self.status()["paths"][0]["failed_over"] == 1, "the failover")
+        self.restore(0)
+        client.take_reply()
+        self.assertEqual(self.disk.read_bytes()[:512], b"x" * 512)
 
 
 class Restarts(BlockTest):
