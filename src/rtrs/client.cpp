@@ -1,5 +1,7 @@
 #include "softhca/rtrs/client.hpp"
 
+#include <array>
+
 #include "rtrs/client_session.hpp"
 
 namespace softhca::rtrs {
@@ -30,15 +32,24 @@ std::span<std::uint8_t> Request::buffer() const {
 }
 
 void Request::start(Direction direction, Bytes message, std::size_t data_size) {
-  const Geometry& geometry = session_->context().geometry;
-  if (data_size > geometry.max_data_size || message.size() > message_room(geometry)) {
-    throw Error{EMSGSIZE, "a request holds at most " + std::to_string(geometry.max_data_size) +
-                              " bytes of data and a message of " +
-                              std::to_string(message_room(geometry))};
+  start_batch(std::array{Submission{this, direction, message, data_size}});
+}
+
+void Request::start_batch(std::span<const Submission> batch) {
+  if (batch.empty()) return;
+  ClientSession* const session = batch.front().request->session_;
+  const Geometry& geometry = session->context().geometry;
+  for (const Submission& each : batch) {
+    if (each.request->session_ != session) {
+      throw Error{EINVAL, "the requests of a batch must be those of one client"};
+    }
+    if (each.data_size > geometry.max_data_size || each.message.size() > message_room(geometry)) {
+      throw Error{EMSGSIZE, "a request holds at most " + std::to_string(geometry.max_data_size) +
+                                " bytes of data and a message of " +
+                                std::to_string(message_room(geometry))};
+    }
   }
-  session_->start({chunk_, direction, static_cast<std::uint32_t>(data_size),
-                   static_cast<std::uint16_t>(message.size())},
-                  message);
+  session->start(batch);
 }
 
 int Request::wait() { return session_->wait(chunk_); }

@@ -101,16 +101,34 @@ void ClientSession::release(std::uint32_t chunk) {
   chunk_freed_.notify_one();
 }
 
-void ClientSession::start(const Outgoing& request, Bytes message) {
-  Slot& slot = slots_[request.chunk];
-  if (!slot.done.is_set()) throw Error{EBUSY, "the request is already under way"};
-  std::ranges::copy(message, &context_.buffer(request.chunk)[request.data_size]);
-  slot.request = request;
-  slot.done.reset();
-  slot.next_submitted = submitted_;
-  while (!submitted_.compare_exchange_weak(slot.next_submitted, &slot)) {
+void ClientSession::claim(std::span<const Submission> batch) {
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    DoneFlag& done = slots_[batch[i].request->chunk()].done;
+    if (!done.is_set()) {
+      for (const Submission& earlier : batch.first(i)) slots_[earlier.request->chunk()].done.set();
+      throw Error{EBUSY, "the request is already under way"};
+    }
+    done.reset();
   }
-  // A thread that is polling sends it along with others, and saves us the wait for the lock.
+}
+
+void ClientSession::start(std::span<const Submission> batch) {
+  claim(batch);
+  Slot* newest = nullptr;
+  for (const Submission& each : batch) {
+    const std::uint32_t chunk = each.request->chunk();
+    std::ranges::copy(each.message, &context_.buffer(chunk)[each.data_size]);
+    Slot& slot = slots_[chunk];
+    slot.request = {chunk, each.direction, static_cast<std::uint32_t>(each.data_size),
+                    static_cast<std::uint16_t>(each.message.size())};
+    slot.next_submitted = std::exchange(newest, &slot);
+  }
+  // They join the list in one step, so that no other thread can send only some of them.
+  Slot& oldest = slots_[batch.front().request->chunk()];
+  oldest.next_submitted = submitted_;
+  while (!submitted_.compare_exchange_weak(oldest.next_submitted, newest)) {
+  }
+  // A thread that is polling sends them along with others, and saves us the wait for the lock.
   if (has_poller_) return;
   const Lock lock{mutex_};
   take_submitted();

@@ -18,7 +18,8 @@ class ClientSession {
 
   std::optional<std::uint32_t> acquire(bool may_wait);
   void release(std::uint32_t chunk);
-  void start(const Outgoing& request, Bytes message);
+  /// `batch` is not empty, and its sizes have been checked.
+  void start(std::span<const Submission> batch);
   int wait(std::uint32_t chunk);
   void cancel();
 
@@ -49,6 +50,8 @@ class ClientSession {
     Instant started;
   };
 
+  /// Marks all of them as under way, or throws an Error and marks none.
+  void claim(std::span<const Submission> batch);
   void take_submitted();
   void dispatch(Slot& slot);
   void dispatch_queued();

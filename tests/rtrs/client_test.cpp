@@ -1,3 +1,5 @@
+#include <rdma/rdma_cma.h>
+
 #include <algorithm>
 #include <random>
 
@@ -64,15 +66,101 @@ TEST_P(EveryShape, EveryChunkCanBeInFlightAtOnce) {
   ASSERT_EQ(requests.size(), GetParam().queue_depth);
   for (std::size_t round = 0; round < 3; ++round) {
     const auto fill_of = [round](std::size_t index) { return std::uint8_t(index + round); };
+    std::vector<std::array<std::uint8_t, 2>> messages(requests.size());
+    std::vector<Submission> batch;
     for (std::size_t i = 0; i < requests.size(); ++i) {
-      requests[i].start(kRead, std::array<std::uint8_t, 2>{kFill, fill_of(i)}, 3000);
+      messages[i] = {kFill, fill_of(i)};
+      if (round == 1) {
+        batch.push_back({&requests[i], kRead, messages[i], 3000});
+      } else {
+        requests[i].start(kRead, messages[i], 3000);
+      }
     }
+    Request::start_batch(batch);
     for (std::size_t i = 0; i < requests.size(); ++i) {
       ASSERT_EQ(requests[i].wait(), 0);
       ASSERT_EQ(std::ranges::count(requests[i].buffer().first(3000), fill_of(i)), 3000);
     }
   }
   for (const auto& path : client->paths()) EXPECT_EQ(path.last_error, "");
+}
+
+/// Notes how many work requests the test's own thread posts with each call.
+class Batches : public Rtrs {
+ protected:
+  Batches() {
+    for (ibv_context** device = devices_; *device != nullptr; ++device) {
+      post_send = std::exchange((*device)->ops.post_send, count_and_post);
+    }
+    posts.clear();
+  }
+  ~Batches() override {
+    is_stalling = false;
+    client.reset();
+    server.reset();
+    for (ibv_context** device = devices_; *device != nullptr; ++device) {
+      (*device)->ops.post_send = post_send;
+    }
+    rdma_free_devices(devices_);
+  }
+
+  static inline thread_local std::vector<int> posts;
+
+ private:
+  static int count_and_post(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** refused) {
+    int& count = posts.emplace_back();
+    for (const ibv_send_wr* each = list; each != nullptr; each = each->next) ++count;
+    return post_send(qp, list, refused);
+  }
+
+  static inline decltype(&count_and_post) post_send = nullptr;
+  ibv_context** devices_ = rdma_get_devices(nullptr);
+};
+
+TEST_F(Batches, EachConnectionGetsOneListAndEachRequestItsOwnAnswer) {
+  connect(2);
+  std::vector<Request> requests;
+  std::array<std::array<std::uint8_t, 2>, 6> messages;
+  std::vector<Submission> batch;
+  requests.reserve(messages.size());
+  for (std::size_t i = 0; i < messages.size(); ++i) {
+    messages[i] = {i == 0 ? kFail : kFill, static_cast<std::uint8_t>(ENOSPC + i)};
+    requests.push_back(client->acquire());
+    batch.push_back({&requests[i], kRead, messages[i], 1000 * i});
+  }
+  Request::start_batch(batch);
+  EXPECT_EQ(posts, (std::vector{3, 3}));
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    EXPECT_EQ(requests[i].wait(), i == 0 ? ENOSPC : 0);
+    EXPECT_EQ(std::ranges::count(requests[i].buffer().first(1000 * i), messages[i][1]), 1000 * i);
+  }
+}
+
+TEST_F(Batches, OneThatIsRefusedStartsNothing) {
+  Request good = connect(1).acquire();
+  Request other = client->acquire();
+  Request busy = client->acquire();
+  client_options.session_name = "stranger";
+  Client stranger{client_options};
+  Request foreign = stranger.acquire();
+  const std::array<std::uint8_t, 2> message{kStall};
+  busy.start(kWrite, message, 0);
+
+  const std::pair<Submission, int> faults[] = {
+      {{&other, kWrite, message, client->max_data_size() + 1}, EMSGSIZE},
+      {{&busy, kWrite, message}, EBUSY},
+      {{&good, kWrite, message}, EBUSY},
+      {{&foreign, kWrite, message}, EINVAL},
+  };
+  for (const auto& [fault, code] : faults) {
+    const std::array batch{Submission{&good, kWrite, message}, fault};
+    EXPECT_EQ(code_of([&] { Request::start_batch(batch); }), code);
+  }
+  Request::start_batch({});
+  is_stalling = false;
+  EXPECT_EQ(busy.wait(), 0);
+  EXPECT_EQ(call(good, kWrite, kStore), 0);
+  EXPECT_EQ(calls, 2);
 }
 
 TEST_F(Rtrs, ThreadsShareFewerChunksWhilePathsComeAndGo) {

@@ -59,6 +59,15 @@ struct ClientPathStatus {
 };
 
 class ClientSession;
+class Request;
+
+/// A request with the arguments of its Request::start(), as part of a batch.
+struct Submission {
+  Request* request = nullptr;
+  Direction direction = Direction::kWrite;
+  std::span<const std::uint8_t> message;
+  std::size_t data_size = 0;
+};
 
 /// One of the session's chunks, with its buffer. It can carry one request after another, and goes
 /// back to the session when it is destroyed. It must not outlive its Client.
@@ -71,6 +80,9 @@ class Request {
   /// Waits for a request that is still under way.
   ~Request();
 
+  /// The chunk's number, which is less than Client::max_requests().
+  std::uint32_t chunk() const { return chunk_; }
+
   /// Client::max_data_size() bytes. Fill it before a write; look at it after a read. start() uses
   /// the bytes after the data.
   std::span<std::uint8_t> buffer() const;
@@ -78,6 +90,11 @@ class Request {
   /// Sends `message` to the server's handler, with the first `data_size` bytes of the buffer or
   /// with room for as many. Throws an Error if either is too long, or a request is under way.
   void start(Direction direction, std::span<const std::uint8_t> message, std::size_t data_size);
+
+  /// Starts several requests of one Client with one ibv_post_send() for each connection that they
+  /// take. Each chooses its path and ends by itself, in any order. Throws an Error where start()
+  /// would, or if a request is there twice or is another Client's, and has then started none.
+  static void start_batch(std::span<const Submission> batch);
 
   /// Returns 0, the errno from the server's handler, or ETIMEDOUT if no path came back in time.
   [[nodiscard]] int wait();
