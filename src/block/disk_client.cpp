@@ -91,14 +91,19 @@ int DiskClient::transfer(const Change& whole, std::uint64_t most, rtrs::MutableB
 
   const bool is_read = whole.operation == Operation::kRead;
   const bool is_write = whole.operation == Operation::kWrite;
+  const bool has_data = is_read || is_write;
+  const Direction direction = is_read ? Direction::kRead : Direction::kWrite;
   const std::uint64_t count = (whole.length + step - 1) / step;
   const auto length_of = [&](std::uint64_t piece) {
     return static_cast<std::uint32_t>(std::min(step, whole.length - piece * step));
   };
 
   std::array<std::optional<rtrs::Request>, kWindow> window;
+  std::array<decltype(encode(Io{})), kWindow> messages;
+  std::array<rtrs::Submission, kWindow> batch;
   std::uint64_t sent = 0;
   for (std::uint64_t done = 0; done < count; ++done) {
+    std::size_t added = 0;
     for (; sent < count && sent - done < kWindow; ++sent) {
       auto& request = window[sent % kWindow];
       request = sent == done ? client_.acquire() : client_.try_acquire();
@@ -106,9 +111,11 @@ int DiskClient::transfer(const Change& whole, std::uint64_t most, rtrs::MutableB
       const Io io{number_, (whole.offset + sent * step) / kSectorSize, whole.operation, whole.flags,
                   length_of(sent)};
       if (is_write) std::copy_n(&whole.data[sent * step], io.length, request->buffer().data());
-      request->start(is_read ? Direction::kRead : Direction::kWrite, encode(io),
-                     is_read || is_write ? io.length : 0);
+      messages[added] = encode(io);
+      batch[added] = {&*request, direction, messages[added], has_data ? io.length : 0};
+      ++added;
     }
+    rtrs::Request::start_batch(std::span{batch}.first(added));
     auto& oldest = window[done % kWindow];
     if (const int error = oldest->wait()) return error;  // The others are waited for as they go.
     if (is_read) std::copy_n(oldest->buffer().data(), length_of(done), &target[done * step]);
