@@ -21,7 +21,7 @@ void ExtentMap::record(const Change& change) {
                                          .length = part.length,
                                          .sequence = sequence_,
                                          .is_certain = part.operation != Operation::kDiscard,
-                                         .data = {part.data.begin(), part.data.end()}});
+                                         .data = copy_of(part.data)});
     memory_ += kExtentOverhead + part.data.size();
   }
 }
@@ -83,7 +83,20 @@ ExtentMap::Extents::iterator ExtentMap::split_at(std::uint64_t offset) {
 
 ExtentMap::Extents::iterator ExtentMap::remove(Extents::iterator extent) {
   memory_ -= kExtentOverhead + extent->second.data.size();
+  std::vector<std::uint8_t>& data = extent->second.data;
+  if (data.size() == kMostExtentData) spares_.push_back(std::move(data));
   return extents_.erase(extent);
+}
+
+std::vector<std::uint8_t> ExtentMap::copy_of(rtrs::Bytes data) {
+  std::vector<std::uint8_t> copy;
+  // A smaller extent frees a spare, so that spares never add to the most that the map has taken.
+  if (!spares_.empty()) {
+    if (data.size() == kMostExtentData) copy = std::move(spares_.back());
+    spares_.pop_back();
+  }
+  copy.assign(data.begin(), data.end());
+  return copy;
 }
 
 Change ExtentMap::change_of(const Extents::value_type& entry) {

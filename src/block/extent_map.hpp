@@ -39,7 +39,7 @@ class ExtentMap {
   /// Erases what had been recorded when sequence() gave this number.
   void erase_through(std::uint64_t sequence);
 
-  /// The bytes that the map takes.
+  /// The bytes that the extents take.
   std::size_t memory() const { return memory_; }
 
   // The data of these stays valid until the map changes.
@@ -61,9 +61,13 @@ class ExtentMap {
   /// Makes sure that no extent spans `offset`, and returns the first from there on.
   Extents::iterator split_at(std::uint64_t offset);
   Extents::iterator remove(Extents::iterator extent);
+  std::vector<std::uint8_t> copy_of(rtrs::Bytes data);
   static Change change_of(const Extents::value_type& entry);
 
   Extents extents_;
+  /// Buffers of the largest size. The allocator would give their pages back after each flush, and
+  /// faulting them in again costs more than the copy.
+  std::vector<std::vector<std::uint8_t>> spares_;
   std::uint64_t sequence_ = 0;
   std::size_t memory_ = 0;
 };
