@@ -10,7 +10,7 @@
 namespace softhca::block {
 namespace {
 
-/// A change that finds this much unflushed flushes it first.
+/// A change that finds this much unflushed waits for a flush.
 constexpr std::size_t kMostUnflushed = std::size_t{64} << 20;
 /// Enough for a partition table, or the superblock of ext4, XFS or Btrfs.
 constexpr std::uint64_t kSampleSize = std::uint64_t{128} * 1024;
@@ -67,11 +67,23 @@ int RemoteDisk::read(rtrs::MutableBytes data, std::uint64_t offset) {
   return while_open([&] { return client_.read(data, offset); });
 }
 
-int RemoteDisk::apply(Change change) {
+/// The flush starts at half the limit, so that the medium and the network work at the same time.
+int RemoteDisk::make_room() {
   std::unique_lock lock{extents_mutex_};
-  const bool is_full = unflushed_.memory() >= kMostUnflushed;
+  const std::size_t memory = unflushed_.memory();
+  if (memory < kMostUnflushed / 2) return 0;
+  if (!own_flush_.valid() || own_flush_.wait_for(rtrs::Duration{}) == std::future_status::ready) {
+    own_flush_ = std::async(std::launch::async, &RemoteDisk::send_flush, this);
+  }
+  const std::shared_future<int> running = own_flush_;
   lock.unlock();
-  if (const int error = is_full ? flush() : 0) return error;
+  const int error = memory < kMostUnflushed ? 0 : running.get();
+  // That flush may have begun to wait for a path long before this change came.
+  return error == ETIMEDOUT ? send_flush() : error;
+}
+
+int RemoteDisk::apply(Change change) {
+  if (const int error = make_room()) return error;
 
   // One flush at the end is cheaper than one for each piece. Linux honours FUA on writes alone.
   // And only a flush has a reply, to tell us the flush count.
@@ -110,8 +122,17 @@ bool RemoteDisk::has_unflushed() {
   return unflushed_.memory() > 0;
 }
 
-/// The server's word that it has no write cache is not taken: before 5.11, Linux never says it has.
 int RemoteDisk::flush() {
+  // Of two flushes that overlap, the server might tell only our own of a failure.
+  std::unique_lock lock{extents_mutex_};
+  const std::shared_future<int> earlier = own_flush_;
+  lock.unlock();
+  if (earlier.valid()) earlier.wait();
+  return send_flush();
+}
+
+/// The server's word that it has no write cache is not taken: before 5.11, Linux never says it has.
+int RemoteDisk::send_flush() {
   return while_open([&] {
     std::unique_lock lock{extents_mutex_};
     const std::uint64_t covered = unflushed_.sequence();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <future>
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
@@ -47,6 +48,9 @@ class RemoteDisk {
   /// Runs `requests`, and runs them again after a lost session has been restored.
   template <typename Requests>
   int while_open(Requests requests);
+  /// Keeps what is unflushed within its limit, or returns the error of the flush.
+  int make_room();
+  int send_flush();
   /// Returns the error that the change ends with.
   int remember(const Change& change, int error);
   bool has_unflushed();
@@ -95,6 +99,9 @@ class RemoteDisk {
   std::atomic<bool> is_closing_ = false;
   bool is_closed_ = false;
   std::thread keeper_;
+  /// Under `extents_mutex_`. It comes last, since destroying it waits for a thread that uses the
+  /// rest.
+  std::shared_future<int> own_flush_;
 };
 
 }  // namespace softhca::block

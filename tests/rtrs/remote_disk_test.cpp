@@ -1,6 +1,8 @@
 // A mapping of a disk whose server knows nothing of our extension, as Linux's does not.
 #include "block/remote_disk.hpp"
 
+#include <random>
+
 #include "fixture.hpp"
 
 namespace softhca::block {
@@ -65,19 +67,24 @@ class PlainServer : public rtrs::Rtrs {
   }
 
   Device device;
+  std::atomic<int> flushes = 0;
+  std::atomic<bool> holds_flushes = false;
   std::optional<RemoteDisk> disk;
 
  private:
   class Session : public rtrs::Handler {
    public:
-    explicit Session(PlainServer& test) : mutex_{test.mutex}, device_{test.device} {}
+    explicit Session(PlainServer& test) : test_{test}, device_{test.device} {}
 
     int handle(const rtrs::IncomingRequest& request) override {
-      const std::lock_guard lock{mutex_};
       const Message message = decode_message(request.message).value();
-      if (const auto* io = std::get_if<Io>(&message)) {
-        return is_open_ ? execute(*io, request.data) : ENOTCONN;
+      const auto* const io = std::get_if<Io>(&message);
+      if (io != nullptr && io->operation == Operation::kFlush) {
+        ++test_.flushes;
+        rtrs::eventually([this] { return !test_.holds_flushes; });
       }
+      const std::lock_guard lock{test_.mutex};
+      if (io != nullptr) return is_open_ ? execute(*io, request.data) : ENOTCONN;
       std::ranges::fill(request.data, 0x55);  // What the chunk held before.
       if (std::holds_alternative<Hello>(message)) {
         std::ranges::copy(encode(HelloReply{}), request.data.begin());
@@ -106,7 +113,7 @@ class PlainServer : public rtrs::Rtrs {
       return 0;
     }
 
-    std::mutex& mutex_;
+    PlainServer& test_;
     Device& device_;
     bool is_open_ = false;
   };
@@ -131,6 +138,40 @@ TEST_F(PlainServer, AFailedFlushIsRememberedUntilTheWritesHaveBeenSentAgain) {
   restart_after([] {});
   EXPECT_EQ(disk->flush(), 0);
   EXPECT_EQ(seen().changes, 1);
+}
+
+TEST_F(PlainServer, WritesGoOnDuringTheMappingsOwnFlushUntilTheLimit) {
+  device.cache.resize(65 * kMiB);
+  device.next_flush_error = ENOSPC;
+  holds_flushes = true;
+  map();
+  const Sectors data(kMiB, 'b');
+  const auto write_at = [&](std::size_t mib) {
+    return disk->apply({Operation::kWrite, mib * kMiB, kMiB, 0, data});
+  };
+  for (std::size_t mib = 0; mib < 64; ++mib) EXPECT_EQ(write_at(mib), 0);
+  EXPECT_TRUE(rtrs::eventually([&] { return flushes > 0; }));
+  auto clients_flush = std::async(std::launch::async, [&] { return disk->flush(); });
+  Sectors found(kMiB);
+  EXPECT_EQ(disk->read(found, 0), 0);  // Round trips, to give it time.
+  EXPECT_EQ(flushes, 1);
+  holds_flushes = false;
+  EXPECT_EQ(clients_flush.get(), ENOSPC);
+  EXPECT_EQ(write_at(64), ENOSPC);
+  EXPECT_EQ(seen().cache[64 * kMiB], 0);
+}
+
+TEST_F(PlainServer, ATransferLargerThanAllChunksArrivesWhole) {
+  server_options.queue_depth = 5;
+  server_options.chunk_size = 16384;
+  map();
+  Sectors data(kMiB);
+  std::ranges::generate(data, std::mt19937{1});
+  ASSERT_EQ(disk->apply({Operation::kWrite, 0, kMiB, 0, data}), 0);
+  EXPECT_TRUE(seen().cache == data);
+  Sectors found(kMiB);
+  ASSERT_EQ(disk->read(found, 0), 0);
+  EXPECT_TRUE(found == data);
 }
 
 TEST_F(PlainServer, ARestartThatLosesNothingIsInvisible) {
