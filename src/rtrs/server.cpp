@@ -80,8 +80,9 @@ class ServerThreads {
 
   void lead(Lock& lock, unsigned self, const std::function<void()>& about_to_block) {
     // Responses leave in batches, but not so late that the client runs out of work.
+    // The limit in bytes lets several full chunks share a send and a look at the reactor.
     constexpr unsigned kBatchRequests = 16;
-    constexpr std::size_t kBatchBytes = std::size_t{64} * 1024;
+    constexpr std::size_t kBatchBytes = std::size_t{512} * 1024;
 
     while (!stopping_) {
       std::size_t bytes = 0;
