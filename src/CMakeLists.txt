@@ -1,5 +1,5 @@
 # A layer may use only those before it. docs/architecture.md gives the job of each.
-foreach(layer base errors wire memory queues lossy transport ring cm device faults progress)
+foreach(layer base errors wire memory queues lossy transport cm device faults progress)
   add_subdirectory(core/${layer})
 endforeach()
 add_subdirectory(config)

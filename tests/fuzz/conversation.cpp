@@ -276,7 +276,10 @@ wire::Path Conversation::aim(wire::Header& header, Input& input) const {
   const Key key = input.pick(regions().remote_keys);
 
   const transport::QueuePair& qp = *sides_[index].qp;
-  if ((repairs & kRepairQp) != 0) header.dest_qp = qp.number();
+  if ((repairs & kRepairQp) != 0) {
+    header.dest_qp = qp.number();
+    header.source_qp = qp.context().peer_qp;
+  }
   if ((repairs & kRepairRequestPsn) != 0) header.psn = Psn{qp.query().rq_psn + distance};
   if ((repairs & kRepairResponsePsn) != 0) header.psn = Psn{qp.query().sq_psn + distance};
   if ((repairs & kRepairKey) != 0) header.remote_key = key, header.immediate = key.value();
@@ -284,8 +287,8 @@ wire::Path Conversation::aim(wire::Header& header, Input& input) const {
     header.remote_address = kRegionEnd - header.remote_address % FencedMemory::kSize;
   }
   if ((repairs & kRepairQueue) != 0) {
-    header.queue_key = kQueueKey;
-    header.xrc_srq = kXrcQueue.value();
+    header.queue_key =
+        header.opcode.service() == wire::Service::kUd ? kQueueKey : kXrcQueue.value();
   }
   wire::Path path = sides_[1 - index].to_peer.path;
   if ((repairs & kMarkCongested) != 0) path.set_ecn(wire::Ecn::kMarked);

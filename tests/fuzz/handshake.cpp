@@ -143,12 +143,16 @@ class Caller {
     return file;
   }
 
+  void aim(wire::Header& header) const {
+    header.dest_qp = header.source_qp = device_.victim.number();
+    header.remote_key = device_.victim.region().key();
+  }
+
   /// Gives the packet, if it is one, the victim's number and key.
   void aim(MutableBytes bytes) const {
     wire::Packet packet;
     if (!wire::parse(bytes, packet)) return;
-    packet.header.dest_qp = device_.victim.number();
-    packet.header.remote_key = device_.victim.region().key();
+    aim(packet.header);
     wire::write_headers(packet.header, packet.payload.size(), bytes.data());
   }
 
@@ -156,15 +160,17 @@ class Caller {
     const Descriptor file = make(input.choose<Enclosure>());
     const std::uint32_t qp = device_.victim.number().value() + input.take<std::uint32_t>();
     if (const auto ring = runtime::map_ring(file)) {
-      store_unaligned((*ring)->slots[0].bytes.data(), wire::Path{kLoopback, kLoopback});
-      (*ring)->slots[0].stamp = 1;
+      using transport::RingSeal;
+      store_unaligned((*ring)->slots[0].bytes(),
+                      transport::RingRoute{{kLoopback, kLoopback}, 1024});
+      (*ring)->slots[0].seal = RingSeal{1, RingSeal::Content::kRoute};
       for (std::uint32_t position = 1, last = input.byte() % 8; position <= last; ++position) {
         transport::RingSlot& slot = (*ring)->slots[position];
-        slot.label = input.take<transport::RingSlot::Label>();
-        slot.bytes = input.take<decltype(slot.bytes)>();
-        aim(MutableBytes{slot.bytes}.last(transport::RingSlot::kAckSize));
-        aim(slot.bytes);
-        slot.stamp = position + 1;
+        auto seal = input.take<RingSeal>();
+        seal.lap = 1;
+        slot.header = input.take<wire::Header>();
+        aim(slot.header);
+        slot.seal = seal;
       }
     }
     send(Topic::kRing, bytes_of(qp), file);
@@ -202,17 +208,19 @@ Seeds handshake_seeds() {
   using enum wire::Operation;
   Seeds seeds;
   for (const wire::Operation operation : {kSendOnly, kWriteOnly, kReadRequest, kFetchAdd}) {
-    decltype(transport::RingSlot::bytes) bytes{};
+    std::array<std::uint8_t, 56> bytes{};
     const wire::Header header{.opcode = {wire::Service::kRc, operation},
-                              .remote_address = GuardedRegion::kSize - 2048,
-                              .length = 2048};
+                              .length = 2048,
+                              .remote_address = GuardedRegion::kSize - 2048};
     wire::write_headers(header, 0, bytes.data());
-    const transport::RingSlot::Label label{operation <= kWriteOnly ? 2048U : 0U, 1024};
+    const transport::RingSeal seal{
+        .content = transport::RingSeal::Content::kRequest,
+        .payload_size = static_cast<std::uint16_t>(operation <= kWriteOnly ? 2048 : 0)};
     seeds.emplace_back()
         .bytes(LocalStep::kRing, Enclosure::kRing)
         .put(0)
         .bytes(1)
-        .put(label, bytes);
+        .put(seal, header);
     seeds.emplace_back()
         .bytes(LocalStep::kForwarded)
         .block(Seed{}.put(runtime::ForwardingHeader{{kLoopback, kLoopback}}, bytes).content());

@@ -1,7 +1,7 @@
 // Both ends of a ring, while the input writes what it likes into the shared memory.
 #include "conversation.hpp"
-#include "core/ring/ring_link.hpp"
-#include "core/ring/ring_reader.hpp"
+#include "core/transport/ring/ring_link.hpp"
+#include "core/transport/ring/ring_reader.hpp"
 #include "os/clock.hpp"
 #include "runtime/links/ring/ring_file.hpp"
 
@@ -9,6 +9,7 @@ namespace softhca::fuzz {
 namespace {
 
 using transport::Ring;
+using transport::RingSeal;
 using transport::RingSlot;
 
 enum class RingStep : std::uint8_t {
@@ -18,6 +19,7 @@ enum class RingStep : std::uint8_t {
   kRelabel,
   kMakeUp,
   kMoveConsumed,
+  kDecline,
   kCount,
 };
 
@@ -59,13 +61,15 @@ std::shared_ptr<Ring> map_shared_ring() {
 
 class RingScene {
  public:
-  RingScene(const Conversation::Setup& setup, std::shared_ptr<Ring> readers_view)
+  RingScene(const Conversation::Setup& setup, bool is_inspected, std::shared_ptr<Ring> readers_view)
       : ring_{*readers_view},
         bounds_{ring_},
-        reader_{transport::PeerId{}, std::move(readers_view)},
-        conversation_{setup, writer_} {
+        conversation_{setup, writer_},
+        reader_{std::make_unique<LivePeer>(), std::move(readers_view), conversation_.shard(),
+                outgoing_} {
     std::memset(static_cast<void*>(&ring_), 0, offsetof(Ring, data));
-    conversation_.shard().set_inspector(bounds_);
+    // With an inspector, the cursor acknowledges nothing.
+    if (is_inspected) conversation_.shard().set_inspector(bounds_);
   }
   ~RingScene() { conversation_.finish(); }
 
@@ -73,52 +77,59 @@ class RingScene {
     switch (input.choose<RingStep>()) {
       case RingStep::kProgram: conversation_.act(input); break;
       case RingStep::kRead: read(); break;
-      case RingStep::kDamageBytes: input.damage(unread_slot(input).bytes); break;
+      case RingStep::kDamageBytes:
+        input.damage({unread_slot(input).bytes(), sizeof(wire::Header)});
+        break;
       case RingStep::kRelabel: relabel(unread_slot(input), input); break;
       case RingStep::kMakeUp: make_up(input); break;
+      case RingStep::kDecline: decline(read_ + input.byte() % 8); break;
       default: ring_.consumed = input.take<Ring::Position>();
     }
+    outgoing_.take_cursors(false);
     conversation_.settle();
-    writer_->publish();
+    outgoing_.publish();
   }
 
  private:
   RingSlot& unread_slot(Input& input) { return ring_.slot_at(read_ + input.byte() % 8); }
-  static void relabel(RingSlot& slot, Input& input) { slot.label = input.take<RingSlot::Label>(); }
+  static void relabel(RingSlot& slot, Input& input) {
+    RingSeal seal = input.take<RingSeal>();
+    seal.lap = slot.seal.load().lap;
+    slot.seal = seal;
+  }
+  void decline(std::uint32_t position) { ring_.declined[position % Ring::kSlots] = position + 1; }
 
   void read() {
     if (!reader_.has_packets()) return;
-    reader_.read_into(conversation_.shard());
+    reader_.read();
     read_ = ring_.consumed.load().slot;
   }
 
   /// Takes the place of the next two slots: one for a path, and one for a packet.
   void make_up(Input& input) {
     RingSlot& slot = ring_.slot_at(read_ + 1);
+    slot.seal = RingSeal{.lap = Ring::lap_of(read_ + 1)};
     relabel(slot, input);
-    slot.bytes = input.take<decltype(slot.bytes)>();
-    wire::Packet packet;
-    const bool is_packet = wire::parse(slot.bytes, packet);
-    store_unaligned(ring_.slot_at(read_).bytes.data(), conversation_.aim(packet.header, input));
-    if (is_packet) wire::write_headers(packet.header, 0, slot.bytes.data());
-    ring_.slot_at(read_).label = RingSlot::Label{};
-    ring_.slot_at(read_).stamp = read_ + 1;
-    slot.stamp = read_ + 2;
+    slot.header = input.take<wire::Header>();
+    const transport::RingRoute route{conversation_.aim(slot.header, input),
+                                     input.take<std::uint16_t>(), input.byte()};
+    store_unaligned(ring_.slot_at(read_).bytes(), route);
+    ring_.slot_at(read_).seal = RingSeal{Ring::lap_of(read_), RingSeal::Content::kRoute};
     read();
   }
 
   Ring& ring_;
   std::uint32_t read_ = 0;
   PayloadBounds bounds_;
-  IntrusiveList<transport::RingLink> unpublished_;
-  std::shared_ptr<transport::RingLink> writer_ = std::make_shared<transport::RingLink>(
-      std::make_unique<LivePeer>(), map_shared_ring(), kSteadyClock, unpublished_);
-  transport::RingReader reader_;
+  transport::OutgoingRings outgoing_{kSteadyClock};
+  std::shared_ptr<transport::RingLink> writer_ =
+      outgoing_.add({}, std::make_unique<LivePeer>(), map_shared_ring());
   Conversation conversation_;
+  transport::RingReader reader_;
 };
 
 void run_ring(Input& input) {
-  RingScene scene{input.take<Conversation::Setup>(), map_shared_ring()};
+  RingScene scene{input.take<Conversation::Setup>(), input.byte() % 2 == 0, map_shared_ring()};
   while (!input.empty()) scene.step(input);
 }
 
@@ -126,7 +137,9 @@ Seeds ring_seeds() {
   Seeds seeds;
   for (std::uint8_t service = 0; service < Conversation::kServiceCount; ++service) {
     for (const ibv_wr_opcode opcode : kSendOpcodes) {
-      Seed& seed = seeds.emplace_back().put(Conversation::Setup{.service = service});
+      const bool is_inspected = seeds.size() % 2 == 0;
+      Seed& seed =
+          seeds.emplace_back().put(Conversation::Setup{.service = service}).bytes(!is_inspected);
       for (const std::uint16_t length : {8, 900, 60'000}) {
         Conversation::write_receive(seed.bytes(RingStep::kProgram));
         Conversation::write_send(seed.bytes(RingStep::kProgram), opcode, length);
@@ -135,14 +148,14 @@ Seeds ring_seeds() {
 
       constexpr std::array kServices{wire::Service::kRc, wire::Service::kUc, wire::Service::kUd,
                                      wire::Service::kXrc};
-      decltype(RingSlot::bytes) bytes{};
-      wire::write_headers({.opcode = {kServices[service], transport::kVerbs[opcode].only},
-                           .remote_address = 3000,
-                           .length = 3000},
-                          0, bytes.data());
+      const wire::Header header{.opcode = {kServices[service], transport::kVerbs[opcode].only},
+                                .length = 3000,
+                                .remote_address = 3000};
       Conversation::write_receive(seed.bytes(RingStep::kProgram));
       Conversation::write_aim(
-          seed.bytes(RingStep::kMakeUp).put(RingSlot::Label{3000, 1024}, bytes));
+          seed.bytes(RingStep::kMakeUp)
+              .put(RingSeal{.content = RingSeal::Content::kRequest, .payload_size = 3000}, header));
+      seed.put(std::uint16_t{1024}).bytes(0);
     }
   }
   return seeds;

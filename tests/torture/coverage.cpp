@@ -12,7 +12,7 @@ constexpr std::string_view kMustHappen[] = {
     "ATOMIC_WRITE", "FLUSH", "BIND_MW", "LOCAL_INV", "receive: from an SRQ",
     "request: through a window", "request: to a group", "request: fenced behind a read",
     "request: reads what is being written", "XRC: request to another process",
-    "ring: carried a run", "ring: piggybacked an ACK",
+    "ring: carried a run", "ring: carried a cursor", "ring: probed",
     // Faults.
     "packet: dropped", "packet: corrupted", "packet: delayed", "packet: duplicated",
     "packet: reordered", "packet: met a port that was down", "socket: full", "ring: crowded",

@@ -6,24 +6,22 @@ namespace softhca::torture {
 namespace {
 
 using transport::Ring;
+using transport::RingSeal;
 using transport::RingSlot;
 
 bool is_published(Ring& ring, std::uint32_t position) {
-  return ring.slot_at(position).stamp == position + 1;
+  return ring.slot_at(position).seal.load().lap == Ring::lap_of(position);
 }
 
-/// Calls `visit(header, label)` for each packet from `position` on, and returns where they end.
+/// Calls `visit(header, seal)` for each packet or probe from `position` on, and returns where they
+/// end.
 template <typename Visit>
 std::uint32_t for_each_packet(Ring& ring, std::uint32_t position, const Visit& visit) {
   for (; is_published(ring, position); ++position) {
     const RingSlot& slot = ring.slot_at(position);
-    const RingSlot::Label label = slot.label;
-    wire::Packet packet;
-    if (label.mtu == 0 || !wire::parse(slot.bytes, packet)) continue;
-    visit(packet.header, label);
-    if (label.has_piggybacked_ack == 0) continue;
-    wire::parse(Bytes{slot.bytes}.last(RingSlot::kAckSize), packet);
-    visit(packet.header, RingSlot::Label{.mtu = label.mtu});
+    const RingSeal seal = slot.seal;
+    const bool is_sound = slot.header.opcode.kind() != wire::Kind::kInvalid;
+    if (seal.content != RingSeal::Content::kRoute && is_sound) visit(slot.header, seal);
   }
   return position;
 }
@@ -109,15 +107,20 @@ void Network::launch(Node& to, const sim::Frame& frame) {
 
 std::shared_ptr<Ring> Network::make_ring() {
   // Clearing the data area would take longer than the rest of a run.
-  return rings_.emplace_back(WatchedRing{std::make_unique_for_overwrite<Ring>()}).memory;
+  const auto& ring =
+      rings_.emplace_back(WatchedRing{std::make_unique_for_overwrite<Ring>()}).memory;
+  ring->id = rings_.size();
+  return ring;
 }
 
 void Network::survey_rings() {
-  const auto note = [](const wire::Header& header, RingSlot::Label label) {
+  const auto note = [](const wire::Header& header, RingSeal seal) {
     if (header.dest_qp == Node::kNobody) return;
-    trace_packet("ring", header, label.payload_size);
-    if (label.payload_size > label.mtu) ++tally()["ring: carried a run"];
-    if (label.has_piggybacked_ack != 0) ++tally()["ring: piggybacked an ACK"];
+    const bool is_probe = seal.content == RingSeal::Content::kProbe;
+    trace_packet(is_probe ? "probe" : "ring", header, seal.payload_size);
+    if (is_probe) ++tally()["ring: probed"];
+    if (seal.payload_size > wire::kMaxMtu) ++tally()["ring: carried a run"];
+    if (seal.cursor != 0) ++tally()["ring: carried a cursor"];
   };
   for (WatchedRing& ring : rings_) {
     ring.surveyed = for_each_packet(*ring.memory, ring.surveyed, note);
@@ -129,7 +132,7 @@ bool Network::has_packets_for(Qpn qp) {
   for (const WatchedRing& ring : rings_) {
     for_each_packet(
         *ring.memory, ring.memory->consumed.load().slot,
-        [&](const wire::Header& header, RingSlot::Label) { is_found |= header.dest_qp == qp; });
+        [&](const wire::Header& header, RingSeal) { is_found |= header.dest_qp == qp; });
   }
   return is_found;
 }

@@ -7,7 +7,7 @@
 
 #include "core/device/qp_numbers.hpp"
 #include "core/faults/packet_recorder.hpp"
-#include "core/ring/ring.hpp"
+#include "core/transport/ring/ring.hpp"
 #include "sim/network/frame.hpp"
 #include "torture/dice.hpp"
 #include "torture/report.hpp"

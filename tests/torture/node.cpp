@@ -8,10 +8,10 @@
 
 namespace softhca::torture {
 
-/// A node, as the writer of a ring into it sees it.
-class Node::Reader final : public transport::RingPeer {
+/// A node, as the other end of a ring sees it.
+class Node::Peer final : public transport::RingPeer {
  public:
-  explicit Reader(Node& node) : node_{node} {}
+  explicit Peer(Node& node) : node_{node} {}
 
   transport::PeerId id() const override { return node_.id(); }
   void ring_doorbell() const override {
@@ -72,11 +72,10 @@ class Node::Shard final : private progress::ShardDriver::Host, private transport
   }
   std::shared_ptr<transport::Link> open_ring(Node& far, Qpn reader) {
     const std::shared_ptr<transport::Ring> ring = node_.network_.make_ring();
-    far.handle_at(node_.now() + node_.network_.latency(),
-                  [&far, reader, ring, writer = node_.id()] {
-                    far.shards_[adapter::shard_of(reader)]->driver.add_ring({writer, ring});
-                  });
-    return driver.outgoing_rings().add(reader, std::make_unique<Reader>(far), ring);
+    far.handle_at(node_.now() + node_.network_.latency(), [&far, reader, ring, &writer = node_] {
+      far.shards_[adapter::shard_of(reader)]->driver.add_ring(std::make_unique<Peer>(writer), ring);
+    });
+    return driver.outgoing_rings().add(reader, std::make_unique<Peer>(far), ring);
   }
   void report(const transport::Failure& failure) override {
     const std::string text = describe(failure.cause);
@@ -158,7 +157,7 @@ void Node::serve() {
 /// A node goes on polling while its rings bring packets, and then relies on doorbells.
 void Node::read_rings() {
   bool moved = false;
-  for (const auto& shard : shards_) moved |= shard->driver.serve();
+  for (const auto& shard : shards_) moved |= shard->driver.serve(network_.dice().one_in(2));
   if (moved) return handle_at(now() + network_.dice().up_to(network_.latency()), [] {});
   for (const auto& shard : shards_) {
     shard->driver.request_doorbells();
@@ -216,8 +215,8 @@ void Node::send_management_packet(const Gid& to, Bytes payload) {
 void Node::send_management_packets() {
   const wire::Header header{.opcode = {wire::Service::kUd, wire::Operation::kSendOnly},
                             .dest_qp = kManagementQpn,
-                            .queue_key = wire::kManagementQkey,
-                            .source_qp = kManagementQpn};
+                            .source_qp = kManagementQpn,
+                            .queue_key = wire::kManagementQkey};
   for (; !management_backlog_.empty(); management_backlog_.pop_front()) {
     const auto& [to, payload] = management_backlog_.front();
     const wire::Path path{address(), to};

@@ -5,7 +5,7 @@
 
 #include "core/device/firmware.hpp"
 #include "core/faults/fault_injector.hpp"
-#include "core/ring/ring_peer.hpp"
+#include "core/transport/ring/ring_peer.hpp"
 #include "torture/network.hpp"
 
 namespace softhca::torture {
@@ -96,7 +96,7 @@ class Node final : public transport::XrcForwarder,
 
  private:
   class Shard;
-  class Reader;
+  class Peer;
 
   transport::Shard& lock_shard(adapter::ShardIndex index) override;
   void unlock_shard(adapter::ShardIndex /*index*/) override {}

@@ -37,6 +37,7 @@ softhca_unit_tests(runtime runtime
 softhca_unit_tests(progress progress
   copy_chooser_test.cpp
   policy_test.cpp
+  ring_test.cpp
 )
 set_target_properties(progress_tests PROPERTIES UNITY_BUILD ON)
 

@@ -314,6 +314,28 @@ TEST(StoppedPeer, IsWaitedForWellBeyondTheRetries) {
   EXPECT_EQ(a.buffer.word(8), 1U);
 }
 
+TEST(StoppedPeer, LosesNoLocalDatagramForWhichItHasAReceive) {
+  const char* link = std::getenv("SOFTHCA_LINK");
+  if (link != nullptr && std::string_view{link} == "udp") GTEST_SKIP() << "a socket does lose them";
+  // Several times what a ring holds.
+  static constexpr Options kMany{.type = IBV_QPT_UD, .depth = 2000};
+  const Peer peer{[](const Mailbox& parent) {
+    Endpoint b{kMany};
+    b.connect(parent);
+    for (std::uint32_t i = 0; i < kMany.depth; ++i) b.receive(b.buffer.sge());
+    parent.meet();
+    for (std::uint32_t i = 0; i < kMany.depth; ++i) b.receive_cq.next();
+  }};
+  Endpoint a{kMany};
+  a.connect(peer);
+  peer.meet();
+  peer.stop();
+  for (std::uint32_t i = 0; i < kMany.depth; ++i) a.post(Send{a.buffer.sge(0, 1024)});
+  std::this_thread::sleep_for(1s);
+  peer.resume();
+  for (std::uint32_t i = 0; i < kMany.depth; ++i) a.send_cq.next();
+}
+
 TEST(StoppedPeer, BlocksNoTrafficToOthers) {
   const Peer stopped{passive_target};
   const Peer running{passive_target};

@@ -76,6 +76,37 @@ TEST(Scale, AThousandConnectedQueuePairsFitUnder256DescriptorsAndNoLockedMemory)
   }});
 }
 
+TEST(Scale, NoReadTimesOutBehindThoseOfAThousandOtherQueuePairs) {
+  static constexpr std::size_t kCount = 1000;
+  static constexpr std::size_t kReads = 8;
+  static constexpr auto kRead = [](const Mailbox& other) {
+    const Device device;
+    const Cq cq{device, kReads * kCount};
+    // The shortest timeout that there is, and much less than all the reads take.
+    const Options options{.depth = kReads,
+                          .send_cq = cq.get(),
+                          .receive_cq = cq.get(),
+                          .timeout = 12,
+                          .retry_count = 2};
+    std::deque<Endpoint> endpoints;
+    std::array<Address, kCount> addresses{};
+    for (Address& address : addresses) address = endpoints.emplace_back(device, options).address();
+    other.send(addresses);
+    addresses = other.receive<decltype(addresses)>();
+    for (std::size_t i = 0; i < kCount; ++i) endpoints[i].connect(addresses[i]);
+    other.meet();
+    for (const Endpoint& endpoint : endpoints) {
+      for (std::size_t i = 0; i < kReads; ++i)
+        endpoint.post(Read{endpoint.buffer.sge(), endpoint.peer.buffer});
+    }
+    for (std::size_t i = 0; i < kReads * kCount; ++i) cq.next();
+    other.meet();
+  };
+  const char* link = std::getenv("SOFTHCA_LINK");
+  if (link != nullptr && std::string_view{link} == "udp") GTEST_SKIP() << "this is about rings";
+  kRead(Peer{[](const Mailbox& parent) { kRead(parent); }});
+}
+
 constexpr std::size_t kRanks = 8;
 using Row = std::array<Address, kRanks>;
 

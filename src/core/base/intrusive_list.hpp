@@ -54,6 +54,16 @@ class IntrusiveList {
     return first.owner();
   }
 
+  /// `action` may take its own element out of the list, and add others.
+  template <typename Action>
+  void for_each(Action action) {
+    for (ListHook<T>* hook = &head_.next(); hook != &head_;) {
+      T& element = *hook->owner();
+      hook = &hook->next();
+      action(element);
+    }
+  }
+
   /// Moves every element to `other`, so that they can be visited while some are added again.
   void move_to(IntrusiveList& other) {
     while (!empty()) {

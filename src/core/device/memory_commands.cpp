@@ -189,7 +189,7 @@ Result<MutableBytes> MemoryCommands::run(ContextId context, const command::Locat
   const auto allowed = all_.keys.use(transport::access_to(range, rights, {(*domain)->id, {}}),
                                      [&](const transport::Region& region, std::uint64_t offset) {
                                        memory = region.extent_at(offset, range.length);
-                                       return Checked<>{};
+                                       return true;
                                      });
   if (allowed) return memory;
   return refuse(error_of_advice(allowed.error()),

@@ -18,15 +18,13 @@ std::uint32_t SendWindow::capacity_of(const LinkAccount& account, std::uint32_t 
   return account.capacity / (mtu + kPacketOverhead);
 }
 
-SendWindow::SendWindow(LinkAccount& account, std::uint32_t mtu, const CongestionState* congestion)
-    : account_{account},
-      controller_{congestion != nullptr ? &congestion->controller() : nullptr},
-      packet_cost_{mtu + kPacketOverhead} {}
+SendWindow::SendWindow(LinkAccount& account, std::uint32_t mtu,
+                       const congestion::Controller& controller)
+    : account_{account}, controller_{controller}, packet_cost_{mtu + kPacketOverhead} {}
 
 std::uint8_t SendWindow::read_piece_bits() const {
-  if (controller_ == nullptr) return std::countr_zero(kLosslessWindow);
   const std::uint32_t packets =
-      std::min(std::max(controller_->packets_allowed() / 2, kSmallestReadPiece),
+      std::min(std::max(controller_.packets_allowed() / 2, kSmallestReadPiece),
                account_.capacity / packet_cost_ / 2);
   return std::bit_width(packets | 1) - 1;
 }

@@ -14,18 +14,15 @@ struct LinkAccount {
   std::uint32_t epoch = 0;
 };
 
-/// How many packets a reliable requester may have unacknowledged.
-///
-/// A lossless link needs no limit but the sequence space. On a lossy one there are two: the
-/// requester's congestion window, and its share of the peer's receive buffer, which all the queue
+/// How many packets a reliable requester may have unacknowledged on a lossy link. There are two
+/// limits: its congestion window, and its share of the peer's receive buffer, which all the queue
 /// pairs on the link draw from.
 class SendWindow {
  public:
   /// How many packets the peer's receive buffer holds.
   static std::uint32_t capacity_of(const LinkAccount& account, std::uint32_t mtu);
 
-  /// `congestion` is null on a lossless link.
-  SendWindow(LinkAccount& account, std::uint32_t mtu, const CongestionState* congestion);
+  SendWindow(LinkAccount& account, std::uint32_t mtu, const congestion::Controller& controller);
   SendWindow(const SendWindow&) = delete;
   SendWindow& operator=(const SendWindow&) = delete;
   ~SendWindow() { set_in_flight(0); }
@@ -33,7 +30,7 @@ class SendWindow {
   std::uint32_t in_flight() const { return in_flight_; }
   void set_in_flight(std::uint32_t packets) {
     in_flight_ = packets;
-    if (controller_ != nullptr) settle_account();
+    settle_account();
   }
   /// So many of the packets in flight are known to have arrived or been lost. They take no room.
   void set_departed(std::uint32_t packets) {
@@ -43,16 +40,15 @@ class SendWindow {
 
   /// Whether `packets` more may go. With none in flight any number may, or a read could never.
   bool has_room(std::uint32_t packets) const {
-    if (controller_ == nullptr) return in_flight_ == 0 || in_flight_ + packets <= kLosslessWindow;
-    return load_ == 0 || load_ + packets <= controller_->packets_allowed();
+    return load_ == 0 || load_ + packets <= controller_.packets_allowed();
   }
   bool link_has_room(std::uint32_t packets) const {
     const std::uint32_t used = account_.bytes_in_flight;
     return used == 0 || used + packets * packet_cost_ <= account_.capacity;
   }
-  /// On a lossy link: whether sending `packets` leaves no room for another.
+  /// Whether sending `packets` leaves no room for another.
   bool is_filled_by(std::uint32_t packets) const {
-    return load_ + packets >= controller_->packets_allowed() ||
+    return load_ + packets >= controller_.packets_allowed() ||
            account_.bytes_in_flight + (packets + 1) * packet_cost_ > account_.capacity;
   }
 
@@ -65,17 +61,16 @@ class SendWindow {
   void reclaim_if_stuck();
 
  private:
-  static constexpr std::uint32_t kLosslessWindow = 1 << 21;
   /// Bounds how far we run ahead of a gap, and so what the peer must hold.
   static constexpr std::uint32_t kMostDeparted = 2048;
 
   void settle_account();
 
   LinkAccount& account_;
-  const congestion::Controller* controller_;
+  const congestion::Controller& controller_;
   std::uint32_t in_flight_ = 0;
   std::uint32_t departed_ = 0;
-  /// On a lossy link: the packets that are thought to be in the network.
+  /// The packets that are thought to be in the network.
   std::uint32_t load_ = 0;
   std::uint32_t packet_cost_;
   /// What we owe the link's account, if it is still in `epoch_`.

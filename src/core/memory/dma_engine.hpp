@@ -7,6 +7,9 @@
 
 namespace softhca::transport {
 
+/// Of an atomic.
+inline constexpr std::uint32_t kWordSize = sizeof(std::uint64_t);
+
 /// A shard's way to registered memory. It checks the key for every copy, since a key can be revoked
 /// in the middle of a message.
 ///
@@ -17,36 +20,44 @@ class DmaEngine {
  public:
   explicit DmaEngine(const KeyTable& keys) : keys_{keys} {}
 
-  Checked<> check(const Access& access) const {
-    return keys_.use(access, [](Region&, std::uint64_t) { return Checked<>{}; });
+  /// Why the latest of the calls below that returned false did so.
+  const Cause& cause() const { return cause_; }
+
+  [[nodiscard]] bool check(const Access& access) {
+    return use(access, [](Region&, std::uint64_t) { return true; });
   }
 
   /// Checks all of `access`, and copies the part that begins `skipped` bytes into it. `streams` is
   /// as Link::streams().
-  Checked<> read(const Access& access, std::uint64_t skipped, MutableBytes into,
-                 bool streams = false) {
-    return transfer(access, skipped, into.size(), [&](Region& region, std::uint64_t offset) {
-      return region.read(offset, into, streams);
-    });
-  }
-  Checked<> write(const Access& access, std::uint64_t skipped, Bytes from) {
-    return transfer(access, skipped, from.size(), [&](Region& region, std::uint64_t offset) {
-      return region.write(offset, from);
+  [[nodiscard]] bool read(const Access& access, std::uint64_t skipped, MutableBytes into,
+                          bool streams = false) {
+    return use(access, [=, this](Region& region, std::uint64_t start) {
+      const std::uint64_t offset = start + skipped;
+      return run([&] { return region.read(offset, into, streams); }) ||
+             fail_at(region, offset, into.size());
     });
   }
 
-  /// Returns the value that was found.
-  Checked<std::uint64_t> apply(const Access& word, const AtomicOperation& operation) {
-    std::uint64_t found = 0;
-    SOFTHCA_TRY(transfer_word(word, [&](Region& region, std::uint64_t offset) {
-      return region.apply(offset, operation, found);
-    }));
-    return found;
+  [[nodiscard]] bool write(const Access& access, std::uint64_t skipped, Bytes from) {
+    return use(access, [=, this](Region& region, std::uint64_t start) {
+      const std::uint64_t offset = start + skipped;
+      return run([&] { return region.write(offset, from); }) ||
+             fail_at(region, offset, from.size());
+    });
   }
+
+  [[nodiscard]] bool apply(const Access& word, const AtomicOperation& operation,
+                           std::uint64_t& found) {
+    return use_word(word, [&](Region& region, std::uint64_t offset) {
+      return region.apply(offset, operation, found);
+    });
+  }
+
   /// Writes the word in one store.
-  Checked<> write_word(const Access& word, Bytes value);
+  [[nodiscard]] bool write_word(const Access& word, Bytes value);
+
   /// Adds the places where the memory is now to `extents`. Fails if the region has lost any.
-  Checked<> locate(const Access& access, std::vector<MutableBytes>& extents);
+  [[nodiscard]] bool locate(const Access& access, std::vector<MutableBytes>& extents);
 
   // For the thread that moves pages. Between pause() and is_busy() it must have every processor
   // execute a memory barrier, which spares each copy one.
@@ -79,53 +90,42 @@ class DmaEngine {
   }
   void wait_and_start();
 
-  template <typename Copy>
-  Checked<> transfer(const Access& access, std::uint64_t skipped, std::uint64_t size, Copy copy) {
-    return keys_.use(access, [&](Region& region, std::uint64_t start) -> Checked<> {
-      if (run([&] { return copy(region, start + skipped); })) [[likely]]
-        return {};
-      return because(cause::MemoryUnmapped{region.address() + start + skipped, size});
-    });
+  /// If the key allows `access`, returns `action(region, offset of the first byte)`.
+  template <typename Action>
+  bool use(const Access& access, Action action) {
+    if (const Grant* grant = keys_.region_allowing(access)) [[likely]]
+      return action(*grant->region, access.address - grant->start);
+    return use_window(Access{access}, Action{action});
   }
+
+  /// This also finds out what is wrong with any key.
+  template <typename Action>
+  [[gnu::cold, gnu::noinline]] bool use_window(const Access& access, const Action& action) {
+    const Checked<bool> is_done = keys_.use(access, action);
+    return is_done ? *is_done : fail(is_done.error());
+  }
+
   template <typename Copy>
-  Checked<> transfer_word(const Access& word, Copy copy) {
-    if (word.address % word.length != 0) return because(cause::MisalignedAtomic{word.address});
-    return keys_.use(word, [&](Region& region, std::uint64_t offset) -> Checked<> {
+  bool use_word(const Access& word, Copy copy) {
+    if (word.address % kWordSize != 0) return fail(cause::MisalignedAtomic{word.address});
+    return use(word, [&](Region& region, std::uint64_t offset) {
       // A region's address for peers need not have the alignment of its memory.
-      const std::uintptr_t memory = region.address() + offset;
-      if (memory % word.length != 0) return because(cause::MisalignedAtomic{word.address});
-      if (run([&] { return copy(region, offset); })) return {};
-      return because(cause::MemoryUnmapped{memory, word.length});
+      if ((region.address() + offset) % kWordSize != 0)
+        return fail(cause::MisalignedAtomic{word.address});
+      return run([&] { return copy(region, offset); }) || fail_at(region, offset, kWordSize);
     });
   }
+
+  // These return false.
+  [[gnu::cold]] bool fail(const Cause& cause);
+  [[gnu::cold]] bool fail_at(const Region& region, std::uint64_t offset, std::uint64_t size);
 
   const KeyTable& keys_;
   /// The thread that is in a copy, if any is.
   std::atomic<const void*> user_ = nullptr;
   /// A 32-bit word, on which a thread can sleep directly.
   std::atomic<int> is_paused_ = 0;
-};
-
-/// The payload of a packet of one piece: inline data, or registered memory.
-class Payload {
- public:
-  Payload() = default;
-  explicit Payload(Bytes data) : data_{data.data()}, size_(data.size()) {}
-  /// `access` must outlive this.
-  Payload(DmaEngine& dma, const Access& access)
-      : dma_{&dma}, access_{&access}, size_(access.length) {}
-
-  std::uint32_t size() const { return size_; }
-  [[nodiscard]] bool copy_to(std::uint8_t* packet) const {
-    return dma_ != nullptr ? dma_->read(*access_, 0, {packet, size_}).has_value()
-                           : guarded_copy(packet, data_, size_);
-  }
-
- private:
-  DmaEngine* dma_ = nullptr;
-  const Access* access_ = nullptr;
-  const std::uint8_t* data_ = nullptr;
-  std::uint32_t size_ = 0;
+  Cause cause_{0, {}};
 };
 
 }  // namespace softhca::transport

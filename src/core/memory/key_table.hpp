@@ -75,16 +75,23 @@ class KeyTable {
   Checked<> bind(const WindowBinding& binding, const Accessor& who);
   Checked<> invalidate(Key key, const Accessor& who);
 
-  /// If the key allows `access`, returns `action(region, offset of the first byte)`. No window is
-  /// bound or invalidated while an action works through one.
-  template <typename Action>
-  Checked<> use(const Access& access, Action action) const {
+  /// The grant of the region that allows `access`. Null for a window's key, or if anything is
+  /// wrong.
+  const Grant* region_allowing(const Access& access) const {
     const Entry& entry = entry_for(access.key);
-    if (entry.published.load(std::memory_order_acquire) == published_form(access.key) &&
-        allows(entry.grant, access)) [[likely]] {
-      return action(*entry.grant.region, access.address - entry.grant.start);
-    }
-    return use_slow(access, action);
+    const bool is_live =
+        entry.published.load(std::memory_order_acquire) == published_form(access.key);
+    return is_live && allows(entry.grant, access) ? &entry.grant : nullptr;
+  }
+
+  /// If any kind of key allows `access`, returns `action(region, offset of the first byte)`. No
+  /// window is bound or invalidated meanwhile.
+  template <typename Action>
+  Checked<bool> use(const Access& access, Action action) const {
+    const std::scoped_lock lock{mutex_};
+    return grant_allowing(access).map([&](const Grant* grant) {
+      return action(*grant->region, grant->offset + (access.address - grant->start));
+    });
   }
 
   /// The access to all the memory behind `key`.
@@ -112,23 +119,15 @@ class KeyTable {
   static std::uint64_t published_form(Key key) { return std::uint64_t{1} << 32 | key.value(); }
 
   static bool allows(const Grant& grant, const Access& access) {
+    const std::uint64_t offset = access.address - grant.start;
     return grant.domain == access.who.domain && (access.rights & ~grant.access) == 0 &&
-           access.address >= grant.start && access.length <= grant.length &&
-           access.address - grant.start <= grant.length - access.length;
+           access.address >= grant.start && offset <= grant.length &&
+           access.length <= grant.length - offset;
   }
 
   // An index is a slot number scrambled with a secret, so that one key does not give away others.
   std::uint32_t slot_of(Key key) const { return (key.index() ^ mask_) * unscramble_ % kCapacity; }
   Entry& entry_for(Key key) const { return entries_[slot_of(key)]; }
-
-  /// For a window, or to find out what is wrong.
-  template <typename Action>
-  [[gnu::noinline]] Checked<> use_slow(Access access, Action action) const {
-    const std::scoped_lock lock{mutex_};
-    return grant_allowing(access).and_then([&](const Grant* grant) {
-      return action(*grant->region, grant->offset + (access.address - grant->start));
-    });
-  }
 
   Result<Entry*> allocate(Use use);
   void unbind(Entry& window);

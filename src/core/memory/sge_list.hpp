@@ -17,55 +17,65 @@ inline Access access_to(const ibv_sge& entry, std::uint32_t rights, const Access
   return {Key{entry.lkey}, rights, entry.addr, entry.length, who};
 }
 
-/// The scatter/gather entries of one work request, seen as a single run of bytes.
+/// The scatter/gather entries of one work request, seen as a single run of bytes. After a failure,
+/// DmaEngine::cause() says why.
 class SgeList {
  public:
-  SgeList(std::span<const ibv_sge> entries, DmaEngine& dma, const Accessor& who)
+  /// The entries must cover every range that is named below.
+  SgeList(const ibv_sge* entries, DmaEngine& dma, const Accessor& who)
       : entries_{entries}, dma_{dma}, who_{who} {}
 
-  Checked<> check(std::uint32_t rights) const {
-    return visit(0, total_length(entries_), rights,
-                 [&](const Access& entry, auto...) { return dma_.check(entry); });
+  [[nodiscard]] bool check(std::uint64_t length, std::uint32_t rights) const {
+    return visit(0, length, rights,
+                 [](DmaEngine& dma, const Access& entry, auto...) { return dma.check(entry); });
   }
 
-  Checked<> gather(std::uint64_t offset, MutableBytes into, bool streams = false) const {
+  [[nodiscard]] bool gather(std::uint64_t offset, MutableBytes into, bool streams) const {
     return visit(
         offset, into.size(), 0,
-        [&](const Access& entry, std::uint64_t skipped, std::size_t done, std::size_t size) {
-          return dma_.read(entry, skipped, into.subspan(done, size), streams);
+        [data = into.data(), streams](DmaEngine& dma, const Access& entry, std::uint64_t skipped,
+                                      std::size_t done, std::size_t size) {
+          return dma.read(entry, skipped, {data + done, size}, streams);
         });
   }
 
-  Checked<> scatter(std::uint64_t offset, Bytes from) const {
-    return visit(
-        offset, from.size(), IBV_ACCESS_LOCAL_WRITE,
-        [&](const Access& entry, std::uint64_t skipped, std::size_t done, std::size_t size) {
-          return dma_.write(entry, skipped, from.subspan(done, size));
-        });
+  [[nodiscard]] bool scatter(std::uint64_t offset, Bytes from) const {
+    return visit(offset, from.size(), IBV_ACCESS_LOCAL_WRITE,
+                 [data = from.data()](DmaEngine& dma, const Access& entry, std::uint64_t skipped,
+                                      std::size_t done, std::size_t size) {
+                   return dma.write(entry, skipped, {data + done, size});
+                 });
   }
 
  private:
-  /// Calls `action(entry, offset in the entry, offset in the range, size)` for each piece of a
-  /// range that the list contains.
+  /// Calls `action(dma, entry, offset in the entry, offset in the range, size)` for each piece of a
+  /// range.
   template <typename Action>
-  Checked<> visit(std::uint64_t offset, std::uint64_t size, std::uint32_t rights,
-                  Action action) const {
-    std::uint64_t done = 0;
-    for (const ibv_sge& entry : entries_) {
-      if (done == size) break;
-      if (offset >= entry.length) {
-        offset -= entry.length;
+  bool visit(std::uint64_t offset, std::uint64_t size, std::uint32_t rights, Action action) const {
+    if (size == 0) return true;
+    if (offset + size > entries_->length) [[unlikely]]
+      return visit_several(entries_, dma_, who_, offset, size, rights, action);
+    return action(dma_, access_to(*entries_, rights, who_), offset, 0, size);
+  }
+
+  template <typename Action>
+  [[gnu::noinline]] static bool visit_several(const ibv_sge* entry, DmaEngine& dma, Accessor who,
+                                              std::uint64_t offset, std::uint64_t size,
+                                              std::uint32_t rights, Action action) {
+    for (std::uint64_t done = 0; done != size; ++entry) {
+      if (offset >= entry->length) {
+        offset -= entry->length;
         continue;
       }
-      const std::uint64_t piece = std::min(entry.length - offset, size - done);
-      SOFTHCA_TRY(action(access_to(entry, rights, who_), offset, done, piece));
+      const std::uint64_t piece = std::min(entry->length - offset, size - done);
+      if (!action(dma, access_to(*entry, rights, who), offset, done, piece)) return false;
       done += piece;
       offset = 0;
     }
-    return {};
+    return true;
   }
 
-  std::span<const ibv_sge> entries_;
+  const ibv_sge* entries_;
   DmaEngine& dma_;
   Accessor who_;
 };

@@ -1,1 +1,1 @@
-softhca_layer(USES faults ring)
+softhca_layer(USES faults)

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/progress/backoff.hpp"
+#include "core/base/backoff.hpp"
 
 namespace softhca::progress {
 

@@ -2,8 +2,6 @@
 
 namespace softhca::progress {
 
-using transport::RingReader;
-
 void ShardDriver::finish_batch() {
   shard_.send_acknowledgements();
   if (shard_.is_blocked()) shard_.resume_blocked();
@@ -19,26 +17,33 @@ bool ShardDriver::catch_up() {
 }
 
 void ShardDriver::advance(Instant now) {
+  outgoing_.prune();
   shard_.advance(now);
   flush_links();
 }
 
+void ShardDriver::add_ring(std::unique_ptr<transport::RingPeer> writer,
+                           std::shared_ptr<transport::Ring> ring) {
+  incoming_.push_back(std::make_unique<transport::RingReader>(std::move(writer), std::move(ring),
+                                                              shard_, outgoing_));
+}
+
 bool ShardDriver::request_doorbells() {
-  bool is_new = false;
-  for (RingReader& ring : incoming_) is_new |= ring.request_doorbell();
+  bool is_new = outgoing_.request_doorbells();
+  for (const auto& ring : incoming_) is_new |= ring->request_doorbell();
   return is_new;
 }
 
 void ShardDriver::on_hang_up(transport::PeerId peer) {
-  for (RingReader& ring : incoming_) {
-    if (ring.writer() != peer) continue;
+  for (const auto& ring : incoming_) {
+    if (ring->writer() != peer) continue;
     // Another process may go on writing to the memory, but a ring holds at most this many batches.
-    for (std::uint32_t batch = 0; batch < transport::Ring::kSlots && ring.has_packets(); ++batch) {
-      ring.read_into(shard_);
-    }
+    for (std::uint32_t batch = 0; batch < transport::Ring::kSlots && ring->has_packets(); ++batch)
+      ring->read();
   }
+  outgoing_.take_cursors(false);
   flush();
-  std::erase_if(incoming_, [&](const RingReader& ring) { return ring.writer() == peer; });
+  std::erase_if(incoming_, [&](const auto& ring) { return ring->writer() == peer; });
   outgoing_.forget(peer);
 }
 

@@ -4,8 +4,9 @@
 
 #include "core/faults/tap.hpp"
 #include "core/progress/batch_marker.hpp"
-#include "core/ring/outgoing_rings.hpp"
-#include "core/ring/ring_reader.hpp"
+#include "core/transport/ring/outgoing_rings.hpp"
+#include "core/transport/ring/ring_reader.hpp"
+#include "core/transport/shard.hpp"
 
 namespace softhca::progress {
 
@@ -40,18 +41,19 @@ class ShardDriver final : private transport::Environment {
   BatchMarker& batch() { return batch_; }
 
   /// Takes a batch from each ring, answers, and continues what was held up. Returns whether
-  /// anything moved.
-  bool serve() {
-    bool has_read = false;
-    for (transport::RingReader& ring : incoming_) {
-      if (!ring.has_packets()) continue;
+  /// anything moved. A caller that `will_return` soon lets acknowledgements come with the answers.
+  bool serve(bool will_return = false) {
+    bool has_moved = false;
+    for (const auto& ring : incoming_) {
+      if (!ring->has_packets()) continue;
       batch_.begin();
-      ring.read_into(shard_);
-      has_read = true;
+      ring->read();
+      has_moved = true;
     }
-    if (!has_read) return needs_watching() && catch_up();
-    finish_batch();
-    return true;
+    has_moved |= outgoing_.take_cursors(will_return);
+    if (has_leftovers()) return catch_up() || has_moved;
+    if (has_moved) batch_.end();
+    return has_moved;
   }
 
   /// For a packet from the network. Call finish_batch() after the last, before unlocking.
@@ -76,8 +78,8 @@ class ShardDriver final : private transport::Environment {
            (uses_network() && host_.has_unsent_datagrams());
   }
 
-  void add_ring(transport::RingReader ring) { incoming_.push_back(std::move(ring)); }
-  /// Asks the writer of each ring for a doorbell. Returns whether any had yet to be asked.
+  void add_ring(std::unique_ptr<transport::RingPeer> writer, std::shared_ptr<transport::Ring> ring);
+  /// Asks the far end of each ring for a doorbell. Returns whether any had yet to be asked.
   bool request_doorbells();
   /// Delivers what the peer left in its rings, and forgets its rings in both directions.
   void on_hang_up(transport::PeerId peer);
@@ -103,10 +105,11 @@ class ShardDriver final : private transport::Environment {
     outgoing_.publish();
     if (uses_network()) host_.flush_network();
   }
+  bool has_leftovers() const { return shard_.owes_acknowledgements() || needs_watching(); }
   /// Continues what was held up, and returns whether that sent anything.
   bool catch_up();
 
-  std::vector<transport::RingReader> incoming_;
+  std::vector<std::unique_ptr<transport::RingReader>> incoming_;
   BatchMarker batch_;
   std::atomic<bool> uses_network_ = false;
   Host& host_;

@@ -8,11 +8,35 @@ CompletionQueue::CompletionQueue(std::uint32_t capacity, bool wants_timestamps, 
     : mask_{std::bit_ceil(capacity + 1) - 1},
       wants_timestamps_{wants_timestamps},
       entries_{mask_ + 1},
-      listener_{listener} {}
+      listener_{listener} {
+  update_quiet_capacity();
+}
+
+void CompletionQueue::update_quiet_capacity() {
+  quiet_capacity_ = is_armed() || overrun_ || wants_timestamps_ ? 0 : capacity_;
+}
+
+bool CompletionQueue::commit(bool solicited) {
+  assert(size() <= capacity_);
+  if (size() == capacity_ || overrun_) return false;
+  ++tail_;
+  if (armed_ == Armed::kForAny || (armed_ == Armed::kForSolicited && solicited)) {
+    armed_ = Armed::kNo;
+    update_quiet_capacity();
+    listener_.on_completion_event();
+  }
+  return true;
+}
 
 void CompletionQueue::arm(bool solicited_only) {
   // Asking for solicited events does not narrow an earlier request for all.
   armed_ = std::max(armed_, solicited_only ? Armed::kForSolicited : Armed::kForAny);
+  update_quiet_capacity();
+}
+
+void CompletionQueue::trim(std::uint32_t capacity) {
+  capacity_ = capacity;
+  update_quiet_capacity();
 }
 
 Result<> CompletionQueue::resize(std::uint32_t capacity) {
@@ -21,7 +45,8 @@ Result<> CompletionQueue::resize(std::uint32_t capacity) {
   ZeroedArray<Completion> entries{mask + 1};
   for (std::uint32_t at = head_; at != tail_; ++at) entries[at & mask] = entries_[at & mask_];
   entries_ = std::move(entries);
-  capacity_ = mask_ = mask;
+  mask_ = mask;
+  trim(mask);
   return {};
 }
 
@@ -52,6 +77,7 @@ bool CompletionQueue::declare_overrun() {
   next().queue->release(next().slots);
   if (ignores_overruns_ || overrun_) return false;
   overrun_ = true;
+  update_quiet_capacity();
   listener_.on_async_event(IBV_EVENT_CQ_ERR);
   return true;
 }

@@ -54,15 +54,13 @@ class CompletionQueue {
   Completion& next() { return entries_[tail_ & mask_]; }
 
   /// Returns false if the completion is lost because the queue is, or has ever been, overrun.
-  [[nodiscard]] bool commit(bool solicited) {
-    assert(size() <= capacity_);
-    if (size() == capacity_ || overrun_) [[unlikely]]
-      return false;
+  [[nodiscard]] bool commit(bool solicited);
+
+  /// Returns false, with nothing changed, if there is more to do than count it: the queue is full,
+  /// overrun or armed, or wants timestamps.
+  [[nodiscard]] bool commit_quietly() {
+    if (size() >= quiet_capacity_) return false;
     ++tail_;
-    if (armed_ == Armed::kForAny || (armed_ == Armed::kForSolicited && solicited)) {
-      armed_ = Armed::kNo;
-      listener_.on_completion_event();
-    }
     return true;
   }
 
@@ -79,7 +77,7 @@ class CompletionQueue {
 
   Result<> resize(std::uint32_t capacity);
   /// Gives up the room beyond `capacity`, which is what was asked for.
-  void trim(std::uint32_t capacity) { capacity_ = capacity; }
+  void trim(std::uint32_t capacity);
 
   /// Drops the completions of a queue pair that is being reset or destroyed.
   void purge(Qpn qp);
@@ -100,11 +98,14 @@ class CompletionQueue {
  private:
   enum class Armed : std::uint8_t { kNo, kForSolicited, kForAny };
 
+  void update_quiet_capacity();
   template <typename Predicate>
   void purge_if(Predicate is_unwanted);
 
   std::uint32_t mask_;
   std::uint32_t capacity_ = mask_;
+  /// `capacity_`, or 0 if a new completion has effects.
+  std::uint32_t quiet_capacity_ = 0;
   std::uint32_t head_ = 0;
   std::uint32_t tail_ = 0;
   Armed armed_ = Armed::kNo;

@@ -12,6 +12,7 @@ inline constexpr std::uint32_t kMaxSges = 32;
 
 struct ReceiveRequest {
   std::uint64_t wr_id;
+  std::uint64_t length;
   std::uint32_t sge_count;
 
   std::span<const ibv_sge> sges() const {
@@ -27,11 +28,12 @@ class ReceiveQueue {
   Result<> post(const ibv_recv_wr& wr) {
     assert(size() <= occupancy_.slots && occupancy_.slots <= capacity_);
     if (occupancy_.slots == capacity_ || static_cast<std::uint32_t>(wr.num_sge) > max_sges_)
+        [[unlikely]]
       return refusal_of(wr);
     ReceiveRequest& request = ring_[posted_++];
-    request = {wr.wr_id, static_cast<std::uint32_t>(wr.num_sge)};
-    auto* sges = reinterpret_cast<ibv_sge*>(&request + 1);
-    for (int i = 0; i < wr.num_sge; ++i) sges[i] = wr.sg_list[i];
+    request.wr_id = wr.wr_id;
+    request.sge_count = wr.num_sge;
+    request.length = copy_sges({wr.sg_list, request.sge_count}, &request + 1);
     ++occupancy_.slots;
     return accepted();
   }

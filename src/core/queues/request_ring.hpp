@@ -1,11 +1,29 @@
 #pragma once
 
+#include <infiniband/verbs.h>
+
 #include <bit>
 #include <cstdint>
+#include <span>
 
 #include "core/base/zeroed_array.hpp"
 
 namespace softhca::transport {
+
+/// Copies `sges` to the room after a request, and returns their total length.
+inline std::uint64_t copy_sges(std::span<const ibv_sge> sges, void* room) {
+  auto* stored = static_cast<ibv_sge*>(room);
+  if (sges.size() == 1) [[likely]] {
+    *stored = sges.front();
+    return stored->length;
+  }
+  std::uint64_t length = 0;
+  for (const ibv_sge& sge : sges) {
+    *stored++ = sge;
+    length += sge.length;
+  }
+  return length;
+}
 
 /// The storage of a work queue: each slot is a `Request` followed by room for its scatter/gather
 /// entries or inline data. Positions count up for ever and wrap at 2^32.

@@ -18,14 +18,7 @@ std::uint32_t opcodes_of(ibv_qp_type type) {
   return opcodes;
 }
 
-[[gnu::noinline]] Result<> refuse_opcode(std::uint32_t opcode, ibv_qp_type type) {
-  if (opcode < kVerbs.size() && (opcodes_of(type) >> opcode & 1) != 0) {
-    return bad_value("the opcode", opcode, "the firmware profile has that operation turned off");
-  }
-  return refuse(EINVAL, refusal::WrongOpcode{opcode, type});
-}
-
-[[gnu::noinline]] Result<> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
+Result<> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
   const ibv_mw_bind_info& info = wr.bind_mw.bind_info;
   if (wr.bind_mw.mw == nullptr) return bad_value("bind_mw.mw", 0, "a bind needs a window");
   if (info.mr == nullptr && info.length != 0) {
@@ -50,87 +43,61 @@ SendQueue::SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signal
       max_inline_{capacities.max_inline_data},
       type_{type},
       opcodes_{opcodes_of(type) & ~missing_opcodes},
+      opcodes_with_more_{type == IBV_QPT_UD ? ~0U : ~0U << (IBV_WR_RDMA_READ + 1)},
       forced_flags_(signals_all ? IBV_SEND_SIGNALED : 0) {}
 
-[[gnu::hot, gnu::flatten]] Result<> SendQueue::post(const ibv_send_wr& wr) {
-  assert(size() <= occupancy_.slots && occupancy_.slots <= capacity_);
-  if (occupancy_.slots == capacity_) [[unlikely]] {
-    const std::uint32_t finished = capacity_ - size();
-    return refuse(ENOMEM, refusal::QueueFull{"send queue", capacity_, finished});
+Result<> SendQueue::refusal_of(std::uint32_t opcode) const {
+  if (occupancy_.slots == capacity_) {
+    return refuse(ENOMEM, refusal::QueueFull{"send queue", capacity_, capacity_ - size()});
   }
-  const auto opcode = load_unaligned<std::uint32_t>(&wr.opcode);
-  if (opcode >= kVerbs.size() || (opcodes_ >> opcode & 1) == 0) [[unlikely]] {
-    return refuse_opcode(opcode, type_);
+  if (opcode < kVerbs.size() && (opcodes_of(type_) >> opcode & 1) != 0) {
+    return bad_value("the opcode", opcode, "the firmware profile has that operation turned off");
   }
-
-  SendRequest& request = ring_[posted_];
-  request.wr_id = wr.wr_id;
-  request.opcode = opcode;
-  request.flags = wr.send_flags | forced_flags_;
-  request.xrc_srq = wr.qp_type.xrc.remote_srqn;
-  const bool invalidates = opcode == IBV_WR_SEND_WITH_INV || opcode == IBV_WR_LOCAL_INV;
-  request.immediate = invalidates ? wr.invalidate_rkey : be32toh(wr.imm_data);
-  SOFTHCA_TRY(copy_data(wr, request));
-  SOFTHCA_TRY(copy_target(wr, request));
-  ++posted_;
-  ++occupancy_.slots;
-  return accepted();
+  return refuse(EINVAL, refusal::WrongOpcode{opcode, type_});
 }
 
-inline Result<> SendQueue::copy_data(const ibv_send_wr& wr, SendRequest& request) const {
-  const Verb& verb = request.verb();
-  request.length = 0;
-  request.sge_count = 0;
-  if (verb.is_local() || verb.kind == wire::Kind::kFlush) return {};
+Result<> SendQueue::refuse_list(const ibv_send_wr& wr) const {
+  return refuse(ENOMEM,
+                refusal::OverLimit{"num_sge", static_cast<std::uint64_t>(wr.num_sge), max_sges_});
+}
 
-  // Hardware ignores the inline flag on requests that bring data back.
-  if (verb.kind == wire::Kind::kRead || verb.kind == wire::Kind::kAtomic) {
-    request.flags &= ~IBV_SEND_INLINE;
-  }
-  if (static_cast<std::uint32_t>(wr.num_sge) > max_sges_) [[unlikely]] {
-    return refuse(ENOMEM,
-                  refusal::OverLimit{"num_sge", static_cast<std::uint64_t>(wr.num_sge), max_sges_});
-  }
-  const std::span<const ibv_sge> sges{wr.sg_list, static_cast<std::size_t>(wr.num_sge)};
-  if (!request.has(IBV_SEND_INLINE)) {
-    auto* stored = reinterpret_cast<ibv_sge*>(&request + 1);
-    std::uint64_t length = 0;
-    for (const ibv_sge& sge : sges) {
-      *stored++ = sge;
-      length += sge.length;
-    }
-    request.length = length;
-    request.sge_count = sges.size();
-    return {};
-  }
+[[gnu::hot]] Result<> SendQueue::copy_inline(std::span<const ibv_sge> sges,
+                                             SendRequest& request) const {
+  request.sge_count = 0;
   request.length = total_length(sges);
   if (request.length > max_inline_) [[unlikely]] {
     return refuse(ENOMEM, refusal::OverLimit{"the inline length", request.length, max_inline_});
   }
   auto* stored = reinterpret_cast<std::uint8_t*>(&request + 1);
   for (const ibv_sge& sge : sges) {
-    if (!guarded_copy(stored, reinterpret_cast<const void*>(sge.addr), sge.length)) {
+    if (!guarded_copy(stored, reinterpret_cast<const void*>(sge.addr), sge.length)) [[unlikely]] {
       return refuse(EFAULT, refusal::Inaccessible{sge.addr, sge.length, false});
     }
     stored += sge.length;
   }
-  return {};
+  return accepted();
 }
 
-inline Result<> SendQueue::copy_target(const ibv_send_wr& wr, SendRequest& request) const {
+Result<> SendQueue::copy_with_more(const ibv_send_wr& wr, SendRequest& request) const {
+  if (request.verb.is_local() || request.verb.kind == wire::Kind::kFlush) {
+    request.length = request.sge_count = 0;
+  } else {
+    SOFTHCA_TRY(copy_data(wr, request));
+  }
+
   if (type_ == IBV_QPT_UD) {
     const auto& ud = wr.wr.ud;
     if (ud.ah == nullptr) return bad_value("wr.ud.ah", 0, "a datagram needs an address handle");
     request.datagram = {static_cast<const AddressHandle*>(ud.ah)->path, Qpn{ud.remote_qpn},
                         ud.remote_qkey};
-    return {};
+    return accepted();
   }
 
-  request.remote = {wr.wr.rdma.remote_addr, Key{wr.wr.rdma.rkey}};
-  if (request.opcode <= IBV_WR_RDMA_READ) return {};
   const auto& atomic = wr.wr.atomic;
-  switch (request.opcode) {
+  switch (request.verb.opcode) {
     case IBV_WR_BIND_MW: return copy_binding(wr, request);
+    case IBV_WR_SEND_WITH_INV:
+    case IBV_WR_LOCAL_INV: request.immediate = wr.invalidate_rkey; break;
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
       request.remote = {atomic.remote_addr, Key{atomic.rkey}, 0, atomic.compare_add, 0};
       break;
@@ -144,7 +111,7 @@ inline Result<> SendQueue::copy_target(const ibv_send_wr& wr, SendRequest& reque
       break;
     default: break;
   }
-  return {};
+  return accepted();
 }
 
 void SendQueue::withdraw(std::uint32_t count) {

@@ -15,7 +15,32 @@ class SendQueue {
   SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signals_all,
             std::uint32_t missing_opcodes);
 
-  Result<> post(const ibv_send_wr& wr);
+  Result<> post(const ibv_send_wr& wr) {
+    assert(size() <= occupancy_.slots && occupancy_.slots <= capacity_);
+    const auto opcode = load_unaligned<std::uint32_t>(&wr.opcode);
+    if (occupancy_.slots == capacity_ || opcode >= kVerbs.size() || (opcodes_ >> opcode & 1) == 0)
+        [[unlikely]]
+      return refusal_of(opcode);
+
+    const Verb verb = kVerbs[opcode];
+    SendRequest& request = ring_[posted_];
+    request.wr_id = wr.wr_id;
+    request.verb = verb;
+    request.flags = (wr.send_flags | forced_flags_) & verb.flags;
+    request.immediate = be32toh(wr.imm_data);
+    request.xrc_srq = wr.qp_type.xrc.remote_srqn;
+    request.remote.address = wr.wr.rdma.remote_addr;
+    request.remote.key = Key{wr.wr.rdma.rkey};
+    if ((opcodes_with_more_ >> opcode & 1) == 0) [[likely]] {
+      SOFTHCA_TRY(copy_data(wr, request));
+    } else {
+      SOFTHCA_TRY(copy_with_more(wr, request));
+    }
+    ++posted_;
+    ++occupancy_.slots;
+    return accepted();
+  }
+
   /// Takes back the last `count` requests, which the requester must not have seen.
   void withdraw(std::uint32_t count);
 
@@ -43,8 +68,20 @@ class SendQueue {
   void clear();
 
  private:
-  Result<> copy_data(const ibv_send_wr& wr, SendRequest& request) const;
-  Result<> copy_target(const ibv_send_wr& wr, SendRequest& request) const;
+  Result<> copy_data(const ibv_send_wr& wr, SendRequest& request) const {
+    const auto count = static_cast<std::uint32_t>(wr.num_sge);
+    if (count > max_sges_) [[unlikely]]
+      return refuse_list(wr);
+    if (request.has(IBV_SEND_INLINE)) return copy_inline({wr.sg_list, count}, request);
+    request.sge_count = count;
+    request.length = copy_sges({wr.sg_list, count}, &request + 1);
+    return accepted();
+  }
+
+  Result<> copy_inline(std::span<const ibv_sge> sges, SendRequest& request) const;
+  Result<> copy_with_more(const ibv_send_wr& wr, SendRequest& request) const;
+  [[gnu::cold]] Result<> refusal_of(std::uint32_t opcode) const;
+  [[gnu::cold]] Result<> refuse_list(const ibv_send_wr& wr) const;
 
   RequestRing<SendRequest> ring_;
   std::uint32_t posted_ = 0;
@@ -57,6 +94,8 @@ class SendQueue {
   ibv_qp_type type_;
   /// A bit for each opcode that may be posted.
   std::uint32_t opcodes_;
+  /// A bit for each opcode whose requests have more than data, an immediate and an RDMA address.
+  std::uint32_t opcodes_with_more_;
   std::uint8_t forced_flags_;
 };
 

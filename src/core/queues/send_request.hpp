@@ -12,7 +12,7 @@
 namespace softhca::transport {
 
 /// What a work request's opcode means.
-struct Verb {
+struct alignas(8) Verb {
   /// The types of queue pair that may post it. kReliable stands for RC and XRC.
   enum Services : std::uint8_t {
     kReliable = 1,
@@ -27,11 +27,18 @@ struct Verb {
   /// The operation of the last packet of several, and of a packet that is the whole message.
   wire::Operation last{};
   wire::Operation only{};
-  ibv_wc_opcode completion{};
+  /// An `ibv_wc_opcode`.
+  std::uint8_t completion = 0;
   std::uint8_t services = 0;
+  /// The `ibv_send_flags` that mean something for it. As on hardware, the others are ignored.
+  std::uint8_t flags = 0;
+  /// An `ibv_wr_opcode`.
+  std::uint16_t opcode = 0;
 
   bool is_local() const { return kind == wire::Kind::kInvalid; }
-  bool carries_data() const { return kind == wire::Kind::kSend || kind == wire::Kind::kWrite; }
+  constexpr bool carries_data() const {
+    return kind == wire::Kind::kSend || kind == wire::Kind::kWrite;
+  }
   /// Whether only its own response, and no later acknowledgement, can complete it.
   bool expects_reply() const { return kind >= wire::Kind::kRead; }
 };
@@ -59,6 +66,16 @@ inline constexpr std::array<Verb, 16> kVerbs = [] {
   verbs[kWrFlush] = {Kind::kFlush, {}, kFlush, kWcFlush, Verb::kReliable};
   verbs[IBV_WR_LOCAL_INV] = {Kind::kInvalid, {}, {}, IBV_WC_LOCAL_INV, Verb::kConnected};
   verbs[IBV_WR_BIND_MW] = {Kind::kInvalid, {}, {}, IBV_WC_BIND_MW, Verb::kConnected};
+
+  for (std::size_t opcode = 0; opcode < verbs.size(); ++opcode) {
+    Verb& verb = verbs[opcode];
+    verb.opcode = opcode;
+    verb.flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED;
+    // Only a message that completes a receive can ask for an event there.
+    if (verb.kind == Kind::kSend || opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+      verb.flags |= IBV_SEND_SOLICITED;
+    if (verb.carries_data() || verb.kind == Kind::kAtomicWrite) verb.flags |= IBV_SEND_INLINE;
+  }
   return verbs;
 }();
 
@@ -83,6 +100,7 @@ struct SendRequest {
   };
 
   std::uint64_t wr_id;
+  Verb verb;
   std::uint64_t length;
   /// Immediate data in host order, or the key to invalidate.
   std::uint32_t immediate;
@@ -90,7 +108,6 @@ struct SendRequest {
   /// These two are set when the requester first reaches the request.
   Psn first_psn;
   std::uint32_t packets;
-  std::uint8_t opcode;
   std::uint8_t sge_count;
   /// Of `ibv_send_flags`.
   std::uint8_t flags;
@@ -102,18 +119,11 @@ struct SendRequest {
     WindowBinding binding;
   };
 
-  const Verb& verb() const { return kVerbs[opcode]; }
   /// The packets from number `packet` to the end of its piece.
   std::uint32_t rest_of_piece(std::uint32_t packet) const {
     return std::min(packets, ((packet >> piece_bits) + 1) << piece_bits) - packet;
   }
   bool has(ibv_send_flags flag) const { return (flags & flag) != 0; }
-  /// Only a message that completes a receive can ask for an event there.
-  bool solicits() const {
-    return has(IBV_SEND_SOLICITED) &&
-           (verb().kind == wire::Kind::kSend || opcode == IBV_WR_RDMA_WRITE_WITH_IMM);
-  }
-
   std::span<const ibv_sge> sges() const {
     return {reinterpret_cast<const ibv_sge*>(this + 1), sge_count};
   }

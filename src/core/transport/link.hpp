@@ -4,38 +4,33 @@
 
 #include "core/base/intrusive_list.hpp"
 #include "core/lossy/send_window.hpp"
-#include "core/memory/dma_engine.hpp"
 #include "core/wire/ip_header.hpp"
 #include "core/wire/packet.hpp"
 
 namespace softhca::transport {
 
 class QueuePair;
+class RingLink;
+class RingReader;
 
 /// What arrives from a link: one packet, or a run of consecutive packets of one message. A run has
 /// the headers of its first and last packets and the PSN of the first.
 struct Arrival : wire::Packet {
   const wire::Path* path = nullptr;
-  /// The path MTU with which the sender would have cut up a run; 0 for a true packet.
+  /// The path MTU with which the sender would have cut up a run; 0 for a single packet.
   std::uint32_t run_mtu = 0;
 
-  bool is_run() const { return run_mtu != 0 && payload.size() > run_mtu; }
+  // Only for what comes from a ring.
+  /// The sender takes the reader's cursor for an acknowledgement.
+  bool awaits_cursor = false;
+  /// Stays the same for as long as the ring and the path's addresses do, and is then never reused.
+  std::uint64_t route = 0;
+  const RingReader* reader = nullptr;
+
+  bool is_run() const { return run_mtu != 0; }
   std::uint32_t packets() const { return is_run() ? (payload.size() - 1) / run_mtu + 1 : 1; }
   /// The size of the payload of the first packet.
   std::size_t packet_payload() const { return is_run() ? run_mtu : payload.size(); }
-};
-
-struct Acknowledgement {
-  Qpn dest_qp;
-  Psn psn;
-  std::uint32_t message_count;
-
-  wire::Header header() const {
-    return {.opcode = {wire::Service::kRc, wire::Operation::kAcknowledge},
-            .dest_qp = dest_qp,
-            .psn = psn,
-            .message_count = message_count};
-  }
 };
 
 /// What a link knows about the process at its far end.
@@ -70,28 +65,14 @@ class Link {
   /// In the place of commit(): the packet fails its checksum, or where there is none, is lost.
   virtual void commit_damaged() {}
 
-  // Short cuts for the express path, which a link may do faster than by the calls above.
-
-  /// Sends one packet. False if the link is full, or if `payload` cannot be read.
-  [[gnu::noinline]] virtual bool send(const wire::Path& path, const wire::Header& header,
-                                      const Payload& payload, std::uint32_t mtu) {
-    std::uint8_t* place = begin(path, header, payload.size(), mtu);
-    if (place == nullptr || !payload.copy_to(place)) return false;
-    commit();
-    return true;
-  }
-  /// Sends a positive acknowledgement of RC. False if the link is full.
-  [[gnu::noinline]] virtual bool acknowledge(const wire::Path& path,
-                                             const Acknowledgement& acknowledgement,
-                                             std::uint32_t mtu) {
-    return Link::send(path, acknowledgement.header(), {}, mtu);
-  }
-
   /// Whether the payload that has been begun is best written past the cache.
   bool streams() const { return streams_; }
 
   /// Asked when a request times out. Never blocks.
   virtual PeerState peer_state() { return PeerState::kUnknown; }
+
+  /// The ring that this link is, or leads into.
+  virtual RingLink* ring() { return nullptr; }
 
   const Limits& limits() const { return limits_; }
   bool is_lossy() const { return limits_.window_bytes != 0; }

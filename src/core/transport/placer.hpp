@@ -11,8 +11,8 @@ class Placer {
   virtual ~Placer() = default;
 
   /// `rest` is what remains of the message, and `data` begins it. All of `data` is in place when
-  /// this returns.
-  virtual Checked<> place(DmaEngine& dma, const Access& rest, Bytes data) = 0;
+  /// this returns true. After a failure, DmaEngine::cause() says why.
+  virtual bool place(DmaEngine& dma, const Access& rest, Bytes data) = 0;
 };
 
 }  // namespace softhca::transport

@@ -20,6 +20,12 @@ struct QpContext {
   Qpn peer_qp;
   std::uint32_t mtu = wire::kMaxMtu;
   std::shared_ptr<Link> link;
+  /// For a reliable QP: the ring that `link` is, or leads into through a tap.
+  RingLink* ring = nullptr;
+  /// Whether `link` is that ring itself, whose cursor then acknowledges requests.
+  bool is_on_ring = false;
+  /// Stands for `path` and `mtu`.
+  std::uint64_t path_id = 0;
   /// Null on a lossless link.
   CongestionState* congestion = nullptr;
   ibv_qp_attr attributes{};
@@ -28,11 +34,11 @@ struct QpContext {
     return service == wire::Service::kRc || service == wire::Service::kXrc;
   }
 
-  bool repeats_selectively() const {
-    return congestion != nullptr && congestion->parameters().selective_repair;
-  }
   /// Whether the responder can keep packets that come after a gap.
-  bool offers_to_hold() const { return service == wire::Service::kRc && repeats_selectively(); }
+  bool offers_to_hold() const {
+    return service == wire::Service::kRc && congestion != nullptr &&
+           congestion->parameters().selective_repair;
+  }
 
   /// The `timeout` attribute as a time, not yet scaled. For 0, which means none, it is the floor.
   Duration ack_timeout() const {
@@ -57,14 +63,11 @@ struct QpContext {
   }
 
   /// Whether what arrived is cut up as our own path MTU demands (InfiniBand C9-92).
-  Checked<> check_segmentation(const Arrival& arrival) const {
-    const std::size_t packet = arrival.packet_payload();
-    const bool must_be_full = arrival.is_run() || !arrival.header.opcode.has(wire::kLast);
-    const bool ends_in_full_packet =
-        arrival.header.opcode.has(wire::kLast) || (arrival.payload.size() & (mtu - 1)) == 0;
-    if (must_be_full ? packet == mtu && ends_in_full_packet : packet <= mtu) [[likely]]
-      return {};
-    return because(cause::MtuMismatch{packet, mtu});
+  bool is_cut_right(const Arrival& arrival) const {
+    const std::size_t size = arrival.payload.size();
+    const bool is_last = arrival.header.opcode.has(wire::kLast);
+    if (arrival.is_run()) return arrival.run_mtu == mtu && (is_last || (size & (mtu - 1)) == 0);
+    return is_last ? size <= mtu : size == mtu;
   }
 };
 

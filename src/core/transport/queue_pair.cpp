@@ -1,6 +1,7 @@
 #include "core/transport/queue_pair.hpp"
 
 #include "core/transport/qp_transitions.hpp"
+#include "core/transport/ring/ring_reader.hpp"
 #include "core/transport/shard.hpp"
 
 namespace softhca::transport {
@@ -136,7 +137,14 @@ void QueuePair::address_to(const wire::Path& path, Qpn peer_qp) {
   wanted.set_ecn(context_.path.ecn());
   if (context_.link && peer_qp == context_.peer_qp && wanted == context_.path) return;
   hooks_.link.unlink();
-  context_.link = shard_.environment().link_to(path, peer_qp);
+  forget_admission();
+  std::shared_ptr<Link> link = shard_.environment().link_to(path, peer_qp);
+  RingLink* ring = context_.is_reliable() ? link->ring() : nullptr;
+  if (context_.ring != nullptr && context_.ring != ring) context_.ring->forget(requester_);
+  context_.ring = ring;
+  context_.is_on_ring = ring == link.get();
+  context_.link = std::move(link);
+  context_.path_id = shard_.next_path_id();
   context_.path = path;
   context_.peer_qp = peer_qp;
 
@@ -152,15 +160,16 @@ void QueuePair::address_to(const wire::Path& path, Qpn peer_qp) {
 void QueuePair::relink() {
   if (!context_.link || state() == IBV_QPS_ERR) return;
   const std::shared_ptr<Link> old_link = std::move(context_.link);
-  const std::optional<std::uint32_t> in_flight = requester_.leave_link();
+  requester_.leave_link();
   address_to(wire::Path{context_.path}, context_.peer_qp);
-  if (in_flight) requester_.join_link(*in_flight);
+  if (state() >= IBV_QPS_RTS) requester_.join_link();
   resume();
 }
 
 void QueuePair::make_congestion_state() {
   const std::uint32_t capacity =
       context_.is_reliable() ? SendWindow::capacity_of(context_.link->account(), context_.mtu) : 0;
+  forget_admission();
   congestion::Engine& engine = *cold_.engine;
   congestion_ = std::make_unique<CongestionState>(
       *this, shard_.timers(), engine.parameters(),
@@ -206,6 +215,7 @@ void QueuePair::enter_error() {
   if (state() == IBV_QPS_ERR) return;
   context_.attributes.qp_state = IBV_QPS_ERR;
   context_.attributes.sq_draining = 0;
+  forget_admission();
   requester_.flush();
   responder_.flush();
   hooks_.link.unlink();
@@ -219,6 +229,7 @@ void QueuePair::reset() {
   responder_.reset();
   hooks_.link.unlink();
   cold_.overrun_hook.unlink();
+  forget_admission();
   congestion_.reset();
   context_ = {.service = context_.service,
               .self = context_.self,
@@ -229,7 +240,7 @@ void QueuePair::reset() {
 
 // ---- Work ----
 
-[[gnu::noinline]] void QueuePair::transmit() {
+[[gnu::hot, gnu::flatten, gnu::noinline]] void QueuePair::transmit() {
   if (state() > IBV_QPS_SQD) [[unlikely]]
     return requester_.flush();
   // Queue pairs take turns on a full link. A datagram QP's next link is not known yet.
@@ -254,11 +265,6 @@ void QueuePair::resume_paced() {
   responder_.transmit();
 }
 
-[[gnu::hot]] Result<> QueuePair::post_receive(const ibv_recv_wr& wr) {
-  const bool is_usual = own_receives_ && state() != IBV_QPS_RESET && state() != IBV_QPS_ERR;
-  return is_usual ? own_receives_->post(wr) : post_receive_slow(wr);
-}
-
 [[gnu::noinline]] Result<> QueuePair::post_receive_slow(const ibv_recv_wr& wr) {
   if (!own_receives_)
     return bad_value("the QP", number().value(), "it takes its receives from an SRQ");
@@ -267,37 +273,40 @@ void QueuePair::resume_paced() {
   return own_receives_->post(wr).map([&] { responder_.flush(); });
 }
 
-bool QueuePair::is_express() const {
-  return state() == IBV_QPS_RTS && type_ == IBV_QPT_RC && !congestion_ && shard_.is_undisturbed();
-}
-
-bool QueuePair::receive_express(const Arrival& packet) {
-  const wire::Header& header = packet.header;
-  if (!is_express() || header.opcode.service() != wire::Service::kRc ||
-      header.partition_key != wire::kDefaultPartitionKey || !is_from_peer(packet) ||
-      packet.path->ecn() == wire::Ecn::kMarked || packet.payload.size() > context_.mtu ||
-      packet.is_run()) {
-    return false;
-  }
-  return header.opcode.is_request() ? responder_.receive_express(packet)
-                                    : requester_.receive_express(packet);
-}
-
-bool QueuePair::receive(const Arrival& packet) {
-  if (state() < IBV_QPS_RTR || state() == IBV_QPS_ERR) return false;
-  if (type_ != IBV_QPT_UD && !is_from_peer(packet)) return false;
+QueuePair::Receipt QueuePair::receive(const Arrival& packet) {
+  if (state() < IBV_QPS_RTR || state() == IBV_QPS_ERR) return Receipt::kDropped;
+  if (type_ != IBV_QPT_UD && !is_from_peer(packet)) return Receipt::kDropped;
   // Even on a lossless link, a peer's fault rule may mark packets, and wants to hear of them.
   if (packet.path->ecn() == wire::Ecn::kMarked && !congestion_) [[unlikely]]
     make_congestion_state();
-  if (congestion_) return receive_lossy(packet);
-  if (!accepts(packet)) return false;
-  if (packet.header.opcode.is_request()) {
-    note_first_request();
-    responder_.receive(packet);
-  } else {
-    requester_.receive(packet);
+  if (congestion_) return receive_lossy(packet) ? Receipt::kTaken : Receipt::kDropped;
+  if (!accepts(packet)) return Receipt::kDropped;
+
+  const bool is_request = packet.header.opcode.is_request();
+  if (is_request) note_first_request();
+  if (admit_route(packet))
+    return receive_admitted(packet) ? Receipt::kAcknowledgedByCursor : Receipt::kTaken;
+  is_request ? responder_.receive(packet) : requester_.receive(packet);
+  return Receipt::kTaken;
+}
+
+/// The cursor can stand for an ACK only if that would go straight back to the sender of the packet.
+bool QueuePair::admit_route(const Arrival& packet) {
+  if (packet.reader == nullptr || type_ != IBV_QPT_RC || !context_.is_on_ring ||
+      packet.header.source_qp != context_.peer_qp || packet.header.opcode == wire::kExplanation ||
+      shard_.inspector() != nullptr) {
+    return false;
   }
+  admitted_route_ = packet.route;
+  context_.ring->carry_cursor_of(packet.reader->ring());
   return true;
+}
+
+bool QueuePair::receive_admitted(const Arrival& packet) {
+  if (packet.header.opcode.is_request())
+    return responder_.receive_reliably(packet, packet.awaits_cursor);
+  requester_.receive(packet);
+  return false;
 }
 
 inline bool QueuePair::accepts(const Arrival& packet) const {

@@ -8,10 +8,6 @@
 namespace softhca::transport {
 
 /// A queue pair (QP): its state and attributes, and the requester and responder that they govern.
-///
-/// The usual message takes an express path through them, as with header prediction in TCP: a
-/// request of one packet and one SGE, in sequence, on RC over a lossless link. That path makes
-/// every check but handles no failure. It returns with nothing changed, for the slow path to retry.
 class QueuePair final : public CongestionState::Owner {
  public:
   struct Config {
@@ -67,12 +63,12 @@ class QueuePair final : public CongestionState::Owner {
   /// Among thousands a QP is out of the cache, and its lines would be fetched one after another.
   void prefetch() const {
     constexpr std::size_t kLine = 64;
-    constexpr std::size_t kLinesInUse = 16;
-    // The responder comes last but for cold fields, and ends in SGEs that the express path skips.
-    constexpr std::size_t kBytesInUse = sizeof(*this) - sizeof cold_ - kMaxSges * sizeof(ibv_sge);
-    static_assert(kLinesInUse == kBytesInUse / kLine);
+    // The responder comes last but for cold fields, and ends in what only a long or bad message
+    // needs.
+    constexpr std::size_t kBytesInUse =
+        sizeof(*this) - sizeof cold_ - kMaxSges * sizeof(ibv_sge) - sizeof(Rejection);
 #pragma GCC unroll 16
-    for (std::size_t line = 1; line < kLinesInUse; ++line) {
+    for (std::size_t line = 1; line < kBytesInUse / kLine; ++line) {
       __builtin_prefetch(reinterpret_cast<const char*>(this) + line * kLine);
     }
   }
@@ -88,12 +84,26 @@ class QueuePair final : public CongestionState::Owner {
   void withdraw_sends(std::uint32_t count) { requester_.queue().withdraw(count); }
   void transmit();
 
-  Result<> post_receive(const ibv_recv_wr& wr);
+  Result<> post_receive(const ibv_recv_wr& wr) {
+    if (!own_receives_ || state() == IBV_QPS_RESET || state() == IBV_QPS_ERR) [[unlikely]]
+      return post_receive_slow(wr);
+    return own_receives_->post(wr);
+  }
 
-  /// Returns false if the packet is not for a QP of this type, state and peer.
-  bool receive(const Arrival& packet);
-  /// Returns false, with nothing changed, if the packet needs receive().
-  bool receive_express(const Arrival& packet);
+  /// What became of a packet.
+  enum class Receipt : std::uint8_t {
+    kDropped,  ///< It is not for a QP of this type, state and peer.
+    kTaken,
+    kAcknowledgedByCursor,
+  };
+  Receipt receive(const Arrival& packet);
+  /// The checks of receive() hold for a whole route through a ring, so they are made once.
+  bool has_admitted(const Arrival& packet) const {
+    return packet.route == admitted_route_ && packet.header.source_qp == context_.peer_qp &&
+           packet.header.opcode.service() == wire::Service::kRc;
+  }
+  /// Returns whether the ring's cursor is the packet's acknowledgement.
+  bool receive_admitted(const Arrival& packet);
 
   /// Enters ERR because of `cause`, raising `event` first if there is one.
   void fail(const Cause& cause, std::optional<ibv_event_type> event = std::nullopt);
@@ -113,11 +123,11 @@ class QueuePair final : public CongestionState::Owner {
   void resume();
   void relink();
   void fail_for_overrun();
+  void forget_admission() { admitted_route_ = kNoRoute; }
 
   // For its requester and responder.
 
   Shard& shard() const { return shard_; }
-  bool is_express() const;
   void address_to(const wire::Path& path, Qpn peer_qp);
   void on_drained();
   void fail_sending(const Cause& cause);
@@ -127,6 +137,8 @@ class QueuePair final : public CongestionState::Owner {
   std::uint32_t note_flush(const Failure::Request& request);
 
  private:
+  static constexpr std::uint64_t kNoRoute = ~std::uint64_t{0};
+
   Result<> post_receive_slow(const ibv_recv_wr& wr);
   void leave_completion_queues();
   void make_congestion_state();
@@ -135,6 +147,7 @@ class QueuePair final : public CongestionState::Owner {
            packet.path->destination == context_.path.source;
   }
   bool accepts(const Arrival& packet) const;
+  bool admit_route(const Arrival& packet);
   bool receive_lossy(const Arrival& packet);
   void note_first_request();
   bool may_send() const { return state() == IBV_QPS_RTS || state() == IBV_QPS_SQD; }
@@ -148,6 +161,7 @@ class QueuePair final : public CongestionState::Owner {
 
   Shard& shard_;
   ibv_qp_type type_;
+  std::uint64_t admitted_route_ = kNoRoute;
   QpContext context_;
   Hooks hooks_{ListHook{this}, ListHook{this}};
   std::unique_ptr<ReceiveQueue> own_receives_;

@@ -17,7 +17,8 @@ void Shard::add(QueuePair& qp) {
 
 void Shard::remove(QueuePair& qp) {
   queue_pairs_.erase(qp.number().value());
-  shortcut_for(qp.number()) = nullptr;
+  shortcut_for(qp.number()) = latest_ = nullptr;
+  latest_number_ = {};
 }
 
 [[gnu::noinline]] QueuePair* Shard::look_up(Qpn number) {
@@ -27,32 +28,49 @@ void Shard::remove(QueuePair& qp) {
   return found->second;
 }
 
-[[gnu::hot, gnu::flatten]] void Shard::deliver(const Arrival& packet) {
-  QueuePair* qp = find(packet.header.dest_qp);
-  const bool is_taken = qp != nullptr && qp->receive_express(packet);
-  if (!is_taken) return deliver_slow(packet);
-  ++counters_[Counter::kReceivedPackets];
+inline void Shard::count_received(const Arrival& packet) {
+  counters_[Counter::kReceivedPackets] += packet.packets();
   counters_[Counter::kReceivedBytes] += packet.payload.size();
 }
 
-[[gnu::noinline]] void Shard::deliver_slow(const Arrival& packet) {
+bool Shard::deliver(const Arrival& packet) {
+  QueuePair* qp = find(packet.header.dest_qp);
+  if (qp == nullptr || !qp->has_admitted(packet)) return admit_and_deliver(packet);
+  count_received(packet);
+  return qp->receive_admitted(packet);
+}
+
+[[gnu::noinline]] bool Shard::admit_and_deliver(const Arrival& packet) {
+  using enum QueuePair::Receipt;
   if (inspector_ != nullptr && !inspector_->admit(packet)) [[unlikely]]
-    return;
+    return false;
   // The top bit of a partition key says only whether its holder is a full member, and we are.
   constexpr std::uint16_t kFullMember = 0x8000;
-  if ((packet.header.partition_key | kFullMember) != wire::kDefaultPartitionKey) [[unlikely]] {
+  if ((packet.partition_key | kFullMember) != wire::kDefaultPartitionKey) [[unlikely]] {
     ++counters_[Counter::kBadPartitionKeys];
-    return;
+    return false;
   }
-  counters_[Counter::kReceivedPackets] += packet.packets();
-  counters_[Counter::kReceivedBytes] += packet.payload.size();
+  count_received(packet);
 
   QueuePair* qp = find(packet.header.dest_qp);
   if (packet.header.opcode == wire::kExplanation) [[unlikely]] {
-    if (answer_why_silent(*this, qp, packet)) return;
+    if (answer_why_silent(*this, qp, packet)) return false;
   }
-  const bool is_taken = qp != nullptr ? qp->receive(packet) : deliver_to_group(packet);
-  if (!is_taken) counters_[Counter::kDroppedPackets] += packet.packets();
+  const QueuePair::Receipt receipt = qp != nullptr              ? qp->receive(packet)
+                                     : deliver_to_group(packet) ? kTaken
+                                                                : kDropped;
+  if (receipt == kDropped) counters_[Counter::kDroppedPackets] += packet.packets();
+  return receipt == kAcknowledgedByCursor;
+}
+
+bool Shard::owes_answer(Qpn qp, Qpn peer) {
+  QueuePair* found = find(qp);
+  return found != nullptr && found->context().peer_qp == peer && found->responder().owes_answer();
+}
+
+void Shard::set_inspector(Inspector& inspector) {
+  inspector_ = &inspector;
+  for (const auto& [number, qp] : queue_pairs_) qp->forget_admission();
 }
 
 void Shard::relink() {
@@ -86,7 +104,7 @@ void Shard::detach(QueuePair& qp, const Gid& group) {
   if (groups_[group].empty()) groups_.erase(group);
 }
 
-void Shard::wait_for_link(QueuePair& qp) {
+[[gnu::noinline]] void Shard::wait_for_link(QueuePair& qp) {
   Link& link = *qp.context().link;
   link.waiters().queue_pairs.push_back(qp.hooks().link);
   blocked_.push_back(link.waiters().hook);
@@ -124,7 +142,10 @@ void Shard::advance(Instant now) {
   timers_.advance(now);
 }
 
-[[gnu::noinline]] void Shard::on_overrun(CompletionQueue& queue) {
+[[gnu::noinline]] void Shard::publish_with_effects(CompletionQueue& queue, Completion& completion,
+                                                   bool solicited) {
+  if (queue.wants_timestamps()) completion.time = environment_.timestamp();
+  if (queue.commit(solicited)) return;
   if (!queue.declare_overrun()) return;
   for (QueuePair* user : queue.users()) overrun_.push_back(user->overrun_hook());
 }

@@ -21,11 +21,14 @@ class Shard {
   Shard(Environment& environment, KeyTable& keys, double timeout_scale = 1)
       : environment_{environment}, keys_{keys}, dma_{keys}, timeout_scale_{timeout_scale} {}
 
-  void deliver(const Arrival& packet);
+  /// Returns whether the cursor of the packet's ring is its acknowledgement.
+  bool deliver(const Arrival& packet);
+  /// Whether `qp` is connected to `peer`, which has anything still to hear from it.
+  bool owes_answer(Qpn qp, Qpn peer);
 
   /// Sends one acknowledgement for each queue pair that owes any.
   void send_acknowledgements() {
-    while (!owing_.empty()) owing_.pop_front()->responder().acknowledge();
+    while (!owing_.empty()) owing_.pop_front()->responder().transmit();
   }
   bool owes_acknowledgements() const { return !owing_.empty(); }
 
@@ -49,21 +52,23 @@ class Shard {
                         {});
   }
 
-  void set_inspector(Inspector& inspector) {
-    inspector_ = &inspector;
-    is_disturbed_ = true;
-  }
+  void set_inspector(Inspector& inspector);
   Inspector* inspector() const { return inspector_; }
-  void set_placer(Placer& placer) {
-    placer_ = &placer;
-    is_disturbed_ = true;
-  }
+  void set_placer(Placer& placer) { placer_ = &placer; }
   Placer* placer() const { return placer_; }
-  bool is_undisturbed() const { return !is_disturbed_; }
   /// Has every queue pair ask the environment for its link again, and carry on over that.
   void relink();
   /// The same for those alone that have `link`.
   void replace_link(const Link& link);
+
+  /// Call before working on `qp`. Among thousands it is out of the cache.
+  void turn_to(QueuePair& qp) {
+    if (&qp == latest_) [[likely]]
+      return;
+    qp.prefetch();
+    latest_ = &qp;
+    latest_number_ = qp.number();
+  }
 
   DmaEngine& dma() { return dma_; }
   Counters& counters() { return counters_; }
@@ -87,26 +92,26 @@ class Shard {
   std::uint32_t next_ticket() { return ++tickets_; }
   void count_silent_write() { ++silent_writes_; }
 
-  /// Sends the packet or run that was begun on the queue pair's link.
-  void commit(const QpContext& context, std::uint32_t payload_size) {
-    context.link->commit();
-    counters_[Counter::kSentPackets] += context.packets_for(payload_size);
-    counters_[Counter::kSentBytes] += payload_size;
+  /// Never 0, and never the same twice.
+  std::uint64_t next_path_id() { return ++path_ids_; }
+
+  void count_sent(std::uint32_t packets, std::uint32_t bytes) {
+    counters_[Counter::kSentPackets] += packets;
+    counters_[Counter::kSentBytes] += bytes;
   }
 
-  /// Commits the completion that was filled in at `queue.next()`.
-  void publish(CompletionQueue& queue, bool solicited) {
-    if (queue.wants_timestamps()) queue.next().time = environment_.timestamp();
-    if (!queue.commit(solicited)) [[unlikely]]
-      on_overrun(queue);
+  /// Commits `completion`, which is `queue.next()`.
+  void publish(CompletionQueue& queue, Completion& completion, bool solicited) {
+    if (!queue.commit_quietly()) [[unlikely]]
+      publish_with_effects(queue, completion, solicited);
   }
 
  private:
   QueuePair* find(Qpn number) {
+    if (number == latest_number_) return latest_;
     QueuePair* guess = shortcut_for(number);
     if (guess == nullptr) return look_up(number);
-    if (latest_ != guess) guess->prefetch();
-    latest_ = guess;
+    turn_to(*guess);
     return guess->number() == number ? guess : look_up(number);
   }
   /// Numbers are issued in runs. This keeps a run together, and scatters the runs.
@@ -115,9 +120,10 @@ class Shard {
     return shortcuts_[(number.value() + (number.value() >> 8) * kScatter) & shortcut_mask_];
   }
   QueuePair* look_up(Qpn number);
-  void deliver_slow(const Arrival& packet);
+  bool admit_and_deliver(const Arrival& packet);
+  void count_received(const Arrival& packet);
   bool deliver_to_group(const Arrival& packet);
-  void on_overrun(CompletionQueue& queue);
+  void publish_with_effects(CompletionQueue& queue, Completion& completion, bool solicited);
 
   Environment& environment_;
   KeyTable& keys_;
@@ -125,8 +131,9 @@ class Shard {
   /// In front of `queue_pairs_`, where a search costs three cache misses once there are thousands.
   std::vector<QueuePair*> shortcuts_{nullptr};
   std::uint32_t shortcut_mask_ = 0;
-  bool is_disturbed_ = false;
-  const QueuePair* latest_ = nullptr;
+  /// The latest that was found. No QP has the number 0.
+  Qpn latest_number_;
+  QueuePair* latest_ = nullptr;
   Inspector* inspector_ = nullptr;
   Placer* placer_ = nullptr;
   IntrusiveList<QueuePair> owing_;
@@ -135,6 +142,7 @@ class Shard {
   IntrusiveList<QueuePair> unable_to_answer_;
   std::uint32_t silent_writes_ = 0;
   std::uint32_t tickets_ = 0;
+  std::uint64_t path_ids_ = 0;
   Counters counters_;
   /// Queue pairs whose completion queue has overrun. They fail at the next advance(), because an
   /// overrun is found in the middle of their work.

@@ -78,12 +78,18 @@ enum Trait : std::uint16_t {
 inline constexpr std::size_t kBaseHeaderSize = 12;
 inline constexpr std::size_t kMaxHeaderSize = 44;
 
+// How much of a wire::Header an opcode uses.
+inline constexpr std::uint8_t kBaseDescriptorSize = 24;
+inline constexpr std::uint8_t kRdmaDescriptorSize = 40;
+inline constexpr std::uint8_t kAtomicDescriptorSize = 56;
+
 namespace detail {
 
-struct Layout {
+struct alignas(8) Layout {
   Kind kind = Kind::kInvalid;
   std::uint8_t header_size = 0;
   std::uint16_t traits = 0;
+  std::uint8_t descriptor_size = 0;
 };
 
 constexpr Layout make_layout(Kind kind, unsigned traits) {
@@ -92,7 +98,11 @@ constexpr Layout make_layout(Kind kind, unsigned traits) {
   for (std::size_t bit = 0; bit < kExtensionSizes.size(); ++bit) {
     if ((traits >> bit & 1) != 0) size += kExtensionSizes[bit];
   }
-  return {kind, static_cast<std::uint8_t>(size), static_cast<std::uint16_t>(traits)};
+  std::uint8_t descriptor_size =
+      (traits & kRdmaHeader) != 0 ? kRdmaDescriptorSize : kBaseDescriptorSize;
+  if ((traits & (kAtomicHeader | kAtomicAckHeader)) != 0) descriptor_size = kAtomicDescriptorSize;
+  return {kind, static_cast<std::uint8_t>(size), static_cast<std::uint16_t>(traits),
+          descriptor_size};
 }
 
 constexpr Layout reliable_layout(Operation operation) {
@@ -174,6 +184,8 @@ class Opcode {
   }
   /// The base header and all extension headers.
   constexpr std::size_t header_size() const { return detail::kLayouts[value_].header_size; }
+  /// The bytes of a wire::Header that hold the fields which count. 0 if the opcode is invalid.
+  constexpr std::size_t descriptor_size() const { return detail::kLayouts[value_].descriptor_size; }
 
   constexpr bool operator==(const Opcode&) const = default;
 

@@ -1,4 +1,4 @@
-// The transport headers of RoCEv2. Inline, because both links run this for every message.
+// The transport headers of RoCEv2. Inline, because the UDP link runs this for every packet.
 #pragma once
 
 #include <cstdint>
@@ -27,39 +27,53 @@ enum Signal : std::uint8_t {
 };
 
 /// The fields of every header, in host order. The opcode says which of them count.
+///
+/// This is also what a ring's slot holds, up to Opcode::descriptor_size(). So the fields that most
+/// packets need come first, and those that no opcode needs together share a place.
 struct Header {
   Opcode opcode;
-  bool solicited = false;
-  bool ack_requested = false;
-  Syndrome syndrome;
-  std::uint16_t partition_key = kDefaultPartitionKey;
+  bool solicited : 1 = false;
+  bool ack_requested : 1 = false;
   /// Bits 5-4: a range or the whole region. Bits 3-0: global visibility, persistence.
-  std::uint8_t flush_scope = 0;
+  std::uint8_t flush_scope : 6 = 0;
+  Syndrome syndrome;
   /// Of `Signal`.
   std::uint8_t signals = 0;
   Qpn dest_qp;
   Psn psn;
+  /// Only a datagram has this on the wire.
+  Qpn source_qp;
+  union {
+    /// Immediate data, or the key to invalidate.
+    std::uint32_t immediate = 0;
+    /// The count of messages that the responder has completed.
+    std::uint32_t message_count;
+  };
+  union {
+    std::uint32_t queue_key = 0;
+    std::uint32_t xrc_srq;
+  };
 
   Key remote_key;
-  std::uint64_t remote_address = 0;
   /// Of the whole message.
   std::uint32_t length = 0;
-  /// Immediate data, or the key to invalidate.
-  std::uint32_t immediate = 0;
+  std::uint64_t remote_address = 0;
+
   /// The value to swap in or add; in an atomic acknowledgement, the value that was found.
   std::uint64_t operand = 0;
   std::uint64_t compare = 0;
-  /// The count of messages that the responder has completed.
-  std::uint32_t message_count = 0;
-  std::uint32_t queue_key = 0;
-  Qpn source_qp;
-  std::uint32_t xrc_srq = 0;
 };
+
+static_assert(offsetof(Header, remote_key) == kBaseDescriptorSize &&
+              offsetof(Header, operand) == kRdmaDescriptorSize &&
+              sizeof(Header) == kAtomicDescriptorSize);
 
 /// A packet that has been parsed. It borrows its payload.
 struct Packet {
   Header header;
   Bytes payload;
+  /// We send no other, so this is no part of a Header.
+  std::uint16_t partition_key = kDefaultPartitionKey;
 };
 
 constexpr std::size_t padding_for(std::size_t payload_size) { return -payload_size & 3; }
@@ -71,13 +85,14 @@ constexpr std::size_t packet_size(Opcode opcode, std::size_t payload_size) {
 
 /// Writes the headers of a packet at `out` and returns where its payload goes.
 inline std::uint8_t* write_headers(const Header& header, std::size_t payload_size,
-                                   std::uint8_t* out) {
+                                   std::uint8_t* out,
+                                   std::uint16_t partition_key = kDefaultPartitionKey) {
   const auto put32 = [&](std::uint32_t value) { store_be32(std::exchange(out, out + 4), value); };
   const auto put64 = [&](std::uint64_t value) { store_be64(std::exchange(out, out + 8), value); };
   const Opcode opcode = header.opcode;
 
   put32(std::uint32_t{opcode.value()} << 24 | std::uint32_t{header.solicited} << 23 |
-        padding_for(payload_size) << 20 | header.partition_key);
+        padding_for(payload_size) << 20 | partition_key);
   put32(std::uint32_t{header.signals} << 24 | header.dest_qp.value());
   put32(std::uint32_t{header.ack_requested} << 31 | header.psn.value());
   if (opcode.has(kXrcHeader)) put32(header.xrc_srq & kMask24);
@@ -120,7 +135,7 @@ inline bool parse(Bytes bytes, Packet& packet) {
   Header& header = packet.header;
   header.opcode = opcode;
   header.solicited = (first >> 23 & 1) != 0;
-  header.partition_key = static_cast<std::uint16_t>(first);
+  packet.partition_key = static_cast<std::uint16_t>(first);
   const std::uint32_t second = get32();
   header.signals = second >> 24;
   header.dest_qp = Qpn{second};
@@ -132,7 +147,7 @@ inline bool parse(Bytes bytes, Packet& packet) {
     header.queue_key = get32();
     header.source_qp = Qpn{get32()};
   }
-  if (opcode.has(kFlushHeader)) header.flush_scope = static_cast<std::uint8_t>(get32());
+  if (opcode.has(kFlushHeader)) header.flush_scope = get32() & 0x3f;
   if (opcode.has(kRdmaHeader | kAtomicHeader)) {
     header.remote_address = get64();
     header.remote_key = Key{get32()};

@@ -143,6 +143,7 @@ struct QueuePair final : transport::Listener, Extensible<ibv_qp, ibv_qp_ex>, Obj
   }
 
   transport::QueuePair* object = nullptr;
+  runtime::DeviceShard* shard = nullptr;
   bool signals_all = false;
   bool is_instrumented = false;
   std::atomic<std::uint32_t> async_events_taken = 0;

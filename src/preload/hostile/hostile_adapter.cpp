@@ -54,7 +54,7 @@ void HostileAdapter::release_locked() {
   for (QueuePair* qp : held_) {
     if (!qp->is_live()) continue;
     runtime::DataPath& path = qp->device->data_path();
-    path.transmit_and_unlock(path.lock(qp->object->number()), *qp->object, false);
+    path.transmit_and_unlock(runtime::DataPath::lock(*qp->shard), *qp->object, false);
   }
   held_.clear();
 }

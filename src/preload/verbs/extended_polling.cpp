@@ -2,35 +2,26 @@
 
 #include "os/clock.hpp"
 #include "preload/verbs/instrumented_verbs.hpp"
+#include "preload/verbs/posting.hpp"
 
 namespace softhca::preload {
 namespace {
 
 CompletionQueue& queue_behind(ibv_cq_ex* cq) { return behind(ibv_cq_ex_to_cq(cq)); }
 
-int next_instrumented_poll(ibv_cq_ex* cq) noexcept {
-  CompletionQueue& polled = queue_behind(cq);
-  transport::Completion& current = polled.current;
-  if (poll_instrumented(polled, {&current.wc, 1}, current.time) == 0) return ENOENT;
-  cq->status = current.wc.status;
-  cq->wr_id = current.wc.wr_id;
-  return 0;
-}
-
-int next_poll(ibv_cq_ex* cq) noexcept {
+[[gnu::flatten]] int next_poll(ibv_cq_ex* cq) noexcept {
   CompletionQueue& polled = queue_behind(cq);
   if (!polled.is_live()) [[unlikely]] {
     note_dead_object(polled);
     return refused("ibv_start_poll", {EINVAL, refusal::StaleHandle{"CQ", polled.issued_handle}});
   }
-  if (polled.is_instrumented) [[unlikely]]
-    return next_instrumented_poll(cq);
-  transport::CompletionQueue& queue = polled.object->queue;
-  const std::scoped_lock lock{std::adopt_lock, polled.device->data_path().poll(*polled.object)};
-  if (queue.empty()) return ENOENT;
-  polled.current = queue.pop();
-  cq->status = polled.current.wc.status;
-  cq->wr_id = polled.current.wc.wr_id;
+  transport::Completion& current = polled.current;
+  const int count = polled.is_instrumented
+                        ? poll_instrumented(polled, 1, &current.wc, &current.time)
+                        : poll_completions(polled, 1, &current.wc, &current.time, Unobserved{});
+  if (count == 0) return ENOENT;
+  cq->status = current.wc.status;
+  cq->wr_id = current.wc.wr_id;
   return 0;
 }
 

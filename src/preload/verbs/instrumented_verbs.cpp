@@ -2,9 +2,7 @@
 
 #include "preload/check/checker.hpp"
 #include "preload/hostile/hostile_adapter.hpp"
-
-// The checker hears of each request and completion under the shard's lock. Otherwise one thread
-// could poll a completion before another had recorded its request.
+#include "preload/verbs/posting.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -39,7 +37,7 @@ class WithAdaptersKeys {
     request_.sg_list = buffers_.data();
   }
 
-  const Request& get() const { return request_; }
+  operator const Request&() const { return request_; }
 
  private:
   Request request_;
@@ -51,73 +49,136 @@ bool has_buffers(const ibv_send_wr& wr) {
   return opcode != IBV_WR_LOCAL_INV && opcode != IBV_WR_BIND_MW && opcode != kWrFlush;
 }
 
-const refusal::QueueFull* as_full_queue(const Result<>& outcome) {
-  return outcome ? nullptr : std::get_if<refusal::QueueFull>(&outcome.error().reason);
+bool has_buffers(const ibv_recv_wr& /*wr*/) { return true; }
+
+/// Watches a post to `Queue`: a QueuePair for sends, and the program's QP or SRQ for receives.
+template <typename Queue>
+class PostObserver {
+ public:
+  explicit PostObserver(Queue& queue) : queue_{queue} {}
+
+  template <typename Request>
+  WithAdaptersKeys<Request> translate(const Request& wr) const {
+    return {wr, has_buffers(wr), instrumentation_.hostile()};
+  }
+
+  void on_refusal(const Refusal& refusal) {
+    if (const auto* full = std::get_if<refusal::QueueFull>(&refusal.reason)) full_ = *full;
+  }
+
+  template <typename Request>
+  void on_posted(const Request* first, const Request* end) {
+    has_posted_ = first != end;
+    record_locked(instrumentation_, [&](check::Records& records) {
+      const check::Stack* stack = records.stacks.here();
+      if constexpr (std::is_same_v<Request, ibv_send_wr>) {
+        for (const Request* wr = first; wr != end; wr = wr->next)
+          records.queues.on_send(queue_, *wr, stack);
+        if (full_) records.queues.on_send_queue_full(queue_, *full_, stack);
+      } else {
+        for (const Request* wr = first; wr != end; wr = wr->next)
+          records.queues.on_receive(&queue_, *wr, stack);
+        if (full_) records.queues.on_receive_queue_full(&queue_, *full_, stack);
+      }
+    });
+  }
+
+  bool holds_sends() const { return has_posted_ && instrumentation_.hostile().reads_late(); }
+
+ private:
+  const Instrumentation& instrumentation_ = *Instrumentation::get();
+  Queue& queue_;
+  std::optional<refusal::QueueFull> full_;
+  bool has_posted_ = false;
+};
+
+class PollObserver {
+ public:
+  explicit PollObserver(CompletionQueue& cq) : history_{cq.history} {}
+
+  std::uint32_t visible_in(CompletionQueue& cq) const {
+    return instrumentation_.hostile().visible_in(cq);
+  }
+
+  void on_polled(const transport::Completion& completion, ibv_wc& copy) const {
+    record_locked(instrumentation_, [&](check::Records& records) {
+      records.queues.on_polled(copy, completion.slots);
+    });
+    instrumentation_.hostile().scramble(copy);
+  }
+
+  void on_poll_end(int count, int room) const {
+    ++history_.polls;
+    history_.was_found_empty = count < room;
+    history_.promised -= std::min<std::uint64_t>(history_.promised, std::max(count, 0));
+  }
+
+ private:
+  const Instrumentation& instrumentation_ = *Instrumentation::get();
+  PollingHistory& history_;
+};
+
+/// Runs `post` if the object is alive, and then shows what the checker has found.
+template <typename Request, typename Post>
+int post_to(const char* verb, const ObjectHandle& handle, std::string_view kind, Request* wr,
+            Request** bad_wr, Post post) noexcept {
+  int error = 0;
+  const int failure = error_number(verb, [&] {
+    return require_live(handle, kind).map([&] {
+      error = post();
+      publish(*Instrumentation::get());
+    });
+  });
+  if (failure != 0 && bad_wr != nullptr) *bad_wr = wr;
+  return failure != 0 ? failure : error;
+}
+
+template <bool kIsAllOrNone>
+int post_observed_sends(const char* verb, QueuePair& pair, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  return post_to(verb, pair, "QP", wr, bad_wr, [&] {
+    Instrumentation& instrumentation = *Instrumentation::get();
+    for (const ibv_send_wr* one = wr; one != nullptr && pair.qp_type == IBV_QPT_UD;
+         one = one->next) {
+      ibv_ah* address = one->wr.ud.ah;
+      if (address != nullptr && !behind(address).is_live())
+        instrumentation.on_dead_object(behind(address));
+    }
+    PostObserver observer{pair};
+    const int error = post_sends<kIsAllOrNone>(verb, pair, wr, bad_wr, observer);
+    if (observer.holds_sends()) instrumentation.hostile().hold_sends(pair);
+    return error;
+  });
 }
 
 int instrumented_post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcept {
-  const int error =
-      error_number("ibv_post_send", [&] { return post_instrumented(behind(qp), wr, false); });
-  if (error != 0 && bad_wr != nullptr) *bad_wr = wr;
-  return error;
-}
-
-/// Posts a list with `post`, and unlocks the shard. `queue` is the QP or the SRQ.
-template <typename Post>
-Result<> post_instrumented_receives(const void* queue, runtime::DeviceShard& shard,
-                                    ibv_recv_wr*& wr, Post post) {
-  const Instrumentation& instrumentation = *Instrumentation::get();
-  const ibv_recv_wr* const first = wr;
-  Result<> outcome;
-  for (; wr != nullptr; wr = wr->next) {
-    outcome = post(WithAdaptersKeys{*wr, true, instrumentation.hostile()}.get());
-    if (!outcome) break;
-  }
-  record_locked(instrumentation, [&](check::Records& records) {
-    const check::Stack* stack = records.stacks.here();
-    for (const ibv_recv_wr* posted = first; posted != wr; posted = posted->next) {
-      records.queues.on_receive(queue, *posted, stack);
-    }
-    if (const auto* full = as_full_queue(outcome)) {
-      records.queues.on_receive_queue_full(queue, *full, stack);
-    }
-  });
-  shard.unlock();
-  publish(instrumentation);
-  return outcome;
+  return post_observed_sends<false>("ibv_post_send", behind(qp), wr, bad_wr);
 }
 
 int instrumented_post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
+  constexpr const char* kVerb = "ibv_post_recv";
   const QueuePair& pair = behind(qp);
-  const int error = error_number("ibv_post_recv", [&]() -> Result<> {
-    SOFTHCA_TRY(require_live(pair, "QP"));
-    return post_instrumented_receives(
-        qp, pair.device->data_path().lock(pair.object->number()), wr,
-        [&](const ibv_recv_wr& one) { return pair.object->post_receive(one); });
+  return post_to(kVerb, pair, "QP", wr, bad_wr, [&] {
+    return post_receives(
+        kVerb, runtime::DataPath::lock(*pair.shard), wr, bad_wr,
+        [&](const ibv_recv_wr& one) { return pair.object->post_receive(one); }, PostObserver{*qp});
   });
-  if (error != 0 && bad_wr != nullptr) *bad_wr = wr;
-  return error;
 }
 
 int instrumented_post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
+  constexpr const char* kVerb = "ibv_post_srq_recv";
   const SharedReceiveQueue& shared = behind(srq);
-  const int error = error_number("ibv_post_srq_recv", [&]() -> Result<> {
-    SOFTHCA_TRY(require_live(shared, "SRQ"));
-    return post_instrumented_receives(
-        srq, shared.device->data_path().lock(*shared.object), wr,
-        [&](const ibv_recv_wr& one) { return shared.object->queue.post(one); });
+  return post_to(kVerb, shared, "SRQ", wr, bad_wr, [&] {
+    return post_receives(
+        kVerb, shared.device->data_path().lock(*shared.object), wr, bad_wr,
+        [&](const ibv_recv_wr& one) { return shared.object->queue.post(one); }, PostObserver{*srq});
   });
-  if (error != 0 && bad_wr != nullptr) *bad_wr = wr;
-  return error;
 }
 
 int instrumented_poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) noexcept {
   if (const auto live = require_live(behind(cq), "CQ"); !live) {
     return -refused("ibv_poll_cq", live.error());
   }
-  Instant unused;
-  const std::span room{completions, static_cast<std::size_t>(std::max(wanted, 0))};
-  return static_cast<int>(poll_instrumented(behind(cq), room, unused));
+  return poll_instrumented(behind(cq), wanted, completions, nullptr);
 }
 
 int instrumented_req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
@@ -144,69 +205,14 @@ int instrumented_req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
 
 }  // namespace
 
-Result<> post_instrumented(QueuePair& pair, ibv_send_wr*& wr, bool is_all_or_none) {
-  SOFTHCA_TRY(require_live(pair, "QP"));
-  Instrumentation& instrumentation = *Instrumentation::get();
-  for (const ibv_send_wr* one = wr; one != nullptr && pair.qp_type == IBV_QPT_UD; one = one->next) {
-    ibv_ah* address = one->wr.ud.ah;
-    if (address != nullptr && !behind(address).is_live())
-      instrumentation.on_dead_object(behind(address));
-  }
-
-  HostileAdapter& hostile = instrumentation.hostile();
-  runtime::DataPath& path = pair.device->data_path();
-  runtime::DeviceShard& shard = path.lock(pair.object->number());
-  const ibv_send_wr* const first = wr;
-  std::uint32_t count = 0;
-  bool ends_with_write = false;
-  Result<> outcome;
-  for (; wr != nullptr; wr = wr->next) {
-    outcome = pair.object->post_send(WithAdaptersKeys{*wr, has_buffers(*wr), hostile}.get());
-    if (!outcome) break;
-    ++count;
-    ends_with_write = pair.is_signaled_write(*wr);
-  }
-  if (!outcome && is_all_or_none) pair.object->withdraw_sends(std::exchange(count, 0));
-
-  record_locked(instrumentation, [&](check::Records& records) {
-    const check::Stack* stack = records.stacks.here();
-    for (const ibv_send_wr* posted = first; count != 0 && posted != wr; posted = posted->next) {
-      records.queues.on_send(pair, *posted, stack);
-    }
-    if (const auto* full = as_full_queue(outcome)) {
-      records.queues.on_send_queue_full(pair, *full, stack);
-    }
-  });
-  if (count != 0 && !hostile.reads_late()) {
-    path.transmit_and_unlock(shard, *pair.object, ends_with_write);
-  } else {
-    shard.unlock();
-    if (count != 0) hostile.hold_sends(pair);
-  }
-  publish(instrumentation);
-  return outcome;
+int post_instrumented_batch(QueuePair& pair, ibv_send_wr* wr) {
+  return post_observed_sends<true>("ibv_wr_complete", pair, wr, nullptr);
 }
 
-std::size_t poll_instrumented(CompletionQueue& cq, std::span<ibv_wc> completions, Instant& time) {
+int poll_instrumented(CompletionQueue& cq, int room, ibv_wc* completions, Instant* time) {
   const Instrumentation& instrumentation = *Instrumentation::get();
-  HostileAdapter& hostile = instrumentation.hostile();
-  runtime::DeviceShard& shard = cq.device->data_path().poll(*cq.object);
-  const std::size_t count = std::min<std::size_t>(completions.size(), hostile.visible_in(cq));
-  for (ibv_wc& wc : completions.first(count)) {
-    const transport::Completion& completion = cq.object->queue.pop();
-    wc = completion.wc;
-    time = completion.time;
-    record_locked(instrumentation,
-                  [&](check::Records& records) { records.queues.on_polled(wc, completion.slots); });
-    hostile.scramble(wc);
-  }
-  PollingHistory& history = cq.history;
-  ++history.polls;
-  history.was_found_empty = count < completions.size();
-  history.promised -= std::min<std::uint64_t>(history.promised, count);
-  shard.unlock();
-
-  if (count == 0) hostile.release_sends();
+  const int count = poll_completions(cq, room, completions, time, PollObserver{cq});
+  if (count == 0) instrumentation.hostile().release_sends();
   publish(instrumentation);
   return count;
 }

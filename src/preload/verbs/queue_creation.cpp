@@ -175,6 +175,7 @@ Result<ibv_qp*> create_qp(ibv_context* context, ibv_qp_init_attr_ex& wanted,
                                     .algorithm = algorithm});
   SOFTHCA_TRY(created);
   qp->object = &*created->object->qp;
+  qp->shard = &behind(pd).device->shard_of(qp->object->number());
   qp->qp_num = qp->object->number().value();
   const ibv_qp_cap granted = qp->object->attributes().cap;
 

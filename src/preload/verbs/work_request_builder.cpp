@@ -1,6 +1,7 @@
 #include "preload/verbs/work_request_builder.hpp"
 
 #include "preload/verbs/instrumented_verbs.hpp"
+#include "preload/verbs/posting.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -143,41 +144,27 @@ void WorkRequestBuilder::abort() {
   if (is_shared_) lock_.unlock();
 }
 
-int WorkRequestBuilder::complete() {
-  const Result<> posted = post();
+[[gnu::flatten]] int WorkRequestBuilder::complete() {
+  const int error = post();
   abort();
-  return posted ? 0 : refused("ibv_wr_complete", posted.error());
+  return error;
 }
 
-inline Result<> WorkRequestBuilder::post() {
+inline int WorkRequestBuilder::post() {
+  constexpr const char* kVerb = "ibv_wr_complete";
   if (fault_) [[unlikely]]
-    return tl::unexpected{*fault_};
-  const QueuePair& pair = behind(&qp_.qp_base);
-  if (pair.is_instrumented) [[unlikely]]
-    return post_as_list();
-  if (!pair.is_live()) [[unlikely]]
-    return refuse(EINVAL, refusal::StaleHandle{"QP", pair.issued_handle});
-  if (count_ == 0) return {};
-
-  runtime::DataPath& path = pair.device->data_path();
-  runtime::DeviceShard& shard = path.lock(pair.object->number());
-  for (std::uint32_t index = 0; index < count_; ++index) {
-    if (auto posted = pair.object->post_send(batch_[index].wr); !posted) [[unlikely]] {
-      pair.object->withdraw_sends(index);
-      shard.unlock();
-      return posted;
-    }
-  }
-  path.transmit_and_unlock(shard, *pair.object, pair.is_signaled_write(batch_[count_ - 1].wr));
-  return {};
-}
-
-Result<> WorkRequestBuilder::post_as_list() {
+    return refused(kVerb, *fault_);
   ibv_send_wr* first = nullptr;
   for (std::uint32_t left = count_; left != 0; --left) {
     batch_[left - 1].wr.next = std::exchange(first, &batch_[left - 1].wr);
   }
-  return attempt([&] { return post_instrumented(behind(&qp_.qp_base), first, true); });
+
+  QueuePair& pair = behind(&qp_.qp_base);
+  if (pair.is_instrumented) [[unlikely]]
+    return post_instrumented_batch(pair, first);
+  if (!pair.is_live()) [[unlikely]]
+    return refused(kVerb, {EINVAL, refusal::StaleHandle{"QP", pair.issued_handle}});
+  return post_sends<true>(kVerb, pair, first, nullptr, Unobserved{});
 }
 
 void WorkRequestBuilder::note_fault(const tl::unexpected<Refusal>& fault) {

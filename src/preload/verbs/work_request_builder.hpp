@@ -44,9 +44,7 @@ class WorkRequestBuilder {
   Staged& staged();
   /// The first fault is what ibv_wr_complete() reports.
   void note_fault(const tl::unexpected<Refusal>& fault);
-  Result<> post();
-  /// For --check and --hostile.
-  [[gnu::noinline]] Result<> post_as_list();
+  int post();
 
   ibv_qp_ex& qp_;
   std::uint64_t operations_;

@@ -33,8 +33,8 @@ wire::Header management_header(Psn psn) {
   return {.opcode = kManagementOpcode,
           .dest_qp = kManagementQpn,
           .psn = psn,
-          .queue_key = wire::kManagementQkey,
-          .source_qp = kManagementQpn};
+          .source_qp = kManagementQpn,
+          .queue_key = wire::kManagementQkey};
 }
 
 std::optional<wire::CmMessage> cm_message_in(Bytes bytes) {

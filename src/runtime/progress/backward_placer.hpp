@@ -11,7 +11,7 @@ class BackwardPlacer final : public transport::Placer {
  public:
   explicit BackwardPlacer(std::uint64_t seed) : dice_{seed, Hostility::kOutOfOrder} {}
 
-  Checked<> place(transport::DmaEngine& dma, const transport::Access& rest, Bytes data) override;
+  bool place(transport::DmaEngine& dma, const transport::Access& rest, Bytes data) override;
 
  private:
   Dice dice_;

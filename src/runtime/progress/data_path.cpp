@@ -6,20 +6,19 @@
 namespace softhca::runtime {
 namespace {
 
-/// Below this, the answer is probably on its way, and any other work would delay it.
-constexpr Duration kIdleBeforeWork = 2us;
-constexpr Duration kIdleBeforeYield = 20us;
+using Action = progress::Idleness::Action;
+
 constexpr Duration kRingLinger = 20us;
 constexpr Duration kNetworkLinger = 100us;
 constexpr Duration kLongestEventSpin = 50us;
 constexpr int kEventSpinCredit = 4;
 
-template <typename Action>
-void for_each_shard(const DeviceShards& all, unsigned chosen, Action action) {
+template <typename Visit>
+void for_each_shard(const DeviceShards& all, unsigned chosen, Visit visit) {
   for (; chosen != 0; chosen &= chosen - 1) {
     DeviceShard& shard = all[std::countr_zero(chosen)];
     const std::scoped_lock lock{shard};
-    action(shard);
+    visit(shard);
   }
 }
 
@@ -27,27 +26,35 @@ const void* this_thread() { return &detail::thread_is_guarded; }
 
 }  // namespace
 
-DeviceShard& DataPath::serve_network(DeviceShard& shard, adapter::CqObject& cq) {
+DeviceShard& DataPath::keep_polling(DeviceShard& shard, adapter::CqObject& cq) {
+  DeviceShard* current = &serve_network(shard, cq);
+  const bool has_idle_work = cq.queue.empty() && idleness.on_empty_poll();
+  if (has_idle_work) current = &do_idle_work(*current, cq);
+  return cq.queue.empty() ? *current : on_completion(*current, cq);
+}
+
+inline DeviceShard& DataPath::serve_network(DeviceShard& shard, adapter::CqObject& cq) {
+  if (!shard.uses_network() || !cq.queue.empty()) return shard;
   shard.unlock();
   if (udp_.receive()) progress_.unpark();
   return lock(cq);
 }
 
 /// What a poller does now and then while it keeps finding nothing.
-DeviceShard& DataPath::do_idle_work(DeviceShard& shard, adapter::CqObject& cq) {
+[[gnu::noinline]] DeviceShard& DataPath::do_idle_work(DeviceShard& shard, adapter::CqObject& cq) {
   const Instant time = now();
-  DeviceShard::Idleness& idleness = shard.idleness();
-  if (idleness.empty_polls == kPollsPerIdleWork) idleness.since = time;
-  if (idleness.thread.load(std::memory_order_relaxed) != this_thread()) {
-    idleness.thread.store(this_thread(), std::memory_order_relaxed);
+  const Action action = idleness.action(time);
+  if (shard.poller().load(std::memory_order_relaxed) != this_thread()) {
+    shard.poller().store(this_thread(), std::memory_order_relaxed);
   }
-  const Duration idle = time - idleness.since;
-  bool gives_way = shard.is_wanted();
-  if (idle >= kIdleBeforeWork) {
+  bool gives_way = shard.is_wanted() || action == Action::kGiveWay;
+  if (action >= Action::kLookOut) {
+    // Slow polls would otherwise wait long for an answer that is not coming.
+    if (shard.serve()) progress_.unpark();
     shard.advance(time);
-    gives_way |= shard.wake_idle_readers(time) || idle >= kIdleBeforeYield;
+    gives_way |= shard.wake_idle_readers(time);
+    gives_way &= cq.queue.empty();
   }
-
   shard.unlock();
   help_other_shards(shard);
   if (!gives_way) return lock(cq);
@@ -55,16 +62,17 @@ DeviceShard& DataPath::do_idle_work(DeviceShard& shard, adapter::CqObject& cq) {
   give_way();
   // Milliseconds may have passed. A program that now found the queue empty would hear of a
   // disconnection before the completions that preceded it.
-  return serve(lock(cq), cq);
+  DeviceShard& current = lock(cq);
+  serve(current);
+  return serve_network(current, cq);
 }
 
 /// One thread often runs both ends of a connection, and polls only the one that it waits for.
 void DataPath::help_other_shards(const DeviceShard& own) {
   progress_.shards().for_each_used([&](DeviceShard& shard) {
     if (&shard == &own) return;
-    const bool is_anothers =
-        shard.activity().is_polled() &&
-        shard.idleness().thread.load(std::memory_order_relaxed) != this_thread();
+    const bool is_anothers = shard.activity().is_polled() &&
+                             shard.poller().load(std::memory_order_relaxed) != this_thread();
     if (is_anothers || !shard.try_lock()) return;
     if (shard.serve()) progress_.unpark();
     shard.unlock();
@@ -141,7 +149,7 @@ void DataPath::take_acknowledgements(transport::QueuePair& qp) {
   // Other QPs of the shard may have traffic without end.
   constexpr int kMostBatches = 32;
   for (int batch = 0; batch < kMostBatches; ++batch) {
-    DeviceShard& shard = lock(qp.number());
+    DeviceShard& shard = lock(shards_[adapter::shard_of(qp.number())]);
     bool may_have_more = shard.serve();
     const bool is_waiting = qp.state() == IBV_QPS_RTS && qp.pending_sends() != 0;
     shard.unlock();
@@ -155,13 +163,14 @@ bool DataPath::serve_until(unsigned shards, const std::atomic<bool>& has_event) 
   const Instant start = now();
   for (Instant time = start; !has_event && time - start < kLongestEventSpin; time = now()) {
     bool uses_network = false;
-    bool gives_way = time - start > kIdleBeforeYield;
+    const Action action = progress::Idleness::action_after(time - start);
+    bool gives_way = action == Action::kGiveWay;
     for_each_shard(shards_, shards, [&](DeviceShard& shard) {
       shard.activity().on_poll();
       shard.serve();
       uses_network |= shard.uses_network();
       gives_way |=
-          shard.is_wanted() || (time - start > kIdleBeforeWork && shard.wake_idle_readers(time));
+          shard.is_wanted() || (action >= Action::kLookOut && shard.wake_idle_readers(time));
     });
     if (uses_network && !has_event) udp_.receive();
     if (gives_way && !has_event) give_way();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/device/objects.hpp"
+#include "core/progress/idleness.hpp"
 #include "os/fault_guard.hpp"
 #include "runtime/progress/event_spin.hpp"
 #include "runtime/progress/progress_thread.hpp"
@@ -14,9 +15,8 @@ class DataPath {
   DataPath(const DeviceShards& shards, UdpReceiver& udp, ProgressThread& progress)
       : shards_{shards}, udp_{udp}, progress_{progress} {}
 
-  DeviceShard& lock(Qpn qp) {
+  static DeviceShard& lock(DeviceShard& shard) {
     guard_this_thread();
-    DeviceShard& shard = shards_[adapter::shard_of(qp)];
     shard.lock();
     return shard;
   }
@@ -37,7 +37,7 @@ class DataPath {
   /// last request was a signalled write with no immediate data.
   void transmit_and_unlock(DeviceShard& shard, transport::QueuePair& qp, bool ends_with_write) {
     qp.transmit();
-    shard.flush();
+    if (!qp.context().is_on_ring) shard.flush();
     shard.activity().on_post();
     if (ends_with_write) shard.ping_pong().on_write_posted(shard.core().silent_writes());
     shard.unlock();
@@ -46,18 +46,12 @@ class DataPath {
 
   /// Gives `cq` its chance to fill, and returns its shard, locked.
   DeviceShard& poll(adapter::CqObject& cq) {
-    DeviceShard* shard = &lock(cq);
+    DeviceShard& shard = lock(cq);
     if (cq.queue.empty()) {
-      shard = &serve(*shard, cq);
-      if (cq.queue.empty()) {
-        const std::uint32_t empty_polls = ++shard->idleness().empty_polls;
-        if (empty_polls % kPollsPerIdleWork == 0) shard = &do_idle_work(*shard, cq);
-      }
-      if (cq.queue.empty()) return *shard;
+      serve(shard);
+      if (cq.queue.empty()) return keep_polling(shard, cq);
     }
-    shard->idleness().empty_polls = 0;
-    if (shard->ping_pong().awaits_answer(shard->core().silent_writes())) return linger(*shard, cq);
-    return *shard;
+    return on_completion(shard, cq);
   }
 
   /// The program will sleep until `cq` has a new completion.
@@ -72,14 +66,20 @@ class DataPath {
   void take_acknowledgements(transport::QueuePair& qp);
 
  private:
-  static constexpr std::uint32_t kPollsPerIdleWork = 32;
+  void serve(DeviceShard& shard) {
+    shard.activity().on_poll();
+    if (shard.serve(true)) progress_.unpark();
+  }
 
   // Each of these may let go of the shard, and returns the one that `cq` is in afterwards.
-  DeviceShard& serve(DeviceShard& shard, adapter::CqObject& cq) {
-    shard.activity().on_poll();
-    if (shard.serve()) progress_.unpark();
-    return shard.uses_network() && cq.queue.empty() ? serve_network(shard, cq) : shard;
+
+  DeviceShard& on_completion(DeviceShard& shard, adapter::CqObject& cq) {
+    idleness.on_completion();
+    if (shard.ping_pong().awaits_answer(shard.core().silent_writes())) [[unlikely]]
+      return linger(shard, cq);
+    return shard;
   }
+  DeviceShard& keep_polling(DeviceShard& shard, adapter::CqObject& cq);
   DeviceShard& serve_network(DeviceShard& shard, adapter::CqObject& cq);
   DeviceShard& do_idle_work(DeviceShard& shard, adapter::CqObject& cq);
   DeviceShard& linger(DeviceShard& shard, adapter::CqObject& cq);
@@ -87,6 +87,9 @@ class DataPath {
   void help_other_shards(const DeviceShard& own);
   void leave(DeviceShard& shard);
   bool serve_until(unsigned shards, const std::atomic<bool>& has_event);
+
+  [[gnu::tls_model(
+      "initial-exec")]] static inline constinit thread_local progress::Idleness idleness;
 
   const DeviceShards& shards_;
   UdpReceiver& udp_;

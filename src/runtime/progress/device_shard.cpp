@@ -38,6 +38,13 @@ void DeviceShard::join(DeviceShard& other) {
   if (uses_network() || other.uses_network()) note_network_use();
 }
 
+bool DeviceShard::serve_joined(bool will_return) {
+  bool has_moved = false;
+  for (DeviceShard* shard = next_; shard != this; shard = shard->next_)
+    has_moved |= shard->driver_.serve(will_return);
+  return has_moved;
+}
+
 void DeviceShard::advance(Instant now) {
   for_each_joined([&](DeviceShard& shard) { shard.driver_.advance(now); });
 }

@@ -54,10 +54,11 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   progress::PollActivity& activity() { return activity_; }
 
   // As those of ShardDriver and OutgoingRings, for all the shards that are joined.
-  bool serve() {
-    bool moved = false;
-    for_each_joined([&](DeviceShard& shard) { moved |= shard.driver_.serve(); });
-    return moved;
+  bool serve(bool will_return = false) {
+    const bool has_moved = driver_.serve(will_return);
+    if (next_ != this) [[unlikely]]
+      return serve_joined(will_return) || has_moved;
+    return has_moved;
   }
   void advance(Instant now);
   bool wake_idle_readers(Instant now);
@@ -85,14 +86,8 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   /// that may be suspended. Needs no lock.
   void wait_for_batch();
 
-  /// What the program's polls have found, for the poller to keep.
-  struct Idleness {
-    std::uint32_t empty_polls = 0;
-    Instant since{};
-    /// Stands for the last thread that polled in vain.
-    std::atomic<const void*> thread = nullptr;
-  };
-  Idleness& idleness() { return idleness_; }
+  /// Stands for the last thread that polled here in vain. Needs no lock.
+  std::atomic<const void*>& poller() { return poller_; }
 
   // Call these two with the shard unlocked.
   /// Returns whether the range of a persistent flush has been written to its files.
@@ -122,6 +117,7 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   }
 
   void note_network_use();
+  bool serve_joined(bool will_return);
 
   template <typename Action>
   void for_each_joined(Action action) {
@@ -138,7 +134,7 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   /// Joined shards form a circle.
   DeviceShard* next_ = this;
   progress::PingPongDetector ping_pong_;
-  Idleness idleness_;
+  std::atomic<const void*> poller_ = nullptr;
   progress::PollActivity activity_;
   progress::ShardDriver driver_;
   ShardLinks links_;

@@ -101,7 +101,7 @@ void Dispatcher::accept_ring(const Directory::Frame& frame) {
   if (!ring) return log_.notice(describe(ring.error()));
   DeviceShard& shard = shards_.use((*device)[adapter::shard_of(first_qp)]);
   const std::scoped_lock lock{shard};
-  shard.driver().add_ring({id_of(*frame.sender), std::move(*ring)});
+  shard.driver().add_ring(std::make_unique<LocalPeer>(frame.sender, log_), std::move(*ring));
 }
 
 void Dispatcher::take_hang_up(const PeerChannel& peer) {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "core/progress/backoff.hpp"
+#include "core/base/backoff.hpp"
 #include "os/spin_lock.hpp"
 
 namespace softhca::runtime {
@@ -18,7 +18,7 @@ struct EventSpin {
   std::atomic<int> credit = 0;
 
   SpinLock keeper;
-  progress::Backoff backoff;
+  Backoff backoff;
 };
 
 }  // namespace softhca::runtime

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/ring/ring_peer.hpp"
+#include "core/transport/ring/ring_peer.hpp"
 #include "runtime/directory/directory.hpp"
 #include "runtime/observe/log.hpp"
 

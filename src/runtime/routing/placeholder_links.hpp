@@ -47,7 +47,11 @@ class ProvisionalLink final : public transport::Link {
   transport::PeerState peer_state() override { return transport::PeerState::kBeingAsked; }
 
   void pass_on(Link& successor) const {
-    if (is_committed_) successor.send(path_, header_, transport::Payload{payload_}, wire::kMinMtu);
+    std::uint8_t* place =
+        is_committed_ ? successor.begin(path_, header_, payload_.size(), wire::kMinMtu) : nullptr;
+    if (place == nullptr) return;
+    std::ranges::copy(payload_, place);
+    successor.commit();
   }
 
  private:

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "core/ring/outgoing_rings.hpp"
+#include "core/transport/ring/outgoing_rings.hpp"
 #include "core/transport/shard.hpp"
 #include "runtime/routing/group_link.hpp"
 #include "runtime/routing/placeholder_links.hpp"

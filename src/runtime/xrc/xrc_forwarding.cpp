@@ -1,7 +1,7 @@
 #include "runtime/xrc/xrc_forwarding.hpp"
 
 #include "core/errors/catalogue.hpp"
-#include "core/ring/ring.hpp"
+#include "core/transport/ring/ring.hpp"
 #include "runtime/xrc/xrc_calls.hpp"
 
 namespace softhca::runtime {
@@ -28,12 +28,8 @@ XrcOutcome outcome_of(const XrcRequest& request, const std::optional<XrcResponse
 }
 
 std::optional<XrcRequest> take_request(Bytes& call) {
-  const auto is_boolean = [](const bool& flag) { return bytes_of(flag).front() <= 1; };
   const auto request = take_front<XrcRequest>(call);
-  const bool is_sound = request && request->piece <= transport::Ring::kRunBytes &&
-                        is_boolean(request->header.solicited) &&
-                        is_boolean(request->header.ack_requested);
-  return is_sound ? request : std::nullopt;
+  return request && request->piece <= transport::Ring::kRunBytes ? request : std::nullopt;
 }
 
 XrcOutcome run_request(transport::Shard& shard, const XrcRequest& request, Bytes payload,

@@ -1,4 +1,4 @@
-#include "core/ring/copy_chooser.hpp"
+#include "core/transport/ring/copy_chooser.hpp"
 
 #include <gtest/gtest.h>
 
@@ -8,11 +8,15 @@ namespace {
 /// The share of 10,000 runs that are streamed, when each way takes the given time.
 double streamed_share(CopyChooser& chooser, Duration cached, Duration streaming) {
   constexpr int kRuns = 10'000;
-  static Instant time{};
+  static struct : Clock {
+    Instant now() const override { return time; }
+    Instant time{};
+  } clock;
   int streamed = 0;
   for (int run = 0; run < kRuns; ++run) {
     streamed += chooser.streams() ? 1 : 0;
-    chooser.on_run(time += chooser.streams() ? streaming : cached);
+    clock.time += chooser.streams() ? streaming : cached;
+    chooser.on_run(clock);
   }
   return static_cast<double>(streamed) / kRuns;
 }

@@ -1,6 +1,7 @@
 // The rules by which a shard's pollers and the progress thread stay out of each other's way.
 #include <gtest/gtest.h>
 
+#include "core/progress/idleness.hpp"
 #include "core/progress/ping_pong_detector.hpp"
 #include "core/progress/poll_activity.hpp"
 
@@ -60,6 +61,32 @@ TEST(PingPongDetector, SitsATurnOutAfterLingeringTwiceInVain) {
 }
 
 constexpr Instant kStart = Instant{} + 1h;
+
+/// Polls in vain once a microsecond, and returns the most that the thread is told to do.
+std::optional<Idleness::Action> poll_in_vain(Idleness& idleness, Instant& time, int polls) {
+  std::optional<Idleness::Action> most;
+  for (int turn = 0; turn < polls; ++turn) {
+    time += 1us;
+    if (idleness.on_empty_poll()) most = std::max(most, std::optional{idleness.action(time)});
+  }
+  return most;
+}
+
+TEST(Idleness, AThreadThatKeepsFindingNothingHelpsAndThenGivesWay) {
+  Idleness idleness;
+  Instant time = kStart;
+  EXPECT_EQ(poll_in_vain(idleness, time, 32), Idleness::Action::kHelp);
+  EXPECT_EQ(poll_in_vain(idleness, time, 32), Idleness::Action::kGiveWay);
+}
+
+TEST(Idleness, AThreadThatGetsCompletionsFromAnotherQueueNeverGivesWay) {
+  Idleness idleness;
+  Instant time = kStart;
+  for (int round = 0; round < 1000; ++round) {
+    EXPECT_LE(poll_in_vain(idleness, time, 40), Idleness::Action::kHelp);
+    idleness.on_completion();
+  }
+}
 
 void poll(PollActivity& activity, int times) {
   for (int turn = 0; turn < times; ++turn) activity.on_poll();

@@ -14,7 +14,7 @@ TEST(CompletionQueue, ACompletionThatAnOverrunLosesGivesItsSlotBack) {
   Occupancy shared_receives{.slots = 3};
   for (int i = 0; i < 3; ++i) {
     queue.next() = {.queue = &shared_receives, .slots = 1};
-    net.a.host.shard().publish(queue, false);
+    net.a.host.shard().publish(queue, queue.next(), false);
   }
   EXPECT_TRUE(queue.is_overrun());
   EXPECT_EQ(shared_receives.slots, 1U);

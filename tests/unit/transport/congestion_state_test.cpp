@@ -125,8 +125,8 @@ TEST(CongestionState, AMarkedRequestThatLetsAFatalNakLeaveIsNotExecuted) {
                               .ack_requested = true,
                               .dest_qp = net.b.endpoint.qp().number(),
                               .remote_key = key,
-                              .remote_address = net.b.memory.address(),
-                              .length = sizeof word};
+                              .length = sizeof word,
+                              .remote_address = net.b.memory.address()};
     net.b.host.act([&] { net.b.host.shard().deliver({{header, bytes_of(word)}, &path}); });
   };
 

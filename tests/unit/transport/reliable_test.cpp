@@ -259,8 +259,8 @@ TEST(Reliable, AnXrcQueueCompletesEachReceiveOnceWhateverTheOrderOfRequests) {
     const auto run = [&](wire::Operation operation) {
       const wire::Header header{.opcode = {wire::Service::kXrc, operation},
                                 .remote_key = net.b.memory.key(),
-                                .remote_address = net.b.memory.address(),
-                                .length = operation == kWriteFirst ? 8U : 0U};
+                                .length = operation == kWriteFirst ? 8U : 0U,
+                                .remote_address = net.b.memory.address()};
       WriteBack none;
       return queue.run({.header = header}, {}, {}, none);
     };

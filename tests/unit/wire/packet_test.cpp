@@ -27,7 +27,7 @@ TEST_P(EveryCapture, IsReproducedByteForByteFromItsFields) {
   const auto capture = read_capture(GetParam());
   ASSERT_FALSE(capture.empty());
   for (const CapturedPacket& captured : capture) {
-    const auto [header, payload] = parsed(captured);
+    const auto [header, payload, partition_key] = parsed(captured);
     std::vector<std::uint8_t> rebuilt(packet_size(header.opcode, payload.size()) + kIcrcSize);
     std::ranges::copy(payload, write_headers(header, payload.size(), rebuilt.data()));
     write_icrc(envelope_of(captured), captured.ipv4_id, rebuilt);

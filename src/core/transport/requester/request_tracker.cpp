@@ -15,25 +15,33 @@ RequestTracker::RequestTracker(QueuePair& qp, SendQueue queue, CompletionQueue& 
       completions_{completions},
       queue_{std::move(queue)} {}
 
-bool RequestTracker::start(Psn first_psn) {
-  assert(unstarted_ != queue_.end());
-  SendRequest& request = queue_[unstarted_];
-  if (qp_.state() != IBV_QPS_RTS) return false;
-  // Waiting for the earlier requests means that one which fails leaves the key as it was.
-  if (request.verb().is_local() && !is_drained()) return false;
-  request.first_psn = first_psn;
-  if (const auto error = prepare(request)) [[unlikely]] {
-    fail_in_turn(request, *error);
+bool RequestTracker::start(SendRequest& request, Psn first_psn) {
+  assert(&request == &queue_[unstarted_] && unstarted_ != queue_.end());
+  if (context_.attributes.qp_state != IBV_QPS_RTS) [[unlikely]]
     return false;
+  request.first_psn = first_psn;
+  request.packets = 1;
+  // The SGEs of one packet of data are checked as they are read.
+  if (!request.verb.carries_data() || request.length > context_.mtu) {
+    if (!prepare(request)) return false;
   }
-  if (shard_.inspector() != nullptr && !passes_inspection(request)) return false;
+  if (shard_.inspector() != nullptr && !passes_inspection(request)) [[unlikely]]
+    return false;
   ++unstarted_;
   return true;
 }
 
+[[gnu::noinline, gnu::flatten]] bool RequestTracker::prepare(SendRequest& request) {
+  // Waiting for the earlier requests means that one which fails leaves the key as it was.
+  if (request.verb.is_local() && !is_drained()) return false;
+  const std::optional<RequestError> error = check_or_execute(request);
+  if (error) fail_in_turn(request, *error);
+  return !error;
+}
+
 /// Counts the request's packets and checks it. One that sends nothing is executed here.
-inline std::optional<RequestError> RequestTracker::prepare(SendRequest& request) {
-  const Verb& verb = request.verb();
+inline std::optional<RequestError> RequestTracker::check_or_execute(SendRequest& request) {
+  const Verb& verb = request.verb;
   const bool is_atomic = verb.kind == Kind::kAtomic || verb.kind == Kind::kAtomicWrite;
   if (is_atomic && request.length != sizeof(std::uint64_t)) {
     return {{IBV_WC_LOC_LEN_ERR, cause::AtomicLength{request.length}}};
@@ -47,27 +55,28 @@ inline std::optional<RequestError> RequestTracker::prepare(SendRequest& request)
   request.packets = verb.kind <= Kind::kRead ? context_.packets_for(request.length) : 1;
   if (verb.is_local()) [[unlikely]] {
     request.packets = 0;
-    const auto done = request.opcode == IBV_WR_BIND_MW
+    const auto done = request.verb.opcode == IBV_WR_BIND_MW
                           ? shard_.keys().bind(request.binding, context_.self)
                           : shard_.keys().invalidate(Key{request.immediate}, context_.self);
     if (!done) return {{IBV_WC_MW_BIND_ERR, done.error()}};
-  } else if (verb.expects_reply() || request.packets > 1) {
+  } else if (request.sge_count != 0) {
     // The peer must not act on a request whose SGEs will turn out to be bad.
     const bool brings_data = verb.kind == Kind::kRead || verb.kind == Kind::kAtomic;
-    const SgeList sges{request.sges(), shard_.dma(), context_.self};
-    const auto usable = sges.check(brings_data ? IBV_ACCESS_LOCAL_WRITE : 0);
-    if (!usable) return {{IBV_WC_LOC_PROT_ERR, usable.error()}};
+    const SgeList sges{request.sges().data(), shard_.dma(), context_.self};
+    if (!sges.check(request.length, brings_data ? IBV_ACCESS_LOCAL_WRITE : 0)) {
+      return {{IBV_WC_LOC_PROT_ERR, shard_.dma().cause()}};
+    }
   }
   return std::nullopt;
 }
 
-bool RequestTracker::passes_inspection(const SendRequest& request) {
-  if (request.verb().is_local()) return true;
+[[gnu::cold, gnu::noinline]] bool RequestTracker::passes_inspection(const SendRequest& request) {
+  if (request.verb.is_local()) return true;
   if (!injected_) {
     const bool is_datagram = context_.service == wire::Service::kUd;
     const auto verdict =
         shard_.inspector()->judge((is_datagram ? request.datagram.path : context_.path).destination,
-                                  context_.self.qp, {context_.service, request.verb().only});
+                                  context_.self.qp, {context_.service, request.verb.only});
     if (!verdict) return true;
     injected_ = std::make_unique<Inspector::InjectedFailure>(*verdict);
   }
@@ -97,12 +106,12 @@ void RequestTracker::retire_before(Psn unacked) {
     const SendRequest& request = queue_.oldest();
     if (unacked.since(request.first_psn) < request.packets) return;
     if (request.has(IBV_SEND_SIGNALED)) {
-      complete_oldest(IBV_WC_SUCCESS, 0);
+      complete(request, IBV_WC_SUCCESS, 0);
     } else {
       queue_.retire_silently();
     }
   }
-  if (qp_.state() == IBV_QPS_SQD) [[unlikely]]
+  if (context_.attributes.qp_state == IBV_QPS_SQD) [[unlikely]]
     qp_.on_drained();
 }
 
@@ -117,35 +126,37 @@ void RequestTracker::fail_in_turn(const SendRequest& request, const RequestError
               .cause = error.cause,
               .found_by_peer = error.found_by_peer,
               .request = facts_of_oldest()});
-  complete_oldest(error.status, error.cause.number());
+  complete(queue_.oldest(), error.status, error.cause.number());
   qp_.fail_sending(error.cause);
 }
 
 void RequestTracker::flush() {
-  while (!queue_.empty()) complete_oldest(IBV_WC_WR_FLUSH_ERR, qp_.note_flush(facts_of_oldest()));
+  while (!queue_.empty())
+    complete(queue_.oldest(), IBV_WC_WR_FLUSH_ERR, qp_.note_flush(facts_of_oldest()));
   unstarted_ = queue_.end();
   injected_.reset();
 }
 
-void RequestTracker::complete_oldest(ibv_wc_status status, std::uint32_t vendor_err) {
-  const SendRequest& request = queue_.oldest();
+void RequestTracker::complete(const SendRequest& oldest, ibv_wc_status status,
+                              std::uint32_t vendor_err) {
   Completion& completion = completions_.next();
-  completion.wc = {.wr_id = request.wr_id,
+  completion.wc = {.wr_id = oldest.wr_id,
                    .status = status,
-                   .opcode = request.verb().completion,
+                   .opcode = static_cast<ibv_wc_opcode>(oldest.verb.completion),
                    .vendor_err = vendor_err,
-                   .byte_len = static_cast<std::uint32_t>(request.length),
+                   .byte_len = static_cast<std::uint32_t>(oldest.length),
                    .qp_num = context_.self.qp.value()};
   queue_.retire(completion);
-  shard_.publish(completions_, status != IBV_WC_SUCCESS);
+  shard_.publish(completions_, completion, status != IBV_WC_SUCCESS);
 }
 
 Failure::Request RequestTracker::facts_of_oldest() const {
   const SendRequest& request = queue_.oldest();
-  Failure::Request facts{request.wr_id, static_cast<ibv_wr_opcode>(request.opcode), request.length};
-  if (request.verb().is_local()) return facts;
+  Failure::Request facts{request.wr_id, static_cast<ibv_wr_opcode>(request.verb.opcode),
+                         request.length};
+  if (request.verb.is_local()) return facts;
   if (!request.has(IBV_SEND_INLINE) && !request.sges().empty()) facts.sge = request.sges().front();
-  if (request.verb().kind != Kind::kSend) {
+  if (request.verb.kind != Kind::kSend) {
     facts.target = {.addr = request.remote.address, .lkey = request.remote.key.value()};
   }
   return facts;

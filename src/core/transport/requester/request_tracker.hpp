@@ -24,10 +24,9 @@ class RequestTracker {
   /// Whether every request that has been started is complete.
   bool is_drained() const { return unstarted_ == queue_.begin(); }
 
-  /// Checks the next request and gives it PSNs. Returns false if it has failed or must wait.
-  bool start(Psn first_psn);
-  /// For the express path, which has checked and sent these requests.
-  void skip_start(std::uint32_t count) { unstarted_ += count; }
+  /// Checks `request`, which is the next, and gives it PSNs. Returns false if it has failed or must
+  /// wait.
+  bool start(SendRequest& request, Psn first_psn);
   /// The started request that has this PSN.
   const SendRequest& request_at(Psn psn) const;
 
@@ -42,9 +41,10 @@ class RequestTracker {
   Failure::Request facts_of_oldest() const;
 
  private:
-  std::optional<RequestError> prepare(SendRequest& request);
+  bool prepare(SendRequest& request);
+  std::optional<RequestError> check_or_execute(SendRequest& request);
   bool passes_inspection(const SendRequest& request);
-  void complete_oldest(ibv_wc_status status, std::uint32_t vendor_err);
+  void complete(const SendRequest& oldest, ibv_wc_status status, std::uint32_t vendor_err);
 
   QueuePair& qp_;
   Shard& shard_;

@@ -2,6 +2,7 @@
 
 #include "core/transport/diagnosis/diagnosis.hpp"
 #include "core/transport/diagnosis/explanation.hpp"
+#include "core/transport/ring/ring_link.hpp"
 #include "core/transport/shard.hpp"
 
 namespace softhca::transport {
@@ -10,6 +11,9 @@ namespace {
 constexpr Duration kStuckWindowCheck = 10ms;
 constexpr Duration kPeerStateCheck = 1ms;
 constexpr Duration kPatienceWithReceiver = 2s;
+constexpr Duration kWaitForRoomToProbe = 10ms;
+/// A lossless link needs no window but a part of the sequence space.
+constexpr std::uint32_t kMostInFlight = 1 << 21;
 
 }  // namespace
 
@@ -22,35 +26,26 @@ Requester::Requester(QueuePair& qp, SendQueue queue, CompletionQueue& completion
 
 void Requester::connect(Psn first_psn) {
   unacked_ = first_psn;
-  selective_.reset();
-  signals_ = 0;
-  if (!context_.is_reliable()) return;
-  window_.emplace(context_.link->account(), context_.mtu, context_.congestion);
+  join_link();
 }
 
-std::optional<std::uint32_t> Requester::leave_link() {
-  if (!window_) return std::nullopt;
-  const std::uint32_t in_flight = window_->in_flight();
-  selective_.reset();
-  window_.reset();
-  return in_flight;
+void Requester::join_link() {
+  lossy_.reset();
+  if (!context_.is_reliable() || context_.congestion == nullptr) return;
+  lossy_ = std::make_unique<LossyDelivery>(*this, context_.link->account(), context_.mtu,
+                                           *context_.congestion, shard_.timers());
+  lossy_->window().set_in_flight(in_flight_);
 }
 
-void Requester::join_link(std::uint32_t in_flight) {
-  connect(unacked_);
-  window_->set_in_flight(in_flight);
-}
-
-void Requester::flush() {
+[[gnu::noinline]] void Requester::flush() {
   requests_.flush();
-  next_ = queue().end();
-  ever_sent_ = replies_awaited_ = 0;
+  ever_sent_ = 0;
+  go_back();
   retries_ = {};
   recovering_ = false;
   pause_ = Pause::kNone;
   timer_.stop();
-  if (window_) window_->set_in_flight(0);
-  if (selective_) selective_->on_going_back();
+  if (context_.ring != nullptr) context_.ring->forget(*this);
 }
 
 void Requester::reset() {
@@ -62,136 +57,179 @@ void Requester::reset() {
 inline void Requester::assert_invariants() {
   assert(next_ - queue().begin() <= requests_.unstarted() - queue().begin());
   assert(requests_.unstarted() - queue().begin() <= queue().size());
-  assert(ever_sent_ >= (window_ ? window_->in_flight() : 0));
+  assert(ever_sent_ >= in_flight_ && (!lossy_ || lossy_->window().in_flight() == in_flight_));
   assert(ever_sent_ == 0 || !is_drained());
 }
 
 // ---- Sending ----
 
-[[gnu::hot, gnu::flatten]] void Requester::transmit() {
-  send_express();
-  if (next_ != queue().end()) send_slow();
+void Requester::transmit() {
+  if (pause_ == Pause::kReceiverNotReady) [[unlikely]]
+    return;
+  if (context_.is_on_ring) {
+    RingLink& ring = *context_.ring;
+    send_reliably(ring);
+    ring.publish();
+  } else {
+    send_over_any_link();
+  }
   assert_invariants();
 }
 
-inline void Requester::send_express() {
-  const std::uint32_t waiting = queue().end() - next_;
-  if (!qp_.is_express() || next_ != requests_.unstarted() || pause_ != Pause::kNone) return;
-  if (!window_->has_room(waiting)) return;
-  const Psn first_psn = next_psn();
-  std::uint32_t count = 0;
-  for (; count != waiting; ++count) {
-    SendRequest& request = queue()[next_ + count];
-    if (!segmenter_.send_whole(request, first_psn + count, replies_awaited_)) break;
-    request.first_psn = first_psn + count;
-    request.packets = 1;
-    request.piece_bits = 0;
-    if (request.verb().expects_reply()) ++replies_awaited_;
-  }
-  if (count == 0) return;
-
-  requests_.skip_start(count);
-  next_ += count;
-  ever_sent_ += count;
-  window_->set_in_flight(ever_sent_);
-  shard_.counters()[Counter::kSentPackets] += count;
-  if (!timer_.is_running()) start_ack_timer();
+[[gnu::noinline, gnu::flatten]] void Requester::send_over_any_link() {
+  context_.is_reliable() ? send_reliably(*context_.link) : send_unreliably();
 }
 
-[[gnu::noinline, gnu::flatten]] void Requester::send_slow() {
-  if (pause_ == Pause::kReceiverNotReady) return;
-  while (next_ != queue().end()) {
-    SendRequest& request = queue()[next_];
-    if (next_ == requests_.unstarted()) {
-      if (request.has(IBV_SEND_FENCE) && replies_awaited_ != 0) return;
-      if (!requests_.start(next_psn())) return;
-      if (request.verb().expects_reply()) request.piece_bits = window_->read_piece_bits();
-    }
-    if (request.packets == 0) {
-      ++next_;
-      requests_.retire_before(unacked_);
-    } else if (!(window_ ? send_reliably(request) : send_unreliably(request))) {
-      return;
-    }
+inline bool Requester::start(SendRequest& request) {
+  if (request.has(IBV_SEND_FENCE) && replies_awaited_ != 0) [[unlikely]]
+    return false;
+  if (!requests_.start(request, next_psn())) return false;
+  if (request.verb.kind == wire::Kind::kRead) {
+    request.piece_bits =
+        lossy_ ? lossy_->window().read_piece_bits() : std::countr_zero(kMostInFlight);
   }
-}
-
-/// With no acknowledgements to wait for, a request is complete once it has left.
-inline bool Requester::send_unreliably(const SendRequest& request) {
-  if (qp_.type() == IBV_QPT_UD) qp_.address_to(request.datagram.path, request.datagram.qp);
-  CongestionState* congestion = context_.congestion;
-  if (congestion != nullptr && !congestion->may_send()) return false;
-  const Piece piece = segmenter_.piece_at(request, unacked_);
-  if (!send_piece(request, piece, false)) return false;
-  if (congestion != nullptr) congestion->on_sent(piece.payload_size);
-  unacked_ += piece.packets;
-  requests_.retire_before(unacked_);
-  next_ = queue().begin();
   return true;
 }
 
-inline bool Requester::send_reliably(const SendRequest& request) {
-  const Psn psn = unacked_ + window_->in_flight();
-  const Piece piece = segmenter_.piece_at(request, psn);
-  const bool expects_reply = request.verb().expects_reply();
+/// With no acknowledgements to wait for, a request is complete once it has left.
+inline void Requester::send_unreliably() {
+  for (; !queue().empty(); next_ = queue().begin()) {
+    SendRequest& request = queue().oldest();
+    if (is_drained() && !start(request)) return;
+    if (request.packets != 0) {
+      if (qp_.type() == IBV_QPT_UD) qp_.address_to(request.datagram.path, request.datagram.qp);
+      CongestionState* congestion = context_.congestion;
+      if (congestion != nullptr && !congestion->may_send()) return;
+      const Piece piece = Piece::at(context_, request, unacked_);
+      if (!send(*context_.link, request, piece, false)) return;
+      if (congestion != nullptr) congestion->on_sent(piece.payload_size);
+      unacked_ += piece.packets;
+    }
+    requests_.retire_before(unacked_);
+  }
+}
+
+template <typename AnyLink>
+void Requester::send_reliably(AnyLink& link) {
+  while (next_ != queue().end()) {
+    SendRequest& request = queue()[next_];
+    if (next_ == requests_.unstarted() && !start(request)) return;
+    if (request.packets == 1) [[likely]] {
+      if (!send_next(link, request, Piece::whole(request))) return;
+    } else if (request.packets != 0) {
+      if (!send_next(link, request, Piece::at(context_, request, unacked_ + in_flight_))) return;
+    } else {
+      ++next_;
+      requests_.retire_before(unacked_);
+    }
+  }
+}
+
+template <typename AnyLink>
+bool Requester::send_next(AnyLink& link, const SendRequest& request, const Piece& piece) {
+  const bool expects_reply = request.verb.expects_reply();
   // Like hardware, take a depth of 0 to mean 1.
-  const std::uint32_t depth = std::max<std::uint32_t>(context_.attributes.max_rd_atomic, 1);
-  if (expects_reply && replies_awaited_ >= depth) return false;
+  if (expects_reply &&
+      replies_awaited_ >= std::max<std::uint32_t>(context_.attributes.max_rd_atomic, 1))
+    return false;
+  // With none in flight any number may go, or a long read never could.
+  if (in_flight_ + piece.packets > kMostInFlight && in_flight_ != 0) [[unlikely]]
+    return false;
 
-  const bool ack_requested =
-      piece.is_last || psn.value() % kAckInterval + piece.packets >= kAckInterval;
-  const bool is_lossy = context_.congestion != nullptr;
-  if (!is_lossy && !window_->has_room(piece.packets)) return false;
-  const bool is_sent = is_lossy ? send_lossy(request, piece, ack_requested)
-                                : send_piece(request, piece, ack_requested);
-  if (!is_sent) return false;
+  const bool is_lossy = !std::is_same_v<AnyLink, RingLink> && lossy_;
+  if (is_lossy && !is_cleared(piece)) return false;
+  const bool ack_requested = piece.is_last ||
+                             piece.psn.value() % kAckInterval + piece.packets >= kAckInterval ||
+                             (is_lossy && lossy_->needs_acknowledgement(piece.packets));
+  if (!send(link, request, piece, ack_requested)) [[unlikely]]
+    return false;
 
-  window_->set_in_flight(window_->in_flight() + piece.packets);
-  ever_sent_ = std::max(ever_sent_, window_->in_flight());
+  if (is_lossy) {
+    const bool is_repeated = in_flight_ < ever_sent_;
+    if (is_repeated) count_resent(piece.packets);
+    lossy_->on_sent(piece.payload_size,
+                    ack_requested && !is_repeated ? std::optional{piece.psn} : std::nullopt);
+    lossy_->window().set_in_flight(in_flight_ + piece.packets);
+  }
+  in_flight_ += piece.packets;
+  ever_sent_ = std::max(ever_sent_, in_flight_);
   replies_awaited_ += expects_reply ? 1 : 0;
   next_ += piece.is_last ? 1 : 0;
-  if (!timer_.is_running() || pause_ != Pause::kNone) start_ack_timer();
+  if (!timer_.is_running() || (is_lossy && pause_ != Pause::kNone)) [[unlikely]]
+    start_ack_timer();
   return true;
 }
 
 /// When this returns false, something is sure to bring us back: an acknowledgement or the timeout,
 /// the pacing timer, or the link.
-inline bool Requester::send_lossy(const SendRequest& request, const Piece& piece,
-                                  bool ack_requested) {
-  CongestionState& congestion = *context_.congestion;
-  if (!resend_missing()) return false;
-  if (!window_->has_room(piece.packets) || !congestion.may_send()) return false;
-  if (!window_->link_has_room(piece.packets)) {
+inline bool Requester::is_cleared(const Piece& piece) {
+  const LossyDelivery::Clearance clearance = lossy_->clear(piece.packets);
+  if (clearance == LossyDelivery::Clearance::kWaitForLink) {
     shard_.wait_for_link(qp_);
-    const bool is_idle = window_->in_flight() == 0 && pause_ == Pause::kNone;
-    if (is_idle) pause(Pause::kSharedWindow, kStuckWindowCheck);
+    if (in_flight_ == 0 && pause_ == Pause::kNone) pause(Pause::kSharedWindow, kStuckWindowCheck);
+  }
+  return clearance == LossyDelivery::Clearance::kGo;
+}
+
+template <typename AnyLink>
+bool Requester::send(AnyLink& link, const SendRequest& request, const Piece& piece,
+                     bool ack_requested) {
+  constexpr bool kIsRing = std::is_same_v<AnyLink, RingLink>;
+  const QpContext& context = context_;
+  const wire::Opcode opcode{context.service, piece.operation};
+  const auto write_header = [&](wire::Header& header) {
+    header.opcode = opcode;
+    header.solicited = piece.is_last && request.has(IBV_SEND_SOLICITED);
+    header.ack_requested = ack_requested;
+    header.flush_scope = 0;
+    header.syndrome = wire::Syndrome{0};
+    header.signals = !kIsRing && lossy_ ? lossy_->signals() : 0;
+    describe(context, request, piece, header);
+  };
+
+  std::uint8_t* payload = nullptr;
+  if constexpr (kIsRing) {
+    payload = link.begin_in_place(context.path, context.mtu, context.path_id, opcode,
+                                  piece.payload_size, write_header);
+  } else {
+    constexpr std::uint32_t kUseOwnQueueKey = 1U << 31;
+    wire::Header header;
+    write_header(header);
+    if (context.service == wire::Service::kUd) {
+      const std::uint32_t key = request.datagram.queue_key;
+      header.queue_key = (key & kUseOwnQueueKey) != 0 ? context.attributes.qkey : key;
+    }
+    payload = context.begin(header, piece.payload_size);
+  }
+  if (payload == nullptr) [[unlikely]] {
+    shard_.wait_for_link(qp_);
     return false;
   }
-  ack_requested = ack_requested || congestion.wants_every_acknowledgement() ||
-                  window_->is_filled_by(piece.packets);
-  if (!send_piece(request, piece, ack_requested)) return false;
-
-  congestion.on_sent(piece.payload_size);
-  if (window_->in_flight() < ever_sent_) {
-    count_resent(piece.packets);
-  } else if (ack_requested) {
-    congestion.offer_for_timing(request.first_psn + piece.first_packet);
+  if (!gather(shard_.dma(), context, request, piece, payload, piece.packets > 1 && link.streams()))
+      [[unlikely]] {
+    fail_to_gather(request);
+    return false;
   }
-  if (selective_) selective_->keep_watch();
+
+  if constexpr (kIsRing) {
+    // The cursor could overtake a reply, so behind a read or an atomic the peer sends an ACK.
+    const bool needs_no_packet = replies_awaited_ == 0 && !request.verb.expects_reply();
+    link.commit_request(needs_no_packet ? this : nullptr, piece.psn + piece.packets);
+  } else {
+    link.commit();
+  }
+  shard_.count_sent(piece.packets, piece.payload_size);
   return true;
 }
 
-bool Requester::send_piece(const SendRequest& request, const Piece& piece, bool ack_requested) {
-  const Checked<bool> had_room = segmenter_.send(request, piece, ack_requested, signals_);
-  if (!had_room) requests_.fail_in_turn(request, {IBV_WC_LOC_PROT_ERR, had_room.error()});
-  if (had_room && !*had_room) shard_.wait_for_link(qp_);
-  return had_room.value_or(false);
+[[gnu::cold, gnu::noinline]] void Requester::fail_to_gather(const SendRequest& request) {
+  requests_.fail_in_turn(request, {IBV_WC_LOC_PROT_ERR, shard_.dma().cause()});
 }
 
 std::uint32_t Requester::resend(std::uint32_t position) {
   const SendRequest& request = requests_.request_at(unacked_ + position);
-  const Piece piece = segmenter_.piece_at(request, unacked_ + position);
-  if (!send_piece(request, piece, true)) return 0;
+  const Piece piece = Piece::at(context_, request, unacked_ + position);
+  if (!send(*context_.link, request, piece, true)) return 0;
   context_.congestion->on_sent(piece.payload_size);
   count_resent(piece.packets);
   return piece.packets;
@@ -204,23 +242,16 @@ void Requester::count_resent(std::uint32_t packets) {
 
 // ---- Responses ----
 
-bool Requester::receive_express(const Arrival& response) {
-  const wire::Header& header = response.header;
-  const std::uint32_t packets = header.psn.since(unacked_) + 1;
-  if (packets > window_->in_flight()) return false;
-  if (header.opcode.operation() == wire::Operation::kAcknowledge) {
-    if (header.syndrome.type() != wire::Syndrome::Type::kAck || replies_awaited_ != 0) return false;
-  } else {
-    if (packets != 1) return false;
-    if (!segmenter_.place_whole_reply(response, queue().oldest())) return false;
-    --replies_awaited_;
-  }
+void Requester::on_executed(Psn end) {
+  const std::uint32_t packets = end.since(unacked_);
+  // A packet may have told us already.
+  if (packets == 0 || packets > ever_sent_) [[unlikely]]
+    return;
   advance(packets);
   if (next_ != queue().end()) qp_.transmit();
-  return true;
 }
 
-void Requester::receive(const Arrival& response) {
+[[gnu::noinline, gnu::flatten]] void Requester::receive(const Arrival& response) {
   using enum wire::Kind;
   const wire::Header& header = response.header;
   const bool is_sequence_nak = header.opcode.kind() == kAcknowledge &&
@@ -250,20 +281,14 @@ inline void Requester::receive_acknowledgement(const Arrival& response) {
   requests_.fail_oldest(retries_.error_of_nak(context_, syndrome));
 }
 
-void Requester::receive_sequence_nak(const Arrival& nak) {
+[[gnu::noinline]] void Requester::receive_sequence_nak(const Arrival& nak) {
   ++shard_.counters()[Counter::kSequenceNaksReceived];
   retries_.on_sequence_nak(nak.header.psn);
-  if (signals_ != 0 && !nak.payload.empty()) {
-    const std::optional<GapReport> report = GapReport::parse(nak.payload);
-    if (!report || report->reach() > ever_sent_) return;
-    context_.congestion->on_reached(unacked_ + report->reach());
-    return selective().on_report(*report);
-  }
-  if (context_.repeats_selectively()) signals_ |= nak.header.signals & wire::kSelectiveRepair;
-  if (!recovering_) resend_after_loss();
+  const bool is_mended = lossy_ && lossy_->on_sequence_nak(nak, unacked_);
+  if (!is_mended && !recovering_) resend_after_loss();
 }
 
-void Requester::receive_rnr_nak(Duration delay) {
+[[gnu::noinline]] void Requester::receive_rnr_nak(Duration delay) {
   ++shard_.counters()[Counter::kRnrNaksReceived];
   if (pause_ == Pause::kReceiverNotReady) return;
   if (const auto error = retries_.spend_rnr(context_, delay)) return requests_.fail_oldest(*error);
@@ -281,14 +306,16 @@ void Requester::receive_rnr_nak(Duration delay) {
 void Requester::receive_reply(const Arrival& reply) {
   if (!acknowledge_until(reply.header.psn)) return;
   const SendRequest& request = queue().oldest();
-  const auto fits = segmenter_.check_reply(reply, request, ever_sent_);
+  const auto fits = check_reply(context_, request, reply, ever_sent_);
   if (!fits) return requests_.fail_oldest({IBV_WC_BAD_RESP_ERR, fits.error()});
-  const auto placed = segmenter_.place_reply(reply, request);
-  if (!placed) return requests_.fail_oldest({IBV_WC_LOC_PROT_ERR, placed.error()});
+  if (!place_reply(shard_.dma(), context_, request, reply)) {
+    return requests_.fail_oldest({IBV_WC_LOC_PROT_ERR, shard_.dma().cause()});
+  }
 
   // After going back we no longer count on the piece, though its packets may still come.
-  const std::uint32_t rest = request.rest_of_piece(unacked_.since(request.first_psn));
-  if (reply.packets() >= rest && window_->in_flight() != 0) --replies_awaited_;
+  const std::uint32_t rest =
+      request.packets == 1 ? 1 : request.rest_of_piece(unacked_.since(request.first_psn));
+  if (reply.packets() >= rest && in_flight_ != 0) --replies_awaited_;
   advance(reply.packets());
 }
 
@@ -297,7 +324,7 @@ void Requester::receive_reply(const Arrival& reply) {
 inline bool Requester::acknowledge_until(Psn end) {
   while (unacked_ != end) {
     const SendRequest& request = queue().oldest();
-    if (request.verb().expects_reply()) [[unlikely]] {
+    if (request.verb.expects_reply()) [[unlikely]] {
       if (recovering_) return false;
       ++shard_.counters()[Counter::kImpliedSequenceNaks];
       resend_after_loss();
@@ -312,17 +339,15 @@ void Requester::advance(std::uint32_t packets) {
   assert(packets <= ever_sent_);
   unacked_ += packets;
   ever_sent_ -= packets;
-  window_->set_in_flight(window_->in_flight() - std::min(window_->in_flight(), packets));
-  if (context_.congestion != nullptr) [[unlikely]] {
-    context_.congestion->on_acknowledged(unacked_, packets);
-    if (selective_) selective_->on_acknowledged(packets);
-  }
+  in_flight_ -= std::min(in_flight_, packets);
+  if (lossy_) lossy_->on_acknowledged(unacked_, packets);
   retries_.on_progress();
   progressed_ = true;
   recovering_ = false;
-  if (pause_ == Pause::kReceiverNotReady) start_ack_timer();
+  if (pause_ == Pause::kReceiverNotReady) [[unlikely]]
+    start_ack_timer();
   requests_.retire_before(unacked_);
-  if (window_->in_flight() == 0) next_ = queue().begin();
+  if (in_flight_ == 0) next_ = queue().begin();
   assert_invariants();
 }
 
@@ -330,50 +355,69 @@ void Requester::advance(std::uint32_t packets) {
 
 void Requester::on_timer() {
   const Pause pause = std::exchange(pause_, Pause::kNone);
-  if (pause == Pause::kSharedWindow) {
-    window_->reclaim_if_stuck();
+  if (pause == Pause::kSharedWindow && lossy_) {
+    lossy_->window().reclaim_if_stuck();
     // This sends out of turn, since sending is also what restarts the check.
     return transmit();
   }
-  if (pause == Pause::kNone && window_->in_flight() != 0) {
-    if (progressed_) return start_ack_timer();
-    // Hardware would answer for a process that is stopped, so its silence is no failure.
-    const PeerState peer = context_.link->peer_state();
-    if (peer == PeerState::kBehind) return start_ack_timer();
-    if (peer == PeerState::kBeingAsked) return timer_.start(kPeerStateCheck);
-    ++shard_.counters()[Counter::kAckTimeouts];
-    resend_after_loss(true);
+  if (pause != Pause::kNone || in_flight_ == 0) return qp_.transmit();
+  if (progressed_) return start_ack_timer();
+
+  // Hardware would answer for a process that is stopped, so its silence is no failure.
+  const PeerState peer = context_.link->peer_state();
+  if (peer == PeerState::kBehind) return start_ack_timer();
+  if (peer == PeerState::kBeingAsked) return timer_.start(kPeerStateCheck);
+  const bool is_asking = peer == PeerState::kUnknown && probe();
+  if (!is_asking) time_out();
+}
+
+/// A ring loses nothing, so silence may only mean that either end is busy. The reply to a probe
+/// comes once the peer has read all that we sent, and says whether an answer is still to come.
+/// Returns false if there is no ring to ask through.
+bool Requester::probe() {
+  RingLink* ring = context_.ring;
+  if (ring == nullptr || ring->is_refused()) return false;
+  if (!probe_ || probe_->unacked != unacked_) {
+    const auto position =
+        ring->probe(*this, context_.header(wire::Operation::kAcknowledge, unacked_));
+    if (!position) {
+      timer_.start(kWaitForRoomToProbe);
+      return true;
+    }
+    probe_ = {*position, unacked_};
   }
+  start_ack_timer();
+  return true;
+}
+
+[[gnu::noinline]] void Requester::on_probe_reply(std::uint32_t position, bool owes_answer) {
+  if (!probe_ || probe_->position != position) return;
+  const bool is_lost = !owes_answer && probe_->unacked == unacked_;
+  probe_.reset();
+  if (is_lost) time_out();
+}
+
+void Requester::time_out() {
+  ++shard_.counters()[Counter::kAckTimeouts];
+  resend_after_loss(true);
   qp_.transmit();
 }
 
-void Requester::resend_after_loss(bool timed_out) {
+[[gnu::noinline]] void Requester::resend_after_loss(bool timed_out) {
   if (const auto error = retries_.spend(context_, unacked_)) return requests_.fail_oldest(*error);
   if (timed_out && retries_.is_spent(context_)) ask_why_silent(context_, unacked_, ever_sent_);
-  if (context_.congestion != nullptr) {
-    const std::uint32_t lost = window_->in_flight();
-    context_.congestion->on_loss({lost, lost, timed_out ? retries_.spent() : 0U});
-    selective().on_loss(timed_out);
-  }
+  if (lossy_) lossy_->on_loss(timed_out ? retries_.spent() : 0);
   go_back();
   timer_.stop();
   pause_ = Pause::kNone;
 }
 
 void Requester::go_back() {
-  window_->set_in_flight(0);
-  replies_awaited_ = 0;
+  in_flight_ = replies_awaited_ = 0;
   next_ = queue().begin();
   recovering_ = true;
-  if (context_.congestion != nullptr) context_.congestion->forget_timed_packets();
-  if (selective_) selective_->on_going_back();
-}
-
-SelectiveRepeat& Requester::selective() {
-  if (selective_) return *selective_;
-  selective_ =
-      std::make_unique<SelectiveRepeat>(*this, *window_, *context_.congestion, shard_.timers());
-  return *selective_;
+  probe_.reset();
+  if (lossy_) lossy_->on_going_back();
 }
 
 /// A program that wants no retries, or no timeout, gets no probes in their place.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/lossy/selective_repeat.hpp"
+#include "core/lossy/lossy_delivery.hpp"
 #include "core/transport/requester/retry_budget.hpp"
 #include "core/transport/requester/segmenter.hpp"
 
@@ -10,7 +10,7 @@ namespace softhca::transport {
 ///
 ///     oldest request        next_          first unstarted  end of queue
 ///     | sent, unanswered    | to be resent | not begun      |
-///     unacked_              + in_flight()  + ever_sent_
+///     unacked_              + in_flight_   + ever_sent_
 ///
 /// After a loss it goes back to `unacked_` and sends everything again, unless SelectiveRepeat can
 /// do better.
@@ -23,19 +23,22 @@ class Requester final : public SelectiveRepeat::Sender {
   bool is_drained() const { return requests_.is_drained(); }
   Psn next_psn() const { return unacked_ + ever_sent_; }
 
-  /// Called on the way to RTS, and again if the link changes.
+  /// Called on the way to RTS.
   void connect(Psn first_psn);
-  /// For a change of link with packets in flight. Nothing if there is no window to move.
-  std::optional<std::uint32_t> leave_link();
-  void join_link(std::uint32_t in_flight);
+  // Call these around a change of link. Packets may be in flight.
+  void leave_link() { lossy_.reset(); }
+  void join_link();
 
   /// Sends what the window and the link allow.
   void transmit();
   void receive(const Arrival& response);
-  /// Returns false, with nothing changed, if the response needs receive().
-  bool receive_express(const Arrival& response);
   /// Sends what the peer has reported missing. Returns whether none is left.
-  bool resend_missing() { return !selective_ || selective_->resend_missing(); }
+  bool resend_missing() { return !lossy_ || lossy_->resend_missing(); }
+
+  // For a ring.
+  /// The peer has executed the requests before `end`.
+  void on_executed(Psn end);
+  void on_probe_reply(std::uint32_t position, bool owes_answer);
 
   /// Completes every request with WR_FLUSH_ERR.
   void flush();
@@ -45,15 +48,27 @@ class Requester final : public SelectiveRepeat::Sender {
  private:
   /// What the timer is running for, if not for an acknowledgement.
   enum class Pause : std::uint8_t { kNone, kReceiverNotReady, kSharedWindow };
-  using Piece = Segmenter::Piece;
 
-  void send_express();
-  void send_slow();
-  // These return whether they sent the next piece of the request.
-  bool send_unreliably(const SendRequest& request);
-  bool send_reliably(const SendRequest& request);
-  bool send_lossy(const SendRequest& request, const Piece& piece, bool ack_requested);
-  bool send_piece(const SendRequest& request, const Piece& piece, bool ack_requested);
+  /// A question to the peer, which is about the packets from `unacked` on.
+  struct Probe {
+    std::uint32_t position;
+    Psn unacked;
+  };
+
+  // These are compiled once for a ring, whose calls are inline, and once for any link.
+  template <typename AnyLink>
+  void send_reliably(AnyLink& link);
+  /// Returns whether the piece was sent.
+  template <typename AnyLink>
+  bool send_next(AnyLink& link, const SendRequest& request, const Piece& piece);
+  template <typename AnyLink>
+  bool send(AnyLink& link, const SendRequest& request, const Piece& piece, bool ack_requested);
+
+  void send_over_any_link();
+  void send_unreliably();
+  bool start(SendRequest& request);
+  bool is_cleared(const Piece& piece);
+  void fail_to_gather(const SendRequest& request);
   void count_resent(std::uint32_t packets);
 
   void receive_acknowledgement(const Arrival& response);
@@ -64,11 +79,12 @@ class Requester final : public SelectiveRepeat::Sender {
   void advance(std::uint32_t packets);
 
   void on_timer();
+  bool probe();
+  void time_out();
   void resend_after_loss(bool timed_out = false);
   void go_back();
   void pause(Pause reason, Duration duration);
   void start_ack_timer();
-  SelectiveRepeat& selective();
   void assert_invariants();
 
   std::uint32_t ever_sent() const override { return ever_sent_; }
@@ -80,10 +96,10 @@ class Requester final : public SelectiveRepeat::Sender {
   Shard& shard_;
   const QpContext& context_;
   RequestTracker requests_;
-  Segmenter segmenter_{shard_, context_};
 
   std::uint32_t next_ = 0;
   Psn unacked_;
+  std::uint32_t in_flight_ = 0;
   std::uint32_t ever_sent_ = 0;
   std::uint32_t replies_awaited_ = 0;
   Pause pause_ = Pause::kNone;
@@ -91,14 +107,11 @@ class Requester final : public SelectiveRepeat::Sender {
   bool progressed_ = false;
   /// We went back, and ignore further news of the same loss until there is progress.
   bool recovering_ = false;
-  /// The wire::Signal bits of each request's header.
-  std::uint8_t signals_ = 0;
-  /// Present on a reliable connection.
-  std::optional<SendWindow> window_;
+  /// Present on a reliable connection over a lossy link.
+  std::unique_ptr<LossyDelivery> lossy_;
   Timer timer_;
-  /// Present once a lossy link has lost something.
-  std::unique_ptr<SelectiveRepeat> selective_;
   RetryBudget retries_;
+  std::optional<Probe> probe_;
 };
 
 }  // namespace softhca::transport

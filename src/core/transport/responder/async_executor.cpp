@@ -43,10 +43,10 @@ std::optional<XrcOutcome> AsyncExecutor::read(const Reply& reply, MutableBytes p
   // The outcome of a request must not be displaced, or the request would be executed again.
   if (asked_ && asked_->task == XrcRequest::Task::kExecute) return std::nullopt;
   XrcRequest request = request_for(XrcRequest::Task::kRead, {.psn = reply.next_psn,
+                                                             .xrc_srq = reply.xrc_srq,
                                                              .remote_key = reply.key,
-                                                             .remote_address = reply.address,
                                                              .length = reply.remaining,
-                                                             .xrc_srq = reply.xrc_srq});
+                                                             .remote_address = reply.address});
   request.piece = piece.size();
   return dispatch(request, {}, piece);
 }
@@ -65,7 +65,7 @@ std::optional<XrcOutcome> AsyncExecutor::dispatch(XrcRequest request, Bytes payl
   WriteBack write_back{.qp = qp_, .ticket = request.ticket};
   const auto& queues = shard_.xrc_queues();
   if (placement_ != nullptr) {
-    outcome = placement_->execute({{request.header, payload}}, write_back);
+    outcome = transport::execute(*placement_, {{request.header, payload}}, write_back);
   } else if (const auto local = queues.find(request.header.xrc_srq); local != queues.end()) {
     outcome = local->second->run(request, payload, fetched, write_back);
   } else {

@@ -42,18 +42,6 @@ inline tl::unexpected<Rejection> reject(Rejection::Fault fault, const Cause& cau
   return tl::unexpected{Rejection{fault, cause}};
 }
 
-/// Turns a failed check into a rejection.
-template <typename T>
-Executed<T> or_reject(const Checked<T>& check, Rejection::Fault fault) {
-  if (!check) [[unlikely]]
-    return reject(fault, check.error());
-  if constexpr (std::is_void_v<T>) {
-    return {};
-  } else {
-    return *check;
-  }
-}
-
 /// Whether requests of this kind bring data, and need no reply but an acknowledgement.
 inline bool is_placed(wire::Kind kind) {
   return kind == wire::Kind::kSend || kind == wire::Kind::kWrite;
@@ -68,32 +56,34 @@ struct Target {
 
 /// Puts the data of requests into memory and completes receives. It knows nothing of sequence
 /// numbers or acknowledgements: the responder hands it each packet once, in order.
+///
+/// A function that returns false has refused the request, and rejection() then says why.
 class Placement {
  public:
   Placement(Shard& shard, const Target& target) : shard_{shard}, target_{target} {}
 
   const Target& target() const { return target_; }
 
-  /// Executes any request of a connection, but only checks a read. Returns what an atomic found.
-  /// A flush has succeeded only once the extents that it adds to `write_back` are written back.
-  Executed<std::uint64_t> execute(const Arrival& packet, WriteBack& write_back);
-  Executed<> place(const Arrival& packet) {
+  const Rejection& rejection() const { return rejection_; }
+  /// For the caller's own checks too. Returns false.
+  [[gnu::cold]] bool refuse(Rejection::Fault fault, const Cause& cause);
+
+  /// For a send or a write.
+  [[nodiscard]] bool place(const Arrival& packet) {
     return packet.header.opcode.kind() == wire::Kind::kSend ? send(packet) : write(packet);
   }
-  Executed<> datagram(const Arrival& packet);
-  /// Returns the value that was found.
-  Executed<std::uint64_t> atomic(const wire::Header& header) const;
+  /// Executes a request that has a reply, but only checks a read. `found` is for an atomic. A flush
+  /// has succeeded only once the extents that it adds to `write_back` are written back.
+  [[nodiscard]] bool execute(const Arrival& packet, std::uint64_t& found,
+                             WriteBack* write_back = nullptr);
+  [[nodiscard]] bool datagram(const Arrival& packet);
   /// Checks all of `source`, and copies its first bytes, if `into` has room for any.
-  Executed<> read(const Access& source, MutableBytes into, bool streams = false) const;
+  [[nodiscard]] bool read(const Access& source, MutableBytes into, bool streams = false);
 
   /// The memory that a request's RDMA header names.
   Access access_for(const wire::Header& request, std::uint32_t rights) const {
     return {request.remote_key, rights, request.remote_address, request.length, target_.accessor};
   }
-
-  // The express path, for a message of one packet. These return false if it needs place().
-  bool send_whole(const Arrival& packet);
-  bool write_whole(const Arrival& packet);
 
   /// Takes a receive request unless one is held already. Returns false if there is none.
   bool hold_receive();
@@ -104,15 +94,19 @@ class Placement {
   void drop_receive();
 
  private:
-  Executed<> send(const Arrival& packet);
-  Executed<> write(const Arrival& packet);
-  Executed<> atomic_write(const Arrival& packet) const;
-  Executed<> flush(const wire::Header& header, WriteBack& write_back) const;
-  Executed<> fill_receive(Bytes data);
+  bool send(const Arrival& packet);
+  bool write(const Arrival& packet);
+  bool atomic(const wire::Header& header, std::uint64_t& found);
+  bool atomic_write(const Arrival& packet);
+  bool flush(const wire::Header& header, WriteBack& write_back);
+  const ReceiveRequest& take_receive();
+  bool fill_receive(const ibv_sge* sges, Bytes data);
   Access word_for(const wire::Header& request, std::uint32_t rights) const;
-  ibv_wc& start_completion(ibv_wc_opcode opcode, const wire::Header& header);
-  void finish_completion(bool solicited);
-  void complete_whole(ibv_wc_opcode opcode, const Arrival& packet);
+  Completion& start_completion(ibv_wc_opcode opcode, const wire::Header& header);
+  void finish_completion(Completion& completion, bool solicited);
+  // These give the DMA engine's cause.
+  [[gnu::cold]] bool refuse_access(Rejection::Fault fault = Rejection::Fault::kAccess);
+  [[gnu::cold]] bool refuse_word();
 
   Shard& shard_;
   Target target_;
@@ -125,12 +119,13 @@ class Placement {
     std::uint32_t length;
   } write_{};
 
-  /// The receive request is copied, since other queue pairs go on using a shared queue.
+  /// A receive request that is kept for later packets is copied, since other queue pairs go on
+  /// using a shared queue.
   bool holds_receive_ = false;
-  std::uint32_t sge_count_ = 0;
   std::uint64_t wr_id_ = 0;
   std::uint64_t capacity_ = 0;
   std::array<ibv_sge, kMaxSges> sges_{};
+  Rejection rejection_{{}, {0, {}}};
 };
 
 }  // namespace softhca::transport

@@ -12,12 +12,14 @@ void Reply::schedule(const wire::Header& request) {
 }
 
 void ReplyQueue::set_depth(std::uint32_t depth) {
-  replies_.assign(depth, {});
+  replies_.assign(depth != 0 ? std::bit_ceil(depth) : 0, {});
+  depth_ = depth;
+  mask_ = replies_.size() - 1;
   added_ = first_due_ = 0;
 }
 
 bool ReplyQueue::has_room() const {
-  return added_ < depth() || (depth() != 0 && replies_[added_ % depth()].was_answered);
+  return added_ < depth() || (depth() != 0 && replies_[oldest() & mask_].was_answered);
 }
 
 Reply& ReplyQueue::add() {

@@ -35,7 +35,7 @@ class ReplyQueue {
  public:
   /// Forgets all replies.
   void set_depth(std::uint32_t depth);
-  std::uint32_t depth() const { return replies_.size(); }
+  std::uint32_t depth() const { return depth_; }
 
   /// Whether the oldest can be forgotten to make room for another.
   bool has_room() const;
@@ -51,20 +51,15 @@ class ReplyQueue {
     }
     return nullptr;
   }
-  bool is_idle() const { return first_due_ == added_; }
-  /// For the only reply that was due, once all of it has been sent.
-  void settle(Reply& reply) {
-    reply.is_due = false;
-    reply.was_answered = true;
-    first_due_ = added_;
-  }
   void cancel_all() { first_due_ = added_; }
 
  private:
-  Reply& at(std::uint64_t position) { return replies_[position % replies_.size()]; }
+  Reply& at(std::uint64_t position) { return replies_[position & mask_]; }
   std::uint64_t oldest() const { return added_ - std::min<std::uint64_t>(added_, depth()); }
 
   std::vector<Reply> replies_;
+  std::uint32_t depth_ = 0;
+  std::uint32_t mask_ = 0;
   std::uint64_t added_ = 0;
   std::uint64_t first_due_ = 0;
 };

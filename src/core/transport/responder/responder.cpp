@@ -36,73 +36,9 @@ void Responder::set_reply_depth(std::uint32_t depth) {
   if (depth != sender_.replies().depth()) sender_.replies().set_depth(depth);
 }
 
-// ---- The express path ----
-
-bool Responder::receive_express(const Arrival& request) {
-  using enum wire::Operation;
-  const wire::Header& header = request.header;
-  if (header.psn != execution_.expected || in_progress_ != wire::Kind::kInvalid ||
-      sender_.has_refused() || execution_.held || execution_.is_waiting() ||
-      placement().holds_receive()) {
-    return false;
-  }
-  switch (header.opcode.operation()) {
-    case kSendOnly:
-    case kSendOnlyImmediate:
-      if (!placement().send_whole(request)) return false;
-      break;
-    case kWriteOnly:
-    case kWriteOnlyImmediate:
-      if ((context_.attributes.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0) return false;
-      if (!placement().write_whole(request)) return false;
-      break;
-    case kReadRequest:
-    case kFetchAdd:
-    case kCompareSwap: return answer_whole(header);
-    default: return false;
-  }
-  execution_.last_placed = header.psn;
-  execution_.expected = header.psn + 1;
-  ++execution_.message_count;
-  acknowledge_placed(header);
-  return true;
-}
-
-inline bool Responder::answer_whole(const wire::Header& request) {
-  using enum wire::Operation;
-  ReplyQueue& replies = sender_.replies();
-  const bool is_read = request.opcode.operation() == kReadRequest;
-  const std::uint32_t right = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
-  if ((context_.attributes.qp_access_flags & right) == 0) return false;
-  if (!replies.is_idle() || !replies.has_room()) return false;
-  wire::Header header =
-      context_.header(is_read ? kReadResponseOnly : kAtomicAcknowledge, request.psn);
-  const Access source = placement().access_for(request, right);
-  Payload payload;
-  if (is_read) {
-    if (request.length > context_.mtu || !shard_.dma().check(source)) return false;
-    payload = {shard_.dma(), source};
-  } else {
-    const Executed<std::uint64_t> found = placement().atomic(request);
-    if (!found) return false;
-    header.operand = *found;
-  }
-
-  Reply& reply = add_reply(request, header.operand);
-  header.message_count = reply.message_count;
-  if (context_.link->send(context_.path, header, payload, context_.mtu)) {
-    replies.settle(reply);
-    ++shard_.counters()[Counter::kSentPackets];
-    shard_.counters()[Counter::kSentBytes] += payload.size();
-  } else {
-    transmit();
-  }
-  return true;
-}
-
 // ---- Sequencing ----
 
-void Responder::receive(const Arrival& request) {
+[[gnu::flatten]] void Responder::receive(const Arrival& request) {
   if (context_.service == wire::Service::kUd) return receive_datagram(request);
   if (context_.service == wire::Service::kUc) return receive_unreliably(request);
   // The sending half of an XRC connection takes no requests.
@@ -119,20 +55,24 @@ void Responder::receive_marked(const Arrival& request) {
   transmit();
 }
 
-inline void Responder::receive_reliably(const Arrival& request) {
-  if (sender_.has_refused()) return;
-  // Duplicates do not wait, or each copy of a read would be answered in full, ahead of new work.
-  if (execution_.is_waiting() && !request.header.psn.is_before(execution_.expected)) {
-    return execution_.async->postpone(request);
+bool Responder::receive_reliably(const Arrival& request, bool by_cursor) {
+  if (request.header.psn != execution_.expected || sender_.has_refused() || execution_.is_waiting())
+      [[unlikely]] {
+    receive_out_of_sequence(request);
+    return false;
   }
-  if (request.header.psn != execution_.expected) return receive_out_of_sequence(request);
-  execute(request);
-  if (execution_.held) execute_held();
+  const bool is_acknowledged = execute(request, by_cursor);
+  if (execution_.held) [[unlikely]]
+    execute_held();
+  return is_acknowledged;
 }
 
-void Responder::receive_out_of_sequence(const Arrival& request) {
+[[gnu::noinline]] void Responder::receive_out_of_sequence(const Arrival& request) {
+  if (sender_.has_refused()) return;
   const wire::Header& header = request.header;
+  // Duplicates do not wait, or each copy of a read would be answered in full, ahead of new work.
   if (!header.psn.is_before(execution_.expected)) {
+    if (execution_.is_waiting()) return execution_.async->postpone(request);
     ++shard_.counters()[Counter::kOutOfSequence];
     hold(request);
     if (execution_.held) return acknowledge_soon();
@@ -157,10 +97,10 @@ void Responder::hold(const Arrival& request) {
   if (held->empty()) held.reset();
 }
 
-void Responder::execute_held() {
+[[gnu::noinline]] void Responder::execute_held() {
   while (execution_.held && !execution_.is_waiting()) {
     if (const HoldPool::Loan packet = execution_.held->take(execution_.expected)) {
-      execute({{packet->header, packet->payload}});
+      execute({{packet->header, packet->payload}}, false);
     } else if (execution_.held->empty()) {
       execution_.held.reset();
     } else {
@@ -170,25 +110,25 @@ void Responder::execute_held() {
 }
 
 /// A lost packet abandons its message, and the next message is taken whatever its PSN.
-void Responder::receive_unreliably(const Arrival& request) {
+[[gnu::noinline]] void Responder::receive_unreliably(const Arrival& request) {
   const wire::Header& header = request.header;
   if (header.opcode.has(wire::kFirst) || header.psn != execution_.expected) {
     in_progress_ = wire::Kind::kInvalid;
     execution_.expected = header.psn;
   }
-  const Executed<> done = check(request).and_then([&] { return placement().place(request); });
-  if (done) return count_placed(request);
+  const bool is_done = check(request) && placement().place(request);
+  if (is_done) return count_placed(request);
   in_progress_ = wire::Kind::kInvalid;
-  drop_or_fail(done.error());
+  drop_or_fail(placement().rejection());
 }
 
-void Responder::receive_datagram(const Arrival& request) {
+[[gnu::noinline]] void Responder::receive_datagram(const Arrival& request) {
   if (request.header.queue_key != context_.attributes.qkey) {
     ++shard_.counters()[Counter::kBadQueueKeys];
   } else if (request.payload.size() > wire::kMaxMtu) {
     ++shard_.counters()[Counter::kDroppedPackets];
-  } else if (auto done = placement().datagram(request); !done) {
-    drop_or_fail(done.error());
+  } else if (!placement().datagram(request)) {
+    drop_or_fail(placement().rejection());
   }
 }
 
@@ -205,48 +145,69 @@ void Responder::on_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Byte
 
 // ---- Execution ----
 
-void Responder::execute(const Arrival& request) {
+inline bool Responder::execute(const Arrival& request, bool by_cursor) {
   const wire::Header& header = request.header;
   assert(header.psn == execution_.expected && !sender_.has_refused());
-  if (const auto valid = check(request); !valid) return refuse(valid.error());
-  const bool is_async =
-      context_.service == wire::Service::kXrc || header.opcode.kind() == wire::Kind::kFlush;
-  std::unique_ptr<AsyncExecutor>& async = execution_.async;
-  if (is_async && !async)
-    async = std::make_unique<AsyncExecutor>(shard_, qp_.number(), placement());
-  WriteBack none;
-  const std::optional<XrcOutcome> outcome =
-      is_async ? async->execute(request) : placement().execute(request, none);
-  if (!outcome) return;
-  if (!*outcome) return refuse(outcome->error());
-  if (is_placed(header.opcode.kind())) {
-    count_placed(request);
-    acknowledge_placed(header);
-  } else {
-    add_reply(header, **outcome);
-    transmit();
+  if (!check(request)) [[unlikely]] {
+    refuse(placement().rejection());
+    return false;
   }
+  if (header.opcode.service() == wire::Service::kXrc) [[unlikely]] {
+    execute_async(request);
+    return false;
+  }
+  if (!is_placed(header.opcode.kind())) {
+    execute_with_reply(request);
+    return false;
+  }
+  if (!placement().place(request)) [[unlikely]] {
+    refuse(placement().rejection());
+    return false;
+  }
+  count_placed(request);
+  acknowledge_placed(!by_cursor && header.ack_requested);
+  return by_cursor;
 }
 
-inline Executed<> Responder::check(const Arrival& request) {
+[[gnu::noinline, gnu::flatten]] void Responder::execute_with_reply(const Arrival& request) {
+  if (request.header.opcode.kind() == wire::Kind::kFlush) return execute_async(request);
+  std::uint64_t found = 0;
+  if (!placement().execute(request, found)) return refuse(placement().rejection());
+  add_reply(request.header, found);
+}
+
+[[gnu::noinline]] void Responder::execute_async(const Arrival& request) {
+  std::unique_ptr<AsyncExecutor>& async = execution_.async;
+  if (!async) async = std::make_unique<AsyncExecutor>(shard_, qp_.number(), placement());
+  const std::optional<XrcOutcome> outcome = async->execute(request);
+  if (!outcome) return;
+  if (!*outcome) return refuse(outcome->error());
+  if (!is_placed(request.header.opcode.kind())) return add_reply(request.header, **outcome);
+  count_placed(request);
+  acknowledge_placed(request.header.ack_requested);
+}
+
+inline bool Responder::check(const Arrival& request) {
   using enum Rejection::Fault;
   const wire::Opcode opcode = request.header.opcode;
-  if (in_progress_ != (opcode.has(wire::kFirst) ? wire::Kind::kInvalid : opcode.kind())) {
-    return reject(kInvalidRequest, cause::OpcodeOutOfOrder{opcode.value()});
+  const wire::Kind kind = opcode.kind();
+  if (in_progress_ != (opcode.has(wire::kFirst) ? wire::Kind::kInvalid : kind)) [[unlikely]]
+    return placement().refuse(kInvalidRequest, cause::OpcodeOutOfOrder{opcode.value()});
+  if (kind != wire::Kind::kSend) {
+    const std::uint32_t needed = right_needed_for(kind);
+    const std::uint32_t granted = context_.attributes.qp_access_flags;
+    if ((needed & ~granted) != 0) [[unlikely]]
+      return placement().refuse(kInvalidRequest, cause::OperationDisabled{needed, granted});
+    // An RDMA header may name at most 2 GiB (InfiniBand C9-94).
+    if (opcode.has(wire::kRdmaHeader) && request.header.length > wire::kMaxMessageSize) [[unlikely]]
+      return placement().refuse(
+          kInvalidAccess, cause::MessageTooLong{request.header.length, wire::kMaxMessageSize});
   }
-  const std::uint32_t needed = right_needed_for(opcode.kind());
-  const std::uint32_t granted = context_.attributes.qp_access_flags;
-  if ((needed & ~granted) != 0) {
-    return reject(kInvalidRequest, cause::OperationDisabled{needed, granted});
-  }
-  // An RDMA header may name at most 2 GiB (InfiniBand C9-94).
-  if (opcode.has(wire::kRdmaHeader) && request.header.length > wire::kMaxMessageSize) {
-    return reject(kInvalidAccess,
-                  cause::MessageTooLong{request.header.length, wire::kMaxMessageSize});
-  }
-  SOFTHCA_TRY(or_reject(context_.check_segmentation(request), kInvalidAccess));
-  if (is_placed(opcode.kind()) || sender_.replies().has_room()) return {};
-  return reject(kInvalidAccess, cause::TooManyReads{sender_.replies().depth()});
+  if (!context_.is_cut_right(request)) [[unlikely]]
+    return placement().refuse(kInvalidAccess,
+                              cause::MtuMismatch{request.packet_payload(), context_.mtu});
+  return is_placed(kind) || sender_.replies().has_room() ||
+         placement().refuse(kInvalidAccess, cause::TooManyReads{sender_.replies().depth()});
 }
 
 inline void Responder::count_placed(const Arrival& request) {
@@ -257,7 +218,7 @@ inline void Responder::count_placed(const Arrival& request) {
   execution_.message_count += opcode.has(wire::kLast) ? 1 : 0;
 }
 
-Reply& Responder::add_reply(const wire::Header& request, std::uint64_t found) {
+void Responder::add_reply(const wire::Header& request, std::uint64_t found) {
   Reply& reply = sender_.replies().add();
   reply.kind = request.opcode.kind();
   reply.first_psn = request.psn;
@@ -269,7 +230,7 @@ Reply& Responder::add_reply(const wire::Header& request, std::uint64_t found) {
   // A reply acknowledges everything before it.
   has_sent_nak_ = false;
   sender_.set_due(std::nullopt);
-  return reply;
+  transmit();
 }
 
 std::uint32_t Responder::reply_packets(const wire::Header& request) const {
@@ -278,17 +239,13 @@ std::uint32_t Responder::reply_packets(const wire::Header& request) const {
 
 // ---- Answers ----
 
-[[gnu::noinline]] void Responder::transmit() {
+[[gnu::noinline, gnu::flatten]] void Responder::transmit() {
   if (const auto rejection = sender_.transmit()) fail(*rejection);
 }
 
-[[gnu::hot, gnu::flatten]] void Responder::acknowledge() {
-  if (!sender_.send_plain_ack()) transmit();
-}
-
-void Responder::acknowledge_placed(const wire::Header& request) {
+void Responder::acknowledge_placed(bool is_requested) {
   has_sent_nak_ = false;
-  if (!request.ack_requested && !sender_.is_due()) return;
+  if (!is_requested && !sender_.is_due()) return;
   sender_.set_due(wire::Syndrome{});
   shard_.acknowledge_later(qp_);
 }
@@ -308,7 +265,7 @@ void Responder::send_nak(wire::Syndrome syndrome) {
 
 /// The lack of a receive is an error of InfiniBand's class B, which leaves the queue pair as it is.
 /// The others are of classes A and C, which end it.
-void Responder::refuse(const Rejection& rejection) {
+[[gnu::cold, gnu::noinline]] void Responder::refuse(const Rejection& rejection) {
   if (rejection.fault != Rejection::Fault::kNoReceive) {
     has_sent_nak_ = true;
     sender_.refuse(rejection, execution_.expected);
@@ -328,7 +285,7 @@ void Responder::drop_or_fail(const Rejection& rejection) {
                                                     : Counter::kDroppedPackets];
 }
 
-void Responder::fail(const Rejection& rejection) {
+[[gnu::cold, gnu::noinline]] void Responder::fail(const Rejection& rejection) {
   ++shard_.counters()[Counter::kResponderErrors];
   const Consequence consequence = consequence_of(rejection.fault);
   Failure failure{.cause = rejection.cause};

@@ -18,16 +18,16 @@ class Responder {
   void set_reply_depth(std::uint32_t depth);
 
   void receive(const Arrival& request);
-  /// Returns false, with nothing changed, if the request needs receive().
-  bool receive_express(const Arrival& request);
+  /// For RC. If `by_cursor`, returns true for a request that has been executed, and sends no ACK.
+  bool receive_reliably(const Arrival& request, bool by_cursor = false);
   /// Gives the packet an acknowledgement of its own that echoes the mark, if it asks for one.
   void receive_marked(const Arrival& request);
   void on_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
 
   /// Sends the replies and the acknowledgement that are due, as far as the link allows.
   void transmit();
-  /// The same, and faster if all that is due is a positive acknowledgement.
-  void acknowledge();
+  /// Whether the requester has anything still to hear.
+  bool owes_answer() { return execution_.is_waiting() || sender_.has_undelivered(); }
 
   /// Completes every receive with WR_FLUSH_ERR, and answers nothing more.
   void flush();
@@ -35,21 +35,21 @@ class Responder {
   void reset();
 
  private:
-  void receive_reliably(const Arrival& request);
   void receive_unreliably(const Arrival& request);
   void receive_datagram(const Arrival& request);
   void receive_out_of_sequence(const Arrival& request);
   void hold(const Arrival& request);
   void execute_held();
 
-  void execute(const Arrival& request);
-  Executed<> check(const Arrival& request);
+  bool execute(const Arrival& request, bool by_cursor);
+  void execute_with_reply(const Arrival& request);
+  void execute_async(const Arrival& request);
+  bool check(const Arrival& request);
   void count_placed(const Arrival& request);
-  bool answer_whole(const wire::Header& request);
-  Reply& add_reply(const wire::Header& request, std::uint64_t found);
+  void add_reply(const wire::Header& request, std::uint64_t found);
   std::uint32_t reply_packets(const wire::Header& request) const;
 
-  void acknowledge_placed(const wire::Header& request);
+  void acknowledge_placed(bool is_requested);
   void acknowledge_soon();
   void send_nak(wire::Syndrome syndrome);
   void refuse(const Rejection& rejection);

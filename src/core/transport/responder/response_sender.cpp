@@ -1,6 +1,7 @@
 #include "core/transport/responder/response_sender.hpp"
 
 #include "core/transport/diagnosis/explanation.hpp"
+#include "core/transport/ring/ring_link.hpp"
 #include "core/transport/shard.hpp"
 
 namespace softhca::transport {
@@ -18,21 +19,27 @@ wire::Operation reply_operation(const Reply& reply, bool is_last) {
 ResponseSender::ResponseSender(QueuePair& qp, Execution& execution)
     : qp_{qp}, shard_{qp.shard()}, context_{qp.context()}, execution_{execution} {}
 
-void ResponseSender::refuse(const Rejection& rejection, Psn psn) {
+[[gnu::noinline]] void ResponseSender::refuse(const Rejection& rejection, Psn psn) {
   execution_.held.reset();
   fatal_ = {rejection, psn};
   due_ = wire::Syndrome::nak(consequence_of(rejection.fault).nak);
 }
 
-bool ResponseSender::send_plain_ack() {
-  const bool is_plain = due_ == wire::Syndrome{} && signals_ == 0 && !execution_.held && !fatal_ &&
-                        replies_.is_idle() && context_.service == wire::Service::kRc;
-  if (!is_plain) return false;
-  const Acknowledgement ack{context_.peer_qp, execution_.last_placed, execution_.message_count};
-  if (!context_.link->acknowledge(context_.path, ack, context_.mtu)) return false;
-  due_.reset();
-  ++shard_.counters()[Counter::kSentPackets];
-  return true;
+bool ResponseSender::has_undelivered() {
+  if (due_ || replies_.next_due() != nullptr) return true;
+  return context_.ring != nullptr && context_.ring->has_unread_before(end_in_ring_);
+}
+
+inline std::uint8_t* ResponseSender::begin(const wire::Header& header, std::uint32_t payload_size) {
+  if (!context_.is_on_ring) return context_.begin(wire::Header{header}, payload_size);
+  return context_.ring->begin_in_place(context_.path, context_.mtu, context_.path_id, header.opcode,
+                                       payload_size, [&](wire::Header& place) { place = header; });
+}
+
+inline void ResponseSender::commit(std::uint32_t payload_size) {
+  context_.link->commit();
+  shard_.count_sent(context_.packets_for(payload_size), payload_size);
+  if (context_.ring != nullptr) end_in_ring_ = context_.ring->position();
 }
 
 std::optional<Rejection> ResponseSender::transmit() {
@@ -60,16 +67,35 @@ inline bool ResponseSender::may_reply() {
   return is_urged || context_.congestion->may_reply(shard_.scale(context_.ack_timeout()) / 4);
 }
 
-inline std::optional<Executed<>> ResponseSender::read_piece(const Reply& reply,
-                                                            MutableBytes piece) {
-  if (context_.service == wire::Service::kXrc && reply.kind == wire::Kind::kRead) [[unlikely]] {
-    const std::optional<XrcOutcome> outcome = execution_.async->read(reply, piece);
-    if (!outcome) return std::nullopt;
-    return outcome->map([](std::uint64_t) {});
-  }
+inline ResponseSender::Fetch ResponseSender::fetch(Reply& reply, MutableBytes piece) {
+  if (reply.kind != wire::Kind::kRead) return Fetch::kDone;
+  if (context_.service == wire::Service::kXrc) [[unlikely]]
+    return fetch_through_xrc(reply, piece);
   const Access rest{reply.key, IBV_ACCESS_REMOTE_READ, reply.address, reply.remaining,
                     context_.self};
-  return execution_.placement.read(rest, piece, context_.link->streams());
+  Placement& placement = execution_.placement;
+  if (!placement.read(rest, piece, context_.link->streams())) [[unlikely]]
+    return give_up(reply, placement.rejection());
+  return Fetch::kDone;
+}
+
+[[gnu::noinline]] ResponseSender::Fetch ResponseSender::fetch_through_xrc(Reply& reply,
+                                                                          MutableBytes piece) {
+  const std::optional<XrcOutcome> outcome = execution_.async->read(reply, piece);
+  if (!outcome) return Fetch::kAwaited;
+  return *outcome ? Fetch::kDone : give_up(reply, outcome->error());
+}
+
+[[gnu::cold, gnu::noinline]] ResponseSender::Fetch ResponseSender::give_up(
+    Reply& reply, const Rejection& rejection) {
+  // A stray duplicate may come after the requester has finished and the key is rightly gone.
+  if (reply.was_answered) {
+    reply.is_due = false;
+  } else {
+    replies_.cancel_all();
+    refuse(rejection, reply.next_psn);
+  }
+  return Fetch::kFailed;
 }
 
 bool ResponseSender::send_reply(Reply& reply) {
@@ -78,22 +104,11 @@ bool ResponseSender::send_reply(Reply& reply) {
   wire::Header header = context_.header(reply_operation(reply, is_last), reply.next_psn);
   header.message_count = reply.message_count;
   header.operand = reply.found;
-  std::uint8_t* payload = context_.begin(header, size);
+  std::uint8_t* payload = begin(header, size);
   if (payload == nullptr) return false;
-
-  const auto read = read_piece(reply, {payload, size});
-  if (!read) return false;
-  if (!*read) [[unlikely]] {
-    // A stray duplicate may come after the requester has finished and the key is rightly gone.
-    if (reply.was_answered) {
-      reply.is_due = false;
-    } else {
-      replies_.cancel_all();
-      refuse(read->error(), reply.next_psn);
-    }
-    return true;
-  }
-  shard_.commit(context_, size);
+  if (const Fetch fetched = fetch(reply, {payload, size}); fetched != Fetch::kDone) [[unlikely]]
+    return fetched == Fetch::kFailed;
+  commit(size);
   if (context_.congestion != nullptr) context_.congestion->on_replied(size);
 
   reply.is_at_start = false;
@@ -105,7 +120,7 @@ bool ResponseSender::send_reply(Reply& reply) {
   return true;
 }
 
-bool ResponseSender::send_acknowledgement() {
+[[gnu::noinline]] bool ResponseSender::send_acknowledgement() {
   wire::Header header = context_.header(wire::Operation::kAcknowledge, execution_.expected);
   header.syndrome = *due_;
   header.signals = std::exchange(signals_, 0);
@@ -124,22 +139,22 @@ bool ResponseSender::send_acknowledgement() {
     std::uint8_t* payload = context_.begin(explanation, kExplanationSize);
     if (payload == nullptr) return false;
     write_explanation(fatal_->rejection.cause, payload);
-    shard_.commit(context_, kExplanationSize);
+    commit(kExplanationSize);
     fatal_->is_explained = true;
   }
   if (context_.begin(header, 0) == nullptr) return false;
-  shard_.commit(context_, 0);
+  commit(0);
   return true;
 }
 
-bool ResponseSender::send_gap_report(wire::Header header) {
+[[gnu::noinline]] bool ResponseSender::send_gap_report(wire::Header header) {
   const GapReport report = execution_.held->report();
   header.syndrome = wire::Syndrome::nak(wire::NakCode::kSequence);
   header.signals |= wire::kSelectiveRepair;
   std::uint8_t* payload = context_.begin(header, report.size());
   if (payload == nullptr) return false;
   report.write(payload);
-  shard_.commit(context_, report.size());
+  commit(report.size());
   return true;
 }
 

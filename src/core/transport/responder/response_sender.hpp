@@ -39,8 +39,8 @@ class ResponseSender {
   /// Sends what is due, as far as the link allows. Returns the reason for a fatal NAK once that has
   /// left. The queue pair fails only then, so that earlier reads are answered first.
   std::optional<Rejection> transmit();
-  /// The express path: sends a plain ACK if nothing else is due. Returns whether it did.
-  bool send_plain_ack();
+  /// Whether anything is due, or lies unread in the ring.
+  bool has_undelivered();
   /// Sends the last acknowledgement, and forgets everything else that is due.
   void stop();
 
@@ -52,13 +52,22 @@ class ResponseSender {
     bool is_explained = false;
   };
 
+  enum class Fetch : std::uint8_t {
+    kDone,
+    kAwaited,  ///< Another process is being asked.
+    kFailed,
+  };
+
   bool may_reply();
-  /// Nothing while another process is being asked.
-  std::optional<Executed<>> read_piece(const Reply& reply, MutableBytes piece);
+  Fetch fetch(Reply& reply, MutableBytes piece);
+  Fetch fetch_through_xrc(Reply& reply, MutableBytes piece);
+  Fetch give_up(Reply& reply, const Rejection& rejection);
   // These return whether the link had room.
   bool send_reply(Reply& reply);
   bool send_acknowledgement();
   bool send_gap_report(wire::Header header);
+  std::uint8_t* begin(const wire::Header& header, std::uint32_t payload_size);
+  void commit(std::uint32_t payload_size);
 
   QueuePair& qp_;
   Shard& shard_;
@@ -68,6 +77,8 @@ class ResponseSender {
   /// The wire::Signal bits of the next acknowledgement.
   std::uint8_t signals_ = 0;
   std::optional<wire::Syndrome> due_;
+  /// The position in the ring after the latest answer.
+  std::uint32_t end_in_ring_ = 0;
   ReplyQueue replies_;
   std::optional<Fatal> fatal_;
 };

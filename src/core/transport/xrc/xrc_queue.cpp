@@ -9,6 +9,12 @@ XrcOutcome no_such_queue(const XrcRequest& request) {
                 cause::UnknownXrcQueue{request.header.xrc_srq, request.header.dest_qp.value()});
 }
 
+XrcOutcome execute(Placement& placement, const Arrival& packet, WriteBack& write_back) {
+  std::uint64_t found = 0;
+  if (!placement.execute(packet, found, &write_back)) return tl::unexpected{placement.rejection()};
+  return found;
+}
+
 XrcOutcome outcome_of_flush(const WriteBack& write_back, bool is_written) {
   return is_written ? XrcOutcome{0} : reject(Rejection::Fault::kAccess, write_back.failure);
 }
@@ -30,10 +36,6 @@ XrcOutcome XrcQueue::run(const XrcRequest& request, Bytes payload, MutableBytes 
                          WriteBack& write_back) {
   if (request.domain != config_.domain) return no_such_queue(request);
   const wire::Header& header = request.header;
-  const auto with_no_value = [](const Executed<>& done) {
-    return done.map([] { return std::uint64_t{0}; });
-  };
-
   if (request.task == XrcRequest::Task::kAbandon) {
     Message& message = message_from(header.dest_qp);
     if (message && message->holds_receive()) {
@@ -46,12 +48,12 @@ XrcOutcome XrcQueue::run(const XrcRequest& request, Bytes payload, MutableBytes 
   const Arrival packet{{header, payload}};
   Placement placement{shard_, target_for(header.dest_qp)};
   if (request.task == XrcRequest::Task::kExecute) {
-    return is_placed(header.opcode.kind()) ? with_no_value(place(packet))
-                                           : placement.execute(packet, write_back);
+    return is_placed(header.opcode.kind()) ? place(packet) : execute(placement, packet, write_back);
   }
   Access source = placement.access_for(header, IBV_ACCESS_REMOTE_READ);
   source.length = std::max<std::uint64_t>(source.length, fetched.size());
-  return with_no_value(placement.read(source, fetched));
+  if (!placement.read(source, fetched)) return tl::unexpected{placement.rejection()};
+  return 0;
 }
 
 XrcQueue::Message& XrcQueue::message_from(Qpn qp) {
@@ -66,7 +68,7 @@ XrcQueue::Message& XrcQueue::message_from(Qpn qp) {
   return unused != nullptr ? *unused : messages_.emplace_back();
 }
 
-Executed<> XrcQueue::place(const Arrival& packet) {
+XrcOutcome XrcQueue::place(const Arrival& packet) {
   const wire::Opcode opcode = packet.header.opcode;
   const Qpn qp = packet.header.dest_qp;
   Message& message = message_from(qp);
@@ -79,7 +81,8 @@ Executed<> XrcQueue::place(const Arrival& packet) {
   }
   if (!message) message.emplace(shard_, target_for(qp)).kind = opcode.kind();
 
-  auto done = message->place(packet);
+  XrcOutcome done = 0;
+  if (!message->place(packet)) done = tl::unexpected{message->rejection()};
   if (!done && done.error().fault != Rejection::Fault::kNoReceive) {
     give_up(message, done.error(), qp);
   } else if (opcode.has(done ? wire::kLast : wire::kFirst)) {

@@ -40,6 +40,8 @@ using XrcOutcome = Executed<std::uint64_t>;
 
 /// The outcome of a request for which there is no queue in the domain.
 XrcOutcome no_such_queue(const XrcRequest& request);
+/// Of a request that has a reply.
+XrcOutcome execute(Placement& placement, const Arrival& packet, WriteBack& write_back);
 XrcOutcome outcome_of_flush(const WriteBack& write_back, bool is_written);
 
 /// Takes requests to the queues of other processes.
@@ -84,7 +86,7 @@ class XrcQueue {
 
   Target target_for(Qpn qp) const;
   Message& message_from(Qpn qp);
-  Executed<> place(const Arrival& packet);
+  XrcOutcome place(const Arrival& packet);
   void give_up(Message& message, const Rejection& rejection, Qpn qp);
 
   Shard& shard_;

@@ -1,1 +1,1 @@
-softhca_layer(TARGET ring_files USES directory ring)
+softhca_layer(TARGET ring_files USES directory transport)

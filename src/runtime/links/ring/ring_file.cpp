@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "os/files.hpp"
+#include "os/random.hpp"
 
 namespace softhca::runtime {
 
@@ -40,6 +41,7 @@ Result<std::shared_ptr<Ring>> open_ring(PeerChannel& peer, Qpn reader) {
   SOFTHCA_TRY(file);
   auto ring = map_ring(*file);
   SOFTHCA_TRY(ring);
+  (*ring)->id = random_number() | 1;
   const int error = peer.send(Topic::kRing, bytes_of(reader.value()), {}, std::move(*file));
   if (error != 0) return refuse(error, refusal::SystemError{"hand a ring to the peer"});
   return ring;

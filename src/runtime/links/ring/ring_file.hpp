@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/ring/ring.hpp"
+#include "core/transport/ring/ring.hpp"
 #include "runtime/directory/peer_channel.hpp"
 
 namespace softhca::runtime {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-namespace softhca::progress {
+namespace softhca {
 
 /// For a wait that pays only if it is short: after each vain one, more and more are sat out.
 class Backoff {
@@ -25,4 +25,4 @@ class Backoff {
   std::uint32_t turns_to_skip_ = 0;
 };
 
-}  // namespace softhca::progress
+}  // namespace softhca

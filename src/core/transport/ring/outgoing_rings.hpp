@@ -1,8 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 
-#include "core/ring/ring_link.hpp"
+#include "core/transport/ring/ring_link.hpp"
 
 namespace softhca::transport {
 
@@ -20,18 +21,42 @@ class OutgoingRings {
   /// For a ring that has been handed to `peer`.
   std::shared_ptr<RingLink> add(Qpn reader, std::unique_ptr<RingPeer> peer,
                                 std::shared_ptr<Ring> ring) {
-    auto link = std::make_shared<RingLink>(std::move(peer), std::move(ring), clock_, unpublished_);
+    auto link = std::make_shared<RingLink>(std::move(peer), std::move(ring), clock_, lists_);
     rings_[reader] = link;
     return link;
   }
+  std::shared_ptr<RingLink> find_by_id(std::uint64_t id) const {
+    const auto known =
+        std::ranges::find(rings_, id, [](const auto& entry) { return entry.second->id(); });
+    return known != rings_.end() ? known->second : nullptr;
+  }
+
   void forget(PeerId gone) {
     std::erase_if(rings_, [&](const auto& entry) { return entry.second->peer().id() == gone; });
   }
 
   void publish() {
-    while (!unpublished_.empty()) unpublished_.pop_front()->publish();
+    while (!lists_.unpublished.empty()) lists_.unpublished.pop_front()->publish();
   }
-  bool has_unpublished() const { return !unpublished_.empty(); }
+  bool has_unpublished() const { return !lists_.unpublished.empty(); }
+
+  /// As RingLink::take_cursor(), for all.
+  bool take_cursors(bool can_wait) {
+    bool has_news = false;
+    lists_.awaiting.for_each([&](RingLink& ring) { has_news |= ring.take_cursor(can_wait); });
+    return has_news;
+  }
+  /// Call now and then, so that take_cursors() visits only the rings that are in use.
+  void prune() {
+    lists_.awaiting.for_each([](RingLink& ring) { ring.leave_if_idle(); });
+  }
+
+  /// Asks the reader of each ring for a doorbell. Returns whether any had yet to be asked.
+  bool request_doorbells() {
+    bool is_new = false;
+    for (const auto& [reader, ring] : rings_) is_new |= ring->request_doorbell();
+    return is_new;
+  }
 
   /// Returns whether any reader was woken.
   bool wake_idle_readers(Instant now) {
@@ -41,7 +66,7 @@ class OutgoingRings {
   }
 
  private:
-  IntrusiveList<RingLink> unpublished_;
+  RingLink::Lists lists_;
   const Clock& clock_;
   std::map<Qpn, std::shared_ptr<RingLink>> rings_;
 };

@@ -7,7 +7,7 @@ namespace softhca::transport {
 /// Names the connection to another process, so that its rings can be found when it hangs up.
 enum class PeerId : std::uintptr_t {};
 
-/// The process that reads a ring, as the writer sees it.
+/// The process at the other end of a ring.
 class RingPeer {
  public:
   virtual ~RingPeer() = default;

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/base/time.hpp"
+#include "core/base/clock.hpp"
 
 namespace softhca::transport {
 
@@ -18,9 +18,12 @@ class CopyChooser {
   bool streams() const { return prefers_streaming_ != is_trial(); }
 
   /// Call at the end of each run. The time between calls includes waits for the reader.
-  void on_run(Instant now) {
-    const Duration interval = std::min(now - std::exchange(last_run_, now), kLongestInterval);
-    if (run_ < kSpell * 2 && run_ % kSpell >= kWarmUp) (is_trial() ? trial_ : usual_) += interval;
+  void on_run(const Clock& clock) {
+    if (run_ < kSpell * 2) {
+      const Instant now = clock.now();
+      const Duration interval = std::min(now - std::exchange(last_run_, now), kLongestInterval);
+      if (run_ % kSpell >= kWarmUp) (is_trial() ? trial_ : usual_) += interval;
+    }
     run_ = (run_ + 1) % kCycle;
     if (run_ != kSpell * 2) return;
 

@@ -1,1 +1,0 @@
-softhca_layer(USES transport)

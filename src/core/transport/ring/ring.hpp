@@ -1,0 +1,112 @@
+// A one-way queue of packets in memory that two processes share.
+//
+// Each packet, or run of packets, takes one slot, which is one cache line. A small one lies wholly
+// in its slot, so it crosses between cores in a single transfer. A larger payload lies in the data
+// area, at a position that both sides work out for themselves.
+//
+// The reader executes a request before it moves its cursor, so the cursor is the acknowledgement.
+// Where it could not, it declines the slot, and any answer travels as a packet.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cassert>
+
+#include "core/wire/ip_header.hpp"
+#include "core/wire/packet.hpp"
+
+namespace softhca::transport {
+
+inline constexpr std::size_t kCacheLine = 64;
+
+/// The first word of a slot, which the writer stores last.
+struct alignas(8) RingSeal {
+  enum class Content : std::uint8_t {
+    kPacket,
+    kRequest,  ///< A packet that is acknowledged once the reader's cursor has passed it.
+    kProbe,    ///< Asks whether a QP still owes an answer. It is declined if not.
+    kRoute,    ///< A RingRoute, for the slots that follow.
+  };
+
+  /// How often the writer has gone round, plus one.
+  std::uint8_t lap;
+  Content content;
+  std::uint16_t payload_size;
+  /// The writer's own cursor in the opposite ring, which spares its peer a look at that.
+  std::uint32_t cursor;
+};
+
+struct RingRoute {
+  wire::Path path;
+  std::uint32_t mtu;
+  /// The id of the opposite ring, or 0.
+  std::uint64_t opposite;
+};
+
+struct alignas(kCacheLine) RingSlot {
+  std::atomic<RingSeal> seal;
+  /// A payload that fits takes the place of the fields that its opcode does not use.
+  wire::Header header;
+
+  static bool holds_payload(wire::Opcode opcode, std::uint32_t payload_size) {
+    return opcode.descriptor_size() + payload_size <= sizeof header;
+  }
+  std::uint8_t* bytes() { return reinterpret_cast<std::uint8_t*>(&header); }
+};
+
+static_assert(sizeof(RingSlot) == kCacheLine && sizeof(RingRoute) <= sizeof(wire::Header));
+
+struct Ring {
+  static constexpr std::uint32_t kSlots = 1024;
+  /// Small enough to stay in the cache, and cut so that both cores copy at once.
+  static constexpr std::uint32_t kDataBytes = 512 * 1024;
+  static constexpr std::uint32_t kRunBytes = 32 * 1024;
+
+  static_assert(kDataBytes > UINT16_MAX, "any size that a seal can hold must fit");
+
+  /// Positions count up for ever and wrap at 2^32.
+  struct Position {
+    std::uint32_t slot = 0;
+    std::uint32_t byte = 0;
+  };
+
+  /// Where a payload of `size` goes, if the last one ended at `end`. It never wraps.
+  static std::uint32_t place(std::uint32_t end, std::uint32_t size) {
+    const std::uint32_t start = (end + kCacheLine - 1) & ~(kCacheLine - 1);
+    const std::uint32_t room = kDataBytes - start % kDataBytes;
+    const std::uint32_t placed = size <= room ? start : start + room;
+    assert(placed % kCacheLine == 0 && placed % kDataBytes + size <= kDataBytes);
+    return placed;
+  }
+
+  static std::uint8_t lap_of(std::uint32_t position) { return position / kSlots + 1; }
+  static bool precedes(std::uint32_t position, std::uint32_t other) {
+    return static_cast<std::int32_t>(position - other) < 0;
+  }
+
+  /// Asks for a doorbell. Returns false if one was asked for already.
+  static bool request(std::atomic<std::uint32_t>& wants_doorbell) {
+    return wants_doorbell.load(std::memory_order_relaxed) == 0 && wants_doorbell.exchange(1) == 0;
+  }
+
+  RingSlot& slot_at(std::uint32_t position) { return slots[position % kSlots]; }
+  std::uint8_t* data_at(std::uint32_t position) { return &data[position % kDataBytes]; }
+
+  /// The reader's cursor. Processors fetch lines in pairs, so what follows is two away.
+  alignas(2 * kCacheLine) std::atomic<Position> consumed;
+  // Each of these is set by a side that stops watching, and cleared by the other as it rings.
+  alignas(2 * kCacheLine) std::atomic<std::uint32_t> reader_wants_doorbell;
+  std::atomic<std::uint32_t> writer_wants_doorbell;
+  /// Set once the reader has mapped the ring, which takes a descriptor and memory that it may not
+  /// have.
+  std::atomic<std::uint32_t> is_accepted;
+  /// Chosen by the writer. It is not 0, and no other ring has it.
+  std::uint64_t id;
+  /// The cursor does not acknowledge a slot if, before it passed, the reader has stored the slot's
+  /// position plus one here.
+  alignas(2 * kCacheLine) std::array<std::atomic<std::uint32_t>, kSlots> declined;
+  alignas(2 * kCacheLine) std::array<RingSlot, kSlots> slots;
+  alignas(4096) std::array<std::uint8_t, kDataBytes> data;
+};
+
+}  // namespace softhca::transport
