@@ -70,7 +70,8 @@ class Line {
 class Endpoint {
  public:
   static constexpr std::uint32_t kDepth = 16;
-  static constexpr int kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+  static constexpr int kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                                 IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
   struct Address {
     std::uint32_t qp;
@@ -110,6 +111,12 @@ class Endpoint {
     ibv_qp* qp = create_qp(kDepth);
     return connect(qp, line.exchange(address_of(qp)));
   }
+  /// Connects a new queue pair to a new one of `other`.
+  std::array<Connection, 2> connect(const Endpoint& other) const {
+    ibv_qp* own = create_qp(kDepth);
+    ibv_qp* others = other.create_qp(kDepth);
+    return {connect(own, other.address_of(others)), other.connect(others, address_of(own))};
+  }
   Connection connect_to_itself(std::uint32_t depth = kDepth) const {
     ibv_qp* qp = create_qp(depth);
     return connect(qp, address_of(qp));
@@ -147,6 +154,11 @@ class Endpoint {
     while (completions > 0) completions -= poll();
   }
 
+  ibv_cq* cq() const { return cq_; }
+  ibv_sge first_word() const {
+    return {reinterpret_cast<std::uintptr_t>(buffer_.data()), 8, region_->lkey};
+  }
+
  private:
   static constexpr int kGidIndex = 1;
 
@@ -156,9 +168,6 @@ class Endpoint {
     check(cq_, "ibv_create_cq");
   }
 
-  ibv_sge first_word() const {
-    return {reinterpret_cast<std::uintptr_t>(buffer_.data()), 8, region_->lkey};
-  }
   Address address_of(const ibv_qp* qp) const {
     return {qp->qp_num, region_->rkey, first_word().addr};
   }
@@ -177,6 +186,8 @@ class Endpoint {
         .dest_qp_num = peer.qp,
         .qp_access_flags = kAccess,
         .ah_attr = {.grh = {.dgid = gid_, .sgid_index = kGidIndex}, .is_global = 1, .port_num = 1},
+        .max_rd_atomic = 1,
+        .max_dest_rd_atomic = 1,
         .port_num = 1,
         .timeout = 14,
         .retry_cnt = 7};

@@ -38,12 +38,12 @@ class Row:
 
 
 ROWS = [
-    Row("write-lat", "ib_write_lat -s 8", "ucp_put_lat", 8, "us", {"host": 0.6, "veth": 0.45}),
-    Row("send-lat", "ib_send_lat -s 8", "tag_lat", 8, "us", {"host": 1.1, "veth": 1.1}),
-    Row("atomic-lat", "ib_atomic_lat", "ucp_fadd -O 1", 8, "us", {"host": 1.3, "veth": 1.0}),
-    Row("write-rate", "ib_write_bw -s 8 -l 16", "ucp_put_bw", 8, "M/s", {"host": 3, "veth": 10}),
+    Row("write-lat", "ib_write_lat -s 8", "ucp_put_lat", 8, "us", {"host": 0.6, "veth": 0.75}),
+    Row("send-lat", "ib_send_lat -s 8", "tag_lat", 8, "us", {"host": 1.15, "veth": 1.7}),
+    Row("atomic-lat", "ib_atomic_lat", "ucp_fadd -O 1", 8, "us", {"host": 0.7, "veth": 1.0}),
+    Row("write-rate", "ib_write_bw -s 8 -l 16", "ucp_put_bw", 8, "M/s", {"host": 5, "veth": 10}),
     Row("write-bw", "ib_write_bw -s 65536", "ucp_put_bw", 65536, "GB/s",
-        {"host": 1.4, "veth": 1.3}),
+        {"host": 1.15, "veth": 1.05}),
     Row("send-bw", "ib_send_bw -s 1048576", "tag_bw", 1048576, "GB/s", {"host": 1.1, "veth": 0.8}),
 ]
 PLACE_TITLES = {"host": "One host", "veth": "Two namespaces (veth, MTU 9000)"}
@@ -64,7 +64,8 @@ class Place:
 
 def make_place(testbed: Testbed, name: str) -> Place:
     # Verbs programs register ordinary memory, so UCX must not use its own shared segments instead.
-    heap = {"UCX_ALLOC_PRIO": "heap"}
+    # ucx_perftest never writes its source, and would send the zero page unless malloc filled it.
+    heap = {"UCX_ALLOC_PRIO": "heap", "MALLOC_PERTURB_": "165"}
     if name == "host":
         host = testbed.host()
         return Place(host, host, {**heap, "UCX_TLS": "posix,self"})
