@@ -16,6 +16,9 @@ target_compile_options(trust_tests PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanit
 softhca_verbs_test(trust.rings trust_tests)
 softhca_verbs_test(trust.udp trust_tests --link udp)
 
+add_executable(busy_hosts busy_hosts.cpp)
+target_link_libraries(busy_hosts PRIVATE verbs_fixture)
+
 add_executable(older_kernel older_kernel.c)
 add_test(NAME trust.older_kernel
          COMMAND older_kernel offloads,ipv6,buffers,procmap,populate,pwait2

@@ -26,6 +26,7 @@ softhca_unit_tests(wire wire
 )
 
 softhca_unit_tests(runtime runtime
+  backlog_test.cpp
   fault_guard_test.cpp
   limit_test.cpp
   memory_check_test.cpp
@@ -49,6 +50,7 @@ softhca_unit_tests(cm cm
 
 softhca_unit_tests(congestion lossy
   algorithm_test.cpp
+  silence_judge_test.cpp
 )
 
 softhca_unit_tests(transport sim

@@ -49,6 +49,7 @@ class Tap::TappedLink final : public transport::Link,
   }
 
   transport::PeerState peer_state() override { return inner_->peer_state(); }
+  transport::LinkLoad load() override { return inner_->load(); }
   transport::RingLink* ring() override { return inner_->ring(); }
 
   /// Passes on what is due, until the link beneath is full.

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/lossy/selective_repeat.hpp"
+#include "core/lossy/silence_judge.hpp"
 #include "core/wire/packet.hpp"
 
 namespace softhca::transport {
@@ -18,13 +19,15 @@ class LossyDelivery {
   };
 
   LossyDelivery(SelectiveRepeat::Sender& sender, LinkAccount& account, std::uint32_t mtu,
-                CongestionState& congestion, TimerQueue& timers)
+                CongestionState& congestion, TimerQueue& timers, const LinkLoad& load)
       : sender_{sender},
         congestion_{congestion},
         timers_{timers},
-        window_{account, mtu, congestion.controller()} {}
+        window_{account, mtu, congestion.controller()},
+        silence_{load} {}
 
   SendWindow& window() { return window_; }
+  SilenceJudge& silence() { return silence_; }
   /// The wire::Signal bits of each request's header.
   std::uint8_t signals() const { return signals_; }
 
@@ -54,6 +57,7 @@ class LossyDelivery {
   CongestionState& congestion_;
   TimerQueue& timers_;
   SendWindow window_;
+  SilenceJudge silence_;
   std::uint8_t signals_ = 0;
   /// Present once the link has lost something.
   std::unique_ptr<SelectiveRepeat> selective_;

@@ -4,6 +4,7 @@
 
 #include "core/base/intrusive_list.hpp"
 #include "core/lossy/send_window.hpp"
+#include "core/lossy/silence_judge.hpp"
 #include "core/wire/ip_header.hpp"
 #include "core/wire/packet.hpp"
 
@@ -70,6 +71,8 @@ class Link {
 
   /// Asked when a request times out. Never blocks.
   virtual PeerState peer_state() { return PeerState::kUnknown; }
+  /// Asked after a silence or a loss. Never blocks.
+  virtual LinkLoad load() { return {}; }
 
   /// The ring that this link is, or leads into.
   virtual RingLink* ring() { return nullptr; }

@@ -1,5 +1,6 @@
 #include "runtime/progress/dispatcher.hpp"
 
+#include "os/clock.hpp"
 #include "runtime/links/ring/ring_file.hpp"
 
 namespace softhca::runtime {
@@ -8,12 +9,16 @@ namespace {
 /// Keeps a shard locked from one packet to the next, so that one acknowledgement serves many.
 class NetworkBatch {
  public:
-  NetworkBatch() = default;
+  explicit NetworkBatch(UdpPeers& peers) : peers_{peers} {}
   NetworkBatch(const NetworkBatch&) = delete;
   NetworkBatch& operator=(const NetworkBatch&) = delete;
   ~NetworkBatch() { finish(); }
 
   void deliver(DeviceShard& shard, const transport::Arrival& packet) {
+    if (BusyNotice::is_one(packet)) [[unlikely]] {
+      finish();
+      return peers_.take(BusyNotice::parse(packet), *packet.path, now());
+    }
     if (&shard != locked_) {
       finish();
       shard.lock();
@@ -29,20 +34,22 @@ class NetworkBatch {
   }
 
  private:
+  UdpPeers& peers_;
   DeviceShard* locked_ = nullptr;
 };
 
 }  // namespace
 
-Dispatcher::Dispatcher(ShardTable& shards, Directory& directory, Log& log, Port& first_port)
-    : shards_{shards}, directory_{directory}, log_{log}, first_port_{first_port} {
+Dispatcher::Dispatcher(ShardTable& shards, Directory& directory, UdpPeers& peers, Log& log,
+                       Port& first_port)
+    : shards_{shards}, directory_{directory}, peers_{peers}, log_{log}, first_port_{first_port} {
   directory.on_frame(Topic::kRing, std::bind_front(&Dispatcher::accept_ring, this));
   directory.on_frame(Topic::kForwardedPacket, std::bind_front(&Dispatcher::take_forwarded, this));
   directory.on_hang_up(std::bind_front(&Dispatcher::take_hang_up, this));
 }
 
 void Dispatcher::deliver(std::span<const Datagrams> reads) {
-  NetworkBatch batch;
+  NetworkBatch batch{peers_};
   for (const Datagrams& datagrams : reads) {
     const wire::Path& path = datagrams.envelope.path;
     transport::Arrival arrival;
@@ -82,7 +89,7 @@ void Dispatcher::take_forwarded(const Directory::Frame& frame) {
   const DeviceShards* device = is_sound ? shards_.owner_of(arrival.header.dest_qp) : nullptr;
   if (device == nullptr) return;
   if (!device->port.admits(ingress, path.source)) return refuse(device->port, ingress, path.source);
-  NetworkBatch{}.deliver((*device)[adapter::shard_of(arrival.header.dest_qp)], arrival);
+  NetworkBatch{peers_}.deliver((*device)[adapter::shard_of(arrival.header.dest_qp)], arrival);
 }
 
 void Dispatcher::refuse(Port& port, const Ingress& ingress, const Gid& source) {

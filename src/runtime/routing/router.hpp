@@ -46,6 +46,7 @@ class Router {
   void expect_datagrams();
 
   const Port& port() const { return port_; }
+  UdpReceiver& udp() const { return udp_; }
 
  private:
   Result<Route> over_udp(Qpn destination, bool is_local);

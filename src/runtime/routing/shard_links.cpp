@@ -28,8 +28,8 @@ ShardLinks::LinkPointer ShardLinks::find(const wire::Path& path, Qpn destination
   if (ring_addresses_.contains(path.destination)) {
     if (LinkPointer ring = rings_.find(first_qp_in_shard_of(destination))) return ring;
   }
-  const auto udp = udp_links_.find({path.destination, adapter::block_of(destination)});
-  return udp != udp_links_.end() ? udp->second : nullptr;
+  const auto udp = udp_links_.find({path.source, path.destination, adapter::block_of(destination)});
+  return udp != udp_links_.end() ? LinkPointer{udp->second, udp->second->link.get()} : nullptr;
 }
 
 ShardLinks::LinkPointer ShardLinks::link_to(const wire::Path& path, Qpn destination) {
@@ -51,6 +51,19 @@ void ShardLinks::keep_placeholder(const Destination& destination, Placeholder pl
   placeholders_[destination] = std::move(placeholder);
 }
 
+std::shared_ptr<UdpLink> ShardLinks::udp_link_for(const wire::Path& path, adapter::Block block,
+                                                  const route::OverUdp& route) {
+  std::optional<LocalPeer> local_peer;
+  if (route.peer) local_peer.emplace(route.peer, log_);
+  // A link within the host knows its process, which the other blocks of the socket may not share.
+  for (adapter::Block other = block % Directory::kSlotCount;
+       !local_peer && other < adapter::kBlockCount; other += Directory::kSlotCount) {
+    const auto known = udp_links_.find({path.source, path.destination, other});
+    if (known != udp_links_.end()) return known->second->link;
+  }
+  return std::make_shared<UdpLink>(*udp_sender_, router_.udp(), route.window_bytes, local_peer);
+}
+
 void ShardLinks::drop_idle_udp_links() {
   constexpr std::size_t kMostIdle = 4096;
   if (udp_links_.size() < udp_links_in_use_ + kMostIdle) return;
@@ -59,7 +72,7 @@ void ShardLinks::drop_idle_udp_links() {
 }
 
 void ShardLinks::forget(transport::PeerId gone) {
-  std::erase_if(udp_links_, [&](const auto& entry) { return entry.second->leads_to(gone); });
+  std::erase_if(udp_links_, [&](const auto& entry) { return entry.second->link->leads_to(gone); });
 }
 
 // ---- With the shard unlocked ----
@@ -110,16 +123,20 @@ Result<> ShardLinks::install(const wire::Path& path, Qpn destination,
 
 Result<> ShardLinks::install(const wire::Path& path, Qpn destination, const route::OverUdp& route) {
   SOFTHCA_TRY(prepare_sender(path.destination));
-  std::optional<LocalPeer> local_peer;
-  if (route.peer) local_peer.emplace(route.peer, log_);
+  const adapter::Block block = adapter::block_of(destination);
+  const UdpKey key{path.source, path.destination, block};
+  UdpPeers::Peer peer{path.source, path.destination, block, router_.port().interface_index()};
   bool is_gone = false;
   owner_.run_locked([&](Shard&) {
     is_gone = route.peer && route.peer->is_gone();
-    if (is_gone) return;
+    if (is_gone || udp_links_.contains(key)) return;
     drop_idle_udp_links();
-    udp_links_.try_emplace({path.destination, adapter::block_of(destination)},
-                           std::make_shared<UdpLink>(*udp_sender_, route.window_bytes, local_peer));
+    const auto handle = std::make_shared<UdpHandle>(UdpHandle{udp_link_for(path, block, route)});
+    udp_links_.emplace(key, handle);
+    peer.load = handle->link->peer_load();
+    peer.handle = handle;
   });
+  if (peer.load) router_.udp().peers().add(std::move(peer));
   return is_gone ? install(path, destination, route::Nowhere{PeerState::kGone}) : Result<>{};
 }
 
@@ -129,7 +146,9 @@ Result<> ShardLinks::install(const wire::Path& path, Qpn /*destination*/,
   const bool has_sender = route.reaches_other_hosts && prepare_sender(path.destination);
   owner_.run_locked([&](Shard&) {
     GroupLink::Branches to_network;
-    if (has_sender) to_network.push_back(std::make_shared<UdpLink>(*udp_sender_, 0, std::nullopt));
+    if (has_sender) {
+      to_network.push_back(std::make_shared<UdpLink>(*udp_sender_, router_.udp(), 0, std::nullopt));
+    }
     if (group_links_.size() == kMostGroupsKept) group_links_.clear();
     group_links_.try_emplace(
         {path.source, path.destination},

@@ -53,8 +53,18 @@ class ShardLinks {
     Instant expiry;
   };
 
+  /// The blocks of one socket share a link, and so a window. Each has a handle of its own on it,
+  /// whose count of uses says whether any QP still leads to that block.
+  struct UdpHandle {
+    std::shared_ptr<UdpLink> link;
+  };
+  /// A source, a destination and a block there.
+  using UdpKey = std::tuple<Gid, Gid, adapter::Block>;
+
   LinkPointer find(const wire::Path& path, Qpn destination) const;
   void keep_placeholder(const Destination& destination, Placeholder placeholder);
+  std::shared_ptr<UdpLink> udp_link_for(const wire::Path& path, adapter::Block block,
+                                        const route::OverUdp& route);
   void drop_idle_udp_links();
   tl::unexpected<Refusal> complain(const Refusal& refusal) const;
 
@@ -78,7 +88,7 @@ class ShardLinks {
   std::unique_ptr<UdpSender> udp_sender_;
   /// The addresses of this host to which packets go through `rings_`.
   std::set<Gid> ring_addresses_;
-  std::map<std::pair<Gid, adapter::Block>, std::shared_ptr<UdpLink>> udp_links_;
+  std::map<UdpKey, std::shared_ptr<UdpHandle>> udp_links_;
   std::size_t udp_links_in_use_ = 0;
   /// By source and group.
   std::map<std::pair<Gid, Gid>, LinkPointer> group_links_;

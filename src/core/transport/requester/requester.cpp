@@ -32,8 +32,9 @@ void Requester::connect(Psn first_psn) {
 void Requester::join_link() {
   lossy_.reset();
   if (!context_.is_reliable() || context_.congestion == nullptr) return;
-  lossy_ = std::make_unique<LossyDelivery>(*this, context_.link->account(), context_.mtu,
-                                           *context_.congestion, shard_.timers());
+  lossy_ =
+      std::make_unique<LossyDelivery>(*this, context_.link->account(), context_.mtu,
+                                      *context_.congestion, shard_.timers(), context_.link->load());
   lossy_->window().set_in_flight(in_flight_);
 }
 
@@ -355,8 +356,10 @@ void Requester::advance(std::uint32_t packets) {
 
 void Requester::on_timer() {
   const Pause pause = std::exchange(pause_, Pause::kNone);
+  const Instant now = shard_.timers().now();
   if (pause == Pause::kSharedWindow && lossy_) {
-    lossy_->window().reclaim_if_stuck();
+    const bool is_busy = context_.link->load().is_either_behind(now, kStuckWindowCheck);
+    if (!is_busy) lossy_->window().reclaim_if_stuck();
     // This sends out of turn, since sending is also what restarts the check.
     return transmit();
   }
@@ -367,6 +370,12 @@ void Requester::on_timer() {
   const PeerState peer = context_.link->peer_state();
   if (peer == PeerState::kBehind) return start_ack_timer();
   if (peer == PeerState::kBeingAsked) return timer_.start(kPeerStateCheck);
+  if (lossy_) {
+    const SilenceJudge::Verdict verdict =
+        lossy_->silence().judge(context_.link->load(), now, shard_.scale(context_.ack_timeout()));
+    if (verdict == SilenceJudge::Verdict::kPeerIsBehind) return start_ack_timer();
+    if (verdict == SilenceJudge::Verdict::kUndecided) return timer_.start(kPeerStateCheck);
+  }
   const bool is_asking = peer == PeerState::kUnknown && probe();
   if (!is_asking) time_out();
 }
@@ -404,9 +413,11 @@ void Requester::time_out() {
 }
 
 [[gnu::noinline]] void Requester::resend_after_loss(bool timed_out) {
-  if (const auto error = retries_.spend(context_, unacked_)) return requests_.fail_oldest(*error);
+  const bool is_excused = lossy_ && lossy_->silence().take_excuse(context_.link->load());
+  const auto error = is_excused ? std::nullopt : retries_.spend(context_, unacked_);
+  if (error) return requests_.fail_oldest(*error);
   if (timed_out && retries_.is_spent(context_)) ask_why_silent(context_, unacked_, ever_sent_);
-  if (lossy_) lossy_->on_loss(timed_out ? retries_.spent() : 0);
+  if (lossy_) lossy_->on_loss(timed_out ? std::max(retries_.spent(), 1U) : 0);
   go_back();
   timer_.stop();
   pause_ = Pause::kNone;
@@ -436,6 +447,7 @@ void Requester::pause(Pause reason, Duration duration) {
 [[gnu::cold, gnu::noinline]] void Requester::start_ack_timer() {
   pause_ = Pause::kNone;
   progressed_ = false;
+  if (lossy_) lossy_->silence().restart();
   if (context_.attributes.timeout == 0) return timer_.stop();
   timer_.start(shard_.scale(context_.ack_timeout()));
 }

@@ -21,7 +21,8 @@ UdpReceiver::UdpReceiver(const Settings& settings, Log& log, EventLoop& loop, Di
       handlers_{std::move(handlers)},
       port_{directory, loop, port_number_},
       shared_socket_{directory, loop, port_number_,
-                     std::bind_front(&UdpReceiver::take_shared, this)} {
+                     std::bind_front(&UdpReceiver::take_shared, this)},
+      doorbell_rest_{loop.add_alarm([this] { has_doorbell_ = false; })} {
   if (settings.link == LinkMode::kLocal) return;
   directory.on_frame(Topic::kOpenNetwork, [this](const auto&) { (void)open(); });
 }
@@ -63,16 +64,25 @@ Result<> UdpReceiver::join_port() {
 }
 
 Result<> UdpReceiver::take_own_socket() {
-  auto socket = port_.socket_for(directory_.first_block() % Directory::kSlotCount);
+  const std::uint32_t slot = directory_.first_block() % Directory::kSlotCount;
+  auto socket = port_.socket_for(slot);
   SOFTHCA_TRY(socket);
+  SOFTHCA_TRY(watch_.start(*socket, port_number_, slot));
   socket_ = std::move(*socket);
   // A packet that travels alone takes up to twice its size of the buffer.
   // More than the cap would only queue up, and fall out of the cache.
   constexpr std::uint32_t kLargestWindow = 1 << 20;
   window_bytes_ = std::min(receive_buffer_size(socket_) / 2, kLargestWindow);
   reader_ = std::make_unique<UdpReader>(port_number_);
-  loop_.watch_once(socket_, [this] { has_doorbell_ = false; });
+  loop_.watch_once(socket_, [this] { take_doorbell(); });
   return {};
+}
+
+/// While a paused thread holds the reading lock, the doorbell would ring without end.
+void UdpReceiver::take_doorbell() {
+  constexpr Duration kRest = 1ms;
+  if (watch_.sees_lag()) return doorbell_rest_.set(now() + kRest);
+  has_doorbell_ = false;
 }
 
 void UdpReceiver::request_doorbell() {
@@ -110,10 +120,14 @@ void UdpReceiver::clear_backlog() {
 }
 
 bool UdpReceiver::read_batch() {
+  gauge_.begin_round();
   const std::span<const Datagrams> reads = reader_->read(socket_);
-  if (reads.empty()) return false;
-  handlers_.on_data(reads);
-  return true;
+  if (!reads.empty()) {
+    watch_.on_traffic();
+    handlers_.on_data(reads);
+  }
+  gauge_.end_round(reads);
+  return !reads.empty();
 }
 
 void UdpReceiver::take_shared(const Datagrams& datagrams) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/links/udp/backlog_watch.hpp"
 #include "runtime/links/udp/shared_socket.hpp"
 #include "runtime/observe/log.hpp"
 
@@ -26,6 +27,12 @@ class UdpReceiver {
 
   /// What may be in flight to one socket. A peer's buffer is taken to be like ours.
   std::uint32_t window_bytes() const { return window_bytes_; }
+  /// Takes no lock. A process that has no socket of its own sees no backlog.
+  BacklogSample sample_backlog() const {
+    return is_open() && reader_ ? gauge_.sample(socket_) : BacklogSample{};
+  }
+  /// Those who are told of a backlog, and tell of theirs.
+  UdpPeers& peers() { return peers_; }
 
   // Call these three with no shard locked.
 
@@ -44,6 +51,7 @@ class UdpReceiver {
  private:
   Result<> join_port();
   Result<> take_own_socket();
+  void take_doorbell();
   bool read_batch();
   void take_shared(const Datagrams& datagrams) const;
 
@@ -62,11 +70,15 @@ class UdpReceiver {
   std::uint32_t window_bytes_ = 0;
   Descriptor socket_;
   std::atomic<bool> has_doorbell_ = true;
+  EventLoop::Alarm& doorbell_rest_;
   std::once_flag backlog_cleared_;
 
   std::mutex reading_;
   /// Null if the port is not steered: then the shared socket gets every packet.
   std::unique_ptr<UdpReader> reader_;
+  BacklogGauge gauge_;
+  UdpPeers peers_;
+  BacklogWatch watch_{gauge_, peers_};
 };
 
 }  // namespace softhca::runtime

@@ -1,5 +1,6 @@
 #include "runtime/links/udp/udp_socket.hpp"
 
+#include <linux/sock_diag.h>
 #include <netinet/udp.h>
 
 #include "os/raw_call.hpp"
@@ -19,6 +20,13 @@ bool set_option(const Descriptor& socket, int level, int name, int value = 1) {
 bool bind_everywhere(const Descriptor& socket, int family, std::uint16_t port) {
   const SocketAddress address{family == AF_INET ? Gid::from_ipv4(INADDR_ANY) : Gid{}, port};
   return bind(socket.get(), address.get(), address.size()) == 0;
+}
+
+void set_sending_options(const Descriptor& made, int family) {
+  // An IPv6 socket may send IPv4 too.
+  set_option(made, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+  if (family == AF_INET6) set_option(made, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+  set_option(made, SOL_SOCKET, SO_SNDBUF, kWantedBuffer);
 }
 
 void set_receiving_options(const Descriptor& made, int family, Sharing sharing) {
@@ -88,6 +96,8 @@ Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
   if (!made && !is_shortage) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
   if (!made) return system_error("make a UDP socket");
   set_receiving_options(made, family, sharing);
+  // Busy notices leave by it.
+  set_sending_options(made, family);
   if (!bind_everywhere(made, family, port)) return system_error("bind the UDP port");
   return made;
 }
@@ -113,12 +123,7 @@ Result<Descriptor> open_group_socket(const Gid& group, std::uint16_t port,
 Result<SendingSocket> open_sending_socket(int family) {
   Descriptor made{socket(family, kUdpFlags, 0)};
   if (!made) return system_error("make a UDP socket");
-  if (family == AF_INET) {
-    set_option(made, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
-  } else {
-    set_option(made, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
-  }
-  set_option(made, SOL_SOCKET, SO_SNDBUF, kWantedBuffer);
+  set_sending_options(made, family);
   // Nothing is ever read from it.
   set_option(made, SOL_SOCKET, SO_RCVBUF, 0);
 
@@ -156,6 +161,13 @@ std::uint32_t receive_buffer_size(const Descriptor& socket) {
   socklen_t size = sizeof bytes;
   getsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &bytes, &size);
   return bytes;
+}
+
+ReceiveQueueState state_of_receive_queue(const Descriptor& socket) {
+  std::array<std::uint32_t, SK_MEMINFO_VARS> values{};
+  socklen_t size = sizeof values;
+  raw_call(SYS_getsockopt, socket.get(), SOL_SOCKET, SO_MEMINFO, values.data(), &size);
+  return {values[SK_MEMINFO_RMEM_ALLOC], values[SK_MEMINFO_DROPS]};
 }
 
 }  // namespace softhca::runtime

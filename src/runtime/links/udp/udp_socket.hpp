@@ -35,4 +35,13 @@ long send_along(const SendingSocket& socket, const wire::Envelope& envelope, std
 /// What the kernel lets wait on a socket, counting its own overhead.
 std::uint32_t receive_buffer_size(const Descriptor& socket);
 
+struct ReceiveQueueState {
+  /// Counted in the same way.
+  std::uint32_t bytes = 0;
+  /// Since the socket was made.
+  std::uint32_t drops = 0;
+};
+/// Zeroes if the kernel does not tell.
+ReceiveQueueState state_of_receive_queue(const Descriptor& socket);
+
 }  // namespace softhca::runtime
