@@ -142,6 +142,7 @@ void EventLoop::wake() const {
 
 void EventLoop::wait(Instant deadline) {
   constexpr Duration kLongestSleep = 1h;
+  thread_ = std::this_thread::get_id();
   deadline = std::min(deadline, ring_alarms());
   const Instant start = now();
   const Duration timeout = deadline <= start ? 0ns : std::min(deadline - start, kLongestSleep);

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "core/base/time.hpp"
 #include "core/errors/refusal.hpp"
@@ -52,6 +53,8 @@ class EventLoop {
   void wake() const;
   /// Sleeps until `deadline` or the first event, and runs the handlers that are due.
   void wait(Instant deadline);
+  /// Whether the caller is the thread that runs the handlers, and so must not wait for their work.
+  bool is_own_thread() const { return thread_ == std::this_thread::get_id(); }
 
  private:
   struct Watch {
@@ -71,6 +74,7 @@ class EventLoop {
   /// Given up for a moment when there is no other.
   Descriptor spare_;
   Handler on_shortage_;
+  std::atomic<std::thread::id> thread_;
   std::mutex mutex_;
   std::map<const void*, std::shared_ptr<Watch>> watches_;
   std::list<Alarm> alarms_;

@@ -92,6 +92,11 @@ class Device(LimitTest):
         self.assertEqual(run.stdout, "991, then ENOMEM\n")
         self.assertIn("room for 991 of", run.stderr)
 
+    def test_descriptors_in_transit(self):
+        shutil.copy(BUILD / "tests/bin/in_transit", self.testbed.work)
+        for link in "local", "udp":
+            self.host.run(f"softhca run --link {link} -- ./in_transit")
+
     def test_addresses(self):
         batch = "".join(f"address add 10.9.0.{number}/32 dev lo\n" for number in range(1, 141))
         self.host.configure(f"ip -batch {self.testbed.work / self.file(batch)}")

@@ -19,6 +19,9 @@ softhca_verbs_test(trust.udp trust_tests --link udp)
 add_executable(busy_hosts busy_hosts.cpp)
 target_link_libraries(busy_hosts PRIVATE verbs_fixture)
 
+add_executable(in_transit in_transit.cpp)
+target_link_libraries(in_transit PRIVATE verbs_fixture)
+
 add_executable(older_kernel older_kernel.c)
 add_test(NAME trust.older_kernel
          COMMAND older_kernel offloads,ipv6,buffers,procmap,populate,pwait2

@@ -21,6 +21,9 @@ bool has_hung_up(const PeerChannel& channel) {
 
 }  // namespace
 
+Directory::Directory(const Settings& settings, EventLoop& loop)
+    : names_{settings.fabric}, loop_{loop}, retry_{loop.add_alarm([this] { retry_stalled(); })} {}
+
 // ---- Claims ----
 
 std::string Directory::name_for_block(adapter::Block block) const {
@@ -105,8 +108,9 @@ void Directory::drain(Duration patience) {
   lock.unlock();
   for (const Channel& channel : channels) {
     while (!channel->send_queued() && now() < deadline) {
-      pollfd room{.fd = channel->socket().get(), .events = POLLOUT};
-      poll(&room, 1, static_cast<int>(std::max((deadline - now()) / 1ms, 1L)));
+      // A channel that is stalled has room all along.
+      pollfd room{.fd = channel->is_stalled() ? -1 : channel->socket().get(), .events = POLLOUT};
+      poll(&room, 1, static_cast<int>(PeerChannel::kRestWhenStalled / 1ms));
     }
   }
 }
@@ -123,7 +127,7 @@ void Directory::on_hang_up(std::function<void(const PeerChannel&)> handler) {
 
 /// Needs `mutex_`.
 Directory::Channel Directory::add_channel(Descriptor socket) {
-  auto channel = std::make_shared<PeerChannel>(std::move(socket), loop_, first_block_);
+  auto channel = std::make_shared<PeerChannel>(std::move(socket), loop_, retry_, first_block_);
   channels_.insert(channel);
   loop_.watch(channel->socket(), [this, channel] { serve(channel); });
   return channel;
@@ -162,6 +166,16 @@ void Directory::serve(const Channel& channel) {
     lock.unlock();
     const Bytes body = Bytes{buffer_}.first(size).subspan(sizeof header);
     if (handler) handler({channel, body, enclosures});
+  }
+}
+
+void Directory::retry_stalled() {
+  const std::scoped_lock lock{mutex_};
+  for (const Channel& channel : channels_) {
+    if (channel->is_stalled()) channel->send_queued();
+  }
+  if (std::ranges::any_of(channels_, &PeerChannel::is_stalled)) {
+    retry_.set(now() + PeerChannel::kRestWhenStalled);
   }
 }
 

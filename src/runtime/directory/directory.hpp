@@ -31,7 +31,7 @@ class Directory {
     std::span<const Descriptor> enclosures;
   };
 
-  Directory(const Settings& settings, EventLoop& loop) : names_{settings.fabric}, loop_{loop} {}
+  Directory(const Settings& settings, EventLoop& loop);
 
   /// The abstract name that stands for `what` in this user's fabric.
   std::string name_for(std::string_view what) const { return names_.for_role(what); }
@@ -64,10 +64,12 @@ class Directory {
   Channel add_channel(Descriptor socket);
   void identify(const Channel& channel, adapter::Block sender);
   void serve(const Channel& channel);
+  void retry_stalled();
   void hang_up(const Channel& channel);
 
   SocketNames names_;
   EventLoop& loop_;
+  EventLoop::Alarm& retry_;
   GroupDirectory groups_{name_for({})};
   std::array<std::atomic<bool>, adapter::kBlockCount> owned_{};
   std::atomic<adapter::Block> first_block_ = 0;

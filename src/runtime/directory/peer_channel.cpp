@@ -1,5 +1,9 @@
 #include "runtime/directory/peer_channel.hpp"
 
+#include <thread>
+
+#include "os/clock.hpp"
+
 namespace softhca::runtime {
 namespace {
 
@@ -15,11 +19,17 @@ std::uint32_t queue_limit_of(Topic topic) {
   }
 }
 
+bool will_pass(int error) { return error == EAGAIN || error == ETOOMANYREFS; }
+
 }  // namespace
 
-PeerChannel::PeerChannel(Descriptor socket, EventLoop& loop,
+PeerChannel::PeerChannel(Descriptor socket, EventLoop& loop, EventLoop::Alarm& retry,
                          const std::atomic<adapter::Block>& self)
-    : socket_{std::move(socket)}, loop_{loop}, self_{self}, process_{peer_process(socket_)} {
+    : socket_{std::move(socket)},
+      loop_{loop},
+      retry_{retry},
+      self_{self},
+      process_{peer_process(socket_)} {
   enlarge_send_buffer(socket_);
 }
 
@@ -36,7 +46,9 @@ int PeerChannel::send(Topic topic, Bytes first, Bytes second, Descriptor enclosu
   const std::scoped_lock lock{queue_mutex_};
   if (queue_.empty()) {
     const int error = transmit(topic, first, second, enclosure);
-    if (error != EAGAIN) return error;
+    if (!will_pass(error)) return error;
+    has_queue_ = true;
+    await_end_of(error);
   }
   std::uint32_t& queued = queued_[static_cast<std::size_t>(topic)];
   if (queued == queue_limit_of(topic)) return EAGAIN;
@@ -45,10 +57,6 @@ int PeerChannel::send(Topic topic, Bytes first, Bytes second, Descriptor enclosu
   body.insert(body.end(), second.begin(), second.end());
   queue_.push_back({topic, std::move(body), std::move(enclosure)});
   ++queued;
-  if (queue_.size() == 1) {
-    has_queue_ = true;
-    loop_.watch_for_room(socket_, true);
-  }
   return 0;
 }
 
@@ -57,12 +65,35 @@ bool PeerChannel::send_queued() {
   const std::scoped_lock lock{queue_mutex_};
   for (; !queue_.empty(); queue_.pop_front()) {
     const Frame& frame = queue_.front();
-    if (transmit(frame.topic, frame.body, {}, frame.enclosure) == EAGAIN) return false;
+    const int error = transmit(frame.topic, frame.body, {}, frame.enclosure);
+    if (will_pass(error)) {
+      await_end_of(error);
+      return false;
+    }
     --queued_[static_cast<std::size_t>(frame.topic)];
   }
   has_queue_ = false;
-  loop_.watch_for_room(socket_, false);
+  await_end_of(0);
   return true;
+}
+
+/// `obstacle` is the errno that keeps the first frame in the queue, or 0. Needs `queue_mutex_`.
+void PeerChannel::await_end_of(int obstacle) {
+  const bool was_stalled = is_stalled_.exchange(obstacle == ETOOMANYREFS);
+  if (is_stalled_ && !was_stalled) retry_.set(now() + kRestWhenStalled);
+  loop_.watch_for_room(socket_, obstacle == EAGAIN);
+}
+
+int PeerChannel::wait_while_stalled() {
+  // The descriptors in transit may be waiting for hundreds of processes to get a processor.
+  constexpr Duration kPatience = 30s;
+  // That thread takes in the descriptors for which other processes are waiting.
+  if (loop_.is_own_thread()) return 0;
+  for (const Instant deadline = now() + kPatience; is_stalled_ && !is_gone(); send_queued()) {
+    if (now() > deadline) return ETOOMANYREFS;
+    std::this_thread::sleep_for(kRestWhenStalled);
+  }
+  return 0;
 }
 
 }  // namespace softhca::runtime

@@ -33,12 +33,18 @@ struct FrameHeader {
 
 /// The connection to another process of the host, or to our own. Frames arrive in order. Those for
 /// which the socket has no room wait in a queue, in which each topic has a limit.
+///
+/// Linux lets a user have only as many descriptors in transit as `ulimit -n`. A frame whose
+/// enclosure meets that limit is stalled: it waits too, but no event tells when it can go.
 class PeerChannel {
  public:
   static constexpr std::size_t kLongestBody = std::size_t{40} * 1024;
+  static constexpr Duration kRestWhenStalled = 10ms;
 
-  /// `self` is the first block of this process.
-  PeerChannel(Descriptor socket, EventLoop& loop, const std::atomic<adapter::Block>& self);
+  /// `self` is the first block of this process. `retry` is set when a frame stalls, and must then
+  /// call send_queued() until that is over.
+  PeerChannel(Descriptor socket, EventLoop& loop, EventLoop::Alarm& retry,
+              const std::atomic<adapter::Block>& self);
 
   /// Never waits. Returns 0, EAGAIN if the topic's queue is full, or why the peer cannot have it.
   int send(Topic topic, Bytes first = {}, Bytes second = {}, Descriptor enclosure = {});
@@ -46,6 +52,10 @@ class PeerChannel {
   void ring_doorbell() const;
   /// Sends what the socket has room for. Returns whether the queue is then empty.
   bool send_queued();
+  bool is_stalled() const { return is_stalled_; }
+  /// Call after sending an enclosure, with no shard locked, so that those which wait cannot use up
+  /// the process's descriptors. Returns 0, or ETOOMANYREFS if the stall has not ended after all.
+  int wait_while_stalled();
 
   const Descriptor& socket() const { return socket_; }
   /// 0 if the peer is in a pid namespace that we cannot see.
@@ -77,14 +87,17 @@ class PeerChannel {
   };
 
   int transmit(Topic topic, Bytes first, Bytes second, const Descriptor& enclosure) const;
+  void await_end_of(int obstacle);
 
   Descriptor socket_;
   EventLoop& loop_;
+  EventLoop::Alarm& retry_;
   const std::atomic<adapter::Block>& self_;
   int process_;
   std::atomic<adapter::Block> block_ = 0;
   std::atomic<bool> is_gone_ = false;
   std::atomic<bool> has_queue_ = false;
+  std::atomic<bool> is_stalled_ = false;
   Liveness liveness_;
 
   std::mutex queue_mutex_;

@@ -42,7 +42,8 @@ Result<std::shared_ptr<Ring>> open_ring(PeerChannel& peer, Qpn reader) {
   auto ring = map_ring(*file);
   SOFTHCA_TRY(ring);
   (*ring)->id = random_number() | 1;
-  const int error = peer.send(Topic::kRing, bytes_of(reader.value()), {}, std::move(*file));
+  int error = peer.send(Topic::kRing, bytes_of(reader.value()), {}, std::move(*file));
+  if (error == 0) error = peer.wait_while_stalled();
   if (error != 0) return refuse(error, refusal::SystemError{"hand a ring to the peer"});
   return ring;
 }

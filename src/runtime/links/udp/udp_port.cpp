@@ -70,6 +70,12 @@ Result<> UdpPort::join() {
   if (listener_) return {};
   Descriptor turn;
   auto parking = find_group(turn);
+  // The user's descriptors in transit may be rings, which their readers will soon have taken.
+  for (const Instant deadline = now() + kPatienceWithMembers;
+       !parking && parking.error().error == ETOOMANYREFS && now() < deadline;
+       parking = find_group(turn)) {
+    std::this_thread::sleep_for(PeerChannel::kRestWhenStalled);
+  }
   SOFTHCA_TRY(parking);
 
   listener_ = listen_at(member_name(directory_.first_block()));
