@@ -37,6 +37,13 @@ class Perftest(ProgramTest):
     def test_atomic_bw(self, place):
         self.check_bandwidth(place, "ib_atomic_bw", 1000, ATOMIC_SIZE)
 
+    def test_the_default_part_gets_the_full_mtu_and_inline_data(self, place):
+        command = "ib_write_lat -F -n 10"
+        _, client = place.run_pair(command, command + " {server}", perftest.PORT,
+                                   noise=CLOCK_COMPLAINTS, environment=HASTY_CLOCK)
+        self.assertRegex(client.stdout, rf"Mtu +: {place.active_mtu}\[B\]")
+        self.assertRegex(client.stdout, r"Max inline data +: [1-9]")
+
     def check_latency(self, place, program, iterations, sizes):
         for row in self.timed_rows(place, program, iterations, sizes, perftest.latencies):
             self.assertTrue(0 <= row.least_us <= row.median_us <= row.greatest_us < math.inf, row)

@@ -30,8 +30,9 @@ struct Profile {
   std::string board_id = "SOFTHCA";
   /// A locally administered identifier, so that no program takes us for a vendor's adapter.
   std::uint32_t vendor_id = 0x025348;
-  /// perftest uses inline data only on parts that it knows, and warns about the others.
-  std::uint32_t vendor_part_id = 4099;
+  /// perftest uses inline data only on parts that it knows. It takes this one for a ConnectX-2. On
+  /// a ConnectX-3 it halves the MTU, and on later ones it needs ibv_wr_*, which a profile may lack.
+  std::uint32_t vendor_part_id = 26428;
   std::uint32_t hardware_version = 1;
 
   Duration command_timeout = 2s;
