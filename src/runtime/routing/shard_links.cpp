@@ -122,7 +122,7 @@ Result<> ShardLinks::install(const wire::Path& path, Qpn destination,
 }
 
 Result<> ShardLinks::install(const wire::Path& path, Qpn destination, const route::OverUdp& route) {
-  SOFTHCA_TRY(prepare_sender(path.destination));
+  SOFTHCA_TRY(prepare_sender(path));
   const adapter::Block block = adapter::block_of(destination);
   const UdpKey key{path.source, path.destination, block};
   UdpPeers::Peer peer{path.source, path.destination, block, router_.port().interface_index()};
@@ -143,7 +143,7 @@ Result<> ShardLinks::install(const wire::Path& path, Qpn destination, const rout
 Result<> ShardLinks::install(const wire::Path& path, Qpn /*destination*/,
                              const route::ToGroup& route) {
   constexpr std::size_t kMostGroupsKept = 1024;
-  const bool has_sender = route.reaches_other_hosts && prepare_sender(path.destination);
+  const bool has_sender = route.reaches_other_hosts && prepare_sender(path);
   owner_.run_locked([&](Shard&) {
     GroupLink::Branches to_network;
     if (has_sender) {
@@ -197,12 +197,15 @@ tl::unexpected<Refusal> ShardLinks::complain(const Refusal& refusal) const {
   return tl::unexpected{refusal};
 }
 
-Result<> ShardLinks::prepare_sender(const Gid& address) {
+Result<> ShardLinks::prepare_sender(wire::Path path) {
+  const Gid& address = path.destination;
   bool has_socket = false;
   owner_.run_locked(
       [&](Shard&) { has_socket = udp_sender_ && udp_sender_->has_socket_for(address); });
   if (has_socket) return {};
-  auto socket = open_sending_socket(address.is_ipv4() ? AF_INET : AF_INET6);
+  // As under the default congestion control.
+  path.set_ecn(wire::Ecn::kCapable);
+  auto socket = open_sending_socket(path);
   if (!socket) return complain(socket.error());
   owner_.run_locked([&](Shard&) {
     if (!udp_sender_) {

@@ -74,7 +74,7 @@ class ShardLinks {
   Result<> install(const wire::Path& path, Qpn destination, const route::OverUdp& route);
   Result<> install(const wire::Path& path, Qpn destination, const route::ToGroup& route);
   Result<bool> prepare_ring(Qpn destination, const Directory::Channel& peer);
-  Result<> prepare_sender(const Gid& address);
+  Result<> prepare_sender(wire::Path path);
   void replace(const wire::Path& path, Qpn destination,
                const std::shared_ptr<ProvisionalLink>& provisional);
   void look_up_members(GroupLink& link, const Gid& group, GroupLink::Branches branches);

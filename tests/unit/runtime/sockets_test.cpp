@@ -57,6 +57,31 @@ TEST(SocketTables, ShowWhoListensAtAPort) {
               testing::Contains(testing::FieldsAre(geteuid(), true)));
 }
 
+TEST(SendingSocket, EachPacketHasItsOwnPathWhicheverIsUsual) {
+  const Descriptor receiver = open_receiving_socket(0, Sharing::kNone).value();
+  SocketAddress address;
+  socklen_t size = sizeof address;
+  ASSERT_EQ(getsockname(receiver.get(), address.get(), &size), 0);
+  const auto reader = std::make_unique<UdpReader>(address.port());
+
+  const Gid first = Gid::from_ipv4(INADDR_LOOPBACK);
+  const Gid second = Gid::from_ipv4(INADDR_LOOPBACK + 1);
+  const std::array<wire::Path, 4> paths{
+      {{first, first},
+       {second, first},
+       {.source = first, .destination = second, .hop_limit = 7},
+       {.source = first, .destination = first, .traffic_class = 0x62}}};
+  for (const wire::Path& usual : paths) {
+    const SendingSocket socket = open_sending_socket(usual).value();
+    for (const wire::Path& path : paths) {
+      ASSERT_EQ(send_along(socket, {path, socket.port, address.port()}, 0, bytes_of(size)), 4);
+      pollfd readable{.fd = receiver.get(), .events = POLLIN};
+      ASSERT_EQ(poll(&readable, 1, 60'000), 1);
+      EXPECT_EQ(reader->read(receiver).front().envelope.path, path);
+    }
+  }
+}
+
 TEST(UdpSender, BatchesThatTheKernelRefusesArriveAsSoundPacketsInOrder) {
   constexpr std::uint32_t kPackets = 140;
   const Gid loopback = Gid::from_ipv4(INADDR_LOOPBACK);

@@ -17,9 +17,12 @@ bool set_option(const Descriptor& socket, int level, int name, int value = 1) {
   return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
 }
 
-bool bind_everywhere(const Descriptor& socket, int family, std::uint16_t port) {
-  const SocketAddress address{family == AF_INET ? Gid::from_ipv4(INADDR_ANY) : Gid{}, port};
+bool bind_to(const Descriptor& socket, const SocketAddress& address) {
   return bind(socket.get(), address.get(), address.size()) == 0;
+}
+
+bool bind_everywhere(const Descriptor& socket, int family, std::uint16_t port) {
+  return bind_to(socket, {family == AF_INET ? Gid::from_ipv4(INADDR_ANY) : Gid{}, port});
 }
 
 void set_sending_options(const Descriptor& made, int family) {
@@ -49,6 +52,34 @@ void set_receiving_options(const Descriptor& made, int family, Sharing sharing) 
   if (sharing == Sharing::kGroup) set_option(made, SOL_SOCKET, SO_REUSEPORT);
 }
 
+int level_of(const wire::Path& path) {
+  return path.destination.is_ipv4() ? IPPROTO_IP : IPPROTO_IPV6;
+}
+
+int hop_limit_of(const wire::Path& path) { return std::max<int>(path.hop_limit, 1); }
+
+/// Binds it to `source` if that can be done, and otherwise to every address.
+Result<SendingSocket> open_sender(int family, std::optional<Gid> source) {
+  Descriptor made{socket(family, kUdpFlags, 0)};
+  if (!made) return system_error("make a UDP socket");
+  set_sending_options(made, family);
+  // Nothing is ever read from it.
+  set_option(made, SOL_SOCKET, SO_RCVBUF, 0);
+
+  if (source && !bind_to(made, {*source, 0})) source.reset();
+  const bool is_bound = source || bind_everywhere(made, family, 0);
+  SocketAddress address;
+  socklen_t size = sizeof address;
+  if (!is_bound || getsockname(made.get(), address.get(), &size) != 0) {
+    return system_error("bind a UDP socket");
+  }
+  // Linux before 4.18 ignores the option on a send, and would make one datagram of a batch.
+  // So does gVisor, which agrees to any value here.
+  const bool cuts_batches = !set_option(made, IPPROTO_UDP, UDP_SEGMENT, -1) &&
+                            set_option(made, IPPROTO_UDP, UDP_SEGMENT, 0);
+  return SendingSocket{std::move(made), address.port(), cuts_batches, source};
+}
+
 /// The ancillary data of one sendmsg().
 class SendOptions {
  public:
@@ -61,19 +92,16 @@ class SendOptions {
     size_ += CMSG_SPACE(sizeof value);
   }
 
-  void add(const wire::Path& path, std::uint32_t scope) {
-    const int hop_limit = std::max<int>(path.hop_limit, 1);
-    if (path.destination.is_ipv4()) {
-      add(IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = {htobe32(path.source.ipv4())}});
-      add(IPPROTO_IP, IP_TTL, hop_limit);
-      if (path.traffic_class != 0) add(IPPROTO_IP, IP_TOS, int{path.traffic_class});
-    } else {
-      // IPv4 sends to a group from the source's interface. IPv6 would take any.
-      const bool needs_interface = path.source.is_link_local() || path.destination.is_multicast();
-      add(IPPROTO_IPV6, IPV6_PKTINFO,
-          in6_pktinfo{load_unaligned<in6_addr>(&path.source), needs_interface ? scope : 0});
-      add(IPPROTO_IPV6, IPV6_HOPLIMIT, hop_limit);
-      if (path.traffic_class != 0) add(IPPROTO_IPV6, IPV6_TCLASS, int{path.traffic_class});
+  /// Adds what `socket` would not give a packet of `path` by itself.
+  void add(const wire::Path& path, std::uint32_t scope, const SendingSocket& socket) {
+    const bool is_ipv4 = path.destination.is_ipv4();
+    const bool is_multicast = path.destination.is_multicast();
+    if (is_multicast || socket.source != path.source) add_source(path, scope);
+    if (is_multicast || socket.hop_limit != hop_limit_of(path)) {
+      add(level_of(path), is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, hop_limit_of(path));
+    }
+    if (socket.traffic_class != path.traffic_class) {
+      add(level_of(path), is_ipv4 ? IP_TOS : IPV6_TCLASS, int{path.traffic_class});
     }
   }
 
@@ -81,6 +109,16 @@ class SendOptions {
   std::size_t size() const { return size_; }
 
  private:
+  void add_source(const wire::Path& path, std::uint32_t scope) {
+    if (path.destination.is_ipv4()) {
+      return add(IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = {htobe32(path.source.ipv4())}});
+    }
+    // IPv4 sends to a group from the source's interface. IPv6 would take any.
+    const bool needs_interface = path.source.is_link_local() || path.destination.is_multicast();
+    add(IPPROTO_IPV6, IPV6_PKTINFO,
+        in6_pktinfo{load_unaligned<in6_addr>(&path.source), needs_interface ? scope : 0});
+  }
+
   alignas(cmsghdr) std::array<std::uint8_t, 128> bytes_{};
   std::size_t size_ = 0;
 };
@@ -120,31 +158,36 @@ Result<Descriptor> open_group_socket(const Gid& group, std::uint16_t port,
   return made;
 }
 
-Result<SendingSocket> open_sending_socket(int family) {
-  Descriptor made{socket(family, kUdpFlags, 0)};
-  if (!made) return system_error("make a UDP socket");
-  set_sending_options(made, family);
-  // Nothing is ever read from it.
-  set_option(made, SOL_SOCKET, SO_RCVBUF, 0);
+Result<SendingSocket> open_sending_socket(int family) { return open_sender(family, std::nullopt); }
 
-  SocketAddress address;
-  socklen_t size = sizeof address;
-  if (!bind_everywhere(made, family, 0) || getsockname(made.get(), address.get(), &size) != 0) {
-    return system_error("bind a UDP socket");
-  }
-  // Linux before 4.18 ignores the option on a send, and would make one datagram of a batch.
-  // So does gVisor, which agrees to any value here.
-  const bool cuts_batches = !set_option(made, IPPROTO_UDP, UDP_SEGMENT, -1) &&
-                            set_option(made, IPPROTO_UDP, UDP_SEGMENT, 0);
-  return SendingSocket{std::move(made), address.port(), cuts_batches};
+Result<SendingSocket> open_sending_socket(const wire::Path& usual) {
+  const bool is_ipv4 = usual.destination.is_ipv4();
+  // A link-local address would tie the socket to its interface.
+  const bool may_bind = usual.source.is_ipv4() == is_ipv4 && !usual.source.is_link_local();
+  auto made = open_sender(is_ipv4 ? AF_INET : AF_INET6,
+                          may_bind ? std::optional{usual.source} : std::nullopt);
+  SOFTHCA_TRY(made);
+  const auto set = [&](int name, int value) {
+    return set_option(made->descriptor, level_of(usual), name, value);
+  };
+  const bool has_hop_limit = set(is_ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, hop_limit_of(usual));
+  const bool has_traffic_class = set(is_ipv4 ? IP_TOS : IPV6_TCLASS, usual.traffic_class);
+  if (has_hop_limit) made->hop_limit = hop_limit_of(usual);
+  if (has_traffic_class) made->traffic_class = usual.traffic_class;
+  return made;
 }
 
 long send_along(const SendingSocket& socket, const wire::Envelope& envelope, std::uint32_t scope,
                 Bytes datagrams, std::uint16_t segment_size) {
   SocketAddress destination{envelope.path.destination, envelope.destination_port, scope};
   SendOptions options;
-  options.add(envelope.path, scope);
+  options.add(envelope.path, scope, socket);
   if (segment_size != 0) options.add(IPPROTO_UDP, UDP_SEGMENT, segment_size);
+  if (options.size() == 0) {
+    // The kernel has no header and no vector to fetch for this call.
+    return raw_call(SYS_sendto, socket.descriptor.get(), datagrams.data(), datagrams.size(), 0,
+                    destination.get(), destination.size());
+  }
 
   iovec vector{const_cast<std::uint8_t*>(datagrams.data()), datagrams.size()};
   const msghdr message{.msg_name = destination.get(),

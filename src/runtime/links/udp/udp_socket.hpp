@@ -1,6 +1,8 @@
 // The options that make ordinary UDP sockets fit for RoCEv2.
 #pragma once
 
+#include <optional>
+
 #include "core/base/gid.hpp"
 #include "core/errors/refusal.hpp"
 #include "core/wire/icrc.hpp"
@@ -20,11 +22,17 @@ struct SendingSocket {
   Descriptor descriptor;
   std::uint16_t port = 0;
   bool cuts_batches = false;
+  // What the socket has been set to give a unicast packet, and a send need not say again.
+  std::optional<Gid> source;
+  std::optional<int> hop_limit;
+  int traffic_class = 0;
 };
 
 /// Never connected, and never fragmenting: only then is the IPv4 identification, which the
 /// checksum covers, known in advance.
 Result<SendingSocket> open_sending_socket(int family);
+/// The same, but packets that are like those of `usual`, to any destination, cost less to send.
+Result<SendingSocket> open_sending_socket(const wire::Path& usual);
 
 /// Sends from the envelope's source, so that a reply leaves from the address that was dialled.
 /// `scope` is the interface for link-local addresses and groups. With a `segment_size`, the kernel
