@@ -50,6 +50,7 @@ softhca_unit_tests(cm cm
 
 softhca_unit_tests(congestion lossy
   algorithm_test.cpp
+  send_window_test.cpp
   silence_judge_test.cpp
 )
 

@@ -11,6 +11,7 @@ namespace {
 constexpr std::uint32_t kPacketOverhead = 512;
 /// A read keeps the size of its pieces, so one that starts in a bad moment must not get tiny ones.
 constexpr std::uint32_t kSmallestReadPiece = 16;
+constexpr Duration kFirstCheck = 10ms;
 
 }  // namespace
 
@@ -40,10 +41,19 @@ void SendWindow::settle_account() {
   account_.bytes_in_flight += debt - debt_;
   debt_ = debt;
   load_ = load;
+  if (load != 0) checks_ = 0;
 }
 
-void SendWindow::reclaim_if_stuck() {
-  const bool is_stuck = repayments_seen_ == account_.repayments;
+Duration SendWindow::time_to_next_check() const {
+  constexpr std::uint32_t kMostDoublings = 7;
+  // It takes two checks to find a link stuck.
+  return kFirstCheck * (1 << std::min(std::max(checks_, 1U) - 1, kMostDoublings));
+}
+
+void SendWindow::reclaim_if_stuck(const LinkLoad& load, Instant now) {
+  ++checks_;
+  const bool is_behind = load.own_lag >= kFirstCheck || load.is_peer_behind(now, kFirstCheck);
+  const bool is_stuck = repayments_seen_ == account_.repayments && !is_behind;
   repayments_seen_ = account_.repayments;
   if (is_stuck) account_ = {account_.capacity, 0, account_.repayments + 1, account_.epoch + 1};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/lossy/congestion_state.hpp"
+#include "core/lossy/silence_judge.hpp"
 
 namespace softhca::transport {
 
@@ -56,9 +57,12 @@ class SendWindow {
   /// a responder from flooding us with a long read, so it is asked for in pieces.
   std::uint8_t read_piece_bits() const;
 
-  /// Call now and then while waiting for link_has_room(). If nothing was acknowledged between two
-  /// calls, the buffer is held by queue pairs whose peers are silent, and is taken from them.
-  void reclaim_if_stuck();
+  /// While waiting for link_has_room(): when to call reclaim_if_stuck(). It grows with the wait, or
+  /// the timers of thousands of queue pairs would leave no time to serve any.
+  Duration time_to_next_check() const;
+  /// If nothing was acknowledged between two calls, though both ends keep up, the buffer is held by
+  /// queue pairs whose peers are silent, and is taken from them.
+  void reclaim_if_stuck(const LinkLoad& load, Instant now);
 
  private:
   /// Bounds how far we run ahead of a gap, and so what the peer must hold.
@@ -77,6 +81,8 @@ class SendWindow {
   std::uint32_t debt_ = 0;
   std::uint32_t epoch_ = 0;
   std::uint32_t repayments_seen_ = 0;
+  /// Since we last had packets in flight.
+  std::uint32_t checks_ = 0;
 };
 
 }  // namespace softhca::transport

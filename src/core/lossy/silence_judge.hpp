@@ -14,6 +14,8 @@ namespace softhca::transport {
 struct LinkLoad {
   /// Every packet that reached this process before then has been delivered.
   Instant read_until = kNever;
+  /// For how long packets have been seen to wait in this process.
+  Duration own_lag{};
   /// For how long packets had been waiting at the peer when it last said so, and when that was.
   Duration peer_lag{};
   Instant peer_lag_heard_at{};
@@ -26,10 +28,6 @@ struct LinkLoad {
     constexpr Duration kLongestLifeOfAReport = 250ms;
     const Duration life = std::max(silence, std::min(2 * peer_lag, kLongestLifeOfAReport));
     return 3 * peer_lag >= silence && now - peer_lag_heard_at <= life;
-  }
-  /// The same for either end, for a caller that asks once in each `silence`.
-  bool is_either_behind(Instant now, Duration silence) const {
-    return read_until < now - 2 * silence || is_peer_behind(now, silence);
   }
 };
 

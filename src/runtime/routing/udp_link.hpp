@@ -33,7 +33,7 @@ class UdpLink final : public transport::Link {
     const Instant time = now();
     const BacklogSample sample = receiver_.sample_backlog();
     own_backlog_.update(sample, time);
-    return peer_load_->link_load(own_backlog_.read_until(), sample.drops);
+    return peer_load_->link_load(own_backlog_, sample.drops);
   }
 
   bool leads_to(transport::PeerId peer) const { return peer_ && peer_->id() == peer; }

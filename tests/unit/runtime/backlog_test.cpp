@@ -80,7 +80,7 @@ TEST(NoticeSchedule, APeerBelievesInALagForAsLongAsItLastsAndNotMuchLonger) {
     NoticeSchedule schedule{0};
     PeerLoad heard;
     const auto is_behind = [&](Instant now) {
-      return heard.link_load(kNever, 0).is_peer_behind(now, kTimeout);
+      return heard.link_load({}, 0).is_peer_behind(now, kTimeout);
     };
     int notices = 0;
     for (Duration lag = 4ms; lag <= 10s; lag += 4ms) {
@@ -108,9 +108,7 @@ TEST(BusyNotice, IsASoundPacketThatSurvivesTheWire) {
 
 TEST(PeerLoad, OurOverflowsExcuseAPeerOnlyOnceUnlessItConfirmsThem) {
   PeerLoad peer;
-  const auto overflows = [&](std::uint32_t drops) {
-    return peer.link_load(kNever, drops).overflows;
-  };
+  const auto overflows = [&](std::uint32_t drops) { return peer.link_load({}, drops).overflows; };
   EXPECT_NE(overflows(5), overflows(0));
   peer.await_confirmation(5);
   peer.await_confirmation(9);
@@ -134,7 +132,7 @@ TEST(UdpPeers, ANoticeHoldsForTheBlocksOfItsSendersSocketAlone) {
   peers.take({.slot = 3, .lag = 20ms}, {there, here}, kStart);
   const std::array<Duration, 4> expected{20ms, 20ms, 0ms, 0ms};
   for (std::size_t i = 0; i < loads.size(); ++i) {
-    EXPECT_EQ(loads[i]->link_load(kNever, 0).peer_lag, expected[i]) << i;
+    EXPECT_EQ(loads[i]->link_load({}, 0).peer_lag, expected[i]) << i;
   }
 }
 

@@ -8,7 +8,6 @@
 namespace softhca::transport {
 namespace {
 
-constexpr Duration kStuckWindowCheck = 10ms;
 constexpr Duration kPeerStateCheck = 1ms;
 constexpr Duration kPatienceWithReceiver = 2s;
 constexpr Duration kWaitForRoomToProbe = 10ms;
@@ -167,7 +166,8 @@ inline bool Requester::is_cleared(const Piece& piece) {
   const LossyDelivery::Clearance clearance = lossy_->clear(piece.packets);
   if (clearance == LossyDelivery::Clearance::kWaitForLink) {
     shard_.wait_for_link(qp_);
-    if (in_flight_ == 0 && pause_ == Pause::kNone) pause(Pause::kSharedWindow, kStuckWindowCheck);
+    const bool is_idle = in_flight_ == 0 && pause_ == Pause::kNone;
+    if (is_idle) pause(Pause::kSharedWindow, lossy_->window().time_to_next_check());
   }
   return clearance == LossyDelivery::Clearance::kGo;
 }
@@ -358,8 +358,7 @@ void Requester::on_timer() {
   const Pause pause = std::exchange(pause_, Pause::kNone);
   const Instant now = shard_.timers().now();
   if (pause == Pause::kSharedWindow && lossy_) {
-    const bool is_busy = context_.link->load().is_either_behind(now, kStuckWindowCheck);
-    if (!is_busy) lossy_->window().reclaim_if_stuck();
+    lossy_->window().reclaim_if_stuck(context_.link->load(), now);
     // This sends out of turn, since sending is also what restarts the check.
     return transmit();
   }

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "core/lossy/silence_judge.hpp"
+#include "runtime/links/udp/backlog.hpp"
 #include "runtime/links/udp/busy_notice.hpp"
 
 namespace softhca::runtime {
@@ -27,10 +28,10 @@ class PeerLoad {
   }
 
   /// Adds what is known of our own socket.
-  transport::LinkLoad link_load(Instant read_until, std::uint32_t drops) const {
+  transport::LinkLoad link_load(const BacklogMeter& backlog, std::uint32_t drops) const {
     const std::int64_t unconfirmed = unconfirmed_drops_;
     const auto own = static_cast<std::uint32_t>(unconfirmed == kNone ? drops : unconfirmed);
-    return {read_until, lag_, lag_heard_at_, overflows_ + own};
+    return {backlog.read_until(), backlog.lag(), lag_, lag_heard_at_, overflows_ + own};
   }
 
  private:
