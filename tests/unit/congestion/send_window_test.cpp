@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "core/lossy/congestion/engine.hpp"
+
 namespace softhca::transport {
 namespace {
 
@@ -11,7 +13,10 @@ class WaitingWindow : public testing::Test {
   static constexpr Instant kNow{1h};
 
   LinkAccount account{.capacity = 8192, .bytes_in_flight = 8192};
-  SendWindow window{account, 1024, nullptr};
+  congestion::Engine engine{congestion::Parameters::for_hardware(40e9)};
+  std::unique_ptr<congestion::Controller> controller =
+      engine.make_controller(Algorithm::kDcqcn, {}, 1024, 8);
+  SendWindow window{account, 1024, *controller};
 };
 
 TEST_F(WaitingWindow, TakesTheBufferFromSilentPeersButNotFromBusyOnes) {

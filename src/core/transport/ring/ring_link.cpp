@@ -72,7 +72,7 @@ void RingLink::commit_damaged() {
   if (has_announced(path, mtu)) return true;
   route_ = {path, mtu, opposite_ ? opposite_->id : 0};
   path_id_ = 0;
-  store_unaligned(next_slot().bytes(), *route_);
+  store_unaligned(&next_slot().header, *route_);
   pending_ = {};
   seal(RingSeal::Content::kRoute);
   lists_.unpublished.push_back(unpublished_hook_);
@@ -107,14 +107,6 @@ bool RingLink::has_slots(std::uint32_t wanted, bool is_urgent) {
   if (pending_.size >= kBytesWorthPublishing || written_.slot - published_ == kMostStaged)
     publish();
   if (pending_.size == Ring::kRunBytes) copies_.on_run(clock_);
-}
-
-[[gnu::noinline]] void RingLink::publish_staged() {
-  for (std::uint32_t index = written_.slot - published_ - 1; index != 0; --index) {
-    RingSlot& slot = ring_->slot_at(published_ + index);
-    std::memcpy(slot.bytes(), staged_[index].bytes(), sizeof slot.header);
-    slot.seal.store(seals_[index], std::memory_order_release);
-  }
 }
 
 [[gnu::noinline]] void RingLink::publish_now() { publish(); }

@@ -16,9 +16,9 @@ class Requester;
 
 /// The writing end of a ring: a lossless link to one shard of a process on this host.
 ///
-/// The first slot of a burst is written in its place. The others are staged in private memory and
-/// published together: a store to a line that the reader has is slow, and stalls much of what
-/// follows it, and in a burst those waits overlap.
+/// Slots are staged in private memory and published together. A store to a line that the reader has
+/// is slow, and stalls much of what follows it; in a burst, those waits overlap. And a reader that
+/// is watching a slot would take its line back while the slot was being filled.
 class RingLink final : public Link {
  public:
   /// The lists of a shard in which a link puts itself.
@@ -71,9 +71,13 @@ class RingLink final : public Link {
   /// Lets the reader see what has been committed.
   void publish() {
     if (published_ == written_.slot) return;
-    if (written_.slot - published_ > 1) publish_staged();
     // The first seal is stored last, so the reader finds all or nothing.
-    ring_->slot_at(published_).seal.store(seals_[0], std::memory_order_release);
+    for (std::uint32_t count = written_.slot - published_; count != 0; --count) {
+      const StagedSlot& staged = staged_[count - 1];
+      RingSlot& slot = ring_->slot_at(published_ + count - 1);
+      slot.header = staged.header;
+      slot.seal.store(staged.seal, std::memory_order_release);
+    }
     published_ = written_.slot;
     // With no fence here we can miss a request that is just being made. So a reader looks once
     // more, a tick after making it.
@@ -132,6 +136,11 @@ class RingLink final : public Link {
   /// That many polls take about as long as a round trip between distant cores.
   static constexpr std::uint32_t kLooksSkipped = 100;
 
+  struct alignas(kCacheLine) StagedSlot {
+    RingSeal seal;
+    wire::Header header;
+  };
+
   /// A slot whose fate a requester wants to know.
   struct Awaited {
     /// Null once it has been forgotten.
@@ -170,24 +179,24 @@ class RingLink final : public Link {
   std::uint8_t* begin_slot(wire::Opcode opcode, std::uint32_t payload_size, Describe describe) {
     assert(payload_size <= Ring::kRunBytes);
     const bool is_inline = RingSlot::holds_payload(opcode, payload_size);
-    RingSlot& slot = next_slot();
-    std::uint8_t* after_header = slot.bytes() + opcode.descriptor_size();
+    StagedSlot& slot = next_slot();
+    std::uint8_t* after_header =
+        reinterpret_cast<std::uint8_t*>(&slot.header) + opcode.descriptor_size();
     describe(slot.header);
     pending_ = {payload_size, is_inline};
     return is_inline ? after_header : begin_in_data_area();
   }
 
-  RingSlot& next_slot() {
+  StagedSlot& next_slot() {
     assert(written_.slot - published_ < kMostStaged);
-    return written_.slot == published_ ? ring_->slot_at(published_)
-                                       : staged_[written_.slot - published_];
+    return staged_[written_.slot - published_];
   }
 
   void seal(RingSeal::Content content) {
     const std::uint32_t burst = written_.slot - published_;
-    seals_[burst] = {Ring::lap_of(written_.slot), content,
-                     static_cast<std::uint16_t>(pending_.size),
-                     own_cursor_->load(std::memory_order_relaxed).slot};
+    staged_[burst].seal = {Ring::lap_of(written_.slot), content,
+                           static_cast<std::uint16_t>(pending_.size),
+                           own_cursor_->load(std::memory_order_relaxed).slot};
     ++written_.slot;
     if (!pending_.is_inline) return commit_in_data_area();
     if (burst == kMostStaged - 1) [[unlikely]]
@@ -219,7 +228,6 @@ class RingLink final : public Link {
   std::uint8_t* discarded_payload();
   std::uint8_t* begin_in_data_area();
   void commit_in_data_area();
-  void publish_staged();
   void publish_now();
   void ring_doorbell();
   bool look_for_refusal();
@@ -228,7 +236,7 @@ class RingLink final : public Link {
   /// In the opposite ring, once there is one.
   const std::atomic<Ring::Position>* own_cursor_ = &kNoCursor;
   Ring::Position written_;
-  /// The slots from here to `written_` are a burst that the reader cannot see yet.
+  /// The slots from here to `written_` are staged.
   std::uint32_t published_ = 0;
   /// The reader's position as last seen, which may be a lie. Looking takes the cache line from
   /// the reader, so it is done only when the ring seems full.
@@ -252,8 +260,7 @@ class RingLink final : public Link {
   Lists& lists_;
   ListHook<RingLink> awaiting_hook_{this};
   ListHook<RingLink> unpublished_hook_{this};
-  std::array<RingSeal, kMostStaged> seals_{};
-  std::array<RingSlot, kMostStaged> staged_{};
+  std::array<StagedSlot, kMostStaged> staged_{};
 
   std::uint64_t id_ = ring_->id;
   std::shared_ptr<Ring> opposite_;
