@@ -97,7 +97,7 @@ class RingScene {
     seal.lap = slot.seal.load().lap;
     slot.seal = seal;
   }
-  void decline(std::uint32_t position) { ring_.declined[position % Ring::kSlots] = position + 1; }
+  void decline(std::uint32_t position) { ring_.declined[position % Ring::kSlots] = 1; }
 
   void read() {
     if (!reader_.has_packets()) return;

@@ -28,7 +28,7 @@ class SendQueue {
     request.verb = verb;
     request.flags = (wr.send_flags | forced_flags_) & verb.flags;
     request.immediate = be32toh(wr.imm_data);
-    request.xrc_srq = wr.qp_type.xrc.remote_srqn;
+    request.xrc_srq = wr.qp_type.xrc.remote_srqn & kMask24;
     request.remote.address = wr.wr.rdma.remote_addr;
     request.remote.key = Key{wr.wr.rdma.rkey};
     if ((opcodes_with_more_ >> opcode & 1) == 0) [[likely]] {

@@ -30,7 +30,6 @@ std::unique_ptr<AsyncExecutor> make_executor(Shard& shard, const QueuePair::Conf
 
 QueuePair::QueuePair(Shard& shard, const Config& config, Listener& listener)
     : shard_{shard},
-
       type_{config.type},
       context_{.service = service_of(config.type),
                .self = {config.domain, config.number},
@@ -284,22 +283,22 @@ QueuePair::Receipt QueuePair::receive(const Arrival& packet) {
 
   const bool is_request = packet.header.opcode.is_request();
   if (is_request) note_first_request();
-  if (admit_route(packet))
+  admit_route(packet);
+  if (has_admitted(packet))
     return receive_admitted(packet) ? Receipt::kAcknowledgedByCursor : Receipt::kTaken;
   is_request ? responder_.receive(packet) : requester_.receive(packet);
   return Receipt::kTaken;
 }
 
 /// The cursor can stand for an ACK only if that would go straight back to the sender of the packet.
-bool QueuePair::admit_route(const Arrival& packet) {
+void QueuePair::admit_route(const Arrival& packet) {
   if (packet.reader == nullptr || type_ != IBV_QPT_RC || !context_.is_on_ring ||
       packet.header.source_qp != context_.peer_qp || packet.header.opcode == wire::kExplanation ||
       shard_.inspector() != nullptr) {
-    return false;
+    return;
   }
   admitted_route_ = packet.route;
   context_.ring->carry_cursor_of(packet.reader->ring());
-  return true;
 }
 
 bool QueuePair::receive_admitted(const Arrival& packet) {

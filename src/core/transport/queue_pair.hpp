@@ -147,7 +147,7 @@ class QueuePair final : public CongestionState::Owner {
            packet.path->destination == context_.path.source;
   }
   bool accepts(const Arrival& packet) const;
-  bool admit_route(const Arrival& packet);
+  void admit_route(const Arrival& packet);
   bool receive_lossy(const Arrival& packet);
   void note_first_request();
   bool may_send() const { return state() == IBV_QPS_RTS || state() == IBV_QPS_SQD; }

@@ -39,29 +39,31 @@ int post_sends(const char* verb, const QueuePair& pair, ibv_send_wr* wr, ibv_sen
 
   const ibv_send_wr* const first = wr;
   const ibv_send_wr* last = nullptr;
-  const std::uint32_t queued_before = qp.pending_sends();
-  int error = 0;
+  [[maybe_unused]] const std::uint32_t queued_before = qp.pending_sends();
+  const auto send_and_unlock = [&] {
+    observer.on_posted(first, last != nullptr ? last->next : first);
+    if (last == nullptr || observer.holds_sends()) [[unlikely]]
+      return shard.unlock();
+    pair.device->data_path().transmit_and_unlock(shard, qp, pair.is_signaled_write(*last));
+  };
+
   for (; wr != nullptr; wr = wr->next) {
-    if (const auto posted = qp.post_send(observer.translate(*wr)); !posted) [[unlikely]] {
+    const auto posted = qp.post_send(observer.translate(*wr));
+    if (!posted) [[unlikely]] {
       if (bad_wr != nullptr) *bad_wr = wr;
+      if constexpr (kIsAllOrNone) {
+        qp.withdraw_sends(qp.pending_sends() - queued_before);
+        last = nullptr;
+      }
       observer.on_refusal(posted.error());
-      error = refused(verb, posted.error());
-      break;
+      send_and_unlock();
+      // Only now, since this may write a report.
+      return refused(verb, posted.error());
     }
     last = wr;
   }
-  if (kIsAllOrNone && error != 0) {
-    qp.withdraw_sends(qp.pending_sends() - queued_before);
-    last = nullptr;
-  }
-  observer.on_posted(first, last != nullptr ? last->next : first);
-
-  if (last == nullptr || observer.holds_sends()) [[unlikely]] {
-    shard.unlock();
-  } else {
-    pair.device->data_path().transmit_and_unlock(shard, qp, pair.is_signaled_write(*last));
-  }
-  return error;
+  send_and_unlock();
+  return 0;
 }
 
 /// The same for receives, which `post` puts in their queue. It unlocks `shard`.
@@ -69,18 +71,22 @@ template <typename Post, typename Observer>
 int post_receives(const char* verb, runtime::DeviceShard& shard, ibv_recv_wr* wr,
                   ibv_recv_wr** bad_wr, Post post, Observer&& observer) {
   const ibv_recv_wr* const first = wr;
-  int error = 0;
+  const auto unlock = [&] {
+    observer.on_posted(first, static_cast<const ibv_recv_wr*>(wr));
+    shard.unlock();
+  };
+
   for (; wr != nullptr; wr = wr->next) {
-    if (const auto posted = post(observer.translate(*wr)); !posted) [[unlikely]] {
+    const auto posted = post(observer.translate(*wr));
+    if (!posted) [[unlikely]] {
       if (bad_wr != nullptr) *bad_wr = wr;
       observer.on_refusal(posted.error());
-      error = refused(verb, posted.error());
-      break;
+      unlock();
+      return refused(verb, posted.error());
     }
   }
-  observer.on_posted(first, static_cast<const ibv_recv_wr*>(wr));
-  shard.unlock();
-  return error;
+  unlock();
+  return 0;
 }
 
 /// Returns how many completions it took. `time` gets that of the last, if it is not null.

@@ -63,7 +63,8 @@ inline DeviceShard& DataPath::serve_network(DeviceShard& shard, adapter::CqObjec
   // Milliseconds may have passed. A program that now found the queue empty would hear of a
   // disconnection before the completions that preceded it.
   DeviceShard& current = lock(cq);
-  serve(current);
+  current.activity().on_poll();
+  if (current.serve()) progress_.unpark();
   return serve_network(current, cq);
 }
 

@@ -217,6 +217,33 @@ TEST_F(Rings, AWriteBehindAReadDoesNotCompleteBeforeIt) {
             (Results{{IBV_WC_RDMA_READ, IBV_WC_SUCCESS}, {IBV_WC_RDMA_WRITE, IBV_WC_SUCCESS}}));
 }
 
+TEST_F(Rings, AResponseWhosePsnHasMoreThan24BitsIsTakenByThose) {
+  accept(a, b);
+  a.post(*qp_a, IBV_WR_RDMA_READ, b);
+  b.driver.serve();
+  // The first slot has the route.
+  wire::Header& response = b.ring->slot_at(1).header;
+  ASSERT_EQ(response.opcode.kind(), wire::Kind::kReadResponse);
+  response.psn = std::bit_cast<Psn>(response.psn.value() | 1U << 24);
+  a.driver.serve();
+  EXPECT_EQ(a.completions(), (Results{{IBV_WC_RDMA_READ, IBV_WC_SUCCESS}}));
+}
+
+TEST_F(Rings, ASlotThatWasDeclinedOnceIsAcknowledgedOnTheNextLap) {
+  accept(a, b);
+  a.post(*qp_a, IBV_WR_SEND, b);
+  run(3ms, {&a, &b});
+  b.post_receive(*qp_b);
+  run(3ms, {&a, &b});
+  ASSERT_EQ(a.completions(), (Results{{IBV_WC_SEND, IBV_WC_SUCCESS}}));
+  for (std::uint32_t slot = 0; slot < Ring::kSlots; ++slot) {
+    a.post(*qp_a, IBV_WR_RDMA_WRITE, b);
+    b.driver.serve();
+    a.driver.serve();
+    ASSERT_EQ(a.completions(), (Results{{IBV_WC_RDMA_WRITE, IBV_WC_SUCCESS}})) << slot;
+  }
+}
+
 TEST_F(Rings, AWriterThatSleepsIsWokenOnceWhenItsRequestsAreExecuted) {
   a.driver.request_doorbells();
   for (int request = 0; request < 2; ++request) {

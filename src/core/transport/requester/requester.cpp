@@ -375,27 +375,21 @@ void Requester::on_timer() {
     if (verdict == SilenceJudge::Verdict::kPeerIsBehind) return start_ack_timer();
     if (verdict == SilenceJudge::Verdict::kUndecided) return timer_.start(kPeerStateCheck);
   }
-  const bool is_asking = peer == PeerState::kUnknown && probe();
-  if (!is_asking) time_out();
+  const bool can_ask =
+      peer == PeerState::kUnknown && context_.ring != nullptr && !context_.ring->is_refused();
+  can_ask ? probe() : time_out();
 }
 
 /// A ring loses nothing, so silence may only mean that either end is busy. The reply to a probe
 /// comes once the peer has read all that we sent, and says whether an answer is still to come.
-/// Returns false if there is no ring to ask through.
-bool Requester::probe() {
-  RingLink* ring = context_.ring;
-  if (ring == nullptr || ring->is_refused()) return false;
+void Requester::probe() {
   if (!probe_ || probe_->unacked != unacked_) {
     const auto position =
-        ring->probe(*this, context_.header(wire::Operation::kAcknowledge, unacked_));
-    if (!position) {
-      timer_.start(kWaitForRoomToProbe);
-      return true;
-    }
+        context_.ring->probe(*this, context_.header(wire::Operation::kAcknowledge, unacked_));
+    if (!position) return timer_.start(kWaitForRoomToProbe);
     probe_ = {*position, unacked_};
   }
   start_ack_timer();
-  return true;
 }
 
 [[gnu::noinline]] void Requester::on_probe_reply(std::uint32_t position, bool owes_answer) {

@@ -26,7 +26,10 @@ class Requester final : public SelectiveRepeat::Sender {
   /// Called on the way to RTS.
   void connect(Psn first_psn);
   // Call these around a change of link. Packets may be in flight.
-  void leave_link() { lossy_.reset(); }
+  void leave_link() {
+    lossy_.reset();
+    probe_.reset();
+  }
   void join_link();
 
   /// Sends what the window and the link allow.
@@ -79,7 +82,7 @@ class Requester final : public SelectiveRepeat::Sender {
   void advance(std::uint32_t packets);
 
   void on_timer();
-  bool probe();
+  void probe();
   void time_out();
   void resend_after_loss(bool timed_out = false);
   void go_back();

@@ -41,7 +41,6 @@ Piece Piece::at(const QpContext& context, const SendRequest& request, Psn psn) {
   return piece;
 }
 
-/// `header` may be in a ring, where reading it or writing more than is needed would be slow.
 void describe(const QpContext& context, const SendRequest& request, const Piece& piece,
               wire::Header& header) {
   header.dest_qp = context.peer_qp;

@@ -102,8 +102,8 @@ struct Ring {
   std::atomic<std::uint32_t> is_accepted;
   /// Chosen by the writer. It is not 0, and no other ring has it.
   std::uint64_t id;
-  /// The cursor does not acknowledge a slot if, before it passed, the reader has stored the slot's
-  /// position plus one here.
+  /// The cursor does not acknowledge a slot whose mark the reader has set before passing it. The
+  /// writer clears the mark before it uses the slot again.
   alignas(2 * kCacheLine) std::array<std::atomic<std::uint32_t>, kSlots> declined;
   alignas(2 * kCacheLine) std::array<RingSlot, kSlots> slots;
   alignas(4096) std::array<std::uint8_t, kDataBytes> data;

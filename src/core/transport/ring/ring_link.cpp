@@ -54,8 +54,10 @@ void RingLink::commit_damaged() {
     consumed_ = ring_->consumed.load(std::memory_order_acquire);
   }
   // One slot more than the packet's, for a change of route.
+  const std::uint32_t kept =
+      opcode.kind() == wire::Kind::kAcknowledge ? 0 : kSlotsForAcknowledgements;
   const bool has_room =
-      has_slots(2, opcode.kind() == wire::Kind::kAcknowledge) &&
+      free_slots() >= 2 + kept &&
       (RingSlot::holds_payload(opcode, payload_size) || has_room_for(payload_size));
   if (!has_room) {
     const bool is_unreliable =
@@ -69,6 +71,7 @@ void RingLink::commit_damaged() {
   }
 
   is_discarding_ = false;
+  slot_limit_ = written_.slot + free_slots() - kSlotsForAcknowledgements;
   if (has_announced(path, mtu)) return true;
   route_ = {path, mtu, opposite_ ? opposite_->id : 0};
   path_id_ = 0;
@@ -80,13 +83,11 @@ void RingLink::commit_damaged() {
 }
 
 /// A slot is free once the reader has passed it, and its requester has been told.
-bool RingLink::has_slots(std::uint32_t wanted, bool is_urgent) {
+std::uint32_t RingLink::free_slots() const {
   std::uint32_t used = written_.slot - consumed_.slot;
   if (is_awaiting())
     used = std::max(used, written_.slot - awaited_[oldest_ % Ring::kSlots].position);
-  const std::uint32_t free = Ring::kSlots - std::min(used, Ring::kSlots);
-  slot_limit_ = written_.slot + (is_discarding_ ? 0 : free - kSlotsForAcknowledgements);
-  return free >= wanted + (is_urgent ? 0 : kSlotsForAcknowledgements);
+  return Ring::kSlots - std::min(used, Ring::kSlots);
 }
 
 [[gnu::noinline]] std::uint8_t* RingLink::discarded_payload() {
@@ -124,9 +125,11 @@ bool RingLink::has_slots(std::uint32_t wanted, bool is_urgent) {
     const Awaited slot = awaited_[oldest_ % Ring::kSlots];
     if (!Ring::precedes(slot.position, cursor)) return;
     ++oldest_;
+    std::atomic<std::uint32_t>& mark = ring_->declined[slot.position % Ring::kSlots];
+    const bool is_declined = mark.load(std::memory_order_relaxed) != 0;
+    if (is_declined) [[unlikely]]
+      mark.store(0, std::memory_order_relaxed);
     if (slot.requester == nullptr) continue;
-    const bool is_declined = ring_->declined[slot.position % Ring::kSlots].load(
-                                 std::memory_order_relaxed) == slot.position + 1;
     if (slot.is_probe) [[unlikely]] {
       slot.requester->on_probe_reply(slot.position, !is_declined);
     } else if (!is_declined) [[likely]] {
@@ -137,7 +140,7 @@ bool RingLink::has_slots(std::uint32_t wanted, bool is_urgent) {
 
 std::optional<std::uint32_t> RingLink::probe(Requester& requester, const wire::Header& header) {
   consumed_ = ring_->consumed.load(std::memory_order_acquire);
-  if (!has_slots(1, true)) return std::nullopt;
+  if (free_slots() == 0) return std::nullopt;
   const std::uint32_t position = written_.slot;
   next_slot().header = header;
   pending_ = {};

@@ -103,7 +103,8 @@ class RingLink final : public Link {
 
   /// For the copy that a slot of the opposite ring has brought.
   void take_copy_of_cursor(std::uint32_t cursor) {
-    const bool has_news = is_awaiting() && take(cursor);
+    if (!is_awaiting()) return;
+    const bool has_news = take(cursor);
     if (has_news && patience_ != 0) waiting_for_answers_.on_outcome(true);
   }
   void on_answer() { patience_ = waiting_for_answers_.should_try() ? kLooksSkipped : 0; }
@@ -111,7 +112,7 @@ class RingLink final : public Link {
   /// From now on each slot carries our cursor in `opposite`.
   void carry_cursor_of(const std::shared_ptr<Ring>& opposite);
   std::uint64_t id() const { return id_; }
-  /// Leaves the list of those that await the cursor, if it does not.
+  /// Leaves `Lists::awaiting` if no slot is awaited.
   void leave_if_idle();
 
   /// The end of what has been committed.
@@ -223,7 +224,7 @@ class RingLink final : public Link {
   /// Makes room and announces the route. Returns false if the ring is full.
   bool make_way(const wire::Path& path, std::uint32_t mtu, wire::Opcode opcode,
                 std::uint32_t payload_size);
-  bool has_slots(std::uint32_t wanted, bool is_urgent);
+  std::uint32_t free_slots() const;
   /// Null if the sender should wait for room, and otherwise a place that nobody reads.
   std::uint8_t* discarded_payload();
   std::uint8_t* begin_in_data_area();

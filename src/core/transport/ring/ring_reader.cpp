@@ -24,8 +24,9 @@ RingReader::RingReader(std::unique_ptr<RingPeer> writer, std::shared_ptr<Ring> r
   const Ring::Position first = read_;
   for (;;) {
     const RingSeal seal = next_->seal.load(std::memory_order_acquire);
-    if (!take(seal.content, seal.payload_size, seal.cursor)) [[unlikely]]
-      ring_->declined[read_.slot % Ring::kSlots].store(read_.slot + 1, std::memory_order_relaxed);
+    const bool is_declined = !take(seal.content, seal.payload_size, seal.cursor);
+    if (is_declined) [[unlikely]]
+      ring_->declined[read_.slot % Ring::kSlots].store(1, std::memory_order_relaxed);
     step();
 
     if (!has_packets()) break;
@@ -72,6 +73,12 @@ inline bool RingReader::take(RingSeal::Content content, std::uint32_t size, std:
   if (content > RingSeal::Content::kRequest || opcode.descriptor_size() == 0) [[unlikely]]
     return take_control(content);
 
+  // The transport relies on these having 24 bits.
+  wire::Header& header = arrival_.header;
+  header.psn = Psn{header.psn.value()};
+  header.dest_qp = Qpn{header.dest_qp.value()};
+  header.source_qp = Qpn{header.source_qp.value()};
+
   // What the writer has acknowledged comes before what it sent afterwards.
   if (opposite_) opposite_->take_copy_of_cursor(cursor);
 
@@ -96,7 +103,7 @@ inline bool RingReader::take(RingSeal::Content content, std::uint32_t size, std:
   }
   if (content != RingSeal::Content::kRoute) {
     ++shard_.counters()[Counter::kBadChecksums];
-    return false;
+    return content != RingSeal::Content::kRequest;
   }
 
   const RingRoute old = std::exchange(route_, load_unaligned<RingRoute>(&arrival_.header));

@@ -26,7 +26,7 @@ class RingReader {
   const std::shared_ptr<Ring>& ring() const { return ring_; }
 
  private:
-  /// Returns whether the cursor may acknowledge the slot.
+  /// Returns false for a request or a probe that is to be declined.
   bool take(RingSeal::Content content, std::uint32_t size, std::uint32_t cursor);
   bool take_control(RingSeal::Content content);
   void step();
