@@ -1,3 +1,6 @@
+# Most of a small layer's time goes on the headers that it shares with its neighbours.
+option(SOFTHCA_MERGE_LAYERS "Compile neighbouring layers as one unit, which is quicker" OFF)
+
 # A link that an earlier configuration left could show a layer headers that it may not use.
 file(REMOVE_RECURSE "${PROJECT_BINARY_DIR}/layers")
 
@@ -7,6 +10,9 @@ file(REMOVE_RECURSE "${PROJECT_BINARY_DIR}/layers")
 # of the folder unless it is given. The headers are included by their path from src/, through a
 # directory that holds nothing but a link to this folder. So a layer that includes one which it does
 # not use fails to compile.
+#
+# With SOFTHCA_MERGE_LAYERS, a layer is compiled in the unit of the earlier one that `softhca_group`
+# names, if any. Nothing checks the includes within that group then.
 function(softhca_layer)
   cmake_parse_arguments(PARSE_ARGV 0 layer "" "TARGET" "USES;WITHOUT")
   if(NOT layer_TARGET)
@@ -15,13 +21,31 @@ function(softhca_layer)
   set(target softhca_${layer_TARGET})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
   list(REMOVE_ITEM sources "" ${layer_WITHOUT})
+  list(TRANSFORM layer_USES PREPEND softhca_)
+  if(SOFTHCA_MERGE_LAYERS AND TARGET "${softhca_group}")
+    softhca_merge_layer(${target} "${sources}" "${layer_USES}")
+    return()
+  endif()
   add_library(${target} STATIC ${sources})
   # One unit parses the headers once, and lets the data path be inlined across files.
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   softhca_show_headers(${target})
-  list(TRANSFORM layer_USES PREPEND softhca_)
   target_link_libraries(${target} PUBLIC ${layer_USES})
   softhca_steer_fuzzers(${target})
+endfunction()
+
+function(softhca_merge_layer target sources uses)
+  add_library(${target} INTERFACE)
+  target_link_libraries(${target} INTERFACE ${softhca_group})
+  target_sources(${softhca_group} PRIVATE ${sources})
+  softhca_show_headers(${softhca_group})
+  list(REMOVE_ITEM uses ${softhca_group})
+  foreach(used IN LISTS uses)
+    get_target_property(links ${used} INTERFACE_LINK_LIBRARIES)
+    if(NOT links STREQUAL softhca_group)
+      target_link_libraries(${softhca_group} PUBLIC ${used})
+    endif()
+  endforeach()
 endfunction()
 
 # softhca_show_headers(TARGET): TARGET and its users can include the current folder.

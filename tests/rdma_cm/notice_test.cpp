@@ -58,7 +58,8 @@ TEST(Explanation, AForkedChildDoesNotExplainItsParentsRefusal) {
     EXPECT_EQ(errno, EINVAL);
     EXPECT_EQ(Peer::forked([](const Mailbox&) { std::exit(3); }).wait(), 3);
   });
-  EXPECT_EQ(text, "");
+  // LeakSanitizer has something of its own to say in such a child.
+  EXPECT_EQ(text.find("softhca"), std::string::npos) << text;
 }
 
 TEST(Explanation, ARefusalCarriesItsPrivateData) {

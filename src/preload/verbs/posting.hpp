@@ -4,6 +4,8 @@
 // completion before another had recorded its request.
 #pragma once
 
+#include <functional>
+
 #include "preload/verbs/context.hpp"
 
 namespace softhca::preload {
@@ -12,7 +14,7 @@ namespace softhca::preload {
 struct Unobserved {
   /// Gives what is posted in the place of `wr`.
   template <typename Request>
-  static const Request& translate(const Request& wr) {
+  static std::reference_wrapper<const Request> translate(const Request& wr) {
     return wr;
   }
   /// The requests from `first` up to `end` have been queued.
