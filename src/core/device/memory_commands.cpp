@@ -177,7 +177,8 @@ Result<> MemoryCommands::run(ContextId context, const command::ReregisterRegion&
   return {};
 }
 
-Result<MutableBytes> MemoryCommands::run(ContextId context, const command::LocatePages& command) {
+Result<MutableBytes> MemoryCommands::run(ContextId context,
+                                         const command::LocatePages& command) const {
   if (!all_.profile.has_on_demand_paging)
     return unsupported("prefetching with this firmware profile");
   const auto domain = all_.pds.find(context, command.domain);

@@ -13,7 +13,7 @@ class MemoryCommands {
   Result<Created<KeyObject>> run(ContextId, const command::RegisterNullRegion&);
   Result<Created<KeyObject>> run(ContextId, const command::RegisterDeviceMemory&);
   Result<> run(ContextId, const command::ReregisterRegion&);
-  Result<MutableBytes> run(ContextId, const command::LocatePages&);
+  Result<MutableBytes> run(ContextId, const command::LocatePages&) const;
   Result<> run(ContextId, const command::DeregisterRegion&);
   Result<Created<KeyObject>> run(ContextId, const command::AllocateWindow&);
   Result<> run(ContextId, const command::FreeWindow&);

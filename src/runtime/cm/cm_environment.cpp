@@ -52,17 +52,16 @@ bool CmEnvironment::resolve_neighbour(const cm::Route& route) {
 }
 
 bool CmEnvironment::claim(const cm::Binding& binding) {
-  using Use = cm::Binding::Use;
   if (!fabric_.claim(binding)) return false;
   if (!is_for_other_hosts(binding.address)) return true;
   if (claim_on_host(binding)) {
     // A listener that is only told of the failure can still serve the clients on this host.
-    if (binding.use == Use::kListening) (void)require_other_hosts(binding.address);
+    if (binding.use == cm::Binding::Use::kListening) (void)require_other_hosts(binding.address);
     return true;
   }
   fabric_.release(binding);
   // Unlike a clash within the fabric, this one is with a process that `softhca ps` may not show.
-  if (binding.use != Use::kEphemeral) {
+  if (binding.use != cm::Binding::Use::kEphemeral) {
     explain(fmt::format(
         "cannot bind {}: another user or fabric of this host holds that rdma_cm port; choose "
         "another, or keep this job off the network with --link local",
