@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
-#include <cstring>
+#include <array>
 
 #include "core/base/bytes.hpp"
 #include "os/raw_call.hpp"
@@ -24,13 +24,14 @@ constexpr std::uint32_t kLandingPad = 0xfa1e0ff3;  // endbr64
 
 void write_jump(std::uint8_t* code, std::uintptr_t target) {
   constexpr std::size_t kShortJumpSize = 5;
-  const std::int64_t distance = target - reinterpret_cast<std::uintptr_t>(code + kShortJumpSize);
+  const auto distance =
+      static_cast<std::int64_t>(target - reinterpret_cast<std::uintptr_t>(code + kShortJumpSize));
   if (distance == static_cast<std::int32_t>(distance)) {
     const std::uint64_t following = load_unaligned<std::uint64_t>(code) & (~0ULL << 40);
     store_unaligned(code, following | (distance & 0xffffffff) << 8 | 0xe9);  // jmp rel32
   } else {
     store_unaligned(code + 6, target);
-    std::memcpy(code, "\xff\x25\0\0\0\0", 6);  // jmp *0(%rip)
+    store_unaligned(code, std::array<std::uint8_t, 6>{0xff, 0x25});  // jmp *0(%rip)
   }
 }
 

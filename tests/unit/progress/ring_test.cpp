@@ -71,7 +71,7 @@ struct RingSide final : progress::ShardDriver::Host, Listener {
   }
 
   void post(QueuePair& qp, ibv_wr_opcode opcode, const RingSide& far, std::uint32_t length = 8,
-            unsigned flags = IBV_SEND_SIGNALED) {
+            unsigned flags = IBV_SEND_SIGNALED) const {
     ibv_sge sge{address(), length, key.value()};
     ASSERT_TRUE(qp.post_send({.sg_list = &sge,
                               .num_sge = 1,

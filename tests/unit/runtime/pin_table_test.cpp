@@ -75,7 +75,8 @@ TEST(PinTable, EachRegionKeepsItsPagesThroughRandomChanges) {
     switch (random() % 5) {
       case 0: regions.emplace_back(pages, first, count); break;
       case 1:
-        if (regions.size() > 8) regions.erase(std::next(regions.begin(), random() % 8));
+        if (regions.size() > 8)
+          regions.erase(std::next(regions.begin(), static_cast<int>(random() % 8)));
         break;
       case 2: {
         const long sharing = random() % 2 == 0 ? MAP_PRIVATE : MAP_SHARED;

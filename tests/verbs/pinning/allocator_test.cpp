@@ -41,10 +41,10 @@ TEST_F(AnyAllocator, ALargeBlockThatIsFreedStaysTheRegions) {
 TEST_F(AnyAllocator, TheTailThatReallocCutsOffStaysTheRegions) {
   void* block = std::malloc(kHugeBlock);
   const Region region = register_old(bytes_at(block, kHugeBlock / 2, kPinnedSize));
-  block = std::realloc(block, kMiB);
+  void* head = std::realloc(block, kMiB);
   EXPECT_FALSE(is_resident(region.bytes()));
-  expect_kept(region, bytes_at(block, 0, kMiB));
-  std::free(block);
+  expect_kept(region, bytes_at(head, 0, kMiB));
+  std::free(head);
 }
 
 // Registration caches rely on this.
@@ -121,10 +121,10 @@ TEST(ProgramsOwnBreak, WhatItGivesBackStaysTheRegions) {
 TEST_F(GlibcHeap, ABlockThatReallocMovesTakesTheRegionAlong) {
   void* block = std::malloc(kHugeBlock);
   const Region region = register_old(bytes_at(block, kMiB, kPinnedSize));
-  block = std::realloc(block, 4 * kHugeBlock);
+  void* grown = std::realloc(block, 4 * kHugeBlock);
   write(region);
-  EXPECT_TRUE(same(bytes_at(block, kMiB, kPinnedSize), pattern(kPinnedSize, kWritten)));
-  std::free(block);
+  EXPECT_TRUE(same(bytes_at(grown, kMiB, kPinnedSize), pattern(kPinnedSize, kWritten)));
+  std::free(grown);
 }
 
 }  // namespace
