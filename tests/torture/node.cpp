@@ -235,7 +235,9 @@ bool Node::carry(const transport::XrcRequest& request, Bytes payload) {
   ++tally()["XRC: request to another process"];
   const Instant punctual = now() + network_.latency();
   if (owner->is_stopped()) network_.excuse_silence(request.header.dest_qp);
+  const auto caller = owner->xrc_callers_.insert(request.header.dest_qp);
   owner->handle_at(punctual, [=, this, kept = std::vector(payload.begin(), payload.end())] {
+    owner->xrc_callers_.erase(caller);
     if (now() != punctual) network_.excuse_silence(request.header.dest_qp);
     const auto& queues = owner->shard_of(queue).xrc_queues();
     const auto found = queues.find(queue.value());
@@ -315,6 +317,7 @@ void Node::stop_for(Duration duration) {
   TORTURE_TRACE("node {} stops for {} us", index_, duration / 1us);
   ++tally()["node: stopped"];
   ++upsets_;
+  for (const Qpn caller : xrc_callers_) network_.excuse_silence(caller);
   end_of_last_upset_ = stopped_until_ = now() + duration;
   alarm_.ring_by(stopped_until_);
 }

@@ -139,6 +139,7 @@ class Node final : public transport::XrcForwarder,
   std::multimap<Instant, std::function<void()>> inbox_;
   sim::Alarm alarm_;
   Instant stopped_until_{};
+  std::multiset<Qpn> xrc_callers_;  ///< Whose requests are on their way to this node's XRC queues.
   Instant holding_until_{};
   std::uint32_t upsets_ = 0;
   Instant end_of_last_upset_{};
