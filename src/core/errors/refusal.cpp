@@ -11,6 +11,7 @@ namespace {
 
 struct RefusalWording {
   int error;
+  std::string_view sentence;
 
   std::string operator()(const refusal::OverLimit& r) const {
     return fmt::format("{} is {}; the limit is {}", r.what, static_cast<std::int64_t>(r.given),
@@ -83,17 +84,17 @@ struct RefusalWording {
     return fmt::format("{} bytes would be locked on top of {}; the profile's locked_memory is {}",
                        r.wanted, r.in_use, r.limit);
   }
-  std::string operator()(const refusal::Sentence& r) const { return r.text; }
+  std::string operator()(const refusal::Sentence&) const { return std::string{sentence}; }
 };
 
 }  // namespace
 
 tl::unexpected<Refusal> refuse(int error, std::string sentence) {
-  return tl::unexpected{Refusal{error, refusal::Sentence{std::move(sentence)}}};
+  return tl::unexpected{Refusal{error, refusal::Sentence{}, std::move(sentence)}};
 }
 
 std::string describe(const Refusal& refusal) {
-  return std::visit(RefusalWording{refusal.error}, refusal.reason);
+  return std::visit(RefusalWording{refusal.error, refusal.sentence}, refusal.reason);
 }
 
 std::string_view advice_for(const Refusal& refusal) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <variant>
 
 #include <tl/expected.hpp>
@@ -14,7 +15,7 @@
 
 namespace softhca {
 
-/// Text in these is a literal, so that a refused verb allocates nothing. Only `Sentence` owns its.
+/// Text in these is a literal, so that a refused verb allocates nothing.
 namespace refusal {
 
 struct OverLimit {
@@ -84,10 +85,9 @@ struct DeviceGone {
 struct LockedMemory {
   std::uint64_t wanted, in_use, limit;
 };
-/// For rdma_cm, whose reasons name addresses and states, and whose calls may allocate.
-struct Sentence {
-  std::string text;
-};
+/// For rdma_cm, whose reasons name addresses and states, and whose calls may allocate. The text is
+/// in `Refusal::sentence`.
+struct Sentence {};
 
 }  // namespace refusal
 
@@ -102,7 +102,10 @@ struct Refusal {
 
   int error;
   Reason reason;
+  std::string sentence{};
 };
+// To copy any other variant of this size, every file would instantiate a thousand functions.
+static_assert(std::is_trivially_copyable_v<Refusal::Reason>);
 
 template <typename T = void>
 using Result = tl::expected<T, Refusal>;
