@@ -68,8 +68,10 @@ parent_domains = false
 [congestion]
 algorithms = ["none"]
 )"},
-    {"connectx", "The limits of ConnectX adapters", R"(
+    {"connectx", "The limits and the GID table of ConnectX adapters", R"(
 version = 1
+[identity]
+gid_order = "connectx"
 [limits]
 max_pd = 0x1000000
 max_ah = 0x1000000
@@ -85,6 +87,11 @@ max_mcast_grp = 8192
 max_mcast_qp_attach = 240
 [congestion]
 algorithms = ["none", "dcqcn"]
+)"},
+    {"infiniband", "InfiniBand ports, for programs that address their peers by LID", R"(
+version = 1
+[[device]]
+link_layer = "infiniband"
 )"},
 };
 

@@ -5,7 +5,7 @@
 
 #include "config/built_in_profiles.hpp"
 #include "config/congestion_keys.hpp"
-#include "config/table_reader.hpp"
+#include "config/device_keys.hpp"
 #include "core/base/words.hpp"
 #include "core/errors/refusal.hpp"
 
@@ -13,17 +13,11 @@ namespace softhca::adapter {
 namespace {
 
 constexpr std::uint32_t kProfileVersion = 1;
-constexpr std::uint32_t kMostPorts = 8;
 constexpr std::uint32_t kMostObjects = 1 << 24;
 
 // ---- Keys ----
 
-/// For what will be the name of a file in sysfs, or the contents of one.
-template <std::size_t kLongest>
-Parsed<std::string> parse_name(std::string_view text) {
-  if (is_plain_name(text, kLongest) && text.front() != '.') return std::string{text};
-  return is_not(text, fmt::format("a name of 1 to {} letters, digits, '_', '-' or '.'", kLongest));
-}
+constexpr std::string_view kGidOrderNames[] = {"compact", "connectx"};
 
 Parsed<bool> parse_boolean(std::string_view text) {
   if (equal_ignoring_case(text, "true")) return true;
@@ -45,6 +39,9 @@ Parsed<std::optional<std::uint64_t>> parse_memory_limit(std::string_view text) {
 
 std::string format_hexadecimal(std::uint32_t value) { return fmt::format("{:#x}", value); }
 std::string format_text(std::string_view text) { return fmt::format("\"{}\"", text); }
+std::string format_gid_order(GidOrder order) {
+  return format_text(kGidOrderNames[static_cast<std::size_t>(order)]);
+}
 std::string format_timeout(Duration time) { return format_text(format_duration(time)); }
 std::string format_memory_limit(std::optional<std::uint64_t> limit) {
   return limit ? std::to_string(*limit) : format_text("unlimited");
@@ -60,6 +57,7 @@ constexpr SettingKey<Profile> kIdentityKeys[] = {
     count_key<&Profile::vendor_part_id, 0, UINT32_MAX>("vendor_part_id"),
     count_key<&Profile::hardware_version, 0, UINT32_MAX>("hw_ver"),
     key_of<&Profile::board_id, parse_name<63>, format_text>("board_id"),
+    key_of<&Profile::gid_order, parse_one_of<kGidOrderNames>, format_gid_order>("gid_order"),
 };
 
 constexpr SettingKey<Profile> kFirmwareKeys[] = {
@@ -110,40 +108,12 @@ constexpr std::pair<std::string_view, SettingKeys<Profile>> kSections[] = {
     {"capabilities", kCapabilityKeys},
 };
 
-constexpr SettingKey<DeviceProfile> kDeviceKeys[] = {
-    {"name", kStore<&DeviceProfile::name, parse_name<63>>},
-    {"netdev", kStore<&DeviceProfile::netdev, parse_name<15>>},
-    {"ports", kStore<&DeviceProfile::ports, parse_count<1, kMostPorts>>},
-};
-
 // ---- Reading ----
 
 Parsed<Profile> parse_base(std::string_view name) {
   const BuiltInProfile* base = find_built_in_profile(name);
   if (base == nullptr) return tl::unexpected{not_among(name, built_in_profile_names())};
   return parse_profile(base->text, base->name);
-}
-
-void read_devices(const TableReader& file, std::vector<DeviceProfile>& devices) {
-  const TomlValue* entry = file.find("device");
-  if (entry == nullptr) return;
-  if (!entry->is_table() && !entry->is_list_of_tables()) {
-    return file.refuse("device", "write it as [[device]]");
-  }
-  devices.clear();
-  for (const TomlValue& item : entry->is_table() ? std::span{entry, 1} : std::span{entry->items}) {
-    if (devices.size() == kMostDevices) {
-      return file.check(item, "device",
-                        tl::unexpected{fmt::format("a profile can have {} devices", kMostDevices)});
-    }
-    const TableReader table = file.nested(item, "device");
-    DeviceProfile device{.name = fmt::format("softhca{}", devices.size())};
-    table.read(device, kDeviceKeys);
-    if (std::ranges::count(devices, device.name, &DeviceProfile::name) != 0) {
-      table.refuse("name", "another device is called " + quote_word(device.name));
-    }
-    devices.push_back(std::move(device));
-  }
 }
 
 bool offers(const Profile& profile, Algorithm algorithm) {
@@ -198,7 +168,7 @@ Parsed<Profile> parse_profile(std::string_view text, std::string_view source) {
 
   Profile profile;
   file.read("base", profile, parse_base);
-  read_devices(file, profile.devices);
+  read_devices(file, profile);
   for (const auto& [name, keys] : kSections) file.table(name).read(profile, keys);
   read_congestion(file.table("congestion"), profile);
   SOFTHCA_TRY(file.outcome());
@@ -226,8 +196,10 @@ std::vector<ProfileValue> list_profile_values(const Profile& profile) {
 std::string format_profile(const Profile& profile) {
   std::string text = fmt::format("version = {}\n", kProfileVersion);
   for (const DeviceProfile& device : profile.devices) {
-    text += fmt::format("\n[[device]]\nname = \"{}\"\nports = {}\n", device.name, device.ports);
-    if (!device.netdev.empty()) text += fmt::format("netdev = \"{}\"\n", device.netdev);
+    text += "\n[[device]]\n";
+    for (const ProfileValue& value : list_device_values(device)) {
+      text += fmt::format("{} = {}\n", value.key, value.literal);
+    }
   }
   std::string_view section;
   for (const ProfileValue& value : list_profile_values(profile)) {

@@ -17,6 +17,9 @@ struct ProfileValue {
   std::string literal;
 };
 
+/// The keys of one [[device]] that have a value.
+std::vector<ProfileValue> list_device_values(const DeviceProfile& device);
+
 /// Every key but those of the devices, section by section.
 std::vector<ProfileValue> list_profile_values(const Profile& profile);
 

@@ -97,7 +97,7 @@ class Firmware(LauncherTest):
     def test_what_show_prints_is_a_profile_that_run_takes(self):
         listed = json.loads(self.output_of(LAUNCHER, "firmware", "list", "--json"))["profiles"]
         self.assertEqual([profile["name"] for profile in listed],
-                         ["default", "minimal", "rxe", "connectx"])
+                         ["default", "minimal", "rxe", "connectx", "infiniband"])
         (self.directory / "my.toml").write_text(self.output_of(LAUNCHER, "firmware", "show", "rxe"))
         info = self.output_of(LAUNCHER, "run", "--firmware", "my.toml", "--",
                               "sh", "-c", "cd / && ibv_devinfo -v")

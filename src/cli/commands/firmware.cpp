@@ -22,18 +22,23 @@ void list_profiles(bool as_json) {
   as_json ? print_json({{"profiles", profiles}}) : fmt::print("{}", table.text());
 }
 
+Json json_of_value(const adapter::ProfileValue& value) {
+  // Of the literals in a profile, only hexadecimal numbers are not JSON already.
+  const auto number = parse_integer(value.literal);
+  return number ? Json(*number) : Json::parse(value.literal);
+}
+
 /// With the structure and the keys of the file.
 Json json_of_profile(const adapter::Profile& profile) {
   Json json{{"version", 1}};
   for (const adapter::DeviceProfile& device : profile.devices) {
-    json["device"].push_back({{"name", device.name}, {"ports", device.ports}});
-    if (!device.netdev.empty()) json["device"].back()["netdev"] = device.netdev;
+    Json& table = json["device"].emplace_back();
+    for (const adapter::ProfileValue& value : adapter::list_device_values(device)) {
+      table[std::string{value.key}] = json_of_value(value);
+    }
   }
   for (const adapter::ProfileValue& value : adapter::list_profile_values(profile)) {
-    // Of the literals in a profile, only hexadecimal numbers are not JSON already.
-    const auto number = parse_integer(value.literal);
-    json[std::string{value.section}][std::string{value.key}] =
-        number ? Json(*number) : Json::parse(value.literal);
+    json[std::string{value.section}][std::string{value.key}] = json_of_value(value);
   }
   return json;
 }

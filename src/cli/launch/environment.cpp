@@ -110,8 +110,9 @@ void prepare_capture(const Setting& setting) {
 void check_profile(const Settings& settings) {
   const adapter::Profile profile = usable(runtime::profile_for(settings));
   for (const adapter::DeviceProfile& device : profile.devices) {
-    if (!device.netdev.empty())
-      check_interface({nullptr, "--firmware: device.netdev", device.netdev});
+    for (const std::string& netdev : device.netdevs) {
+      check_interface({nullptr, "--firmware: device.netdev", netdev});
+    }
   }
   const bool is_file =
       !settings.firmware.empty() && adapter::find_built_in_profile(settings.firmware) == nullptr;

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "core/base/algorithm.hpp"
+#include "core/base/pci_address.hpp"
+#include "core/device/link_rate.hpp"
 #include "core/lossy/congestion/parameters.hpp"
 #include "core/queues/receive_queue.hpp"
 
@@ -13,11 +15,33 @@ namespace softhca::adapter {
 
 inline constexpr std::size_t kMostDevices = 16;
 
+enum class LinkLayer : std::uint8_t { kEthernet, kInfiniBand };
+
+/// The layout of a RoCE port's GID table.
+enum class GidOrder : std::uint8_t {
+  /// One entry for each address: 0 is link-local and 1 is IPv4.
+  kCompact,
+  /// Two for each address, as RoCE v1 and then as v2. So 3 is IPv4 over RoCE v2.
+  kConnectX,
+};
+
 struct DeviceProfile {
   std::string name = "softhca0";
   std::uint32_t ports = 1;
-  /// Empty: that of --netdev.
-  std::string netdev;
+  /// None, one that all the ports share, or one for each port.
+  std::vector<std::string> netdevs;
+  LinkLayer link_layer = LinkLayer::kEthernet;
+  LinkRate rate = kDefaultLinkRate;
+  std::optional<PciAddress> pci;
+  /// -1 is no node. If it is absent, the devices are dealt out among the host's nodes.
+  std::optional<int> numa_node;
+
+  /// Ports count from 1. Empty: that of --netdev.
+  std::string netdev_of(std::uint32_t port) const {
+    if (netdevs.empty()) return {};
+    return netdevs[netdevs.size() == 1 ? 0 : port - 1];
+  }
+  bool is_infiniband() const { return link_layer == LinkLayer::kInfiniBand; }
 };
 
 /// What the firmware says the adapter is, and the limits that it enforces.
@@ -27,6 +51,12 @@ struct Profile {
   std::uint32_t device_index = 0;
   const DeviceProfile& device() const { return devices[device_index]; }
 
+  /// By default each device has a bus to itself, in a domain that no real host is likely to have.
+  PciAddress pci_address(std::size_t index) const {
+    return devices[index].pci.value_or(
+        PciAddress{.domain = 0x5348, .bus = static_cast<std::uint8_t>(index + 1)});
+  }
+
   std::string board_id = "SOFTHCA";
   /// A locally administered identifier, so that no program takes us for a vendor's adapter.
   std::uint32_t vendor_id = 0x025348;
@@ -34,6 +64,7 @@ struct Profile {
   /// a ConnectX-3 it halves the MTU, and on later ones it needs ibv_wr_*, which a profile may lack.
   std::uint32_t vendor_part_id = 26428;
   std::uint32_t hardware_version = 1;
+  GidOrder gid_order = GidOrder::kCompact;
 
   Duration command_timeout = 2s;
   /// What `ulimit -l` is to a real adapter, in bytes.

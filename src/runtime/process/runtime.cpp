@@ -21,7 +21,7 @@ Devices Runtime::make_devices(adapter::Profile profile) {
   Devices made;
   for (; profile.device_index < profile.devices.size(); ++profile.device_index) {
     Settings own = settings_;
-    if (!profile.device().netdev.empty()) own.netdev = profile.device().netdev;
+    if (!profile.device().netdevs.empty()) own.netdev = profile.device().netdev_of(1);
     made.push_back(std::make_unique<Device>(owner, std::move(own), profile, log_, capture_, loop_,
                                             directory_, udp_, progress_));
   }

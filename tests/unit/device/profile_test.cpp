@@ -47,6 +47,37 @@ TEST(Profile, AFileChangesOnlyWhatItNames) {
   EXPECT_EQ(profile.congestion.swift_target, 2ms);
 }
 
+TEST(Profile, ADeviceHasItsOwnInterfacesAndPlaceAndTheLinkLayerOfItsBase) {
+  const Profile written = *parse_profile(R"(
+    version = 1
+    base = "infiniband"
+    [[device]]
+    netdev = ["r0", "r1"]
+    pci = "3B:00.1"
+    numa_node = -1
+    rate = "400Gb/s"
+    [[device]]
+    ports = 2
+    netdev = "r2"
+    link_layer = "Ethernet"
+  )",
+                                         "a.toml");
+  for (const Profile& profile : {written, *parse_profile(format_profile(written), "printed")}) {
+    const DeviceProfile& first = profile.devices.at(0);
+    EXPECT_EQ(first.ports, 2U);
+    EXPECT_EQ(first.netdev_of(2), "r1");
+    EXPECT_EQ(first.numa_node, -1);
+    EXPECT_EQ(first.rate.lanes, "4X NDR");
+    EXPECT_TRUE(first.is_infiniband());
+    EXPECT_EQ(profile.pci_address(0).to_string(), "0000:3b:00.1");
+
+    const DeviceProfile& second = profile.devices.at(1);
+    EXPECT_EQ(second.netdev_of(2), "r2");
+    EXPECT_FALSE(second.is_infiniband());
+    EXPECT_EQ(profile.pci_address(1).to_string(), "5348:02:00.0");
+  }
+}
+
 TEST(Profile, AByteOrderMarkLineEndsAndLetterCaseChangeNothing) {
   const auto plain = parse_profile(
       "version = 1\nbase = \"connectx\"\n[limits]\nlocked_memory = \"1MiB\"\n"
@@ -70,12 +101,23 @@ TEST(Profile, AnErrorGivesTheLineTheKeyAndWhatIsAllowed) {
       {"[limits]\nmax_gse = 1", "did you mean 'max_sge'"},
       {"[limit]\nmax_sge = 1", "f:2: limit: 'limit' is not version, base"},
       {"limits = 3", "f:2: limits: write it as [limits]"},
-      {"base = \"mlx\"", "f:2: base: 'mlx' is not default, minimal, rxe or connectx"},
+      {"base = \"mlx\"", "f:2: base: 'mlx' is not default, minimal, rxe, connectx or infiniband"},
       {"[capabilities]\nxrc = 2", "f:3: capabilities.xrc: '2' is not true or false"},
       {"[firmware]\ncommand_timeout = 2", "f:3: firmware.command_timeout: '2' is not a time"},
       {"[[device]]\nname = \"../x\"", "f:3: device.name: '../x' is not a name"},
       {"[[device]]\nports = 0", "f:3: device.ports: '0' is not a whole number from 1 to 8"},
       {"[[device]]\n[[device]]\nname = \"softhca0\"", "f:4: device.name: another device"},
+      {"[[device]]\nnetdev = []", "f:3: device.netdev: give from 1 to 8 interfaces"},
+      {"[[device]]\nnetdev = [\"a/b\"]", "f:3: device.netdev: 'a/b' is not a name"},
+      {"[[device]]\nports = 3\nnetdev = [\"a\", \"b\"]",
+       "f:4: device.netdev: it lists 2, and ports"},
+      {"[[device]]\npci = \"0000:3b:20.0\"",
+       "f:3: device.pci: '0000:3b:20.0' is not a PCI address"},
+      {"[[device]]\npci = \"3b:00.0\"\n[[device]]\npci = \"0000:3B:00.0\"",
+       "f:5: device.pci: 0000:3b:00.0 is already the address of 'softhca0'"},
+      {"[[device]]\nnuma_node = -2", "f:3: device.numa_node: '-2' is not a node from 0"},
+      {"[[device]]\nrate = \"7gbit\"", "f:3: device.rate: '7gbit' is not 10gbit, 20gbit"},
+      {"[[device]]\nlink_layer = \"ib\"", "'ib' is not ethernet or infiniband"},
       {"device = []", "f:2: device: write it as [[device]]"},
       {"[congestion]\nalgorithms = []", "f:3: congestion.algorithms: give a list"},
       {"[congestion]\nalgorithms = [\"hc3\"]", "unpublished"},
