@@ -103,7 +103,11 @@ void QueuePair::enter(ibv_qp_state to, const Change& change) {
   const ibv_qp_state from = std::exchange(context_.attributes.qp_state, to);
 
   if (to == IBV_QPS_RTR) {
-    context_.mtu = type_ == IBV_QPT_UD ? change.port_mtu : mtu_bytes(context_.attributes.path_mtu);
+    // An InfiniBand port takes any path MTU, but its packets must still fit the interface.
+    context_.mtu = change.port_mtu;
+    if (type_ != IBV_QPT_UD) {
+      context_.mtu = std::min(context_.mtu, mtu_bytes(context_.attributes.path_mtu));
+    }
     responder_.connect(Psn{context_.attributes.rq_psn});
   }
   if ((change.mask & IBV_QP_AV) != 0) {

@@ -8,6 +8,7 @@
 #include "core/transport/inspector.hpp"
 #include "core/transport/placer.hpp"
 #include "core/transport/queue_pair.hpp"
+#include "core/wire/infiniband.hpp"
 
 namespace softhca::transport {
 
@@ -54,6 +55,12 @@ class Shard {
 
   void set_inspector(Inspector& inspector);
   Inspector* inspector() const { return inspector_; }
+
+  void use_infiniband() {
+    if (!infiniband_) infiniband_ = std::make_unique<wire::infiniband::Receiver>();
+  }
+  /// Null on RoCE.
+  wire::infiniband::Receiver* infiniband() const { return infiniband_.get(); }
   void set_placer(Placer& placer) { placer_ = &placer; }
   Placer* placer() const { return placer_; }
   /// Has every queue pair ask the environment for its link again, and carry on over that.
@@ -135,6 +142,7 @@ class Shard {
   Qpn latest_number_;
   QueuePair* latest_ = nullptr;
   Inspector* inspector_ = nullptr;
+  std::unique_ptr<wire::infiniband::Receiver> infiniband_;
   Placer* placer_ = nullptr;
   IntrusiveList<QueuePair> owing_;
   IntrusiveList<Link> blocked_;

@@ -84,7 +84,7 @@ bool Placement::send(const Arrival& packet) {
   if (!fill_receive(sges, packet.payload)) return false;
   if (!is_last) return true;
 
-  Completion& completion = start_completion(IBV_WC_RECV, header);
+  Completion& completion = start_completion(IBV_WC_RECV, packet);
   if (header.opcode.has(wire::kInvalidateHeader)) [[unlikely]] {
     const auto done = shard_.keys().invalidate(Key{header.immediate}, target_.accessor);
     if (!done) return refuse(Fault::kAccess, done.error());
@@ -98,8 +98,12 @@ bool Placement::send(const Arrival& packet) {
 bool Placement::datagram(const Arrival& packet) {
   if (!hold_receive()) return refuse(Fault::kNoReceive, cause::ReceiverNotReady{});
   const wire::Header& header = packet.header;
-  const wire::RoutingHeader routing = wire::make_routing_header(
-      *packet.path, wire::packet_size(header.opcode, packet.payload.size()) + wire::kIcrcSize);
+  const wire::infiniband::Receiver* infiniband = shard_.infiniband();
+  const std::size_t wire_size =
+      wire::packet_size(header.opcode, packet.payload.size()) + wire::kIcrcSize;
+  const wire::RoutingHeader routing = infiniband != nullptr
+                                          ? infiniband->routing_header(*packet.path, wire_size)
+                                          : wire::make_routing_header(*packet.path, wire_size);
   if (const std::size_t size = routing.size() + packet.payload.size(); size > capacity_) {
     return refuse(Fault::kReceiveTooSmall, cause::ReceiveTooSmall{size, capacity_});
   }
@@ -107,10 +111,14 @@ bool Placement::datagram(const Arrival& packet) {
   if (!fill_receive(sges_.data(), routing)) return false;
   if (!fill_receive(sges_.data(), packet.payload)) return false;
 
-  Completion& completion = start_completion(IBV_WC_RECV, header);
-  completion.wc.wc_flags |= IBV_WC_GRH;
+  Completion& completion = start_completion(IBV_WC_RECV, packet);
   completion.wc.src_qp = header.source_qp.value();
-  completion.wc.sl = packet.path->destination.is_ipv4() ? kRoceV2Ipv4 : kRoceV2Ipv6;
+  if (infiniband == nullptr) {
+    completion.wc.wc_flags |= IBV_WC_GRH;
+    completion.wc.sl = packet.path->destination.is_ipv4() ? kRoceV2Ipv4 : kRoceV2Ipv6;
+  } else if (wire::infiniband::Receiver::has_routing_header(*packet.path)) {
+    completion.wc.wc_flags |= IBV_WC_GRH;
+  }
   finish_completion(completion, header.solicited);
   return true;
 }
@@ -142,7 +150,7 @@ bool Placement::write(const Arrival& packet) {
   }
 
   if (has_immediate) {
-    finish_completion(start_completion(IBV_WC_RECV_RDMA_WITH_IMM, header), header.solicited);
+    finish_completion(start_completion(IBV_WC_RECV_RDMA_WITH_IMM, packet), header.solicited);
   } else if (is_last) {
     shard_.count_silent_write();
   }
@@ -209,7 +217,8 @@ bool Placement::atomic(const wire::Header& header, std::uint64_t& found) {
 
 // ---- Completions ----
 
-Completion& Placement::start_completion(ibv_wc_opcode opcode, const wire::Header& header) {
+Completion& Placement::start_completion(ibv_wc_opcode opcode, const Arrival& packet) {
+  const wire::Header& header = packet.header;
   Completion& completion = target_.completions->next();
   completion.wc = {.wr_id = wr_id_,
                    .opcode = opcode,
@@ -218,6 +227,9 @@ Completion& Placement::start_completion(ibv_wc_opcode opcode, const wire::Header
   if (header.opcode.has(wire::kImmediateHeader)) {
     completion.wc.wc_flags = IBV_WC_WITH_IMM;
     completion.wc.imm_data = htobe32(header.immediate);
+  }
+  if (shard_.infiniband() != nullptr && packet.path != nullptr) [[unlikely]] {
+    wire::infiniband::Receiver::describe_sender(*packet.path, completion.wc);
   }
   return completion;
 }

@@ -102,7 +102,7 @@ class Placement {
   const ReceiveRequest& take_receive();
   bool fill_receive(const ibv_sge* sges, Bytes data);
   Access word_for(const wire::Header& request, std::uint32_t rights) const;
-  Completion& start_completion(ibv_wc_opcode opcode, const wire::Header& header);
+  Completion& start_completion(ibv_wc_opcode opcode, const Arrival& packet);
   void finish_completion(Completion& completion, bool solicited);
   // These give the DMA engine's cause.
   [[gnu::cold]] bool refuse_access(Rejection::Fault fault = Rejection::Fault::kAccess);
