@@ -7,6 +7,7 @@ include(GNUInstallDirs)
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
+include(cmake/precompile.cmake)
 
 add_subdirectory(src)
 add_subdirectory(packaging)

@@ -4,17 +4,17 @@ option(SOFTHCA_MERGE_LAYERS "Compile neighbouring layers as one unit, which is q
 # A link that an earlier configuration left could show a layer headers that it may not use.
 file(REMOVE_RECURSE "${PROJECT_BINARY_DIR}/layers")
 
-# softhca_layer([TARGET name] [USES layer...] [WITHOUT file...])
+# softhca_layer([TARGET name] [USES layer...] [WITHOUT file...] [APART file...])
 #
 # Declares the current folder, with its subfolders, as the static library softhca_NAME. NAME is that
 # of the folder unless it is given. The headers are included by their path from src/, through a
 # directory that holds nothing but a link to this folder. So a layer that includes one which it does
-# not use fails to compile.
+# not use fails to compile. The layer is one unit, but for the files APART.
 #
 # With SOFTHCA_MERGE_LAYERS, a layer is compiled in the unit of the earlier one that `softhca_group`
 # names, if any. Nothing checks the includes within that group then.
 function(softhca_layer)
-  cmake_parse_arguments(PARSE_ARGV 0 layer "" "TARGET" "USES;WITHOUT")
+  cmake_parse_arguments(PARSE_ARGV 0 layer "" "TARGET" "USES;WITHOUT;APART")
   if(NOT layer_TARGET)
     cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME layer_TARGET)
   endif()
@@ -24,14 +24,19 @@ function(softhca_layer)
   list(TRANSFORM layer_USES PREPEND softhca_)
   if(SOFTHCA_MERGE_LAYERS AND TARGET "${softhca_group}")
     softhca_merge_layer(${target} "${sources}" "${layer_USES}")
-    return()
+    set(target ${softhca_group})
+  else()
+    add_library(${target} STATIC ${sources})
+    # One unit parses the headers once, and lets the data path be inlined across files.
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    softhca_show_headers(${target})
+    target_link_libraries(${target} PUBLIC ${layer_USES})
+    softhca_steer_fuzzers(${target})
   endif()
-  add_library(${target} STATIC ${sources})
-  # One unit parses the headers once, and lets the data path be inlined across files.
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  softhca_show_headers(${target})
-  target_link_libraries(${target} PUBLIC ${layer_USES})
-  softhca_steer_fuzzers(${target})
+  foreach(file IN LISTS layer_APART)
+    set_source_files_properties(${file} TARGET_DIRECTORY ${target}
+                                PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endforeach()
 endfunction()
 
 function(softhca_merge_layer target sources uses)
@@ -61,6 +66,7 @@ endfunction()
 # softhca_steer_fuzzers(TARGET): the fuzzers are steered by the branches that TARGET takes.
 function(softhca_steer_fuzzers target)
   if(SOFTHCA_FUZZ)
-    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link
+      "-fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/cmake/not_steering.txt")
   endif()
 endfunction()

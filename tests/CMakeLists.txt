@@ -21,3 +21,10 @@ add_subdirectory(fuzz)
 add_subdirectory(cli)
 add_subdirectory(programs)
 add_subdirectory(interop)
+
+if(SOFTHCA_PRECOMPILE)
+  add_executable(test_headers)
+  target_link_libraries(test_headers PRIVATE GTest::gmock GTest::gtest_main)
+  softhca_precompile(test_headers LINKING "GTest|verbs_fixture"
+                     HEADERS filesystem fstream gmock/gmock.h gtest/gtest.h)
+endif()
