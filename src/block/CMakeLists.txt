@@ -2,21 +2,21 @@ find_path(NBDKIT_INCLUDE_DIR nbdkit-plugin.h REQUIRED)
 
 # The part that needs no device, which the launcher may link.
 softhca_layer(USES config os rtrs_protocol WITHOUT
-  device_watch.cpp disk_client.cpp mapped_disk.cpp plugin.cpp
+  disk_client.cpp mapped_disk.cpp plugin.cpp
   remote_disk.cpp server_main.cpp)
 target_link_libraries(softhca_block PRIVATE Threads::Threads)
 set_target_properties(softhca_block PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # JSON is slow to optimise, and not hot.
 set_source_files_properties(status.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-add_executable(softhca_block_server device_watch.cpp server_main.cpp)
+add_executable(softhca_block_server server_main.cpp)
 target_link_libraries(softhca_block_server PRIVATE softhca_block softhca_rtrs)
 
 add_library(softhca_block_client STATIC disk_client.cpp mapped_disk.cpp remote_disk.cpp)
 target_link_libraries(softhca_block_client PUBLIC softhca_block softhca_rtrs)
 set_target_properties(softhca_block_client PROPERTIES UNITY_BUILD ON)
 
-add_library(softhca_nbdkit_plugin MODULE device_watch.cpp plugin.cpp)
+add_library(softhca_nbdkit_plugin MODULE plugin.cpp)
 target_link_libraries(softhca_nbdkit_plugin PRIVATE softhca_block_client)
 target_include_directories(softhca_nbdkit_plugin SYSTEM PRIVATE "${NBDKIT_INCLUDE_DIR}")
 target_compile_definitions(softhca_nbdkit_plugin PRIVATE SOFTHCA_VERSION="${PROJECT_VERSION}")

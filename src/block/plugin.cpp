@@ -7,7 +7,6 @@
 
 #include <array>
 
-#include "block/device_watch.hpp"
 #include "block/mapped_disk.hpp"
 #include "block/report.hpp"
 #include "core/base/words.hpp"
@@ -73,7 +72,6 @@ struct PluginState {
   MapSettings settings;
   std::optional<MappedDisk> mapping;
   std::optional<SignalWatch> signals;
-  std::optional<DeviceWatch> devices;
 
   /// Only the launcher names the socket. It also keeps nbdkit from forking.
   bool has_launcher() const { return !settings.nbd_socket.empty(); }
@@ -170,17 +168,9 @@ void end_mapping() {
   if (!is_flushed) _exit(1);  // nbdkit gives a plugin no say in its exit status.
 }
 
-/// An nbdkit of the user's own is not ours to end. There, every request fails from now on.
-void give_up() {
-  end_mapping();
-  if (state().has_launcher()) _exit(1);
-}
-
 int after_fork() {
   return starting([] {
-    if (!state().has_launcher()) start_mapping();
-    state().devices.emplace(complain, give_up);
-    if (!state().has_launcher()) return;
+    if (!state().has_launcher()) return start_mapping();
     state().signals.emplace(end_mapping);
     report_news(quote_word(state().settings.disk) + " (" + std::to_string(mapping().disk().size()) +
                 " bytes, " + std::string{name_of(state().settings.mode)} + ") is ready at " +
@@ -189,7 +179,6 @@ int after_fork() {
 }
 
 void cleanup() {
-  state().devices.reset();
   state().signals.reset();
   if (state().mapping) end_mapping();
   state().mapping.reset();

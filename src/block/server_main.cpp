@@ -2,12 +2,10 @@
 // libibverbs. Its arguments are KEY=VALUE words.
 #include <sys/resource.h>
 
-#include <atomic>
 #include <csignal>
 #include <filesystem>
 
 #include "block/control.hpp"
-#include "block/device_watch.hpp"
 #include "block/report.hpp"
 #include "block/session_handler.hpp"
 #include "block/settings.hpp"
@@ -76,8 +74,7 @@ void announce(const ServeSettings& settings, const ServerStatus& status) {
               who + " can " + rights + " its disks");
 }
 
-/// Returns the exit status.
-int serve(const ServeSettings& settings) {
+void serve(const ServeSettings& settings) {
   sigset_t endings;
   sigemptyset(&endings);
   for (const int ending : {SIGINT, SIGTERM}) sigaddset(&endings, ending);
@@ -100,17 +97,11 @@ int serve(const ServeSettings& settings) {
     if (command == "json") return as_json(status());
     throw rtrs::Error{EINVAL, "a server has no command " + quote_word(command)};
   }};
-  std::atomic<int> exit_status = 0;
-  const DeviceWatch devices{report, [&] {
-                              exit_status = 1;
-                              kill(getpid(), SIGTERM);
-                            }};
   announce(settings, status());
 
   int ending = 0;
   sigwait(&endings, &ending);
   pthread_sigmask(SIG_UNBLOCK, &endings, nullptr);  // A second signal does not wait for a disk.
-  return exit_status;
 }
 
 }  // namespace
@@ -118,8 +109,8 @@ int serve(const ServeSettings& settings) {
 
 int main(int argc, char** argv) {
   try {
-    return softhca::block::serve(
-        softhca::block::read_settings({argv + std::min(argc, 1), argv + argc}));
+    softhca::block::serve(softhca::block::read_settings({argv + std::min(argc, 1), argv + argc}));
+    return 0;
   } catch (const std::exception& error) {
     softhca::block::report(error.what());
     return 1;

@@ -12,6 +12,7 @@ add_library(softhca_rtrs STATIC
   client_session.cpp
   connection_set.cpp
   fence.cpp
+  listeners.cpp
   path_connection.cpp
   reactor.cpp
   server.cpp

@@ -39,6 +39,7 @@ Error explain_event(const CmEvent& event) {
     case RDMA_CM_EVENT_DISCONNECTED: return {ECONNRESET, "the peer disconnected"};
     case RDMA_CM_EVENT_UNREACHABLE: return {EHOSTUNREACH, "the peer does not answer"};
     case RDMA_CM_EVENT_DEVICE_REMOVAL: return {ENODEV, "the device was removed"};
+    case RDMA_CM_EVENT_ADDR_CHANGE: return {EADDRNOTAVAIL, "the local address has changed"};
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
       // The kernel gives a negative errno, and librdmacm -1 for any failure of its own.
@@ -55,6 +56,13 @@ ConnectionSet::ConnectionSet(Reactor& reactor, Shape shape)
 
 ConnectionSet::~ConnectionSet() {
   if (channel_) reactor_.forget(channel_->fd);
+}
+
+rdma_cm_id* ConnectionSet::add_connection(std::uint16_t number, Owned<rdma_cm_id> id) {
+  rdma_cm_id& added = *ids_.emplace_back(std::move(id));
+  added.context = this;
+  connections_[number] = std::make_unique<PathConnection>(number, added);
+  return &added;
 }
 
 void ConnectionSet::open(ibv_context* device) {
@@ -89,10 +97,9 @@ void ConnectionSet::create_queue_pair(std::uint16_t number) {
 void ConnectionSet::connect(const Route& route, const ConnectRequest& request) try {
   request_ = request;
   reply_.reset();
-  auto& added = connections_[request.connection];
-  added = std::make_unique<PathConnection>(request.connection, reactor_.create_id(this));
+  rdma_cm_id* const added = add_connection(request.connection, reactor_.create_id());
   const sockaddr* const source = route.source ? route.source->get() : nullptr;
-  must(rdma_resolve_addr(added->id(), const_cast<sockaddr*>(source),
+  must(rdma_resolve_addr(added, const_cast<sockaddr*>(source),
                          const_cast<sockaddr*>(route.destination.get()), kResolveTimeoutMs),
        route.source ? "use these addresses" : "use this address");
 } catch (const Error& error) {
@@ -100,9 +107,7 @@ void ConnectionSet::connect(const Route& route, const ConnectRequest& request) t
 }
 
 void ConnectionSet::accept(Owned<rdma_cm_id> id, std::uint16_t number, const ConnectReply& reply) {
-  rdma_cm_id* const caller = id.get();
-  caller->context = this;
-  connections_[number] = std::make_unique<PathConnection>(number, std::move(id));
+  rdma_cm_id* const caller = add_connection(number, std::move(id));
   try {
     create_queue_pair(number);
     if (number == 0) expect_info(sizeof(InfoRequest));

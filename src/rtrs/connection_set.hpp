@@ -84,6 +84,7 @@ class ConnectionSet {
   const std::optional<Error>& failure() const { return failure_; }
 
  private:
+  rdma_cm_id* add_connection(std::uint16_t number, Owned<rdma_cm_id> id);
   void open(ibv_context* device);
   void create_queue_pair(std::uint16_t number);
   Bytes receive_buffer(WorkId id) const;
@@ -102,6 +103,8 @@ class ConnectionSet {
   std::optional<Error> failure_;
 
   // In the order of their creation, since they must be destroyed in the opposite one.
+  /// librdmacm closes the context of a lost device along with its last id.
+  std::vector<Owned<rdma_cm_id>> ids_;
   std::vector<std::uint8_t> receive_buffers_;
   std::vector<std::uint8_t> info_in_;
   std::vector<std::uint8_t> info_out_;

@@ -2,6 +2,11 @@
 
 namespace softhca::rtrs {
 
+PathConnection::~PathConnection() {
+  rdma_disconnect(id_);
+  if (id_->qp != nullptr) rdma_destroy_qp(id_);
+}
+
 void PathConnection::create_queue_pair(ibv_pd* domain, ibv_cq* completions,
                                        std::uint32_t receive_depth) {
   ibv_qp_init_attr attributes{.send_cq = completions,
@@ -12,7 +17,7 @@ void PathConnection::create_queue_pair(ibv_pd* domain, ibv_cq* completions,
                                       .max_recv_sge = 1},
                               .qp_type = IBV_QPT_RC};
   const std::string what = "create a queue pair for " + std::to_string(receive_depth) + " receives";
-  must(rdma_create_qp(id_.get(), domain, &attributes), what);
+  must(rdma_create_qp(id_, domain, &attributes), what);
 }
 
 void PathConnection::post_receive(std::uint32_t number, ibv_sge buffer) {

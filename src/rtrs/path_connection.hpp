@@ -33,13 +33,13 @@ class PathConnection {
  public:
   static constexpr std::uint32_t kSendDepth = 256;
 
-  PathConnection(std::uint16_t number, Owned<rdma_cm_id> id)
-      : number_{number}, id_{std::move(id)} {}
-  ~PathConnection() { rdma_disconnect(id_.get()); }
+  /// `id` must outlive the connection.
+  PathConnection(std::uint16_t number, rdma_cm_id& id) : number_{number}, id_{&id} {}
+  ~PathConnection();
   PathConnection(const PathConnection&) = delete;
   PathConnection& operator=(const PathConnection&) = delete;
 
-  rdma_cm_id* id() const { return id_.get(); }
+  rdma_cm_id* id() const { return id_; }
   void create_queue_pair(ibv_pd* domain, ibv_cq* completions, std::uint32_t receive_depth);
 
   /// `buffer` may be empty. The completion has `number` in its WorkId. Throws an Error.
@@ -69,7 +69,7 @@ class PathConnection {
   ibv_send_wr& enqueue(ibv_wr_opcode opcode, ibv_sge buffer = {});
 
   std::uint16_t number_;
-  Owned<rdma_cm_id> id_;
+  rdma_cm_id* id_;
   std::vector<Work> backlog_;
   std::uint32_t in_queue_pair_ = 0;
   std::uint32_t unsignalled_ = 0;

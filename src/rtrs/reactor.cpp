@@ -19,10 +19,9 @@ Reactor::Reactor(std::function<void(const CmEvent&)> on_other_event)
   add(doorbell_.get());
 }
 
-Owned<rdma_cm_id> Reactor::create_id(ConnectionSet* connections) {
+Owned<rdma_cm_id> Reactor::create_id() {
   rdma_cm_id* id = nullptr;
-  must(rdma_create_id(cm_channel_.get(), &id, connections, RDMA_PS_TCP),
-       "create an RDMA identifier");
+  must(rdma_create_id(cm_channel_.get(), &id, nullptr, RDMA_PS_TCP), "create an RDMA identifier");
   return Owned<rdma_cm_id>{id};
 }
 

@@ -29,8 +29,8 @@ class Reactor {
   /// offspring.
   explicit Reactor(std::function<void(const CmEvent&)> on_other_event = {});
 
-  /// The events of the id go to `connections`, which may be null.
-  Owned<rdma_cm_id> create_id(ConnectionSet* connections);
+  /// The events of the id go to the ConnectionSet that its `context` points to, if any.
+  Owned<rdma_cm_id> create_id();
 
   void watch(int completion_channel, ConnectionSet& connections);
   void forget(int completion_channel);

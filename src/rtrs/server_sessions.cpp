@@ -3,41 +3,6 @@
 #include <sched.h>
 
 namespace softhca::rtrs {
-namespace {
-
-/// softhca lets an id listen for the clients on its own host even if other hosts cannot reach it,
-/// unless it is asked with this option. Linux knows no such option, and no such listener.
-void require_other_hosts(rdma_cm_id& id, const std::string& what) {
-  constexpr int kSofthcaLevel = 0x5348;
-  constexpr int kRequireOtherHosts = 0;
-  int enabled = 1;
-  if (rdma_set_option(&id, kSofthcaLevel, kRequireOtherHosts, &enabled, sizeof enabled) == 0)
-    return;
-  const int error = errno;
-  if (error == ENOSYS) return;
-  const std::string deaf = "cannot " + what + ": other hosts would not be heard, as ";
-  if (error == ENETUNREACH) throw Error{error, deaf + "--link or --netdev rules out its interface"};
-  if (error == EADDRINUSE) throw Error{error, deaf + "the UDP port is taken; see --port"};
-  throw failure_to("open the UDP port to " + what, error);
-}
-
-Owned<rdma_cm_id> listen_on(Reactor& reactor, const Address& address) {
-  constexpr int kBacklog = 128;
-  Owned<rdma_cm_id> id = reactor.create_id(nullptr);
-  const std::string what = "listen on " + address.to_string();
-  int enabled = 1;
-  if (address.family() == AF_INET6) {
-    must(rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &enabled, sizeof enabled),
-         what);
-  }
-  must(rdma_bind_addr(id.get(), const_cast<sockaddr*>(address.get())), what);
-  require_other_hosts(*id, what);
-  must(rdma_listen(id.get(), kBacklog), what);
-  return id;
-}
-
-}  // namespace
-
 ServerSessions::ServerSessions(ServerOptions options, HandlerFactory make_handler)
     : options_{std::move(options)},
       geometry_{checked_geometry(options_.queue_depth, options_.chunk_size)},
@@ -46,14 +11,7 @@ ServerSessions::ServerSessions(ServerOptions options, HandlerFactory make_handle
   check_heartbeat(options_.heartbeat);
   if (options_.threads == 0) throw Error{EINVAL, "a server needs at least one thread"};
   if (options_.listen.empty()) throw Error{EINVAL, "a server needs an address to listen on"};
-  for (const Address& address : options_.listen) listeners_.push_back(listen_on(reactor_, address));
-}
-
-std::vector<Address> ServerSessions::addresses() const {
-  std::vector<Address> addresses;
-  addresses.reserve(listeners_.size());
-  for (const auto& listener : listeners_) addresses.emplace_back(*rdma_get_local_addr(&*listener));
-  return addresses;
+  for (const Address& address : options_.listen) listeners_.add(address);
 }
 
 // ---- How connections become paths, and paths sessions ----
@@ -61,10 +19,8 @@ std::vector<Address> ServerSessions::addresses() const {
 void ServerSessions::handle(const CmEvent& event) {
   if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
     admit(Owned<rdma_cm_id>{event.id}, event.private_data);
-  } else if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-    // The kernel cannot finish removing the device until its listeners are gone.
-    std::erase_if(listeners_, [&](const auto& listener) { return listener.get() == event.id; });
-    if (options_.log) options_.log("a device that was listened on has been removed");
+  } else {
+    listeners_.handle(event);
   }
 }
 
@@ -162,7 +118,10 @@ void ServerSessions::turn(std::unique_lock<std::mutex>& lock, bool may_idle) {
   const Instant now = Clock::now();
   bool is_busy = false;
   const bool found = poll_paths(now, is_busy);
-  if (now >= next_heartbeat_) send_heartbeats(now);
+  if (now >= next_heartbeat_) {
+    send_heartbeats(now);
+    listeners_.restore();
+  }
   const std::size_t waiting = ready_.size();
   sweep();
 

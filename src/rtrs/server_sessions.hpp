@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rtrs/checks.hpp"
+#include "rtrs/listeners.hpp"
 #include "rtrs/server_path.hpp"
 #include "rtrs/spin_budget.hpp"
 
@@ -14,7 +15,7 @@ class ServerSessions final : private ServerPath::Owner {
   ServerSessions(ServerOptions options, HandlerFactory make_handler);
 
   const ServerOptions& options() const { return options_; }
-  std::vector<Address> addresses() const;
+  std::vector<Address> addresses() const { return listeners_.addresses(); }
   std::vector<SessionStatus> status() const;
 
   /// Takes completions and events, and runs the timers. If `may_idle` and there is nothing to do,
@@ -48,7 +49,7 @@ class ServerSessions final : private ServerPath::Owner {
   Geometry geometry_;
   HandlerFactory make_handler_;
   Reactor reactor_;
-  std::vector<Owned<rdma_cm_id>> listeners_;
+  Listeners listeners_{reactor_, options_.log};
   std::list<ServerSession> sessions_;
 
   std::vector<Job> ready_;

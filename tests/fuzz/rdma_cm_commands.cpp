@@ -73,7 +73,9 @@ class CommandScene {
       Buffer memory = input.block();
       if (!point_at(memory, command)) return;
       const auto result =
-          preload::run_command({manager, channel, network_.now, 1, find_channel}, command);
+          preload::run_command({manager, channel, network_.now,
+                                [](std::uint32_t device) { return device; }, find_channel},
+                               command);
       FUZZ_CHECK(result || result.error().error > 0);
       FUZZ_CHECK(!preload::caller_of(command).empty());
     } else if (step == CommandStep::kDeliver) {

@@ -165,30 +165,38 @@ class Restarts(BlockTest):
 
 
 class LostDevices(BlockTest):
-    def lose_device(self, process, rule):
-        self.host.run(f"softhca fault add --pid {process.pid} {rule}")
-        process.wait_until(lambda: process.status is not None, "it to end")
-        self.assertEqual(process.status, 1, process.describe())
-        self.assertIn("the RDMA device softhca0 has failed or been removed", process.stderr)
-
-    def test_a_server_ends_and_its_successor_serves_the_same_mapping(self):
-        server = self.serve()
-        self.map()
+    def expect_recovery(self, rule, options=""):
+        server, mapping = self.serve(options), self.map()
         client = self.connect()
         client.write(0, b"x" * 512)
-        self.lose_device(server, "fatal")
-        self.serve()
-        self.assertEqual(client.read(0, 512), b"x" * 512)
+        self.host.run(f"softhca fault add --pid {server.pid} {rule}")
+        mapping.wait_until(
+            lambda: all(path["reconnects"] for path in self.status()["paths"]), "both paths")
+        client.write(512, b"y" * 512)
+        self.assertEqual(client.read(0, 1024), b"x" * 512 + b"y" * 512)
+        return server
 
-    def test_a_server_with_no_client_ends_too(self):
-        self.lose_device(self.serve(), "device-removal")
+    def test_a_server_listens_on_its_addresses_again(self):
+        server = self.expect_recovery("device-removal,for=200ms",
+                                      "--listen 127.0.1.2 --listen 127.0.2.2")
+        self.assertIn("no longer listening on 127.0.1.2:1234: its device has been removed",
+                      server.stderr)
+        self.assertIn("listening on 127.0.1.2:1234 again", server.stderr)
 
-    def test_a_mapping_ends_and_removes_its_socket(self):
+    def test_a_server_on_a_wildcard_serves_after_a_fatal_error(self):
+        self.expect_recovery("fatal")
+
+    def test_a_mapping_connects_again_and_uses_nothing_of_the_closed_context(self):
         self.serve()
-        mapping = self.map()
-        self.connect()
-        self.lose_device(mapping, "fatal")
-        self.assertFalse((self.testbed.work / "nbd").exists())
+        mapping = self.map("--check")
+        client = self.connect()
+        for count in (1, 2):
+            self.host.run(f"softhca fault add --pid {mapping.pid} device-removal,for=200ms")
+            mapping.wait_until(lambda: all(path["reconnects"] == count
+                                           for path in self.status()["paths"]), "both paths")
+            client.write(0, bytes([count]) * 512)
+            self.assertEqual(client.read(0, 512), bytes([count]) * 512)
+        self.assertNotIn("was used after", mapping.stderr)
 
 
 class RestartsOverUdp(Restarts):

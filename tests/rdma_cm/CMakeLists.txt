@@ -1,6 +1,12 @@
 find_library(RDMACM_LIBRARY rdmacm REQUIRED)
 
-add_executable(rdma_cm_tests connection_test.cpp ids.cpp notice_test.cpp process_test.cpp)
+add_executable(rdma_cm_tests
+  connection_test.cpp
+  ids.cpp
+  notice_test.cpp
+  process_test.cpp
+  removal_test.cpp
+)
 target_link_libraries(rdma_cm_tests PRIVATE verbs_fixture "${RDMACM_LIBRARY}" GTest::gmock)
 set_target_properties(rdma_cm_tests PROPERTIES UNITY_BUILD ON)
 

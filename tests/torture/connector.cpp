@@ -29,8 +29,7 @@ Connector::Connector(Process& process, std::function<Endpoint&()> make_endpoint)
       world_{process.world},
       make_endpoint_{std::move(make_endpoint)},
       manager_{*this,
-               {.guid = process.node.index() + 1,
-                .owner = static_cast<cm::Owner>(process.node.index() + 1),
+               {.owner = static_cast<cm::Owner>(process.node.index() + 1),
                 .seed = static_cast<std::uint32_t>(world_.dice.bits()),
                 .timeout_scale = kTimeoutScale}},
       alarm_{world_.scheduler, [this] {
@@ -51,8 +50,9 @@ Connector::Connector(Process& process, std::function<Endpoint&()> make_endpoint)
                  "an id cannot listen");
 }
 
-std::optional<std::uint8_t> Connector::gid_index(const Gid& address) {
-  return address == process_.node.address() ? std::optional<std::uint8_t>{0} : std::nullopt;
+Result<cm::Attachment> Connector::attach(const Gid& address) {
+  if (address != process_.node.address()) return refuse(EADDRNOTAVAIL, "another node's address");
+  return cm::Attachment{.guid = process_.node.index() + 1, .mtu = world_.port_mtu};
 }
 
 Result<cm::Route> Connector::find_route(const Gid& /*source*/,

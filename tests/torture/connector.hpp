@@ -33,8 +33,7 @@ class Connector final : private cm::Environment {
     bool has_ended = false;
   };
 
-  std::optional<std::uint8_t> gid_index(const Gid& address) override;
-  ibv_mtu mtu() override { return world_.port_mtu; }
+  Result<cm::Attachment> attach(const Gid& address) override;
   Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
   bool resolve_neighbour(const cm::Route& /*route*/) override { return true; }
   bool claim(const cm::Binding& /*binding*/) override { return ++claims_ != 0; }

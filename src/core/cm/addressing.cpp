@@ -16,14 +16,15 @@ Gid loopback_like(const Gid& address) {
 
 }  // namespace
 
-Addressing::~Addressing() {
-  if (use_) ports_.unbind(id_, {space_, path_.local.port});
-}
+Addressing::~Addressing() { release(); }
 
 Result<> Addressing::bind(const Endpoint& local) {
   SOFTHCA_TRY(expect(Stage::kIdle, "binding"));
-  if (!local.address.is_unspecified() && !environment_.gid_index(local.address)) {
-    return refuse(EADDRNOTAVAIL, local.address.to_string() + " is not an address of this host");
+  std::optional<Attachment> attachment;
+  if (!local.address.is_unspecified()) {
+    const Result<Attachment> found = environment_.attach(local.address);
+    SOFTHCA_TRY(found);
+    attachment = *found;
   }
 
   if (local.port != 0) {
@@ -36,6 +37,7 @@ Result<> Addressing::bind(const Endpoint& local) {
     // Cannot fail: the id already holds more than this.
     if (reuse_address_) claim(path_.local, Binding::Use::kShared);
   }
+  attachment_ = attachment;
   stage_ = Stage::kBound;
   return {};
 }
@@ -44,10 +46,7 @@ Result<> Addressing::bind_for_program(const Endpoint& local) {
   return bind(local).map([&] { environment_.expect_requests(local.address); });
 }
 
-void Addressing::hide_device() {
-  constexpr std::uint8_t kOwnAddress = 1;
-  is_placeholder_ = environment_.gid_index(*Gid::parse("127.0.0.1")) != kOwnAddress;
-}
+void Addressing::hide_device() { is_placeholder_ = !attachment().port_address.is_loopback(); }
 
 Result<> Addressing::require_other_hosts() {
   SOFTHCA_TRY(expect(Stage::kBound, "asking for other hosts"));
@@ -84,12 +83,7 @@ Result<> Addressing::resolve_address(const std::optional<Endpoint>& source, Endp
 }
 
 std::optional<int> Addressing::poll_address(Instant now) {
-  if (!route_.next_hop || environment_.resolve_neighbour(route_)) {
-    path_.local.address = route_.source;
-    if (route_.source.is_link_local()) path_.local.scope = route_.interface;
-    stage_ = Stage::kAddressResolved;
-    return 0;
-  }
+  if (!route_.next_hop || environment_.resolve_neighbour(route_)) return finish_resolving();
   if (now >= resolve_deadline_) {
     stage_ = Stage::kBound;
     environment_.explain(
@@ -103,18 +97,36 @@ std::optional<int> Addressing::poll_address(Instant now) {
   return std::nullopt;
 }
 
+/// An id that was bound to an address keeps its device, since the program may have objects there.
+int Addressing::finish_resolving() {
+  if (!attachment_) {
+    const Result<Attachment> found = environment_.attach(route_.source);
+    if (!found) {
+      stage_ = Stage::kBound;
+      environment_.explain(
+          fmt::format("cannot resolve {}: {}", path_.remote.to_string(), describe(found.error())));
+      return -found.error().error;
+    }
+    attachment_ = *found;
+  }
+  path_.local.address = route_.source;
+  if (route_.source.is_link_local()) path_.local.scope = route_.interface;
+  stage_ = Stage::kAddressResolved;
+  return 0;
+}
+
 Result<> Addressing::resolve_route() {
   // The label spreads connections over a network's paths. This is the hash that Linux uses.
   const std::uint32_t flow_label = (31U * path_.local.port + path_.remote.port) & 0xfffff;
   Path route = path_;
-  route.mtu = environment_.mtu();
+  route.mtu = attachment().mtu;
   route.flow_label = flow_label;
   return set_route(route);
 }
 
 Result<> Addressing::set_route(const Path& route) {
   SOFTHCA_TRY(expect(Stage::kAddressResolved, "resolving a route"));
-  if (route.mtu < IBV_MTU_256 || route.mtu > environment_.mtu()) {
+  if (route.mtu < IBV_MTU_256 || route.mtu > attachment().mtu) {
     return refuse(EINVAL, "the path's MTU is not one that the port supports");
   }
   path_ = {path_.local,     path_.remote,         route.mtu, route.flow_label, route.traffic_class,
@@ -123,9 +135,15 @@ Result<> Addressing::set_route(const Path& route) {
   return {};
 }
 
-void Addressing::adopt(const Path& path) {
+void Addressing::adopt(const Path& path, const Attachment& attachment) {
   path_ = path;
+  attachment_ = attachment;
   stage_ = Stage::kRouteResolved;
+}
+
+void Addressing::lose_device() {
+  release();
+  stage_ = Stage::kDeviceRemoved;
 }
 
 Result<> Addressing::set_reuse_address(bool reuse) {
@@ -145,19 +163,20 @@ Result<> Addressing::set_single_version(bool single) {
 }
 
 std::string_view Addressing::stage_name() const {
-  static constexpr std::array<std::string_view, 6> kNames{
-      "IDLE", "ADDR_BOUND", "LISTEN", "ADDR_QUERY", "ADDR_RESOLVED", "ROUTE_RESOLVED"};
+  static constexpr std::array<std::string_view, 7> kNames{
+      "IDLE",          "ADDR_BOUND",     "LISTEN",        "ADDR_QUERY",
+      "ADDR_RESOLVED", "ROUTE_RESOLVED", "DEVICE_REMOVAL"};
   return kNames[static_cast<std::size_t>(stage_)];
 }
 
 ibv_ah_attr Addressing::address(const Gid& destination) const {
   return {.grh = {.dgid = load_unaligned<ibv_gid>(&destination),
                   .flow_label = path_.flow_label,
-                  .sgid_index = environment_.gid_index(path_.local.address).value_or(0),
+                  .sgid_index = attachment().gid_index,
                   .hop_limit = path_.hop_limit,
                   .traffic_class = path_.traffic_class},
           .is_global = 1,
-          .port_num = kPortNumber};
+          .port_num = attachment().port};
 }
 
 Result<> Addressing::expect(Stage stage, std::string_view call) const {
@@ -171,6 +190,11 @@ Result<> Addressing::claim(const Endpoint& local, Binding::Use use) {
     use_ = use;
     path_.local = local;
   });
+}
+
+void Addressing::release() {
+  if (use_) ports_.unbind(id_, {space_, path_.local.port});
+  use_.reset();
 }
 
 }  // namespace softhca::cm

@@ -15,6 +15,7 @@ class Addressing {
     kResolvingAddress,
     kAddressResolved,
     kRouteResolved,
+    kDeviceRemoved,
   };
 
   Addressing(Environment& environment, PortTable& ports, Handle id, wire::PortSpace space)
@@ -43,7 +44,9 @@ class Addressing {
   /// Takes the route from the program instead. Its addresses are ignored.
   Result<> set_route(const Path& route);
   /// For the id of a connect request, whose port is the listener's.
-  void adopt(const Path& path);
+  void adopt(const Path& path, const Attachment& attachment);
+  /// Gives up the port. No later step succeeds.
+  void lose_device();
 
   Result<> set_reuse_address(bool reuse);
   Result<> set_single_version(bool single);
@@ -54,11 +57,16 @@ class Addressing {
   std::string_view stage_name() const;
   wire::PortSpace space() const { return space_; }
   const Path& path() const { return path_; }
-  /// Whether the id is tied to the device, which a wildcard address does not do.
-  bool has_device() const {
-    return !path_.local.address.is_unspecified() && (stage_ != Stage::kBound || !is_placeholder_);
+  /// Whether the id is tied to a device, which a wildcard address does not do.
+  bool has_device() const { return attachment_ && (stage_ != Stage::kBound || !is_placeholder_); }
+  bool is_on(std::uint32_t device) const {
+    return has_device() && stage_ != Stage::kDeviceRemoved && attachment_->device == device;
   }
-  bool has_peer() const { return stage_ >= Stage::kResolvingAddress; }
+  /// Means nothing unless has_device().
+  Attachment attachment() const { return attachment_.value_or(Attachment{}); }
+  bool has_peer() const {
+    return stage_ >= Stage::kResolvingAddress && stage_ <= Stage::kRouteResolved;
+  }
   /// How a QP reaches the peer.
   ibv_ah_attr address() const { return address(path_.remote.address); }
   /// How a QP reaches another destination from the same source.
@@ -67,6 +75,8 @@ class Addressing {
  private:
   Result<> expect(Stage stage, std::string_view call) const;
   Result<> claim(const Endpoint& local, Binding::Use use);
+  void release();
+  int finish_resolving();
 
   Environment& environment_;
   PortTable& ports_;
@@ -74,6 +84,7 @@ class Addressing {
   wire::PortSpace space_;
   Stage stage_ = Stage::kIdle;
   Path path_;
+  std::optional<Attachment> attachment_;
   /// Empty if the id holds no port.
   std::optional<Binding::Use> use_;
   bool reuse_address_ = false;

@@ -38,9 +38,7 @@ std::optional<wire::RejectReason> find_flaw(const Packet& packet, const wire::Re
 
 Agent::Agent(AgentSettings settings)
     : settings_{std::move(settings)},
-      context_{.guid = settings_.guid,
-               .timeout_scale = settings_.timeout_scale,
-               .fabric = settings_.fabric},
+      context_{.timeout_scale = settings_.timeout_scale, .fabric = settings_.fabric},
       serial_{settings_.seed} {}
 
 CommId Agent::create(const Gid& local, const Gid& remote) {

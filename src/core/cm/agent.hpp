@@ -13,7 +13,6 @@
 namespace softhca::cm {
 
 struct AgentSettings {
-  std::uint64_t guid = 0;
   Owner owner{};
   /// Seeds the identifiers. It must differ from run to run, or a restart looks like a repeat.
   std::uint32_t seed = 0;

@@ -31,6 +31,7 @@ enum class EventType : std::uint8_t {
   kDisconnected = 10,
   kDeviceRemoval = 11,
   kMulticastJoin = 12,
+  kAddrChange = 14,
   kTimeWaitExit = 15,
   kUser = 18,
   /// librdmacm writes this to itself when a name has been resolved.

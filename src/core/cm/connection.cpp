@@ -32,7 +32,6 @@ std::uint8_t ack_timeout_for(std::uint8_t packet_lifetime, std::uint8_t ack_dela
 void Connection::connect(const wire::Req& req, std::uint8_t packet_lifetime, Instant now) {
   wire::Req& sent = request_.emplace<wire::Req>(req);
   sent.local_id = id_;
-  sent.guid = context_.guid;
   sent.local_gid = local_;
   sent.remote_gid = remote_;
   sent.ack_timeout = ack_timeout_ = ack_timeout_for(packet_lifetime, kAckDelay);
@@ -87,7 +86,6 @@ bool Connection::accept(const wire::Rep& rep, Instant now) {
   reply_ = rep;
   reply_->local_id = id_;
   reply_->remote_id = remote_id_;
-  reply_->guid = context_.guid;
   reply_->target_ack_delay = kAckDelay;
   if (request()->transport == wire::CmTransport::kExtended) std::swap(reply_->qpn, reply_->xrc_qpn);
   enter(kRepSent, "accept", now);
@@ -126,8 +124,8 @@ bool Connection::reject(RejectReason reason, Bytes private_data, Instant now) {
   rej.subject = owes_reply() ? Subject::kRequest : owes_ready() ? Subject::kReply : Subject::kOther;
   if (state_ == kReqReceived) rej.local_id = CommId::kNone;
   if (reason == RejectReason::kTimeout) {
-    store_be64(rej.information.data(), context_.guid);
-    rej.information_length = sizeof context_.guid;
+    store_be64(rej.information.data(), request()->guid);
+    rej.information_length = sizeof wire::Req::guid;
   } else if (reason == RejectReason::kConsumer && small_port_mtu_) {
     *std::ranges::copy(kSmallPortTag, rej.information.begin()).out = *small_port_mtu_;
     rej.information_length = kSmallPortTag.size() + 1;

@@ -49,7 +49,6 @@ struct Indication {
 
 /// What the connections of a process have in common, and where they leave their output.
 struct Context {
-  std::uint64_t guid = 0;
   double timeout_scale = 1;
   FabricTag fabric{};
   std::deque<Packet> packets;
@@ -67,7 +66,7 @@ class Connection {
   Connection(Context& context, CommId id, const Gid& local, const Gid& remote)
       : context_{context}, id_{id}, local_{local}, remote_{remote} {}
 
-  // Each connection starts with exactly one of these three. Identifiers and GUIDs in the
+  // Each connection starts with exactly one of these three. Identifiers and GIDs in the
   // messages that the user supplies are filled in here.
   void connect(const wire::Req& req, std::uint8_t packet_lifetime, Instant now);
   void resolve(wire::SidrReq request, Instant now);

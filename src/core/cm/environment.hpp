@@ -60,13 +60,24 @@ struct Route {
   std::optional<Gid> next_hop;
 };
 
+/// Where an address of this host is: on which port of which device, and at which GID.
+struct Attachment {
+  /// The device's place in the profile.
+  std::uint32_t device = 0;
+  std::uint64_t guid = 0;
+  std::uint8_t port = 1;
+  std::uint8_t gid_index = 0;
+  ibv_mtu mtu = IBV_MTU_1024;
+  /// The port's first IPv4 address.
+  Gid port_address;
+};
+
 class Environment {
  public:
   virtual ~Environment() = default;
 
-  /// The place of an address in the port's GID table. Empty if this host does not have it.
-  virtual std::optional<std::uint8_t> gid_index(const Gid& address) = 0;
-  virtual ibv_mtu mtu() = 0;
+  /// Fails with EADDRNOTAVAIL if this host lacks the address, and with ENODEV if no device has it.
+  virtual Result<Attachment> attach(const Gid& address) = 0;
 
   /// `source` is unspecified if the host is to choose it.
   virtual Result<Route> find_route(const Gid& source, const Endpoint& destination) = 0;

@@ -73,7 +73,8 @@ Result<> Id::connect(const Parameters& parameters, Instant now) {
       start([&](Connection& fresh) { fresh.resolve(request, now); });
     });
   }
-  return make_req(path, addressing_.space(), type_, parameters, starting_psn_)
+  return make_req(path, addressing_.space(), type_, parameters, starting_psn_,
+                  addressing_.attachment().guid)
       .map([&](const wire::Req& req) {
         start([&](Connection& fresh) { fresh.connect(req, path.packet_lifetime, now); });
       });
@@ -89,7 +90,7 @@ Result<> Id::accept(std::uint64_t cookie, const Parameters& parameters, Instant 
   Result<> accepted =
       type_ == IBV_QPT_UD
           ? make_sidr_rep(wire::SidrStatus::kSuccess, parameters).and_then(answer_resolution)
-          : make_rep(parameters, starting_psn_).and_then(send_reply);
+          : make_rep(parameters, starting_psn_, addressing_.attachment().guid).and_then(send_reply);
   if (accepted) {
     cookie_ = cookie;
   } else if (connection() != nullptr && !connection()->is_active() && cookie_ == 0) {
@@ -148,7 +149,7 @@ Result<QpAttributes> Id::qp_attributes(ibv_qp_state state) const {
     return refuse(EINVAL, "the id has no device yet: bind it to an address, or resolve one");
   }
   if (type_ == IBV_QPT_UD || connection() == nullptr) {
-    QpAttributes attributes = unconnected_attributes(type_);
+    QpAttributes attributes = unconnected_attributes(type_, addressing_.attachment().port);
     attributes.values.qp_state = state;
     return attributes;
   }
@@ -164,9 +165,10 @@ Result<> Id::write_event(EventType type, int status, std::uint64_t argument) {
   return {};
 }
 
-void Id::take_request(Id& listener, CommId connection_id, const Path& path, Instant now) {
+void Id::take_request(Id& listener, CommId connection_id, const Path& path,
+                      const Attachment& attachment, Instant now) {
   attach(connection_id);
-  addressing_.adopt(path);
+  addressing_.adopt(path, attachment);
   const wire::Req* req = connection()->request();
   listener.mailbox_.post({.type = EventType::kConnectRequest,
                           .parameters = req != nullptr
@@ -221,8 +223,8 @@ void Id::close(Instant now) {
 }
 
 void Id::lose_device(Instant now) {
-  if (addressing_.path().local.address.is_unspecified()) return;
   close(now);
+  addressing_.lose_device();
   post({.type = EventType::kDeviceRemoval});
 }
 

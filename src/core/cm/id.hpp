@@ -45,11 +45,14 @@ class Id {
   Result<> write_event(EventType type, int status, std::uint64_t argument);
 
   /// Makes this the id of a request that `listener` has room for, and tells the listener.
-  void take_request(Id& listener, CommId connection, const Path& path, Instant now);
+  void take_request(Id& listener, CommId connection, const Path& path, const Attachment& attachment,
+                    Instant now);
   void handle(const Indication& indication, Instant now);
   void poll_address(Instant now);
-  /// An id that is bound to the device loses its connection, and gets DEVICE_REMOVAL.
+  /// The id loses its connection and its port, and gets DEVICE_REMOVAL.
   void lose_device(Instant now);
+  /// The id only gets ADDR_CHANGE. As on Linux, the rest is for the program to do.
+  void lose_address() { post({.type = EventType::kAddrChange}); }
   /// Ends the connection, if there is one. The last call before the destructor.
   void close(Instant now);
 

@@ -70,15 +70,16 @@ DestroyInfo Manager::destroy_id(Id& id, Instant now) {
 
   const auto is_request = [](const Event& e) { return e.type == EventType::kConnectRequest; };
   const std::vector<Event> requests = id.mailbox().withdraw(is_request);
-  const auto free = [&](Handle doomed) {
-    ids_[doomed].id->close(now);
-    ids_[doomed] = {};
-    free_handles_.push_back(doomed);
-  };
-  for (const Event& request : requests) free(request.id);
-  free(handle);
+  for (const Event& request : requests) free_id(request.id, now);
+  free_id(handle, now);
   std::erase_if(memberships_, [&](const auto& entry) { return entry.second.id == handle; });
   return info;
+}
+
+void Manager::free_id(Handle handle, Instant now) {
+  ids_[handle].id->close(now);
+  ids_[handle] = {};
+  free_handles_.push_back(handle);
 }
 
 std::uint32_t Manager::migrate(Id& id, Channel& to) {
@@ -136,6 +137,27 @@ Result<std::uint32_t> Manager::leave(const Channel& channel, Handle membership) 
   });
 }
 
+void Manager::lose_device(std::uint32_t device, Instant now) {
+  const auto is_request_on_device = [&](const Event& event) {
+    return event.type == EventType::kConnectRequest &&
+           ids_[event.id].id->addressing().is_on(device);
+  };
+  for (const Slot& slot : ids_) {
+    if (!slot.known) continue;
+    for (const Event& request : slot.id->mailbox().withdraw(is_request_on_device)) {
+      free_id(request.id, now);
+    }
+    if (slot.id->addressing().is_on(device)) slot.id->lose_device(now);
+  }
+}
+
+void Manager::lose_address(std::uint32_t device, const Gid& address) {
+  for (Id* id : ids()) {
+    const Addressing& addressing = id->addressing();
+    if (addressing.is_on(device) && addressing.path().local.address == address) id->lose_address();
+  }
+}
+
 void Manager::end_connections(Instant now) {
   for (const Slot& slot : ids_) {
     if (slot.id) slot.id->close(now);
@@ -185,8 +207,9 @@ void Manager::offer_to_listener(const Connection& connection, Instant now) {
       wire::CmIpHeader::parse(req != nullptr ? Bytes{req->private_data} : sidr->private_data);
   const auto type = req != nullptr ? qp_type_of(*req) : IBV_QPT_UD;
   const auto handle = context_.ports.find_listener(*service, connection.local());
+  const Result<Attachment> attachment = context_.environment.attach(connection.local());
   if (!header || header->destination != connection.local() || !handle ||
-      ids_[*handle].id->type() != type || !context_.environment.gid_index(connection.local())) {
+      ids_[*handle].id->type() != type || !attachment) {
     return turn_away(connection.id(), true, now);
   }
 
@@ -195,7 +218,7 @@ void Manager::offer_to_listener(const Connection& connection, Instant now) {
     context_.environment.count_dropped_request();
     return context_.agent.discard(connection.id());
   }
-  const ibv_mtu port_mtu = context_.environment.mtu();
+  const ibv_mtu port_mtu = attachment->mtu;
   const Path path = path_of_request(connection, *service, *header, port_mtu);
   if (path.mtu > port_mtu) {
     context_.environment.explain(explain_small_port(path, port_mtu));
@@ -203,7 +226,7 @@ void Manager::offer_to_listener(const Connection& connection, Instant now) {
                        [&](Connection& doomed) { doomed.note_small_port(port_mtu); });
   }
   add_id(listener.mailbox().channel(), 0, service->space, *type)
-      .take_request(listener, connection.id(), path, now);
+      .take_request(listener, connection.id(), path, *attachment, now);
 }
 
 void Manager::turn_away(CommId id, bool port_has_listener, Instant now) {

@@ -39,6 +39,11 @@ class Manager {
   /// Returns how many events of the membership the program has collected.
   Result<std::uint32_t> leave(const Channel& channel, Handle membership);
 
+  /// The device has been removed. Listeners on a wildcard stay, and hear it again if it returns.
+  void lose_device(std::uint32_t device, Instant now);
+  /// The address has left a port of the device.
+  void lose_address(std::uint32_t device, const Gid& address);
+
   /// Tells every peer what destroying the ids would, for a process that is about to exit.
   void end_connections(Instant now);
 
@@ -68,6 +73,7 @@ class Manager {
   };
 
   Id& add_id(Channel& channel, std::uint64_t cookie, wire::PortSpace space, ibv_qp_type type);
+  void free_id(Handle handle, Instant now);
   void offer_to_listener(const Connection& connection, Instant now);
   void turn_away(CommId id, bool port_has_listener, Instant now);
 

@@ -44,8 +44,8 @@ Depths depths_of(const Connection& connection) {
   return connection.is_active() ? Depths{of_passive.outgoing, of_passive.incoming} : of_passive;
 }
 
-QpAttributes to_init(const Connection& connection) {
-  QpAttributes init = unconnected_attributes(IBV_QPT_RC);
+QpAttributes to_init(const Connection& connection, std::uint8_t port) {
+  QpAttributes init = unconnected_attributes(IBV_QPT_RC, port);
   init.values.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
   if (depths_of(connection).incoming != 0) {
     init.values.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
@@ -91,8 +91,9 @@ QpAttributes to_ready_to_send(const Connection& connection, ibv_qp_type type) {
 }  // namespace
 
 Result<wire::Req> make_req(const Path& path, wire::PortSpace space, ibv_qp_type type,
-                           const Parameters& parameters, Psn starting_psn) {
+                           const Parameters& parameters, Psn starting_psn, std::uint64_t guid) {
   wire::Req req{.service_id = wire::CmService{space, path.remote.port}.id(),
+                .guid = guid,
                 .qpn = parameters.qpn,
                 .starting_psn = starting_psn,
                 .responder_resources = parameters.responder_resources,
@@ -126,8 +127,9 @@ Result<wire::SidrReq> make_sidr_req(const Path& path, wire::PortSpace space,
   return put_request_data(request.private_data, path, parameters).map([&] { return request; });
 }
 
-Result<wire::Rep> make_rep(const Parameters& parameters, Psn starting_psn) {
-  wire::Rep rep{.qpn = parameters.qpn,
+Result<wire::Rep> make_rep(const Parameters& parameters, Psn starting_psn, std::uint64_t guid) {
+  wire::Rep rep{.guid = guid,
+                .qpn = parameters.qpn,
                 .starting_psn = starting_psn,
                 .responder_resources = parameters.responder_resources,
                 .initiator_depth = parameters.initiator_depth,
@@ -196,11 +198,11 @@ std::optional<ibv_qp_type> qp_type_of(const wire::Req& req) {
   return std::nullopt;
 }
 
-QpAttributes unconnected_attributes(ibv_qp_type type) {
+QpAttributes unconnected_attributes(ibv_qp_type type, std::uint8_t port) {
   const bool is_datagram = type == IBV_QPT_UD;
   return {.values = {.qp_state = IBV_QPS_INIT,
                      .qkey = is_datagram ? kDatagramQkey : 0,
-                     .port_num = kPortNumber},
+                     .port_num = port},
           .mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
                   (is_datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)};
 }
@@ -211,7 +213,7 @@ Result<QpAttributes> connected_attributes(const Connection& connection, ibv_qp_t
   if (connection.state() == State::kIdle || connection.state() > State::kEstablished) {
     return refuse(EINVAL, "the connection has ended: " + connection.history().to_string());
   }
-  if (state == IBV_QPS_INIT) return to_init(connection);
+  if (state == IBV_QPS_INIT) return to_init(connection, address.port_num);
   if (connection.is_active() && connection.reply() == nullptr) {
     return refuse(EINVAL, "the peer has not replied yet, so the QP can go no further than INIT");
   }

@@ -11,7 +11,6 @@ namespace softhca::cm {
 
 /// The Q_Key of every datagram QP that rdma_cm sets up.
 inline constexpr std::uint32_t kDatagramQkey = 0x01234567;
-inline constexpr std::uint8_t kPortNumber = 1;
 
 /// The way from one end of a connection to the other.
 struct Path {
@@ -29,12 +28,12 @@ struct QpAttributes {
   int mask = 0;
 };
 
-// These fail if the private data does not fit.
+// These fail if the private data does not fit. `guid` is that of the sender's device.
 Result<wire::Req> make_req(const Path& path, wire::PortSpace space, ibv_qp_type type,
-                           const Parameters& parameters, Psn starting_psn);
+                           const Parameters& parameters, Psn starting_psn, std::uint64_t guid);
 Result<wire::SidrReq> make_sidr_req(const Path& path, wire::PortSpace space,
                                     const Parameters& parameters);
-Result<wire::Rep> make_rep(const Parameters& parameters, Psn starting_psn);
+Result<wire::Rep> make_rep(const Parameters& parameters, Psn starting_psn, std::uint64_t guid);
 Result<wire::SidrRep> make_sidr_rep(wire::SidrStatus status, const Parameters& parameters);
 
 // What an event reports of the peer's message.
@@ -48,7 +47,7 @@ Parameters parameters_of(const wire::Rej& rej);
 std::optional<ibv_qp_type> qp_type_of(const wire::Req& req);
 
 /// What takes a datagram QP, or one that has no peer yet, to INIT.
-QpAttributes unconnected_attributes(ibv_qp_type type);
+QpAttributes unconnected_attributes(ibv_qp_type type, std::uint8_t port);
 
 /// What takes the QP of `connection` to `state`. `starting_psn` is the one that this side sends.
 Result<QpAttributes> connected_attributes(const Connection& connection, ibv_qp_type type,

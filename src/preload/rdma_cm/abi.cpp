@@ -13,8 +13,6 @@ namespace {
 using Stage = cm::Addressing::Stage;
 
 constexpr std::uint16_t kFullPartition = 0xffff;
-/// Tells librdmacm to find the device by its GUID.
-constexpr std::uint32_t kNoDeviceIndex = ~0U;
 /// A path record's selector for "exactly this value".
 constexpr std::uint8_t kExactly = 2;
 
@@ -35,12 +33,12 @@ std::uint16_t store_sockaddr_ib(void* to, const cm::Endpoint& endpoint, wire::Po
   return sizeof(sockaddr_ib);
 }
 
-rdma_ucm_query_addr_resp describe_device(const cm::Addressing& id, std::uint64_t guid) {
-  if (!id.has_device()) return {.ibdev_index = kNoDeviceIndex};
-  return {.node_guid = htobe64(guid),
-          .port_num = cm::kPortNumber,
+rdma_ucm_query_addr_resp describe_device(const cm::Addressing& id, std::uint32_t device_index) {
+  if (!id.has_device()) return {.ibdev_index = device_index};
+  return {.node_guid = htobe64(id.attachment().guid),
+          .port_num = id.attachment().port,
           .pkey = kFullPartition,
-          .ibdev_index = kNoDeviceIndex};
+          .ibdev_index = device_index};
 }
 
 ib_uverbs_ah_attr to_abi_address(const ibv_ah_attr& address) {
@@ -178,15 +176,15 @@ ib_path_rec_data to_path_record(const cm::Path& path) {
   return data;
 }
 
-rdma_ucm_query_route_resp describe_route(const cm::Addressing& id, std::uint64_t guid) {
+rdma_ucm_query_route_resp describe_route(const cm::Addressing& id, std::uint32_t device_index) {
   const cm::Path& path = id.path();
-  rdma_ucm_query_route_resp route{.ibdev_index = kNoDeviceIndex};
+  rdma_ucm_query_route_resp route{.ibdev_index = device_index};
   if (id.stage() != Stage::kIdle) store_sockaddr(&route.src_addr, path.local);
   if (id.has_peer()) store_sockaddr(&route.dst_addr, path.remote);
   if (!id.has_device()) return route;
 
-  route.node_guid = htobe64(guid);
-  route.port_num = cm::kPortNumber;
+  route.node_guid = htobe64(id.attachment().guid);
+  route.port_num = id.attachment().port;
   route.num_paths = id.stage() == Stage::kRouteResolved ? 1 : 0;
   route.ib_route[0] = {.flow_label = htobe32(path.flow_label),
                        .reversible = 1,
@@ -204,16 +202,16 @@ rdma_ucm_query_route_resp describe_route(const cm::Addressing& id, std::uint64_t
   return route;
 }
 
-rdma_ucm_query_addr_resp describe_addresses(const cm::Addressing& id, std::uint64_t guid) {
-  rdma_ucm_query_addr_resp answer = describe_device(id, guid);
+rdma_ucm_query_addr_resp describe_addresses(const cm::Addressing& id, std::uint32_t device_index) {
+  rdma_ucm_query_addr_resp answer = describe_device(id, device_index);
   if (id.stage() != Stage::kIdle)
     answer.src_size = store_sockaddr(&answer.src_addr, id.path().local);
   if (id.has_peer()) answer.dst_size = store_sockaddr(&answer.dst_addr, id.path().remote);
   return answer;
 }
 
-rdma_ucm_query_addr_resp describe_gids(const cm::Addressing& id, std::uint64_t guid) {
-  rdma_ucm_query_addr_resp answer = describe_device(id, guid);
+rdma_ucm_query_addr_resp describe_gids(const cm::Addressing& id, std::uint32_t device_index) {
+  rdma_ucm_query_addr_resp answer = describe_device(id, device_index);
   answer.src_size = store_sockaddr_ib(&answer.src_addr, id.path().local, id.space());
   answer.dst_size = store_sockaddr_ib(&answer.dst_addr, id.path().remote, id.space());
   return answer;

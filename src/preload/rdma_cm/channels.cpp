@@ -9,6 +9,7 @@
 #include "os/raw_call.hpp"
 #include "os/threads.hpp"
 #include "preload/common/exit_diagnostic.hpp"
+#include "preload/common/listed_device.hpp"
 #include "preload/common/process_runtime.hpp"
 #include "preload/common/spare_memory.hpp"
 #include "preload/common/unseen_by_sanitizer.hpp"
@@ -155,7 +156,8 @@ Result<> run_on_channel(ProcessChannels& channels, int descriptor, std::uint32_t
     if (channel == nullptr) return;
     const std::size_t waiting = channel->events.size();
     result = run_command(
-        {manager, *channel, now, channels.runtime.cm_device().port().guid(),
+        {manager, *channel, now,
+         [](std::uint32_t device) { return index_of(listed_device(*process_devices()[device])); },
          [](int other) { return process_channels.find()->find(other); }, apply_libfabric_quirk},
         command);
     if (asks_for_event(command)) channel_marks[descriptor].event_taker() = result ? gettid() : 0;

@@ -23,6 +23,12 @@ struct Command : CommandContext {
     std::memcpy(reinterpret_cast<void*>(address), &response, std::min(room, sizeof response));
   }
 
+  std::uint32_t device_index(const Id& id) const {
+    constexpr std::uint32_t kNoDevice = ~0U;
+    const cm::Addressing& addressing = id.addressing();
+    return addressing.has_device() ? index_of_device(addressing.attachment().device) : kNoDevice;
+  }
+
   Outcome with_id(cm::Handle handle, auto action) const {
     return manager.find(channel, handle).and_then([&](Id* id) -> Outcome { return action(*id); });
   }
@@ -87,7 +93,7 @@ Outcome resolve_route(const Command& c, const rdma_ucm_resolve_route& in) {
 
 Outcome query_route(const Command& c, const rdma_ucm_query& in) {
   return c.with_id(in.id, [&](Id& id) {
-    c.respond(in.response, describe_route(id.addressing(), c.guid));
+    c.respond(in.response, describe_route(id.addressing(), c.device_index(id)));
     return Outcome{};
   });
 }
@@ -100,9 +106,9 @@ Outcome query(const Command& c, const rdma_ucm_query& in) {
   return c.with_id(in.id, [&](Id& id) -> Outcome {
     const cm::Addressing& addressing = id.addressing();
     if (in.option == RDMA_USER_CM_QUERY_ADDR) {
-      c.respond(in.response, describe_addresses(addressing, c.guid));
+      c.respond(in.response, describe_addresses(addressing, c.device_index(id)));
     } else if (in.option == RDMA_USER_CM_QUERY_GID) {
-      c.respond(in.response, describe_gids(addressing, c.guid));
+      c.respond(in.response, describe_gids(addressing, c.device_index(id)));
     } else if (in.option == RDMA_USER_CM_QUERY_PATH) {
       const bool resolved = addressing.stage() == cm::Addressing::Stage::kRouteResolved;
       c.respond(in.response, Paths{resolved ? 1U : 0U, 0, to_path_record(addressing.path())});

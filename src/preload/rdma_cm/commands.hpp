@@ -11,7 +11,8 @@ struct CommandContext {
   /// The channel whose descriptor was written to.
   cm::Channel& channel;
   Instant now;
-  std::uint64_t guid;
+  /// librdmacm's index for the device at that place in the profile.
+  std::uint32_t (*index_of_device)(std::uint32_t device);
   /// The channel behind another descriptor, or null.
   cm::Channel* (*find_channel)(int descriptor);
   /// Whether the quirk for libfabric applies.

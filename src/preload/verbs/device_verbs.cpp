@@ -1,6 +1,7 @@
 // Listing, opening and closing the device.
 #include <dlfcn.h>
 
+#include "preload/common/listed_device.hpp"
 #include "preload/common/process_runtime.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 #include "preload/libc/system_call_hooks.hpp"
@@ -12,36 +13,6 @@
 
 namespace softhca::preload {
 namespace {
-
-/// Vendors' libraries read the words after an ibv_device to see whether it is one of theirs.
-struct PaddedDevice {
-  ibv_device device;
-  std::array<std::uint8_t, 128> padding;
-};
-
-template <std::size_t kSize>
-void set_text(char (&field)[kSize], const std::string& text) {
-  text.copy(field, kSize - 1);
-}
-
-/// Programs compare these pointers, so a device keeps its own for good, and across a fork.
-ibv_device* listed_device(const adapter::Profile& profile) {
-  static constinit std::array<std::atomic<PaddedDevice*>, adapter::kMostDevices> listed{};
-  std::atomic<PaddedDevice*>& place = listed[profile.device_index];
-  if (place == nullptr) {
-    auto made = std::make_unique<PaddedDevice>();
-    const std::string uverbs = "uverbs" + std::to_string(profile.device_index);
-    made->device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB};
-    set_text(made->device.name, profile.device().name);
-    set_text(made->device.dev_name, uverbs);
-    set_text(made->device.dev_path, "/sys/class/infiniband_verbs/" + uverbs);
-    set_text(made->device.ibdev_path, "/sys/class/infiniband/" + profile.device().name);
-    PaddedDevice* none = nullptr;
-    const bool is_first = place.compare_exchange_strong(none, made.get());
-    if (is_first) return &made.release()->device;
-  }
-  return &place.load()->device;
-}
 
 /// A verb that is newer than softhca reaches the stock library, which calls through a private
 /// table. With a table of the library's own making, such a verb fails instead of crashing.
@@ -83,7 +54,7 @@ SOFTHCA_VERB ibv_device** ibv_get_device_list(int* num_devices) {
     auto list = std::make_unique<ibv_device*[]>(process_devices().size() + 1);
     int count = 0;
     for (const auto& device : process_devices()) {
-      if (!device->faults().is_removed()) list[count++] = listed_device(device->profile());
+      if (!device->faults().is_removed()) list[count++] = listed_device(*device);
     }
     if (num_devices != nullptr) *num_devices = count;
     return list.release();
@@ -101,8 +72,13 @@ SOFTHCA_VERB __be64 ibv_get_device_guid(ibv_device* listed) {
   return device != nullptr ? htobe64(device->port().guid()) : 0;
 }
 
-/// The kernel has no index for this device. Programs that were given one would ask it.
-SOFTHCA_VERB int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
+/// The kernel has no index for this device, and programs that were given one would ask it.
+/// librdmacm only compares it with that of an id.
+SOFTHCA_VERB int ibv_get_device_index(ibv_device* device) {
+  if (!is_in_library(__builtin_return_address(0), kLibrdmacm)) return -1;
+  if_memory_allows([] { trace_quirk(process_runtime()->log(), runtime::Quirk::kDeviceIndex); });
+  return static_cast<int>(index_of(device));
+}
 
 SOFTHCA_VERB ibv_context* ibv_open_device(ibv_device* device) {
   return object_or_null(__func__, [&]() -> Result<ibv_context*> {

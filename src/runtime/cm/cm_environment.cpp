@@ -7,19 +7,32 @@
 
 namespace softhca::runtime {
 
-CmEnvironment::CmEnvironment(const Settings& settings, Port& port, UdpReceiver& udp, Log& log,
-                             const LockTable& fabric, cm::Owner self)
+CmEnvironment::CmEnvironment(const Settings& settings, Port& port, const Faults& faults,
+                             UdpReceiver& udp, Log& log, const LockTable& fabric, cm::Owner self)
     : settings_{settings},
       port_{port},
+      faults_{faults},
       udp_{udp},
       log_{log},
       fabric_{fabric, self},
       same_name_{fabric.sibling(fmt::format("udp/{}/{}", settings.port, settings.fabric)), self},
       host_{fabric.sibling(fmt::format("udp/{}", settings.port)), self} {}
 
+Result<cm::Attachment> CmEnvironment::attach(const Gid& address) {
+  const auto index = port_.index_of(address);
+  if (!index) return refuse(EADDRNOTAVAIL, address.to_string() + " is not an address of this host");
+  if (faults_.is_removed()) {
+    return refuse(ENODEV, "the device of " + address.to_string() + " has been removed");
+  }
+  return cm::Attachment{.guid = port_.guid(),
+                        .gid_index = static_cast<std::uint8_t>(*index),
+                        .mtu = mtu_code(port_.mtu()),
+                        .port_address = port_.entry(1).value_or(GidEntry{}).gid};
+}
+
 Result<cm::Route> CmEnvironment::find_route(const Gid& source, const cm::Endpoint& destination) {
   const Gid& address = destination.address;
-  if (const auto index = gid_index(address)) {
+  if (const auto index = port_.index_of(address)) {
     // The routing table has no say within a host, which may not even have `lo` up.
     const GidEntry entry = port_.entry(*index).value_or(GidEntry{});
     const bool is_alias = address.is_ipv4() && address.is_loopback();
@@ -96,7 +109,7 @@ void CmEnvironment::expect_requests(const Gid& address) {
 
 Result<> CmEnvironment::require_other_hosts(const Gid& address) {
   if (!address.is_unspecified() && !address.is_loopback()) {
-    const GidEntry entry = port_.entry(gid_index(address).value_or(0)).value_or(GidEntry{});
+    const GidEntry entry = port_.entry(port_.index_of(address).value_or(0)).value_or(GidEntry{});
     // An address on `lo` is reached through whichever interface a route leads to.
     if (!port_.hears_other_hosts() ||
         (entry.interface_index != Ingress::kLoopback && !port_.listens_on(entry.interface_index))) {

@@ -3,6 +3,7 @@
 #include "core/base/time.hpp"
 #include "runtime/directory/port_claims.hpp"
 #include "runtime/links/udp/udp_receiver.hpp"
+#include "runtime/observe/faults.hpp"
 #include "runtime/ports/port.hpp"
 #include "runtime/routing/routing_table.hpp"
 
@@ -12,17 +13,14 @@ namespace softhca::runtime {
 class CmEnvironment final : public cm::Environment {
  public:
   /// `fabric` is the lock table of our user and fabric.
-  CmEnvironment(const Settings& settings, Port& port, UdpReceiver& udp, Log& log,
-                const LockTable& fabric, cm::Owner self);
+  CmEnvironment(const Settings& settings, Port& port, const Faults& faults, UdpReceiver& udp,
+                Log& log, const LockTable& fabric, cm::Owner self);
 
   /// The claims of our user and fabric.
   const PortClaims& ports() const { return fabric_; }
-  bool is_local(const Gid& address) { return address.is_loopback() || gid_index(address); }
+  bool is_local(const Gid& address) { return address.is_loopback() || port_.index_of(address); }
 
-  std::optional<std::uint8_t> gid_index(const Gid& address) override {
-    return port_.index_of(address);
-  }
-  ibv_mtu mtu() override { return mtu_code(port_.mtu()); }
+  Result<cm::Attachment> attach(const Gid& address) override;
   Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
   bool resolve_neighbour(const cm::Route& route) override;
   void expect_requests(const Gid& address) override;
@@ -40,6 +38,7 @@ class CmEnvironment final : public cm::Environment {
 
   const Settings& settings_;
   Port& port_;
+  const Faults& faults_;
   UdpReceiver& udp_;
   Log& log_;
   RoutingTable routes_;

@@ -11,10 +11,15 @@ static_assert(adapter::kBlockCount == 1U << cm::kOwnerBits, "an owner is a proce
 ConnectionService::Running::Running(const ConnectionService& service, const LockTable& ports,
                                     cm::Owner owner)
     : self{owner},
-      environment{service.settings_, service.port_, service.udp_, service.log_, ports, owner},
+      environment{service.settings_,
+                  service.port_,
+                  service.faults_,
+                  service.udp_,
+                  service.log_,
+                  ports,
+                  owner},
       manager{environment,
-              {.guid = service.port_.guid(),
-               .owner = owner,
+              {.owner = owner,
                .seed = static_cast<std::uint32_t>(random_number()),
                .timeout_scale = service.settings_.timeout_scale,
                .fabric = static_cast<cm::FabricTag>(
@@ -38,6 +43,7 @@ ConnectionService::ConnectionService(const Settings& settings, Log& log, Capture
       directory_{directory},
       udp_{udp},
       port_{port},
+      faults_{faults},
       management_qp_{settings.port, port.interface_index(), log, loop,
                      std::bind_front(&ConnectionService::take_bounce, this)},
       alarm_{loop.add_alarm([this] { take_alarm(); })},
@@ -79,7 +85,7 @@ void ConnectionService::for_each_id(const std::function<void(const cm::Id&)>& ac
 void ConnectionService::report_removal() {
   const std::scoped_lock lock{mutex_};
   if (!running_) return;
-  for (cm::Id* id : running_->manager.ids()) id->lose_device(now());
+  running_->manager.lose_device(0, now());
   settle(now());
 }
 
@@ -169,6 +175,7 @@ void ConnectionService::route(const cm::Packet& packet, Instant time) {
 /// `reader` is the process that took the packet from the network, if it came from there.
 void ConnectionService::deliver(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader,
                                 Instant time) {
+  if (faults_.is_removed()) return;
   if (!port_.admits(ingress, packet.source)) return turn_away(packet, ingress, reader);
   if (!tap_.is_needed() || tap_.admit(packet, time))
     running_->manager.agent().handle_packet(packet, time);

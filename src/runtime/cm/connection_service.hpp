@@ -81,6 +81,7 @@ class ConnectionService {
   Directory& directory_;
   UdpReceiver& udp_;
   Port& port_;
+  const Faults& faults_;
   ManagementQp management_qp_;
   EventLoop::Alarm& alarm_;
 

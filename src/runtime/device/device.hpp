@@ -29,6 +29,8 @@ class Device {
          EventLoop& loop, Directory& directory, UdpReceiver& udp, ProgressThread& progress);
 
   const adapter::Profile& profile() const { return firmware_.profile(); }
+  /// How often it has failed or been removed.
+  std::uint32_t incarnation() const { return driver_.incarnation(); }
   Faults& faults() { return faults_; }
   Port& port() { return port_; }
   DataPath& data_path() { return data_path_; }

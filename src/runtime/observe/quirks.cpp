@@ -19,6 +19,7 @@ constexpr QuirkRow kQuirks[] = {
     {"loopback-without-device", "libfabric", "an id on a loopback address has no device"},
     {"rsocket-address", "librdmacm", "an address handle with no GID leads to this port"},
     {"default-pd-after-fork", "librdmacm", "its inherited default PD becomes a new PD"},
+    {"device-index", "librdmacm", "a device has an index, and a new one each time that it returns"},
     {"ucx-brk", "UCX", "ucm_brk_syscall() is patched, so that regions keep their pages"},
     {"registration-cache", "UCX, libfabric and Open MPI", "released memory is no finding"},
     {"newer-verbs", "libibverbs", "verbs that softhca does not know get its table of refusals"},

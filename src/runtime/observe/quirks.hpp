@@ -13,6 +13,7 @@ enum class Quirk : std::uint8_t {
   kLoopbackWithoutDevice,
   kRsocketAddress,
   kDefaultPdAfterFork,
+  kDeviceIndex,
   kUcxBrk,
   kRegistrationCache,
   kNewerVerbs,

@@ -15,14 +15,17 @@ class FakeHost : public Environment {
   explicit FakeHost(std::uint8_t number, std::uint32_t seed = 1, FabricTag fabric = {})
       : address{Gid::from_ipv4(0xc0000200 + number)},
         address6{*Gid::parse("2001:db8::" + std::to_string(number))},
-        manager{*this, {.guid = number, .owner = Owner{number}, .seed = seed, .fabric = fabric}} {}
+        manager{*this, {.owner = Owner{number}, .seed = seed, .fabric = fabric}} {}
 
-  std::optional<std::uint8_t> gid_index(const Gid& gid) override {
-    if (gid == address) return 1;
-    if (gid == address6) return 2;
-    return gid.is_loopback() ? std::optional<std::uint8_t>{3} : std::nullopt;
+  /// `address6` is on port 2 of a second device.
+  Result<Attachment> attach(const Gid& gid) override {
+    if (gid != address && gid != address6 && !gid.is_loopback()) return refuse(EADDRNOTAVAIL, {});
+    if (are_devices_removed) return refuse(ENODEV, {});
+    const std::uint64_t guid = address.bytes.back();
+    if (gid == address6) return Attachment{1, guid << 8, 2, 2, IBV_MTU_2048, address};
+    return Attachment{
+        0, guid, 1, static_cast<std::uint8_t>(gid == address ? 1 : 3), IBV_MTU_2048, address};
   }
-  ibv_mtu mtu() override { return IBV_MTU_2048; }
   Result<Route> find_route(const Gid& source, const Endpoint& destination) override {
     const Gid& usual = destination.address.is_ipv4() ? address : address6;
     return Route{source.is_unspecified() ? usual : source, 2, destination.address};
@@ -55,6 +58,7 @@ class FakeHost : public Environment {
   Gid address;
   Gid address6;
   bool neighbours_answer = true;
+  bool are_devices_removed = false;
   std::vector<Binding> bindings_of_others;
   int claims = 0;
   std::vector<std::string> explanations;

@@ -130,6 +130,57 @@ TEST_F(TwoHosts, TheAttributesOfTheTwoQpsFitEachOther) {
   EXPECT_TRUE(at(passive, IBV_QPS_INIT).qp_access_flags & IBV_ACCESS_REMOTE_READ);
 }
 
+TEST_F(TwoHosts, ARequestToAWildcardHasTheDeviceAndPortOfItsAddress) {
+  listen(Gid{});
+  Id& active = client.route_to({server.address6, 7174}, now);
+  ASSERT_TRUE(active.connect({.qpn = Qpn{0x11}}, now));
+  Id& passive = establish(active);
+  EXPECT_EQ(passive.addressing().attachment().device, 1U);
+  EXPECT_EQ(passive.qp_attributes(IBV_QPS_INIT)->values.port_num, 2);
+  EXPECT_EQ(passive.qp_attributes(IBV_QPS_RTR)->values.ah_attr.port_num, 2);
+  EXPECT_EQ(passive.connection()->request()->guid, client.attach(client.address6)->guid);
+  EXPECT_EQ(active.connection()->reply()->guid, server.attach(server.address6)->guid);
+}
+
+TEST_F(TwoHosts, ARemovalEndsOnlyTheIdsOfThatDeviceAndOnlyOnce) {
+  Id& lost = listen(server.address);
+  listen(server.address6);
+  server.manager.lose_device(0, now);
+  server.manager.lose_device(0, now);
+  EXPECT_EQ(expect(server, EventType::kDeviceRemoval).id, lost.handle());
+  EXPECT_TRUE(server.channel.events.empty());
+  EXPECT_EQ(server.claims, 1);
+  EXPECT_EQ(error_of(lost.listen(1)), EINVAL);
+}
+
+TEST_F(TwoHosts, ARemovalTakesBackTheRequestsThatWaitAtAWildcard) {
+  listen();
+  dial();
+  exchange();
+  server.manager.lose_device(0, now);
+  expect(client, EventType::kRejected, 28);
+  EXPECT_TRUE(server.channel.events.empty());
+  establish(dial({.qpn = Qpn{0x12}}));
+}
+
+TEST_F(TwoHosts, AnAddressThatLeavesIsReportedToItsIdsAlone) {
+  listen();
+  Id& passive = establish(dial());
+  server.manager.lose_address(1, server.address6);
+  EXPECT_TRUE(server.channel.events.empty());
+  server.manager.lose_address(0, server.address);
+  EXPECT_EQ(expect(server, EventType::kAddrChange).id, passive.handle());
+  EXPECT_TRUE(server.channel.events.empty());
+}
+
+TEST_F(TwoHosts, AnAddressIsNotResolvedThroughADeviceThatIsAway) {
+  client.are_devices_removed = true;
+  Id& id = client.create();
+  ASSERT_TRUE(id.resolve_address({}, {server.address, 7174}, 1s, now));
+  expect(client, EventType::kAddrError, -ENODEV);
+  EXPECT_FALSE(id.addressing().has_device());
+}
+
 TEST_F(TwoHosts, AnXrcTargetTravelsInItsOwnFieldAndSendsNoDisconnectRequest) {
   listen(Gid::from_ipv4(0), PortSpace::kIb, IBV_QPT_XRC_RECV);
   Id& active = dial({.qpn = Qpn{0x11}}, PortSpace::kIb, IBV_QPT_XRC_SEND);

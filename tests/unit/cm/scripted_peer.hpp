@@ -16,15 +16,13 @@ class ScriptedPeer {
   static constexpr CommId kPeerId{0x7700 << kOwnerBits | 9};
   static constexpr Qpn kOurQp{0x11};
   static constexpr Qpn kPeerQp{0x22};
-  static constexpr std::uint64_t kOurGuid = 0xaaaa;
   static constexpr std::uint64_t kPeerGuid = 0xbbbb;
   inline static const Gid kUs = Gid::from_ipv4(0xc0000201);
   inline static const Gid kPeer = Gid::from_ipv4(0xc0000202);
 
   /// Without `probing`, the agent expects to be told of deaths, and sends no probes.
   explicit ScriptedPeer(bool probing = false, double timeout_scale = 1)
-      : agent{{.guid = kOurGuid,
-               .owner = Owner{5},
+      : agent{{.owner = Owner{5},
                .timeout_scale = timeout_scale,
                .reports_deaths_at = [probing](const Gid&) { return !probing; }}} {}
 
