@@ -2,6 +2,7 @@
 
 #include "core/errors/catalogue.hpp"
 #include "core/transport/ring/ring.hpp"
+#include "os/after_unlock.hpp"
 #include "runtime/xrc/xrc_calls.hpp"
 
 namespace softhca::runtime {
@@ -44,7 +45,7 @@ Qpn queue_of(const XrcRequest& request) { return Qpn{request.header.xrc_srq}; }
 }  // namespace
 
 void XrcForwarding::set_ingress(Qpn qp, const Ingress& ingress) {
-  const std::scoped_lock lock{ingress_mutex_};
+  const std::scoped_lock lock{mutex_};
   if (ingress.interface == Ingress::kWithinHost) {
     ingresses_.erase(qp);
   } else {
@@ -52,17 +53,27 @@ void XrcForwarding::set_ingress(Qpn qp, const Ingress& ingress) {
   }
 }
 
-Ingress XrcForwarding::ingress_of(Qpn qp) {
-  const std::scoped_lock lock{ingress_mutex_};
-  const auto found = ingresses_.find(qp);
-  return found != ingresses_.end() ? found->second : Ingress{};
+/// The first call to a process connects to it, so calls leave once the shard is unlocked.
+bool XrcForwarding::carry(const XrcRequest& request, Bytes payload) {
+  std::unique_lock lock{mutex_};
+  const auto found = ingresses_.find(request.header.dest_qp);
+  const Ingress ingress = found != ingresses_.end() ? found->second : Ingress{};
+  waiting_calls_.push_back({request, compose(payload, XrcCall::kRequest, ingress, request)});
+  lock.unlock();
+  AfterUnlock::run([this] { send_waiting_calls(); });
+  return true;
 }
 
-bool XrcForwarding::carry(const XrcRequest& request, Bytes payload) {
-  return rpc_.call(
-      adapter::block_of(queue_of(request)),
-      compose(payload, XrcCall::kRequest, ingress_of(request.header.dest_qp), request),
-      [this, request](std::optional<Bytes> answer) { deliver_outcome(request, answer); });
+void XrcForwarding::send_waiting_calls() {
+  const std::scoped_lock in_order{sending_mutex_};
+  std::unique_lock lock{mutex_};
+  const std::vector<Call> calls = std::exchange(waiting_calls_, {});
+  lock.unlock();
+  for (const Call& call : calls) {
+    const Rpc::Answer take = std::bind_front(&XrcForwarding::deliver_outcome, this, call.request);
+    const bool is_sent = rpc_.call(adapter::block_of(queue_of(call.request)), call.message, take);
+    if (!is_sent) take(std::nullopt);
+  }
 }
 
 void XrcForwarding::deliver_outcome(const XrcRequest& request, std::optional<Bytes> answer) {

@@ -23,13 +23,21 @@ class XrcForwarding final : public transport::XrcForwarder {
   void on_caller_gone(const PeerChannel& caller);
 
  private:
-  Ingress ingress_of(Qpn qp);
+  struct Call {
+    transport::XrcRequest request;
+    Rpc::Message message;
+  };
+
+  void send_waiting_calls();
   void deliver_outcome(const transport::XrcRequest& request, std::optional<Bytes> answer);
 
   const Devices& devices_;
   Rpc& rpc_;
-  /// Taken after a shard's lock.
-  std::mutex ingress_mutex_;
+  /// Keeps calls in order, whichever threads send them. Taken before a shard's lock.
+  std::mutex sending_mutex_;
+  /// Guards the next two members. Taken after a shard's lock.
+  std::mutex mutex_;
+  std::vector<Call> waiting_calls_;
   /// By the numbers of the queue pairs whose peer is on another host.
   std::map<Qpn, Ingress> ingresses_;
   /// The first packet of each unfinished message, by caller and QP number.
