@@ -97,11 +97,12 @@ class Tap::TappedLink final : public transport::Link,
 };
 
 Tap::Tap(FaultInjector& faults, PacketRecorder& recorder, const Clock& clock,
-         transport::TimerQueue& timers)
+         transport::Shard& shard)
     : faults_{faults},
       recorder_{recorder},
       clock_{clock},
-      timer_{timers, [this] { release(clock_.now()); }} {}
+      shard_{shard},
+      timer_{shard.timers(), [this] { release(clock_.now()); }} {}
 
 bool Tap::update() {
   if (loses_packets_ || !faults_.disturbs_packets()) return false;

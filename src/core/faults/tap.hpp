@@ -6,7 +6,7 @@
 #include "core/faults/fault_injector.hpp"
 #include "core/faults/packet_recorder.hpp"
 #include "core/lossy/timer.hpp"
-#include "core/transport/inspector.hpp"
+#include "core/transport/shard.hpp"
 
 namespace softhca::adapter {
 
@@ -14,8 +14,7 @@ namespace softhca::adapter {
 /// local traffic travels as true packets. Only the thread that serves the shard may call it.
 class Tap final : public transport::Inspector {
  public:
-  Tap(FaultInjector& faults, PacketRecorder& recorder, const Clock& clock,
-      transport::TimerQueue& timers);
+  Tap(FaultInjector& faults, PacketRecorder& recorder, const Clock& clock, transport::Shard& shard);
 
   /// Catches up with the rules. Returns whether the links in use must now be chosen again.
   bool update();
@@ -36,6 +35,7 @@ class Tap final : public transport::Inspector {
   FaultInjector& faults_;
   PacketRecorder& recorder_;
   const Clock& clock_;
+  transport::Shard& shard_;
   bool loses_packets_ = false;
   /// By the link that each wraps.
   std::map<const transport::Link*, std::weak_ptr<TappedLink>> links_;

@@ -10,10 +10,9 @@ void ShardDriver::finish_batch() {
 }
 
 bool ShardDriver::catch_up() {
-  const std::uint64_t& sent = shard_.counters()[transport::Counter::kSentPackets];
-  const std::uint64_t sent_before = sent;
+  const std::uint64_t sent_before = shard_.packets_sent();
   finish_batch();
-  return sent != sent_before;
+  return shard_.packets_sent() != sent_before;
 }
 
 void ShardDriver::advance(Instant now) {
@@ -50,7 +49,7 @@ void ShardDriver::on_hang_up(transport::PeerId peer) {
 void ShardDriver::update_tap(adapter::FaultInjector& faults, adapter::PacketRecorder& recorder) {
   if (!tap_) {
     if (!recorder.is_on() && !faults.disturbs_packets() && !faults.watches_requests()) return;
-    tap_ = std::make_unique<adapter::Tap>(faults, recorder, clock_, shard_.timers());
+    tap_ = std::make_unique<adapter::Tap>(faults, recorder, clock_, shard_);
     shard_.set_inspector(*tap_);
   }
   const bool links_have_changed = tap_->update();

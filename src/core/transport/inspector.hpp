@@ -19,6 +19,7 @@ class Inspector {
 
   /// Returns false to lose the packet.
   virtual bool admit(const Arrival& packet) = 0;
+  virtual bool is_port_down(PortNumber /*port*/) const { return false; }
   /// Asked once for each send request. `only` is the opcode that would carry all of it.
   virtual std::optional<InjectedFailure> judge(const Gid& peer, Qpn qp, wire::Opcode only) = 0;
 };

@@ -20,6 +20,8 @@ struct Arrival : wire::Packet {
   const wire::Path* path = nullptr;
   /// The path MTU with which the sender would have cut up a run; 0 for a single packet.
   std::uint32_t run_mtu = 0;
+  /// Those by which it may have entered the device. Never empty.
+  PortSet ports = PortSet::all();
 
   // Only for what comes from a ring.
   /// The sender takes the reader's cursor for an acknowledgement.

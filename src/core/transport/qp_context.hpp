@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/memory/key_table.hpp"
+#include "core/transport/counters.hpp"
 #include "core/transport/environment.hpp"
 #include "core/transport/link.hpp"
 
@@ -28,7 +29,17 @@ struct QpContext {
   std::uint64_t path_id = 0;
   /// Null on a lossless link.
   CongestionState* congestion = nullptr;
+  /// Those of the QP's port.
+  Counters* counters = nullptr;
   ibv_qp_attr attributes{};
+
+  /// A QP that has yet to be given a port counts as one of the first.
+  PortNumber port() const { return std::max<PortNumber>(attributes.port_num, 1); }
+  void count(Counter counter, std::uint64_t amount = 1) const { (*counters)[counter] += amount; }
+  void count_sent(std::uint32_t packets, std::uint32_t bytes) const {
+    count(Counter::kSentPackets, packets);
+    count(Counter::kSentBytes, bytes);
+  }
 
   bool is_reliable() const {
     return service == wire::Service::kRc || service == wire::Service::kXrc;

@@ -33,6 +33,7 @@ QueuePair::QueuePair(Shard& shard, const Config& config, Listener& listener)
       type_{config.type},
       context_{.service = service_of(config.type),
                .self = {config.domain, config.number},
+               .counters = &shard.counters(),
                .attributes = {.cap = config.capacities}},
       own_receives_{make_own_receives(config, listener)},
       requester_{
@@ -93,6 +94,7 @@ Result<> QueuePair::modify(const Change& change) {
     return refuse(EINVAL, refusal::WrongState{"be modified until it has drained", state()});
   }
   merge_attributes(wanted, change.mask, context_.attributes);
+  context_.counters = &shard_.counters(context_.port());
   enter(to, change);
   return {};
 }
@@ -236,6 +238,7 @@ void QueuePair::reset() {
   congestion_.reset();
   context_ = {.service = context_.service,
               .self = context_.self,
+              .counters = &shard_.counters(),
               .attributes = {.cap = context_.attributes.cap}};
   cold_.first_cause.reset();
   cold_.has_reported_flush = cold_.has_heard_from_peer = false;
@@ -327,7 +330,7 @@ inline void QueuePair::note_first_request() {
 bool QueuePair::receive_lossy(const Arrival& packet) {
   const wire::Header& header = packet.header;
   if (header.opcode == wire::kCnp) {
-    ++shard_.counters()[Counter::kCnpsReceived];
+    context_.count(Counter::kCnpsReceived);
     congestion_->on_cnp();
     return true;
   }
@@ -347,9 +350,9 @@ bool QueuePair::receive_lossy(const Arrival& packet) {
   }
 
   if (!is_marked) return true;
-  ++shard_.counters()[Counter::kMarkedPackets];
+  context_.count(Counter::kMarkedPackets);
   if (type_ == IBV_QPT_UD) {
-    congestion_->on_mark({packet.path->destination, packet.path->source}, header.source_qp);
+    congestion_->on_mark(packet.path->reversed(context_.port()), header.source_qp);
   } else {
     congestion_->on_mark(context_.path, context_.peer_qp);
   }
@@ -365,8 +368,8 @@ bool QueuePair::send_cnp(const wire::Path& path, Qpn destination) {
   if (payload == nullptr) return false;
   std::memset(payload, 0, kReserved);
   link->commit();
-  ++shard_.counters()[Counter::kCnpsSent];
-  ++shard_.counters()[Counter::kSentPackets];
+  context_.count(Counter::kCnpsSent);
+  context_.count(Counter::kSentPackets);
   return true;
 }
 
@@ -385,7 +388,7 @@ void QueuePair::report(Failure failure) const {
 }
 
 std::uint32_t QueuePair::note_flush(const Failure::Request& request) {
-  ++shard_.counters()[Counter::kFlushedRequests];
+  context_.count(Counter::kFlushedRequests);
   if (!cold_.first_cause) return cause::FlushedOnRequest::kNumber;
   if (!cold_.has_reported_flush) {
     cold_.has_reported_flush = true;

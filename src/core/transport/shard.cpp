@@ -5,6 +5,14 @@
 #include "core/transport/diagnosis/diagnosis.hpp"
 
 namespace softhca::transport {
+namespace {
+
+void count_received(const Arrival& packet, Counters& counters) {
+  counters[Counter::kReceivedPackets] += packet.packets();
+  counters[Counter::kReceivedBytes] += packet.payload.size();
+}
+
+}  // namespace
 
 void Shard::add(QueuePair& qp) {
   constexpr std::size_t kShortcutsPerQp = 8;
@@ -28,15 +36,21 @@ void Shard::remove(QueuePair& qp) {
   return found->second;
 }
 
-inline void Shard::count_received(const Arrival& packet) {
-  counters_[Counter::kReceivedPackets] += packet.packets();
-  counters_[Counter::kReceivedBytes] += packet.payload.size();
+std::uint64_t Shard::packets_sent() const {
+  std::uint64_t sum = 0;
+  for (const Counters& port : counters_) sum += port[Counter::kSentPackets];
+  return sum;
+}
+
+std::optional<PortNumber> Shard::port_of(Qpn qp) {
+  const QueuePair* found = find(qp);
+  return found != nullptr ? std::optional{found->context().port()} : std::nullopt;
 }
 
 bool Shard::deliver(const Arrival& packet) {
   QueuePair* qp = find(packet.header.dest_qp);
   if (qp == nullptr || !qp->has_admitted(packet)) return admit_and_deliver(packet);
-  count_received(packet);
+  count_received(packet, *qp->context().counters);
   return qp->receive_admitted(packet);
 }
 
@@ -44,22 +58,27 @@ bool Shard::deliver(const Arrival& packet) {
   using enum QueuePair::Receipt;
   if (inspector_ != nullptr && !inspector_->admit(packet)) [[unlikely]]
     return false;
+  QueuePair* qp = find(packet.header.dest_qp);
+  // A queue pair does not exist for the other ports of its device.
+  if (qp != nullptr && qp->state() != IBV_QPS_RESET && !packet.ports.contains(qp->context().port()))
+    qp = nullptr;
+  Counters& counts = qp != nullptr ? *qp->context().counters : counters(packet.ports.first());
+
   // The top bit of a partition key says only whether its holder is a full member, and we are.
   constexpr std::uint16_t kFullMember = 0x8000;
   if ((packet.partition_key | kFullMember) != wire::kDefaultPartitionKey) [[unlikely]] {
-    ++counters_[Counter::kBadPartitionKeys];
+    ++counts[Counter::kBadPartitionKeys];
     return false;
   }
-  count_received(packet);
+  count_received(packet, counts);
 
-  QueuePair* qp = find(packet.header.dest_qp);
   if (packet.header.opcode == wire::kExplanation) [[unlikely]] {
     if (answer_why_silent(*this, qp, packet)) return false;
   }
   const QueuePair::Receipt receipt = qp != nullptr              ? qp->receive(packet)
                                      : deliver_to_group(packet) ? kTaken
                                                                 : kDropped;
-  if (receipt == kDropped) counters_[Counter::kDroppedPackets] += packet.packets();
+  if (receipt == kDropped) counts[Counter::kDroppedPackets] += packet.packets();
   return receipt == kAcknowledgedByCursor;
 }
 
@@ -88,7 +107,11 @@ bool Shard::deliver_to_group(const Arrival& packet) {
     return false;
   const auto group = groups_.find(packet.path->destination);
   if (group == groups_.end()) return false;
-  for (QueuePair* member : group->second) member->receive(packet);
+  for (QueuePair* member : group->second) {
+    const PortNumber port = member->context().port();
+    const bool is_down = inspector_ != nullptr && inspector_->is_port_down(port);
+    if (packet.ports.contains(port) && !is_down) member->receive(packet);
+  }
   return true;
 }
 

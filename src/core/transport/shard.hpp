@@ -78,7 +78,11 @@ class Shard {
   }
 
   DmaEngine& dma() { return dma_; }
-  Counters& counters() { return counters_; }
+  Counters& counters(PortNumber port = 1) { return counters_[port - 1]; }
+  /// Through all ports.
+  std::uint64_t packets_sent() const;
+  /// Nothing if the shard has no such queue pair.
+  std::optional<PortNumber> port_of(Qpn qp);
   /// Counts the writes that have landed with no completion to tell the program.
   std::uint32_t silent_writes() const { return silent_writes_; }
 
@@ -102,11 +106,6 @@ class Shard {
   /// Never 0, and never the same twice.
   std::uint64_t next_path_id() { return ++path_ids_; }
 
-  void count_sent(std::uint32_t packets, std::uint32_t bytes) {
-    counters_[Counter::kSentPackets] += packets;
-    counters_[Counter::kSentBytes] += bytes;
-  }
-
   /// Commits `completion`, which is `queue.next()`.
   void publish(CompletionQueue& queue, Completion& completion, bool solicited) {
     if (!queue.commit_quietly()) [[unlikely]]
@@ -128,7 +127,6 @@ class Shard {
   }
   QueuePair* look_up(Qpn number);
   bool admit_and_deliver(const Arrival& packet);
-  void count_received(const Arrival& packet);
   bool deliver_to_group(const Arrival& packet);
   void publish_with_effects(CompletionQueue& queue, Completion& completion, bool solicited);
 
@@ -151,7 +149,6 @@ class Shard {
   std::uint32_t silent_writes_ = 0;
   std::uint32_t tickets_ = 0;
   std::uint64_t path_ids_ = 0;
-  Counters counters_;
   /// Queue pairs whose completion queue has overrun. They fail at the next advance(), because an
   /// overrun is found in the middle of their work.
   IntrusiveList<QueuePair> overrun_;
@@ -161,6 +158,7 @@ class Shard {
   std::unordered_map<std::uint32_t, QueuePair*> queue_pairs_;
   std::map<Gid, std::vector<QueuePair*>> groups_;
   std::unordered_map<std::uint32_t, XrcQueue*> xrc_queues_;
+  std::array<Counters, PortSet::kMost> counters_;
 };
 
 }  // namespace softhca::transport

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/base/gid.hpp"
+#include "core/base/port_set.hpp"
 
 namespace softhca::wire {
 
@@ -24,10 +25,17 @@ struct Path {
   std::uint32_t flow_label = 0;
   std::uint8_t traffic_class = 0;
   std::uint8_t hop_limit = 64;
+  /// The sender's port. It is in no header, and means nothing in a packet that has arrived.
+  PortNumber port = 1;
 
   Ecn ecn() const { return static_cast<Ecn>(traffic_class & kEcnMask); }
   void set_ecn(Ecn ecn) {
     traffic_class = (traffic_class & ~kEcnMask) | static_cast<std::uint8_t>(ecn);
+  }
+
+  /// The way back, through `own_port` of the receiver.
+  Path reversed(PortNumber own_port) const {
+    return {.source = destination, .destination = source, .port = own_port};
   }
 
   auto operator<=>(const Path&) const = default;

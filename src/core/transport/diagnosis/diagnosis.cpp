@@ -73,7 +73,8 @@ bool answer_why_silent(Shard& shard, const QueuePair* qp, const Arrival& packet)
                           load_be32(&asked[8])};
   if (packet.path->destination.is_multicast() || packet.path->source.is_multicast()) return true;
 
-  const wire::Path back{packet.path->destination, packet.path->source};
+  const wire::Path back =
+      packet.path->reversed(qp != nullptr ? qp->context().port() : packet.ports.first());
   const wire::Header header{.opcode = wire::kExplanation,
                             .dest_qp = question.asker,
                             .psn = packet.header.psn,

@@ -121,7 +121,7 @@ void RequestTracker::fail_in_turn(const SendRequest& request, const RequestError
 
 /// A request that fails has a completion even if it is unsignaled (InfiniBand 10.7.3.1).
 [[gnu::noinline]] void RequestTracker::fail_oldest(const RequestError& error) {
-  ++shard_.counters()[Counter::kRequesterErrors];
+  context_.count(Counter::kRequesterErrors);
   qp_.report({.status = error.status,
               .cause = error.cause,
               .found_by_peer = error.found_by_peer,

@@ -219,7 +219,7 @@ bool Requester::send(AnyLink& link, const SendRequest& request, const Piece& pie
   } else {
     link.commit();
   }
-  shard_.count_sent(piece.packets, piece.payload_size);
+  context_.count_sent(piece.packets, piece.payload_size);
   return true;
 }
 
@@ -238,7 +238,7 @@ std::uint32_t Requester::resend(std::uint32_t position) {
 
 void Requester::count_resent(std::uint32_t packets) {
   context_.congestion->count_resent(packets);
-  shard_.counters()[Counter::kResentPackets] += packets;
+  context_.count(Counter::kResentPackets, packets);
 }
 
 // ---- Responses ----
@@ -283,14 +283,14 @@ inline void Requester::receive_acknowledgement(const Arrival& response) {
 }
 
 [[gnu::noinline]] void Requester::receive_sequence_nak(const Arrival& nak) {
-  ++shard_.counters()[Counter::kSequenceNaksReceived];
+  context_.count(Counter::kSequenceNaksReceived);
   retries_.on_sequence_nak(nak.header.psn);
   const bool is_mended = lossy_ && lossy_->on_sequence_nak(nak, unacked_);
   if (!is_mended && !recovering_) resend_after_loss();
 }
 
 [[gnu::noinline]] void Requester::receive_rnr_nak(Duration delay) {
-  ++shard_.counters()[Counter::kRnrNaksReceived];
+  context_.count(Counter::kRnrNaksReceived);
   if (pause_ == Pause::kReceiverNotReady) return;
   if (const auto error = retries_.spend_rnr(context_, delay)) return requests_.fail_oldest(*error);
   const Instant now = shard_.environment().timestamp();
@@ -327,7 +327,7 @@ inline bool Requester::acknowledge_until(Psn end) {
     const SendRequest& request = queue().oldest();
     if (request.verb.expects_reply()) [[unlikely]] {
       if (recovering_) return false;
-      ++shard_.counters()[Counter::kImpliedSequenceNaks];
+      context_.count(Counter::kImpliedSequenceNaks);
       resend_after_loss();
       return false;
     }
@@ -400,7 +400,7 @@ void Requester::probe() {
 }
 
 void Requester::time_out() {
-  ++shard_.counters()[Counter::kAckTimeouts];
+  context_.count(Counter::kAckTimeouts);
   resend_after_loss(true);
   qp_.transmit();
 }
@@ -430,7 +430,7 @@ std::optional<Duration> Requester::wait_before_probe(Duration patience) const {
   return shard_.scale(patience);
 }
 
-void Requester::count_probe() { ++shard_.counters()[Counter::kProbes]; }
+void Requester::count_probe() { context_.count(Counter::kProbes); }
 
 void Requester::pause(Pause reason, Duration duration) {
   pause_ = reason;

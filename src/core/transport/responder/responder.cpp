@@ -73,13 +73,13 @@ bool Responder::receive_reliably(const Arrival& request, bool by_cursor) {
   // Duplicates do not wait, or each copy of a read would be answered in full, ahead of new work.
   if (!header.psn.is_before(execution_.expected)) {
     if (execution_.is_waiting()) return execution_.async->postpone(request);
-    ++shard_.counters()[Counter::kOutOfSequence];
+    context_.count(Counter::kOutOfSequence);
     hold(request);
     if (execution_.held) return acknowledge_soon();
     if (!has_sent_nak_) send_nak(wire::Syndrome::nak(wire::NakCode::kSequence));
     return;
   }
-  ++shard_.counters()[Counter::kDuplicateRequests];
+  context_.count(Counter::kDuplicateRequests);
   sender_.on_duplicate_request();
   // A duplicate send or write is only acknowledged again (InfiniBand C9-105).
   if (is_placed(header.opcode.kind())) return acknowledge_soon();
@@ -124,9 +124,9 @@ void Responder::hold(const Arrival& request) {
 
 [[gnu::noinline]] void Responder::receive_datagram(const Arrival& request) {
   if (request.header.queue_key != context_.attributes.qkey) {
-    ++shard_.counters()[Counter::kBadQueueKeys];
+    context_.count(Counter::kBadQueueKeys);
   } else if (request.payload.size() > wire::kMaxMtu) {
-    ++shard_.counters()[Counter::kDroppedPackets];
+    context_.count(Counter::kDroppedPackets);
   } else if (!placement().datagram(request)) {
     drop_or_fail(placement().rejection());
   }
@@ -272,7 +272,7 @@ void Responder::send_nak(wire::Syndrome syndrome) {
     return transmit();
   }
   execution_.held.reset();
-  ++shard_.counters()[Counter::kOutOfBuffer];
+  context_.count(Counter::kOutOfBuffer);
   send_nak(wire::Syndrome::receiver_not_ready(context_.attributes.min_rnr_timer));
 }
 
@@ -281,12 +281,11 @@ void Responder::send_nak(wire::Syndrome syndrome) {
 void Responder::drop_or_fail(const Rejection& rejection) {
   using enum Rejection::Fault;
   if (rejection.fault == kReceiveTooSmall || rejection.fault == kBadReceive) return fail(rejection);
-  ++shard_.counters()[rejection.fault == kNoReceive ? Counter::kOutOfBuffer
-                                                    : Counter::kDroppedPackets];
+  context_.count(rejection.fault == kNoReceive ? Counter::kOutOfBuffer : Counter::kDroppedPackets);
 }
 
 [[gnu::cold, gnu::noinline]] void Responder::fail(const Rejection& rejection) {
-  ++shard_.counters()[Counter::kResponderErrors];
+  context_.count(Counter::kResponderErrors);
   const Consequence consequence = consequence_of(rejection.fault);
   Failure failure{.cause = rejection.cause};
   if (placement().holds_receive()) {

@@ -38,7 +38,7 @@ inline std::uint8_t* ResponseSender::begin(const wire::Header& header, std::uint
 
 inline void ResponseSender::commit(std::uint32_t payload_size) {
   context_.link->commit();
-  shard_.count_sent(context_.packets_for(payload_size), payload_size);
+  context_.count_sent(context_.packets_for(payload_size), payload_size);
   if (context_.ring != nullptr) end_in_ring_ = context_.ring->position();
 }
 
