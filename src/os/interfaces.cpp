@@ -7,8 +7,10 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "os/netlink.hpp"
+#include "os/raw_call.hpp"
 #include "os/socket_address.hpp"
 
 namespace softhca {
@@ -40,14 +42,41 @@ std::uint32_t interface_of_default_route() {
   return best;
 }
 
-void add_address(const sockaddr& address, Interface& interface) {
+std::uint8_t prefix_length_of(const sockaddr* netmask) {
+  if (netmask == nullptr) return 0;
+  const Gid mask = SocketAddress{*netmask}.gid();
+  int bits = 0;
+  for (const std::uint8_t byte :
+       Bytes{mask.bytes}.subspan(netmask->sa_family == AF_INET ? Gid::kIpv4Offset : 0)) {
+    bits += std::popcount(byte);
+  }
+  return bits;
+}
+
+/// IFF_RUNNING follows the carrier up to a second late.
+bool shows_link(unsigned flags) {
+  constexpr unsigned kLowerUp = 1U << 16;  // <linux/if.h> has it, but clashes with <net/if.h>.
+  return (flags & IFF_UP) != 0 && (flags & (IFF_RUNNING | kLowerUp)) != 0;
+}
+
+std::optional<std::uint32_t> mtu_of_interface(const Descriptor& any_socket,
+                                              const std::string& name) {
+  ifreq request{};
+  name.copy(request.ifr_name, IF_NAMESIZE - 1);
+  if (ioctl(any_socket.get(), SIOCGIFMTU, &request) != 0) return std::nullopt;
+  return request.ifr_mtu;
+}
+
+void add_address(const ifaddrs& item, Interface& interface) {
+  const sockaddr& address = *item.ifa_addr;
   if (address.sa_family == AF_PACKET) {
     const auto& link = reinterpret_cast<const sockaddr_ll&>(address);
     interface.index = link.sll_ifindex;
     std::copy_n(link.sll_addr, std::min<std::size_t>(link.sll_halen, interface.mac.size()),
                 interface.mac.begin());
   } else if (address.sa_family == AF_INET || address.sa_family == AF_INET6) {
-    interface.addresses.push_back(SocketAddress{address}.gid());
+    interface.addresses.push_back(
+        {SocketAddress{address}.gid(), prefix_length_of(item.ifa_netmask)});
   }
 }
 
@@ -65,42 +94,50 @@ std::vector<Interface> list_interfaces() {
     if (interface == interfaces.end()) {
       interface =
           interfaces.insert(interface, {.name = name,
-                                        .is_up = (item->ifa_flags & IFF_UP) != 0,
+                                        .has_link = shows_link(item->ifa_flags),
                                         .is_loopback = (item->ifa_flags & IFF_LOOPBACK) != 0});
       if (item->ifa_addr == nullptr) interface->index = if_nametoindex(name.c_str());
     }
-    if (item->ifa_addr != nullptr) add_address(*item->ifa_addr, *interface);
+    if (item->ifa_addr != nullptr) add_address(*item, *interface);
   }
   freeifaddrs(list);
+  const Descriptor any_socket{socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  for (Interface& each : interfaces) each.mtu = mtu_of_interface(any_socket, each.name);
   return interfaces;
 }
 
-Interface choose_interface(std::span<const Interface> interfaces, const std::string& wanted) {
-  auto found = std::ranges::find(interfaces, wanted, &Interface::name);
-  if (found == interfaces.end()) {
-    found = std::ranges::find(interfaces, interface_of_default_route(), &Interface::index);
-  }
-  if (found == interfaces.end()) {
-    found = std::ranges::find_if(interfaces, [](const Interface& interface) {
-      return interface.is_up && !interface.is_loopback && !interface.addresses.empty();
-    });
-  }
-  if (found == interfaces.end()) found = std::ranges::find_if(interfaces, &Interface::is_loopback);
-  return found != interfaces.end() ? *found : Interface{};
+Interface choose_interface(std::span<const Interface> interfaces) {
+  const std::uint32_t default_route = interface_of_default_route();
+  const auto merit = [&](const Interface& interface) {
+    const bool is_usable =
+        interface.has_link && !interface.is_loopback && !interface.addresses.empty();
+    const bool has_ipv4 =
+        std::ranges::any_of(interface.addresses, &Gid::is_ipv4, &InterfaceAddress::gid);
+    return std::array{is_usable, interface.is_loopback, has_ipv4, interface.index == default_route};
+  };
+  const auto best = std::ranges::max_element(interfaces, {}, merit);
+  return best != interfaces.end() ? *best : Interface{};
 }
 
-bool has_address(std::span<const Interface> interfaces, const Gid& address) {
-  return std::ranges::any_of(interfaces, [&](const Interface& interface) {
-    return std::ranges::count(interface.addresses, address) != 0;
-  });
+bool InterfaceWatch::open() {
+  Descriptor made{socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE)};
+  const sockaddr_nl groups{.nl_family = AF_NETLINK,
+                           .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+  if (!made || bind(made.get(), reinterpret_cast<const sockaddr*>(&groups), sizeof groups) != 0) {
+    return false;
+  }
+  socket_ = std::move(made);
+  return true;
 }
 
-std::optional<std::uint32_t> mtu_of_interface(const std::string& name) {
-  const Descriptor any_socket{socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
-  ifreq request{};
-  name.copy(request.ifr_name, IF_NAMESIZE - 1);
-  if (ioctl(any_socket.get(), SIOCGIFMTU, &request) != 0) return std::nullopt;
-  return request.ifr_mtu;
+/// What a message says does not matter, and ENOBUFS stands for those that did not fit.
+bool InterfaceWatch::take_news() {
+  for (bool has_news = false;; has_news = true) {
+    std::uint8_t first = 0;
+    const long result =
+        raw_call(SYS_recvfrom, socket_.get(), &first, 1, MSG_DONTWAIT, nullptr, nullptr);
+    if (result <= 0 && result != -ENOBUFS) return has_news;
+  }
 }
 
 }  // namespace softhca

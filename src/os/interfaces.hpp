@@ -8,25 +8,49 @@
 #include <vector>
 
 #include "core/base/gid.hpp"
+#include "os/descriptor.hpp"
 
 namespace softhca {
+
+struct InterfaceAddress {
+  Gid gid;
+  /// As the address is written, so at most 32 for IPv4.
+  std::uint8_t prefix_length = 0;
+
+  bool operator==(const InterfaceAddress&) const = default;
+};
 
 struct Interface {
   std::string name = "lo";
   std::uint32_t index = 1;
-  bool is_up = false;
+  /// Whether it is up and has a carrier.
+  bool has_link = false;
   bool is_loopback = true;
+  std::optional<std::uint32_t> mtu;
   std::array<std::uint8_t, 6> mac{};
-  std::vector<Gid> addresses;
+  std::vector<InterfaceAddress> addresses;
+
+  bool operator==(const Interface&) const = default;
 };
 
+/// Empty if the kernel cannot be asked.
 std::vector<Interface> list_interfaces();
 
-/// The one called `wanted`; else the default route's, else the first that is up and has an
-/// address, else the loopback.
-Interface choose_interface(std::span<const Interface> interfaces, const std::string& wanted);
+/// Of those that have a link and an address, the default route's or else the first; but one with an
+/// IPv4 address goes before any without. If there is none, the loopback.
+Interface choose_interface(std::span<const Interface> interfaces);
 
-bool has_address(std::span<const Interface> interfaces, const Gid& address);
-std::optional<std::uint32_t> mtu_of_interface(const std::string& name);
+/// Hears from the kernel whenever an interface or an address changes.
+class InterfaceWatch {
+ public:
+  bool open();
+  /// Can be read while there is news.
+  const Descriptor& descriptor() const { return socket_; }
+  /// Whether anything has changed since the last call. Never waits.
+  bool take_news();
+
+ private:
+  Descriptor socket_;
+};
 
 }  // namespace softhca

@@ -62,16 +62,16 @@ constexpr auto kHardwareFiles = std::to_array<CounterFile>({
     {"qkey_violations", Counter::kBadQueueKeys},
 });
 
-PortDescription describe_port(runtime::Device* device) {
-  PortDescription port{.is_down = device->port().is_down(),
-                       .interface = device->port().interface(),
-                       .interface_mtu = device->port().interface_mtu()};
-  for (const runtime::GidEntry& entry : device->port().entries()) {
+PortDescription describe_port(runtime::Device* device, PortNumber number) {
+  PortDescription port{.is_down = device->port(number).is_down(),
+                       .interface = device->port(number).interface(),
+                       .interface_mtu = device->port(number).interface_mtu()};
+  for (const runtime::GidEntry& entry : device->port(number).entries()) {
     port.gids.push_back({entry.gid, entry.interface});
   }
-  const auto counter = [device](const CounterFile& file) {
+  const auto counter = [=](const CounterFile& file) {
     return CounterDescription{
-        file.name, [device, &file] { return device->counters()[file.counter] / file.unit; }};
+        file.name, [=, &file] { return device->counters(number)[file.counter] / file.unit; }};
   };
   for (const CounterFile& file : kStandardFiles) port.counters.push_back(counter(file));
   for (const char* name : kFilesOfAbsentParts) port.counters.push_back({name, [] { return 0; }});
@@ -81,14 +81,17 @@ PortDescription describe_port(runtime::Device* device) {
 
 DeviceDescription describe_device(runtime::Device* device) {
   const adapter::Profile& profile = device->profile();
+  device->refresh_ports();
+  std::vector<PortDescription> ports;
+  for (const auto& port : device->ports()) ports.push_back(describe_port(device, port->number()));
   return {.name = profile.device().name,
-          .guid = device->port().guid(),
+          .guid = device->guid(),
           .vendor_id = profile.vendor_id,
           .vendor_part_id = profile.vendor_part_id,
           .hardware_version = profile.hardware_version,
           .firmware_version = SOFTHCA_VERSION,
           .board_id = profile.board_id,
-          .ports = std::vector(profile.device().ports, describe_port(device)),
+          .ports = std::move(ports),
           .index = profile.device_index};
 }
 

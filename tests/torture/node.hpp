@@ -38,7 +38,7 @@ class Node final : public transport::XrcForwarder,
 
   std::uint32_t index() const { return index_; }
   Gid address() const { return sim::address_of(index_); }
-  std::uint32_t port_mtu() override { return config_.port_mtu; }
+  std::uint32_t port_mtu() const { return config_.port_mtu; }
 
   /// Runs `work`, which may use the queues, and then whatever follows from it at once.
   template <typename Work>
@@ -106,7 +106,10 @@ class Node final : public transport::XrcForwarder,
                                          bool /*writable*/) override {
     return std::make_unique<transport::Region>(address);
   }
-  std::optional<Gid> gid(std::uint32_t /*index*/) override { return address(); }
+  std::optional<Gid> gid(PortNumber /*port*/, std::uint32_t /*index*/) override {
+    return address();
+  }
+  std::uint32_t port_mtu(PortNumber /*port*/) override { return port_mtu(); }
   void expect_datagrams() override {}
   Result<> join_group(const Gid& group, Qpn member) override;
   void leave_group(const Gid& group, Qpn member) override;

@@ -54,15 +54,19 @@ Diagnosis check_verbs_library() {
 }
 
 Diagnosis check_address(const runtime::Port& port) {
-  const runtime::GidEntry entry = *port.entry(1);
+  const runtime::GidEntry entry = port.ipv4_entry().value_or(runtime::GidEntry{});
   const std::string detail =
       fmt::format("{}; GID 1 is {}", port.interface(), entry.gid.to_string());
   if (port.entry(runtime::Port::kGidTableSize - 1)) {
     return {Level::kWarning, "interface",
-            fmt::format("{}; the port is at its limit of {} addresses, and any others count as "
-                        "another host's",
+            fmt::format("{}; the port is at its limit of {} addresses, and any others get no GID",
                         detail, runtime::Port::kGidTableSize),
             "Choose the interface with --netdev, or use a network namespace."};
+  }
+  if (port.is_down()) {
+    return {Level::kProblem, "interface",
+            port.interface() + " is down or has no carrier, so the port is down",
+            "Bring it up, or choose another with --netdev."};
   }
   if (entry.is_assigned) return {Level::kOk, "interface", detail};
   return {Level::kWarning, "interface", detail + ", which no interface that is up has",
@@ -72,7 +76,8 @@ Diagnosis check_address(const runtime::Port& port) {
 Diagnosis check_mtu(const Settings& settings, const runtime::Port& port) {
   Settings automatic = settings;
   automatic.mtu.reset();
-  const std::uint32_t fitting = runtime::Port{automatic}.mtu();
+  const std::uint32_t fitting =
+      runtime::Port{automatic, adapter::Profile{}, 1, port.network()}.mtu();
   const std::string detail =
       fmt::format("{}, on an interface with MTU {}", port.mtu(), port.interface_mtu());
   if (port.mtu() <= fitting || settings.link == LinkMode::kLocal)
@@ -122,7 +127,8 @@ Diagnosis check_descriptors() {
 }
 
 std::vector<Diagnosis> check_machine(const Settings& settings) {
-  const runtime::Port port{settings};
+  runtime::HostNetwork network;
+  const runtime::Port port{settings, adapter::Profile{}, 1, network};
   return {check_installation(),      check_verbs_library(),    check_address(port),
           check_mtu(settings, port), check_udp_port(settings), check_socket_buffers(settings),
           check_descriptors()};

@@ -37,10 +37,11 @@ int add_faults(const ProcessSelection& selection, const Words& arguments) {
     }
     usable(adapter::parse_fault_rule(text), quote_word(text));
   }
+  const std::string request{selection.pids.empty() ? runtime::control_request::kAddFabricFault
+                                                   : runtime::control_request::kAddFault};
   bool all_answered = true;
   for (const std::string& text : rules) {
-    const auto answers =
-        ask_processes(selection, std::string{runtime::control_request::kAddFault} + text);
+    const auto answers = ask_processes(selection, request + text);
     all_answered &= warn_of_unresponsive(answers);
     Words takers;
     for (const Json& process : answers) {

@@ -26,8 +26,8 @@ class Platform {
                                                  bool writable) = 0;
 
   /// Nothing for an empty entry of the port's table.
-  virtual std::optional<Gid> gid(std::uint32_t index) = 0;
-  virtual std::uint32_t port_mtu() = 0;
+  virtual std::optional<Gid> gid(PortNumber port, std::uint32_t index) = 0;
+  virtual std::uint32_t port_mtu(PortNumber port) = 0;
 
   /// A queue pair of the shard is about to be connected. Refuses if the machine lacks something
   /// for that, such as a descriptor or the UDP port. No shard is locked, so this may block.

@@ -220,10 +220,11 @@ Result<Qpn> QueueCommands::next_number(ShardIndex shard) {
 Result<> QueueCommands::run(ContextId context, const command::ModifyQp& command) {
   const auto object = all_.qps.find(context, command.handle);
   SOFTHCA_TRY(object);
-  const auto change = prepare_change(command.attributes, command.mask, all_.profile, all_.platform);
+  transport::QueuePair& qp = *(*object)->qp;
+  const auto change = prepare_change(command.attributes, command.mask, qp.context().port(),
+                                     all_.profile, all_.platform);
   SOFTHCA_TRY(change);
 
-  transport::QueuePair& qp = *(*object)->qp;
   const ShardIndex index = shard_of(qp.number());
   if ((command.mask & IBV_QP_STATE) != 0 && command.attributes.qp_state == IBV_QPS_RTR) {
     if (qp.type() == IBV_QPT_UD) all_.platform.expect_datagrams();

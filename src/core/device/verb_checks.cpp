@@ -90,22 +90,26 @@ Result<wire::Path> resolve_path(const ibv_ah_attr& address, const Profile& profi
     return bad_value("is_global", 0, "RoCE has no LIDs, so set it and give the peer's GID");
   }
   const ibv_global_route& route = address.grh;
-  const std::optional<Gid> source = platform.gid(route.sgid_index);
+  const std::optional<Gid> source = platform.gid(address.port_num, route.sgid_index);
   if (!source) return bad_value("sgid_index", route.sgid_index, "the port has no such GID");
 
   wire::Path path{*source, Gid::from_bytes(route.dgid.raw), route.flow_label & 0xfffff,
                   route.traffic_class};
+  path.port = address.port_num;
   if (route.hop_limit != 0) path.hop_limit = route.hop_limit;
   if (path.destination.is_unspecified()) return bad_value("dgid", 0, "give the peer's GID");
   if (path.source.is_ipv4() != path.destination.is_ipv4()) {
     return bad_value("sgid_index", route.sgid_index,
-                     "that GID and dgid must be both IPv4 or both IPv6 (GID 1 is IPv4)");
+                     profile.gid_order == GidOrder::kConnectX
+                         ? "that GID and dgid must be both IPv4 or both IPv6 (GID 3 is IPv4)"
+                         : "that GID and dgid must be both IPv4 or both IPv6 (GID 1 is IPv4)");
   }
   return path;
 }
 
 Result<transport::QueuePair::Change> prepare_change(const ibv_qp_attr& attributes, int mask,
-                                                    const Profile& profile, Platform& platform) {
+                                                    PortNumber port, const Profile& profile,
+                                                    Platform& platform) {
   const auto names = [&](int bits) { return (mask & bits) != 0; };
   struct Bound {
     int bit;
@@ -125,16 +129,20 @@ Result<transport::QueuePair::Change> prepare_change(const ibv_qp_attr& attribute
             profile.max_read_depth}}) {
     if (names(bound.bit)) SOFTHCA_TRY(check_limit(bound.name, bound.value, bound.limit));
   }
-  if (names(IBV_QP_PORT)) SOFTHCA_TRY(check_port(attributes.port_num, profile));
-  if (names(IBV_QP_PATH_MTU)) SOFTHCA_TRY(check_path_mtu(attributes, platform.port_mtu()));
+  if (names(IBV_QP_PORT)) port = attributes.port_num;
+  SOFTHCA_TRY(check_port(port, profile));
+  if (names(IBV_QP_PATH_MTU)) SOFTHCA_TRY(check_path_mtu(attributes, platform.port_mtu(port)));
   if (names(IBV_QP_RATE_LIMIT)) return unsupported("rate limits");
 
-  transport::QueuePair::Change change{attributes, mask, {}, platform.port_mtu()};
+  transport::QueuePair::Change change{attributes, mask, {}, platform.port_mtu(port)};
   if (!names(IBV_QP_AV)) return change;
-  return resolve_path(attributes.ah_attr, profile, platform).map([&](const wire::Path& path) {
-    change.path = path;
-    return change;
-  });
+  const auto path = resolve_path(attributes.ah_attr, profile, platform);
+  SOFTHCA_TRY(path);
+  if (path->port != port) {
+    return bad_value("ah_attr.port_num", path->port, "it must be the port of the QP");
+  }
+  change.path = *path;
+  return change;
 }
 
 }  // namespace softhca::adapter

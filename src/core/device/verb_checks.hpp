@@ -24,6 +24,7 @@ Result<wire::Path> resolve_path(const ibv_ah_attr& address, const Profile& profi
 
 /// Checks the attributes that `mask` names.
 Result<transport::QueuePair::Change> prepare_change(const ibv_qp_attr& attributes, int mask,
-                                                    const Profile& profile, Platform& platform);
+                                                    PortNumber port, const Profile& profile,
+                                                    Platform& platform);
 
 }  // namespace softhca::adapter

@@ -31,13 +31,21 @@ void FaultInjector::clear() {
   refresh(clock_.now());
 }
 
+void FaultInjector::cut_off(PortSet ports) {
+  const std::scoped_lock lock{mutex_};
+  if (!ports.empty()) disturbs_packets_ = true;
+  cut_off_ = ports;
+  ports_down_ = down_by_rules_ | cut_off_;
+}
+
 std::vector<FaultPlan::Entry> FaultInjector::entries() {
   const std::scoped_lock lock{mutex_};
   return {plan_.entries().begin(), plan_.entries().end()};
 }
 
 void FaultInjector::refresh(Instant now) {
-  is_port_down_ = plan_.is_in_force(FaultAction::kPortDown, now);
+  down_by_rules_ = plan_.ports_down(now);
+  ports_down_ = down_by_rules_ | cut_off_;
   is_removed_ = plan_.is_in_force(FaultAction::kDeviceRemoval, now);
   set_alarm(plan_.deadline(now));
 }
@@ -54,7 +62,7 @@ void FaultInjector::note_qp(std::uint32_t ordinal, Qpn number) {
 }
 
 PacketFate FaultInjector::judge_packet(const Traffic& packet, std::size_t size, Instant now) {
-  if (is_port_down()) return {.is_dropped = true, .is_port_down = true};
+  if (is_port_down(packet.port)) return {.is_dropped = true, .is_port_down = true};
   if (!has_rules()) return {};
   const std::scoped_lock lock{mutex_};
   return plan_.judge_packet(packet, size, now);
@@ -80,10 +88,15 @@ std::optional<FaultRule> FaultInjector::judge_command(std::string_view name,
   return copy_of(plan_.judge_command(name, qp_ordinal, clock_.now()));
 }
 
-std::optional<FaultRule> FaultInjector::judge_connection(const Gid& peer) {
+std::optional<FaultRule> FaultInjector::judge_connection(const Gid& peer, PortNumber port) {
   if (!has_rules()) return std::nullopt;
   const std::scoped_lock lock{mutex_};
-  return copy_of(plan_.judge_connection(peer, clock_.now()));
+  return copy_of(plan_.judge_connection(peer, clock_.now(), port));
+}
+
+Instant FaultInjector::end_of_fabric_outage(PortNumber port) {
+  const std::scoped_lock lock{mutex_};
+  return plan_.end_of_fabric_outage(port);
 }
 
 bool FaultInjector::has_due_rules() {

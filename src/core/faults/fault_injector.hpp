@@ -24,6 +24,8 @@ class FaultInjector {
 
   void add(FaultRule rule);
   void clear();
+  /// These ports pass no packets either, for a reason other than a rule of ours.
+  void cut_off(PortSet ports);
   std::vector<FaultPlan::Entry> entries();
   std::uint64_t seed() const { return plan_.seed(); }
 
@@ -32,7 +34,9 @@ class FaultInjector {
   /// Whether there has ever been a rule that must see each send request, or each packet.
   bool watches_requests() const { return watches_requests_.load(std::memory_order_relaxed); }
   bool disturbs_packets() const { return disturbs_packets_.load(std::memory_order_relaxed); }
-  bool is_port_down() const { return is_port_down_.load(std::memory_order_relaxed); }
+  /// Those that pass no packets.
+  PortSet ports_down() const { return ports_down_.load(std::memory_order_relaxed); }
+  bool is_port_down(PortNumber port = 1) const { return ports_down().contains(port); }
   bool is_removed() const { return is_removed_.load(std::memory_order_relaxed); }
 
   void note_qp(std::uint32_t ordinal, Qpn number);
@@ -40,7 +44,8 @@ class FaultInjector {
   std::optional<FaultRule> judge_request(const Traffic& request);
   std::optional<FaultRule> judge_command(std::string_view name,
                                          std::optional<std::uint32_t> qp_ordinal);
-  std::optional<FaultRule> judge_connection(const Gid& peer);
+  std::optional<FaultRule> judge_connection(const Gid& peer, PortNumber port = 1);
+  Instant end_of_fabric_outage(PortNumber port);
 
   bool has_due_rules();
   /// The rules whose effect on the device is now due. `has_target` says whether there is anything
@@ -62,11 +67,13 @@ class FaultInjector {
   std::atomic<bool> has_rules_ = false;
   std::atomic<bool> watches_requests_ = false;
   std::atomic<bool> disturbs_packets_ = false;
-  std::atomic<bool> is_port_down_ = false;
+  std::atomic<PortSet> ports_down_;
   std::atomic<bool> is_removed_ = false;
 
   std::mutex mutex_;
   FaultPlan plan_;
+  PortSet down_by_rules_;
+  PortSet cut_off_;
   /// Rules that a send request has fired, at a time when the device's lock cannot be taken.
   std::vector<FaultRule> fired_by_requests_;
   Instant next_due_ = kNever;

@@ -18,12 +18,14 @@ void FaultPlan::note_qp(std::uint32_t ordinal, Qpn number) {
   }
 }
 
-bool FaultPlan::selects(const FaultRule& rule, Qpn qp, const Gid& peer) {
-  return (!rule.qp || rule.qp->number == qp) && (!rule.peer || rule.peer == peer);
+bool FaultPlan::selects(const FaultRule& rule, Qpn qp, const Gid& peer, PortNumber port) {
+  return (!rule.qp || rule.qp->number == qp) && (!rule.peer || rule.peer == peer) &&
+         rule.ports().contains(port);
 }
 
 bool FaultPlan::selects(const FaultRule& rule, const Traffic& traffic) {
-  return selects(rule, traffic.qp, traffic.peer) && (!rule.opcode || rule.opcode->matches(traffic));
+  return selects(rule, traffic.qp, traffic.peer, traffic.port) &&
+         (!rule.opcode || rule.opcode->matches(traffic));
 }
 
 /// For a rule whose other matchers have agreed.
@@ -96,11 +98,11 @@ const FaultRule* FaultPlan::judge_command(std::string_view name,
   return first;
 }
 
-const FaultRule* FaultPlan::judge_connection(const Gid& peer, Instant now) {
+const FaultRule* FaultPlan::judge_connection(const Gid& peer, Instant now, PortNumber port) {
   const FaultRule* first = nullptr;
   for (Entry& entry : entries_) {
     const FaultRule& rule = entry.rule;
-    if (rule.action != FaultAction::kCmReject || !selects(rule, Qpn{}, peer)) continue;
+    if (rule.action != FaultAction::kCmReject || !selects(rule, Qpn{}, peer, port)) continue;
     if (try_to_fire(entry, now) && first == nullptr) first = &rule;
   }
   return first;
@@ -122,11 +124,38 @@ void FaultPlan::fire_due(Instant now, const std::function<bool(const FaultRule&)
   }
 }
 
+/// For a rule that happens once. In the past if it has not fired.
+Instant FaultPlan::end_of_effect(const Entry& entry) {
+  if (entry.fired == 0) return Instant::min();
+  return entry.rule.length ? entry.last_fired + *entry.rule.length : kNever;
+}
+
 bool FaultPlan::is_in_force(FaultAction action, Instant now) const {
   return std::ranges::any_of(entries_, [&](const Entry& entry) {
-    return entry.rule.action == action && entry.fired != 0 &&
-           (!entry.rule.length || now < entry.last_fired + *entry.rule.length);
+    return entry.rule.action == action && now < end_of_effect(entry);
   });
+}
+
+PortSet FaultPlan::ports_down(Instant now) const {
+  PortSet down;
+  for (const Entry& entry : entries_) {
+    if (entry.rule.action == FaultAction::kPortDown && now < end_of_effect(entry)) {
+      down |= entry.rule.ports();
+    }
+  }
+  return down;
+}
+
+Instant FaultPlan::end_of_fabric_outage(PortNumber port) const {
+  Instant end = Instant::min();
+  for (const Entry& entry : entries_) {
+    const FaultRule& rule = entry.rule;
+    if (rule.action == FaultAction::kPortDown && rule.is_fabric_wide &&
+        rule.ports().contains(port)) {
+      end = std::max(end, end_of_effect(entry));
+    }
+  }
+  return end;
 }
 
 Instant FaultPlan::deadline(Instant now) const {
@@ -134,10 +163,8 @@ Instant FaultPlan::deadline(Instant now) const {
   for (const Entry& entry : entries_) {
     const FaultRule& rule = entry.rule;
     if (waits_for_time(entry)) soonest = std::min(soonest, entry.added + rule.after);
-    if (rule.happens_once() && entry.fired != 0 && rule.length) {
-      const Instant end = entry.last_fired + *rule.length;
-      if (end > now) soonest = std::min(soonest, end);
-    }
+    const Instant end = end_of_effect(entry);
+    if (rule.happens_once() && end > now) soonest = std::min(soonest, end);
   }
   return soonest;
 }

@@ -62,22 +62,26 @@ class FaultPlan {
   const FaultRule* judge_request(const Traffic& request, Instant now);
   const FaultRule* judge_command(std::string_view name, std::optional<std::uint32_t> qp_ordinal,
                                  Instant now);
-  const FaultRule* judge_connection(const Gid& peer, Instant now);
+  const FaultRule* judge_connection(const Gid& peer, Instant now, PortNumber port = 1);
 
   /// Offers `act` each rule that waits only for its time, which has come. The rule has fired if
   /// `act` returns true, and is otherwise offered again by the next call.
   void fire_due(Instant now, const std::function<bool(const FaultRule&)>& act);
   /// Whether a rule that took the port or the device away has yet to give it back.
   bool is_in_force(FaultAction action, Instant now) const;
+  PortSet ports_down(Instant now) const;
+  /// When the fabric-wide rules that have fired give the port back. In the past if there are none.
+  Instant end_of_fabric_outage(PortNumber port) const;
   /// When fire_due() or is_in_force() next gives another answer. In the past while a rule is due.
   Instant deadline(Instant now) const;
 
-  /// Whether the rule's `qp` and `peer` allow this connection.
-  static bool selects(const FaultRule& rule, Qpn qp, const Gid& peer);
+  /// Whether the rule's `qp`, `peer` and `port` allow this connection.
+  static bool selects(const FaultRule& rule, Qpn qp, const Gid& peer, PortNumber port);
 
  private:
   static bool selects(const FaultRule& rule, const Traffic& traffic);
   static bool waits_for_time(const Entry& entry);
+  static Instant end_of_effect(const Entry& entry);
   bool try_to_fire(Entry& entry, Instant now);
   void fire(Entry& entry, Instant now);
 

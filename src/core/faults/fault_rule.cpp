@@ -108,6 +108,16 @@ Taken take_device(FaultRule& rule, std::string_view value) {
   return value.empty() ? bad_rule("give the name of a device") : Taken{};
 }
 
+Taken take_port(FaultRule& rule, std::string_view value) {
+  const std::uint64_t number = parse_integer(value).value_or(0);
+  if (number == 0 || number > PortSet::kMost) {
+    return bad_rule(fmt::format("{} is not a port of a device, from 1 to {}", quote_word(value),
+                                PortSet::kMost));
+  }
+  rule.port = number;
+  return {};
+}
+
 Taken take_nth(FaultRule& rule, std::string_view value) {
   rule.nth = parse_integer(value);
   return rule.nth > 0U ? Taken{} : bad_rule(quote_word(value) + " is not a count of 1 or more");
@@ -140,6 +150,7 @@ constexpr RuleWord kRuleWords[] = {
     {"opcode", take_opcode},
     {"qp", take_qp},
     {"device", take_device},
+    {"port", take_port},
     {"nth", take_nth},
     {"after", take_duration<&FaultRule::after>},
     {"for", take_duration<&FaultRule::length>},
@@ -200,7 +211,10 @@ Taken check_combination(const FaultRule& rule, const GivenWords& given) {
     if (given.count("timeout") + given.count("status") + given.count("delay") != 1) {
       return bad_rule("command needs one of timeout, status=NAME and delay=TIME");
     }
-    return forbid({"peer", "opcode"}, "does not apply to a command");
+    return forbid({"peer", "opcode", "port"}, "does not apply to a command");
+  }
+  if (rule.action >= kFatal && rule.port) {
+    return bad_rule("port does not apply to a failure of the whole device");
   }
   if (!rule.acts_on_packets() && rule.opcode && !rule.opcode->selects_requests()) {
     return bad_rule("with that action, opcode must name a request that a program can post");

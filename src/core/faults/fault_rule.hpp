@@ -53,11 +53,15 @@ struct FaultRule {
   std::optional<OpcodeFilter> opcode;
   std::optional<QpSelector> qp;
   std::optional<std::string> device;
+  std::optional<PortNumber> port;
   std::optional<std::uint64_t> nth;
   Duration after{};
   /// `for=`: how long the rule applies, or how long the port or the device stays away.
   std::optional<Duration> length;
+  /// Whether a port that it takes down is down for the other processes of the fabric too.
+  bool is_fabric_wide = false;
 
+  PortSet ports() const { return port ? PortSet::of(*port) : PortSet::all(); }
   bool acts_on_packets() const { return action <= FaultAction::kRate; }
   bool happens_once() const { return action >= FaultAction::kQpError; }
 };

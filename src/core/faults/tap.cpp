@@ -35,7 +35,7 @@ class Tap::TappedLink final : public transport::Link,
   void commit() override {
     const Instant now = tap_.clock_.now();
     const PacketFate fate = tap_.faults_.judge_packet(
-        Traffic::of_packet(path_.destination, packet_.header, packet_.payload),
+        Traffic::of_packet(path_.destination, packet_.header, packet_.payload, path_.port),
         wire::packet_size(packet_.header.opcode, packet_.payload.size()) + wire::kIcrcSize, now);
     tap_.recorder_.record_fate(packet_.header, fate);
     if (is_in_place_ && fate == PacketFate{}) {
@@ -149,14 +149,19 @@ void Tap::release(Instant time) {
 }
 
 bool Tap::admit(const transport::Arrival& packet) {
-  if (faults_.is_port_down()) return false;
+  if (const PortSet down = faults_.ports_down(); !down.empty()) {
+    // The shard asks about each member of a group.
+    const std::optional<PortNumber> port = shard_.port_of(packet.header.dest_qp);
+    if (port ? down.contains(*port) : (down | packet.ports) == down) return false;
+  }
   recorder_.record_received(packet);
   return true;
 }
 
 std::optional<Tap::InjectedFailure> Tap::judge(const Gid& peer, Qpn qp, wire::Opcode only) {
   using enum FaultAction;
-  const auto rule = faults_.judge_request(Traffic::of_request(peer, qp, only));
+  const auto rule =
+      faults_.judge_request(Traffic::of_request(peer, qp, only, shard_.port_of(qp).value_or(1)));
   if (!rule || rule->action == kPortDown) return std::nullopt;
   if (rule->action == kComplete) {
     return InjectedFailure{.cause = cause::InjectedCompletion{}, .status = rule->completion_status};

@@ -25,6 +25,7 @@ class Tap final : public transport::Inspector {
   void release(Instant time);
 
   bool admit(const transport::Arrival& packet) override;
+  bool is_port_down(PortNumber port) const override { return faults_.is_port_down(port); }
   std::optional<InjectedFailure> judge(const Gid& peer, Qpn qp, wire::Opcode only) override;
 
  private:

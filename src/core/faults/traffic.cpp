@@ -107,12 +107,14 @@ TrafficKinds kind_of_packet(const wire::Header& header, Bytes payload) {
 
 }  // namespace
 
-Traffic Traffic::of_packet(const Gid& destination, const wire::Header& header, Bytes payload) {
-  return {destination, header.source_qp, header.opcode.service(), kind_of_packet(header, payload)};
+Traffic Traffic::of_packet(const Gid& destination, const wire::Header& header, Bytes payload,
+                           PortNumber port) {
+  return {destination, header.source_qp, header.opcode.service(), kind_of_packet(header, payload),
+          port};
 }
 
-Traffic Traffic::of_request(const Gid& destination, Qpn qp, wire::Opcode only) {
-  return {destination, qp, only.service(), kinds_of(only.operation())};
+Traffic Traffic::of_request(const Gid& destination, Qpn qp, wire::Opcode only, PortNumber port) {
+  return {destination, qp, only.service(), kinds_of(only.operation()), port};
 }
 
 bool OpcodeFilter::selects_requests() const {

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/base/gid.hpp"
+#include "core/base/port_set.hpp"
 #include "core/base/quantities.hpp"
 #include "core/wire/packet.hpp"
 
@@ -14,15 +15,17 @@ namespace softhca::adapter {
 using TrafficKinds = std::uint64_t;
 
 struct Traffic {
-  static Traffic of_packet(const Gid& destination, const wire::Header& header, Bytes payload);
+  static Traffic of_packet(const Gid& destination, const wire::Header& header, Bytes payload,
+                           PortNumber port = 1);
   /// A request counts as the packet that would carry all of it.
-  static Traffic of_request(const Gid& destination, Qpn qp, wire::Opcode only);
+  static Traffic of_request(const Gid& destination, Qpn qp, wire::Opcode only, PortNumber port = 1);
 
   Gid peer;
   /// Ours.
   Qpn qp;
   wire::Service service{};
   TrafficKinds kind = 0;
+  PortNumber port = 1;
 };
 
 /// What `opcode=` selects.

@@ -13,10 +13,12 @@ namespace {
 ibv_ah_attr with_rsocket_quirk(ibv_context* context, ibv_ah_attr attributes, const void* caller) {
   if (attributes.is_global != 0 || !is_in_library(caller, kLibrdmacm)) return attributes;
   trace_quirk(process_runtime()->log(), runtime::Quirk::kRsocketAddress);
-  constexpr int kIpv4Index = 1;
+  const auto bound = Context::of(context).bind();
+  if (!bound) return attributes;
+  const std::uint8_t index = bound->device->port().ipv4_index();
   attributes.is_global = 1;
-  attributes.grh = {.sgid_index = kIpv4Index};
-  ibv_query_gid(context, attributes.port_num, kIpv4Index, &attributes.grh.dgid);
+  attributes.grh = {.sgid_index = index};
+  ibv_query_gid(context, attributes.port_num, index, &attributes.grh.dgid);
   return attributes;
 }
 
@@ -55,7 +57,7 @@ SOFTHCA_VERB int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port, ib
     SOFTHCA_TRY(adapter::check_port(port, bound->device->profile()));
     const auto path = wire::parse_routing_header(load_unaligned<wire::RoutingHeader>(grh));
     if (!path) return bad_value("the routing header", 0, "it is neither IPv4 nor IPv6");
-    const auto index = bound->device->port().index_of(path->destination);
+    const auto index = bound->device->port(port).index_of(path->destination);
     if (!index) return bad_value("the routing header", 0, "its destination is not a local address");
 
     constexpr std::uint8_t kFarthest = 255;

@@ -63,7 +63,7 @@ void describe_paging(const adapter::Profile& profile, ibv_device_attr_ex& attrib
 ibv_device_attr_ex attributes_of(runtime::Device& device) {
   const adapter::Profile& profile = device.profile();
   const auto limit = [](std::uint64_t value) { return static_cast<int>(value); };
-  const __be64 guid = htobe64(device.port().guid());
+  const __be64 guid = htobe64(device.guid());
   const unsigned capabilities = capabilities_of(profile);
   const ibv_device_attr classic{
       .fw_ver = SOFTHCA_VERSION,
@@ -142,14 +142,16 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attribu
     return device_of(context, number).map([&](runtime::Device* device) {
       constexpr std::uint8_t kDisabled = 3;
       constexpr std::uint8_t kLinkUp = 5;
-      const bool is_down = device->port().is_down();
-      const transport::Counters counters = device->counters();
+      device->refresh_ports();
+      const runtime::Port& port = device->port(number);
+      const bool is_down = port.is_down();
+      const transport::Counters counters = device->counters(number);
       const auto count = [&](transport::Counter counter) {
         return static_cast<std::uint32_t>(counters[counter]);
       };
       const ibv_port_attr known{.state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
                                 .max_mtu = IBV_MTU_4096,
-                                .active_mtu = mtu_code(device->port().mtu()),
+                                .active_mtu = mtu_code(port.mtu()),
                                 .gid_tbl_len = runtime::Port::kGidTableSize,
                                 .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
                                 .max_msg_sz = wire::kMaxMessageSize,
@@ -173,13 +175,13 @@ Result<std::optional<ibv_gid_entry>> gid_entry(ibv_context* context, std::uint32
   const auto device = device_of(context, port_number);
   SOFTHCA_TRY(device);
   SOFTHCA_TRY(check_limit("the GID index", index, runtime::Port::kGidTableSize - 1));
-  runtime::Port& port = (*device)->port();
-  // A program that reads up to the first unused entry finds the host's new addresses there.
-  if (!port.entry(index) && port.entry(index - 1)) port.refresh();
+  const runtime::Port& port = (*device)->port(port_number);
+  port.network().refresh();
   const auto entry = port.entry(index);
   if (!entry) return std::nullopt;
   return ibv_gid_entry{load_unaligned<ibv_gid>(&entry->gid), index, port_number,
-                       IBV_GID_TYPE_ROCE_V2, entry->interface_index};
+                       entry->is_roce_v1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2,
+                       entry->interface_index};
 }
 
 Result<> check_gid_query(std::uint32_t flags, std::size_t entry_size) {
@@ -231,7 +233,9 @@ SOFTHCA_VERB int ibv_query_gid(ibv_context* context, std::uint8_t port, int inde
 SOFTHCA_VERB int ibv_query_gid_type(ibv_context* context, std::uint8_t port, unsigned index,
                                     int* type) {
   return minus_one(__func__, [&] {
-    return gid_entry(context, port, index).map([&](const auto& entry) { *type = entry ? 1 : 0; });
+    return gid_entry(context, port, index).map([&](const auto& entry) {
+      *type = entry && entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
+    });
   });
 }
 
@@ -262,7 +266,7 @@ SOFTHCA_VERB ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* e
         const auto found = gid_entry(context, port, index);
         SOFTHCA_TRY(found);
         const std::optional<ibv_gid_entry> used = *found;
-        if (!used) break;
+        if (!used) continue;
         if (count == max_entries)
           return bad_value("max_entries", max_entries, "there are more GIDs");
         copy_out(*used, reinterpret_cast<char*>(entries) + count++ * entry_size, entry_size);

@@ -5,30 +5,31 @@
 #include <fmt/format.h>
 
 #include "core/base/words.hpp"
+#include "core/device/verb_checks.hpp"
 
 namespace softhca::runtime {
 
 using adapter::FaultAction;
 using adapter::FaultRule;
 
-Device::Device(Owner& owner, Settings settings, adapter::Profile profile, Log& log,
-               Capture& capture, EventLoop& loop, Directory& directory, UdpReceiver& udp,
-               ProgressThread& progress)
+Device::Device(Owner& owner, const Settings& settings, adapter::Profile profile, Log& log,
+               Capture& capture, EventLoop& loop, HostNetwork& network, Directory& directory,
+               UdpReceiver& udp, ProgressThread& progress)
     : owner_{owner},
       log_{log},
       directory_{directory},
       progress_{progress},
-      settings_{std::move(settings)},
-      port_{settings_, profile.device_index},
-      faults_{settings_, profile.device().name, log,
-              loop.add_alarm([this] { carry_out_faults(); })},
+      settings_{settings},
+      faults_{settings_, profile.device(), log, loop.add_alarm([this] { carry_out_faults(); })},
+      ports_{settings_,         profile, network,
+             directory.names(), faults_, loop.add_alarm([this] { follow_ports(); })},
       driver_{profile, log, faults_},
-      router_{settings_.link, port_, directory, udp, log},
+      routers_{make_routers(udp)},
       shards_{make_shards(capture)},
       data_path_{shards_, udp, progress},
       memberships_{shards_, directory.groups(), udp, settings_.port, loop, log},
       platform_{shards_,
-                router_,
+                routers_,
                 memberships_,
                 directory,
                 udp,
@@ -36,10 +37,18 @@ Device::Device(Owner& owner, Settings settings, adapter::Profile profile, Log& l
                 [this] { return owner_.start_serving(*this); }},
       firmware_{std::move(profile), platform_, keys_} {}
 
+Routers Device::make_routers(UdpReceiver& udp) const {
+  Routers made;
+  for (const auto& each : ports()) {
+    made.push_back(std::make_unique<Router>(settings_.link, *each, directory_, udp, log_));
+  }
+  return made;
+}
+
 DeviceShards Device::make_shards(Capture& capture) {
-  DeviceShards made{port_};
+  DeviceShards made{ports()};
   for (auto& shard : made.shards) {
-    shard = std::make_unique<DeviceShard>(settings_, keys_, router_, faults_, capture, log_,
+    shard = std::make_unique<DeviceShard>(settings_, keys_, routers_, faults_, capture, log_,
                                           [this] { progress_.unpark(); });
   }
   return made;
@@ -50,14 +59,39 @@ Result<> Device::ensure_process_is_named() {
   return directory_.first_block() == 0 ? platform_.reserve_block() : Result<>{};
 }
 
-transport::Counters Device::counters() {
-  transport::Counters sum = port_.discards();
+transport::Counters Device::counters(PortNumber number) {
+  transport::Counters sum = port(number).discards();
   for (const auto& shard : shards_.shards) {
     if (!shard->is_in_use()) continue;
     const std::scoped_lock lock{*shard};
-    sum += shard->core().counters();
+    sum += shard->core().counters(number);
   }
   return sum;
+}
+
+transport::Counters Device::counters() {
+  transport::Counters sum;
+  for (const auto& each : ports()) sum += counters(each->number());
+  return sum;
+}
+
+/// Joining the UDP port can take seconds, for which other commands and the progress thread must not
+/// wait. The command finds the port open, or meets the same failure at once.
+void Device::open_network_for(const adapter::command::ModifyQp& command) {
+  const ibv_qp_attr& wanted = command.attributes;
+  if ((command.mask & IBV_QP_STATE) == 0 || wanted.qp_state != IBV_QPS_RTR) return;
+  std::unique_lock lock{commands_};
+  const auto& all = firmware_.queue_pairs().all();
+  const auto found = all.find(command.handle);
+  if (found == all.end()) return;
+  const bool is_datagram = found->second->qp->type() == IBV_QPT_UD;
+  const PortNumber number = found->second->qp->context().port();
+  lock.unlock();
+  if (is_datagram) return platform_.expect_datagrams();
+  if ((command.mask & IBV_QP_AV) == 0) return;
+  if (const auto path = adapter::resolve_path(wanted.ah_attr, profile(), platform_)) {
+    router(number).expect_peer(path->destination);
+  }
 }
 
 Device* owner_of(const Devices& devices, Qpn qp) {
@@ -76,6 +110,9 @@ Result<adapter::ContextId> Device::open(EventHandler on_event) {
     const std::scoped_lock wait_for_it{commands_};
   }
   if (faults_.is_removed()) return refuse(ENODEV, refusal::DeviceGone{true});
+  // What happened to the ports before now is no event for the new context.
+  refresh_ports();
+  follow_ports();
   faults_.begin();
   const auto incarnation = driver_.attach();
   SOFTHCA_TRY(incarnation);
@@ -117,6 +154,51 @@ void Device::announce(const ibv_async_event& event) const {
   }
 }
 
+// ---- Ports ----
+
+void Device::follow_ports() {
+  std::unique_lock lock{commands_};
+  for_each_used_shard(&DeviceShard::forget_routes);
+  const std::vector<DevicePorts::Change> changes = announce_port_changes();
+  lock.unlock();
+  for (const auto& [changed, what] : changes) owner_.on_port_change(*this, *changed, what);
+}
+
+std::vector<DevicePorts::Change> Device::announce_port_changes() {
+  std::vector<DevicePorts::Change> changes = ports_.take_changes();
+  if (faults_.disturbs_packets() && !changes.empty()) for_each_used_shard(&DeviceShard::update_tap);
+  for (const auto& [changed, what] : changes) {
+    if (what.is_state_new) announce_state(*changed);
+    if (what.has_new_gids) announce({{.port_num = changed->number()}, IBV_EVENT_GID_CHANGE});
+  }
+  return changes;
+}
+
+void Device::for_each_used_shard(void (DeviceShard::*action)()) {
+  for (const auto& shard : shards_.shards) {
+    if (!shard->is_in_use()) continue;
+    guard_this_thread();
+    const std::scoped_lock lock{*shard};
+    std::invoke(action, *shard);
+  }
+  progress_.unpark();
+}
+
+void Device::announce_state(const Port& changed) const {
+  std::string state = "up again";
+  if (changed.is_down()) {
+    state = changed.has_link() ? "down, by the fault rule port-down"
+                               : fmt::format("down, as {} is", changed.interface());
+  }
+  const std::string text = fmt::format(
+      "{}: {} is {}", profile().device().name,
+      ports().size() == 1 ? "the port" : fmt::format("port {}", changed.number()), state);
+  // A port with no netdev goes on working without its interface.
+  faults_.disturbs_packets() ? log_.tell(text) : log_.trace(text);
+  announce({{.port_num = changed.number()},
+            changed.is_down() ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE});
+}
+
 // ---- Fault rules ----
 
 void Device::add_fault(FaultRule rule) {
@@ -136,6 +218,8 @@ void Device::add_fault(FaultRule rule) {
 
 void Device::clear_faults() {
   faults_.clear();
+  ports_.clear_outages();
+  follow_ports();
   carry_out_faults();
 }
 
@@ -144,28 +228,30 @@ void Device::carry_out_faults() {
   std::unique_lock lock{commands_};
   guard_this_thread();
   const std::vector<FaultRule> due = take_due_rules();
-  update_port();
+  const std::vector<DevicePorts::Change> changes = announce_port_changes();
   for (const FaultRule& rule : due) {
     if (rule.action == FaultAction::kQpError) fail_queue_pairs(rule);
     if (rule.action >= FaultAction::kFatal) fail_device(rule);
   }
   lock.unlock();
+  for (const auto& [changed, what] : changes) owner_.on_port_change(*this, *changed, what);
   const bool is_removed =
       std::ranges::count(due, FaultAction::kDeviceRemoval, &FaultRule::action) != 0;
   if (is_removed) owner_.on_removed(*this);
 }
 
 std::vector<FaultRule> Device::take_due_rules() {
-  std::vector<std::pair<Qpn, Gid>> connected;
+  std::vector<std::tuple<Qpn, Gid, PortNumber>> connected;
   for_each_qp([&](const transport::QueuePair& qp) {
     if (qp.state() == IBV_QPS_RTS)
-      connected.emplace_back(qp.number(), qp.context().path.destination);
+      connected.emplace_back(qp.number(), qp.context().path.destination, qp.context().port());
   });
   return faults_.take_due_rules([&](const FaultRule& rule) {
     if (rule.action != FaultAction::kQpError)
       return rule.action != FaultAction::kFatal || !contexts_.empty();
     return std::ranges::any_of(connected, [&](const auto& qp) {
-      return adapter::FaultPlan::selects(rule, qp.first, qp.second);
+      const auto& [number, peer, port_number] = qp;
+      return adapter::FaultPlan::selects(rule, number, peer, port_number);
     });
   });
 }
@@ -177,22 +263,12 @@ void Device::for_each_qp(const std::function<void(transport::QueuePair&)>& actio
   }
 }
 
-void Device::update_port() {
-  const bool is_down = faults_.is_port_down();
-  const bool has_changed = port_.set_down(is_down);
-  if (!has_changed) return;
-  log_.tell(fmt::format("{}: the port is {}", profile().device().name,
-                        is_down ? "down, by the fault rule port-down" : "up again"));
-  for (std::uint32_t port = 1; port <= profile().device().ports; ++port) {
-    announce({{.port_num = static_cast<int>(port)},
-              is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE});
-  }
-}
-
 void Device::fail_queue_pairs(const FaultRule& rule) {
   for_each_qp([&](transport::QueuePair& qp) {
     const Gid& peer = std::as_const(qp).context().path.destination;
-    if (qp.state() != IBV_QPS_RTS || !adapter::FaultPlan::selects(rule, qp.number(), peer)) return;
+    if (qp.state() != IBV_QPS_RTS ||
+        !adapter::FaultPlan::selects(rule, qp.number(), peer, qp.context().port()))
+      return;
     qp.report_and_fail(cause::InjectedQpError{}, IBV_EVENT_QP_FATAL);
   });
 }

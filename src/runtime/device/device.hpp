@@ -4,12 +4,13 @@
 #include "os/no_cancel.hpp"
 #include "os/random.hpp"
 #include "runtime/device/device_platform.hpp"
+#include "runtime/device/device_ports.hpp"
 #include "runtime/device/driver.hpp"
 #include "runtime/progress/data_path.hpp"
 
 namespace softhca::runtime {
 
-/// One adapter: its firmware, its port and its shards. The thread, the sockets and the directory
+/// One adapter: its firmware, its ports and its shards. The thread, the sockets and the directory
 /// are the process's, and all its devices share them.
 class Device {
  public:
@@ -21,18 +22,27 @@ class Device {
     virtual Result<> start_serving(Device& device) = 0;
     /// Called with no lock held.
     virtual void on_removed(Device& device) = 0;
+    /// Likewise, once the device's contexts have had their events.
+    virtual void on_port_change(Device& device, Port& port, const PortChange& change) = 0;
   };
 
   using EventHandler = std::function<void(const ibv_async_event&)>;
 
-  Device(Owner& owner, Settings settings, adapter::Profile profile, Log& log, Capture& capture,
-         EventLoop& loop, Directory& directory, UdpReceiver& udp, ProgressThread& progress);
+  Device(Owner& owner, const Settings& settings, adapter::Profile profile, Log& log,
+         Capture& capture, EventLoop& loop, HostNetwork& network, Directory& directory,
+         UdpReceiver& udp, ProgressThread& progress);
 
   const adapter::Profile& profile() const { return firmware_.profile(); }
   /// How often it has failed or been removed.
   std::uint32_t incarnation() const { return driver_.incarnation(); }
   Faults& faults() { return faults_; }
-  Port& port() { return port_; }
+  /// The node's.
+  std::uint64_t guid() const { return port().guid(); }
+  const Ports& ports() const { return ports_.all(); }
+  Port& port(PortNumber number = 1) const { return *ports()[number - 1]; }
+  Router& router(PortNumber number) const { return *routers_[number - 1]; }
+  /// Call before showing the program a port's state or addresses.
+  void refresh_ports() { ports_.refresh(); }
   DataPath& data_path() { return data_path_; }
 
   /// For a context. The first brings the adapter up, and the last to close takes it down.
@@ -48,6 +58,7 @@ class Device {
     if (faults_.has_due_rules()) carry_out_faults();
     const auto ticket = driver_.post(adapter::command::code_of(command), qp_ordinal_of(command));
     SOFTHCA_TRY(ticket);
+    if constexpr (std::is_same_v<Command, adapter::command::ModifyQp>) open_network_for(command);
     const std::scoped_lock lock{commands_};
     guard_this_thread();
     auto result = may_give(context, ticket->code)
@@ -66,11 +77,15 @@ class Device {
     const std::scoped_lock lock{commands_};
     action(std::as_const(firmware_), std::as_const(shards_));
   }
-  /// The sums over all shards.
+  transport::Counters counters(PortNumber number);
+  /// The sums over all ports.
   transport::Counters counters();
 
   void add_fault(adapter::FaultRule rule);
   void clear_faults();
+  /// As in DevicePorts.
+  void adopt_outages() { ports_.adopt_outages(); }
+  PortSet ports_with_outage() { return ports_.with_outage(); }
 
   /// Claims a block of QP numbers, unless the process has one: that is its name in the fabric.
   Result<> ensure_process_is_named();
@@ -96,15 +111,22 @@ class Device {
     return std::nullopt;
   }
 
+  Routers make_routers(UdpReceiver& udp) const;
   DeviceShards make_shards(Capture& capture);
+  void open_network_for(const adapter::command::ModifyQp& command);
   bool may_give(adapter::ContextId context, adapter::CommandCode command) const;
   void announce(const ibv_async_event& event) const;
 
-  /// Carries out the rules that act on the device as a whole: on its port, its QPs or its life.
+  void follow_ports();
+  /// Returns what to tell the owner, once the command mutex has been released.
+  std::vector<DevicePorts::Change> announce_port_changes();
+  void for_each_used_shard(void (DeviceShard::*action)());
+  void announce_state(const Port& port) const;
+
+  /// Carries out the rules that act on the device as a whole: on its ports, its QPs or its life.
   void carry_out_faults();
   std::vector<adapter::FaultRule> take_due_rules();
   void for_each_qp(const std::function<void(transport::QueuePair&)>& action);
-  void update_port();
   void fail_queue_pairs(const adapter::FaultRule& rule);
   void fail_device(const adapter::FaultRule& rule);
 
@@ -112,13 +134,12 @@ class Device {
   Log& log_;
   Directory& directory_;
   ProgressThread& progress_;
-  /// The process's, but for the interface, which the profile may name.
-  Settings settings_;
-  Port port_;
+  const Settings& settings_;
   Faults faults_;
+  DevicePorts ports_;
   Driver driver_;
   transport::KeyTable keys_{random_number()};
-  Router router_;
+  Routers routers_;
   DeviceShards shards_;
   DataPath data_path_;
 
@@ -135,6 +156,13 @@ using Devices = std::vector<std::unique_ptr<Device>>;
 
 /// The device that has the block of `qp`, or null.
 Device* owner_of(const Devices& devices, Qpn qp);
+
+struct PortRef {
+  Device* device = nullptr;
+  Port* port = nullptr;
+
+  bool operator==(const PortRef&) const = default;
+};
 
 /// An open context, with its device.
 struct ContextRef {

@@ -5,11 +5,11 @@
 
 namespace softhca::runtime {
 
-DevicePlatform::DevicePlatform(const DeviceShards& shards, Router& router, Memberships& memberships,
-                               Directory& directory, UdpReceiver& udp, ProgressThread& progress,
-                               std::function<Result<>()> start_serving)
+DevicePlatform::DevicePlatform(const DeviceShards& shards, const Routers& routers,
+                               Memberships& memberships, Directory& directory, UdpReceiver& udp,
+                               ProgressThread& progress, std::function<Result<>()> start_serving)
     : shards_{shards},
-      router_{router},
+      routers_{routers},
       memberships_{memberships},
       directory_{directory},
       udp_{udp},
@@ -53,7 +53,12 @@ Result<adapter::Block> DevicePlatform::claim_block() {
   SOFTHCA_TRY(start_serving_());
   if (reserved_block_) return *std::exchange(reserved_block_, std::nullopt);
   auto block = directory_.claim_block();
-  if (block) progress_.shards().assign(*block, shards_);
+  SOFTHCA_TRY(block);
+  progress_.shards().assign(*block, shards_);
+  for (const auto& port : shards_.ports) {
+    if (port->bound_interface() != 0)
+      directory_.bound_blocks().bind(*block, port->bound_interface());
+  }
   return block;
 }
 
@@ -63,13 +68,17 @@ std::unique_ptr<transport::Region> DevicePlatform::pin(std::uintptr_t address, s
   return std::make_unique<PinnedRegion>(pins_, address, length);
 }
 
-std::optional<Gid> DevicePlatform::gid(std::uint32_t index) {
-  const auto entry = shards_.port.entry(index);
+std::optional<Gid> DevicePlatform::gid(PortNumber port, std::uint32_t index) {
+  const auto entry = shards_.ports[port - 1]->entry(index);
   return entry ? std::optional{entry->gid} : std::nullopt;
 }
 
 Result<> DevicePlatform::prepare_link(adapter::ShardIndex index, const wire::Path& path, Qpn peer) {
   return use(index).prepare_link(path, peer);
+}
+
+void DevicePlatform::expect_datagrams() {
+  for (const auto& router : routers_) router->expect_datagrams();
 }
 
 void DevicePlatform::clear_backlog() {

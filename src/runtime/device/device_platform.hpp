@@ -11,7 +11,7 @@ namespace softhca::runtime {
 class DevicePlatform final : public adapter::Platform {
  public:
   /// `start_serving` must succeed before the device has QP numbers, by which peers reach it.
-  DevicePlatform(const DeviceShards& shards, Router& router, Memberships& memberships,
+  DevicePlatform(const DeviceShards& shards, const Routers& routers, Memberships& memberships,
                  Directory& directory, UdpReceiver& udp, ProgressThread& progress,
                  std::function<Result<>()> start_serving);
   ~DevicePlatform() override;
@@ -25,10 +25,10 @@ class DevicePlatform final : public adapter::Platform {
   Result<adapter::Block> claim_block() override;
   std::unique_ptr<transport::Region> pin(std::uintptr_t address, std::uint64_t length,
                                          bool writable) override;
-  std::optional<Gid> gid(std::uint32_t index) override;
-  std::uint32_t port_mtu() override { return shards_.port.mtu(); }
+  std::optional<Gid> gid(PortNumber port, std::uint32_t index) override;
+  std::uint32_t port_mtu(PortNumber port) override { return shards_.ports[port - 1]->mtu(); }
   Result<> prepare_link(adapter::ShardIndex index, const wire::Path& path, Qpn peer) override;
-  void expect_datagrams() override { router_.expect_datagrams(); }
+  void expect_datagrams() override;
   void clear_backlog() override;
   Result<> join_group(const Gid& group, Qpn member) override {
     return memberships_.join(group, member);
@@ -39,7 +39,7 @@ class DevicePlatform final : public adapter::Platform {
   DeviceShard& use(adapter::ShardIndex index) { return progress_.shards().use(shards_[index]); }
 
   const DeviceShards& shards_;
-  Router& router_;
+  const Routers& routers_;
   Memberships& memberships_;
   Directory& directory_;
   UdpReceiver& udp_;

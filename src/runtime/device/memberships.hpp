@@ -6,7 +6,7 @@
 namespace softhca::runtime {
 
 /// Makes the packets of a multicast group come to the shards that have members: through rings
-/// from senders on this host, and through a socket for each group from the others.
+/// from senders on this host, and through a socket for each group and interface from the others.
 class Memberships {
  public:
   Memberships(const DeviceShards& shards, GroupDirectory& directory, UdpReceiver& udp,
@@ -26,12 +26,13 @@ class Memberships {
   /// The event loop's handler shares it, and may run once more after the last member has left.
   struct Group {
     Gid address;
-    Descriptor socket;
+    /// By the index of their interface.
+    std::map<std::uint32_t, Descriptor> sockets;
     std::array<std::atomic<std::uint32_t>, adapter::kShardCount> members{};
   };
 
-  void join_on_network(const std::shared_ptr<Group>& group);
-  void receive(const Group& group);
+  void join_on_network(const std::shared_ptr<Group>& group, Port& port);
+  void receive(const Group& group, const Descriptor& socket, Port& first_port);
 
   const DeviceShards& shards_;
   GroupDirectory& directory_;

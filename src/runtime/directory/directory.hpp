@@ -8,6 +8,7 @@
 
 #include "config/settings.hpp"
 #include "os/socket_names.hpp"
+#include "runtime/directory/bound_blocks.hpp"
 #include "runtime/directory/group_directory.hpp"
 #include "runtime/directory/peer_channel.hpp"
 
@@ -44,6 +45,7 @@ class Directory {
   adapter::Block first_block() const { return first_block_; }
 
   GroupDirectory& groups() { return groups_; }
+  BoundBlocks& bound_blocks() { return bound_blocks_; }
 
   /// The channel to the process that has `block`, or null if there is no such process.
   Result<Channel> reach(adapter::Block block);
@@ -71,6 +73,7 @@ class Directory {
   EventLoop& loop_;
   EventLoop::Alarm& retry_;
   GroupDirectory groups_{name_for({})};
+  BoundBlocks bound_blocks_{name_for({})};
   std::array<std::atomic<bool>, adapter::kBlockCount> owned_{};
   std::atomic<adapter::Block> first_block_ = 0;
   /// The progress thread's.

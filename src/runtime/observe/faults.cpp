@@ -12,11 +12,13 @@
 
 namespace softhca::runtime {
 
-Faults::Faults(const Settings& settings, std::string device, Log& log, EventLoop::Alarm& alarm)
+Faults::Faults(const Settings& settings, const adapter::DeviceProfile& device, Log& log,
+               EventLoop::Alarm& alarm)
     : FaultInjector{settings.seed ? *settings.seed : random_number() % 1'000'000, kSteadyClock,
                     *this},
       settings_{settings},
-      device_{std::move(device)},
+      device_{device.name},
+      port_count_{device.ports},
       log_{log},
       alarm_{alarm} {}
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/device/profile.hpp"
 #include "core/faults/fault_injector.hpp"
 #include "os/event_loop.hpp"
 #include "runtime/observe/log.hpp"
@@ -11,12 +12,13 @@ namespace softhca::runtime {
 class Faults final : private adapter::FaultInjector::Owner, public adapter::FaultInjector {
  public:
   /// `alarm` rings when the device should call take_due_rules().
-  Faults(const Settings& settings, std::string device, Log& log, EventLoop::Alarm& alarm);
+  Faults(const Settings& settings, const adapter::DeviceProfile& device, Log& log,
+         EventLoop::Alarm& alarm);
 
   /// Starts the rules of --fault, and so their clocks. Later calls do nothing.
   void begin();
   bool is_concerned_by(const adapter::FaultRule& rule) const {
-    return !rule.device || rule.device == device_;
+    return (!rule.device || rule.device == device_) && rule.port.value_or(1) <= port_count_;
   }
 
   /// Tells the user of the rules that fired on none of a process's devices, except for those that
@@ -29,6 +31,7 @@ class Faults final : private adapter::FaultInjector::Owner, public adapter::Faul
 
   const Settings& settings_;
   std::string device_;
+  std::uint32_t port_count_;
   Log& log_;
   EventLoop::Alarm& alarm_;
   Tally tally_{kFaultTally};

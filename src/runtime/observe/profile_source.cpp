@@ -20,10 +20,19 @@ Parsed<void> check_rule(const std::string& text, const adapter::Profile& profile
   return adapter::parse_fault_rule(text).and_then([&](const auto& rule) -> Parsed<void> {
     std::vector<std::string_view> names;
     names.reserve(profile.devices.size());
-    for (const adapter::DeviceProfile& device : profile.devices) names.push_back(device.name);
-    if (!rule.device || std::ranges::count(names, *rule.device) != 0) return {};
-    return tl::unexpected{
-        fmt::format("device: {} is not {}", quote_word(*rule.device), list_alternatives(names))};
+    std::uint32_t most_ports = 0;
+    for (const adapter::DeviceProfile& device : profile.devices) {
+      names.push_back(device.name);
+      if (!rule.device || rule.device == device.name)
+        most_ports = std::max(most_ports, device.ports);
+    }
+    if (most_ports == 0) {
+      return tl::unexpected{
+          fmt::format("device: {} is not {}", quote_word(*rule.device), list_alternatives(names))};
+    }
+    if (rule.port.value_or(1) <= most_ports) return {};
+    return tl::unexpected{fmt::format("port: the profile gives {} no port {}",
+                                      rule.device.value_or("its devices"), *rule.port)};
   });
 }
 

@@ -3,47 +3,65 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "config/settings.hpp"
-#include "core/base/gid.hpp"
+#include "core/base/port_set.hpp"
 #include "core/transport/counters.hpp"
+#include "runtime/ports/gid_table.hpp"
 #include "runtime/ports/ingress.hpp"
 
 namespace softhca::runtime {
 
-struct GidEntry {
-  Gid gid;
-  std::string interface;
-  std::uint32_t interface_index = 0;
-  /// False for an address that we made up because the interface lacks it. UDP cannot use those.
-  bool is_assigned = true;
+/// What has happened to a port since this was last asked.
+struct PortChange {
+  bool is_state_new = false;
+  bool has_new_gids = false;
+  /// The addresses that it no longer serves.
+  std::vector<Gid> lost;
+
+  bool empty() const { return !is_state_new && !has_new_gids; }
 };
 
-/// A device's port, as the host's network interfaces define it: its addresses, its state, and the
-/// count of the packets that got no further.
+/// A port of a device, as its network interface defines it: its addresses, its state, and the count
+/// of the packets that got no further.
 ///
-/// GID 0 is link-local and GID 1 is the interface's IPv4 address. The host's other addresses
-/// follow. An entry keeps its index for the life of the process.
+/// A port whose interface the user has named uses no other to reach another host. If the profile
+/// named it, the port is a rail, and has that interface's addresses alone. Any other port also
+/// serves the rest of the host's addresses, each of which gains a GID on first use.
 class Port {
  public:
-  static constexpr std::uint32_t kGidTableSize = 128;
+  static constexpr std::uint32_t kGidTableSize = GidTable::kSize;
 
-  /// Devices on one interface have the same addresses, and GUIDs that differ by `device_index`.
-  explicit Port(const Settings& settings, std::uint32_t device_index = 0);
+  /// Ports on one interface have the same addresses, and different GUIDs.
+  Port(const Settings& settings, const adapter::Profile& profile, PortNumber number,
+       HostNetwork& network);
 
+  PortNumber number() const { return number_; }
+  HostNetwork& network() const { return network_; }
   const std::string& interface() const { return interface_; }
+  /// It changes if the interface is deleted and made again.
   std::uint32_t interface_index() const { return interface_index_; }
   std::uint32_t interface_mtu() const { return interface_mtu_; }
+  /// The interface by which packets to other hosts must leave, or 0 if any will do.
+  std::uint32_t bound_interface() const {
+    return is_interface_named_ && interface_index_ != Ingress::kLoopback ? interface_index() : 0;
+  }
+  bool is_rail() const { return is_rail_; }
   /// The largest payload of a packet.
-  std::uint32_t mtu() const { return mtu_; }
+  std::uint32_t mtu() const;
   std::uint64_t guid() const { return guid_; }
 
-  bool is_down() const { return is_down_; }
-  /// Returns whether that is a change.
-  bool set_down(bool is_down) { return is_down_.exchange(is_down) != is_down; }
+  /// Whether the interface is up and has a carrier. The loopback always counts as such.
+  bool has_link() const { return has_link_; }
+  /// What the program is told.
+  bool is_down() const { return is_disabled_ || !has_link_; }
+  void set_disabled(bool is_disabled) { is_disabled_ = is_disabled; }
+
+  // Call these two from one thread at a time.
+  void follow(std::span<const Interface> host);
+  PortChange take_change();
 
   /// For a packet that is thrown away before it reaches a shard.
   void count_discard(bool is_intact) { ++(is_intact ? dropped_ : damaged_); }
@@ -53,50 +71,65 @@ class Port {
 
   /// False under --link local and --netdev lo.
   bool hears_other_hosts() const;
-  /// Whether --link and --netdev let packets of other hosts in through that interface.
+  /// Whether --link and the netdev let packets of other hosts in through that interface.
   bool listens_on(std::uint32_t interface_index) const;
-  /// Whether a packet from `source` may reach this process.
+  /// Whether a packet from `source` may enter by this port.
   bool admits(const Ingress& ingress, const Gid& source) const;
   /// What is known of a packet from another host, given only that it was admitted.
   Ingress ingress_of_admitted() const;
-  /// The option that keeps an interface out, such as "--netdev eth0".
+  /// The setting that keeps an interface out, such as "--netdev eth0".
   std::string restriction() const;
 
+  // As in GidTable, which they take as it is.
   std::optional<GidEntry> entry(std::uint32_t index) const;
   std::vector<GidEntry> entries() const;
-
-  /// Nothing unless the address is this host's. One that is new to the table is added. That takes a
-  /// look at every interface, so this is not for the data path.
-  std::optional<std::uint32_t> index_of(const Gid& address);
-  /// The same, but goes by the table as it is.
   std::optional<std::uint32_t> find(const Gid& address) const;
-  /// Looks for addresses that the host has gained.
-  void refresh();
+  std::uint32_t ipv4_index() const { return gids_.ipv4_index(); }
+  std::optional<GidEntry> ipv4_entry() const { return entry(ipv4_index()); }
+
+  // These catch up with the host's interfaces first, so they are not for the data path.
+
+  /// Nothing unless the address, as this port understands it, is of this host.
+  std::optional<HostAddress> locate(const Gid& address) const;
+  /// Whether the address is on the port's own interface.
+  bool owns(const Gid& address) const;
+  bool serves(const Gid& address) const { return is_rail_ ? owns(address) : bool{locate(address)}; }
+  /// Nothing unless the port serves the address. One that is new to the table is added.
+  std::optional<std::uint32_t> index_of(const Gid& address);
 
  private:
-  void add(GidEntry entry);
-  bool is_known_to_be_foreign(const Gid& address);
+  Interface own_interface_in(std::span<const Interface> host) const;
 
+  HostNetwork& network_;
+  PortNumber number_;
+  std::string device_name_;
   bool is_local_only_;
-  /// Whether the user named the interface, and so ruled the others out.
-  bool is_bound_to_interface_;
+  bool is_rail_;
+  bool is_interface_named_;
   std::uint16_t udp_port_;
+  std::optional<std::uint32_t> wanted_mtu_;
   std::string interface_;
-  std::uint32_t interface_index_ = 0;
-  std::uint32_t interface_mtu_ = 1500;
-  std::uint32_t mtu_ = 0;
   std::uint64_t guid_ = 0;
 
-  std::atomic<bool> is_down_ = false;
+  /// No interface has this index.
+  std::atomic<std::uint32_t> interface_index_ = INT32_MAX;
+  std::atomic<std::uint32_t> interface_mtu_ = 1500;
+  std::atomic<bool> has_link_ = false;
+  std::atomic<bool> is_disabled_ = false;
   std::atomic<std::uint64_t> dropped_ = 0;
   std::atomic<std::uint64_t> damaged_ = 0;
   std::atomic<bool> has_refused_ = false;
 
+  PortChange change_;
+  bool was_down_ = false;
+
   mutable std::mutex mutex_;
-  std::vector<GidEntry> entries_;
-  /// Addresses that have been looked for within the last second.
-  std::set<Gid> foreign_;
-  Instant foreign_expiry_{};
+  GidTable gids_;
 };
+
+/// Those of one device, in the order of their numbers.
+using Ports = std::vector<std::unique_ptr<Port>>;
+
+PortSet ports_admitting(const Ports& ports, const Ingress& ingress, const Gid& source);
 
 }  // namespace softhca::runtime

@@ -20,22 +20,24 @@ Devices Runtime::make_devices(adapter::Profile profile) {
   Device::Owner& owner = *this;
   Devices made;
   for (; profile.device_index < profile.devices.size(); ++profile.device_index) {
-    Settings own = settings_;
-    if (!profile.device().netdevs.empty()) own.netdev = profile.device().netdev_of(1);
-    made.push_back(std::make_unique<Device>(owner, std::move(own), profile, log_, capture_, loop_,
-                                            directory_, udp_, progress_));
+    made.push_back(std::make_unique<Device>(owner, settings_, profile, log_, capture_, loop_,
+                                            network_, directory_, udp_, progress_));
   }
   return made;
 }
 
 Result<> Runtime::start_serving(Device& device) {
   SOFTHCA_TRY(progress_.start());
+  network_.watch(loop_);
   const std::scoped_lock lock{reports_mutex_};
   const auto [report, is_new] = reports_.try_emplace(
       &device, device, &device == &cm_device() ? &connections_ : nullptr, loop_);
   if (!is_new) return {};
   const auto listening = report->second.listen(directory_.names().for_new_control_socket());
-  if (listening) return {};
+  if (listening) {
+    device.adopt_outages();
+    return {};
+  }
   // The device works without it, and the next call tries again.
   log_.trace(describe(listening.error()));
   reports_.erase(report);

@@ -20,6 +20,7 @@ class Runtime final : private Device::Owner {
   const Devices& devices() const { return devices_; }
   Log& log() { return log_; }
   EventLoop& loop() { return loop_; }
+  HostNetwork& network() { return network_; }
   Directory& directory() { return directory_; }
   XrcReceivers& xrc() { return xrc_; }
 
@@ -39,11 +40,13 @@ class Runtime final : private Device::Owner {
   Devices make_devices(adapter::Profile profile);
   Result<> start_serving(Device& device) override;
   void on_removed(Device& device) override;
+  void on_port_change(Device& /*device*/, Port& /*port*/, const PortChange& /*change*/) override {}
 
   Settings settings_;
   Log log_{settings_};
   Capture capture_{settings_.capture_file, log_};
   EventLoop loop_;
+  HostNetwork network_;
   Directory directory_{settings_, loop_};
   UdpReceiver udp_;
   ProgressThread progress_{loop_, udp_, log_};

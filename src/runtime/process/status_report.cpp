@@ -66,12 +66,40 @@ Json report_on_id(const cm::Id& id) {
   return report;
 }
 
+Json report_on_counters(const transport::Counters& counters) {
+  Json named;
+  for (const NamedCounter& counter : kNamedCounters)
+    named[std::string{counter.name}] = counters[counter.counter];
+  return named;
+}
+
+/// An outage that began in another process is listed as the rule that would have caused it.
+Json report_on_faults(Device& device) {
+  Json rules = Json::array();
+  PortSet explained;
+  for (const adapter::FaultPlan::Entry& entry : device.faults().entries()) {
+    rules.push_back(
+        {{"rule", entry.rule.text}, {"matched", entry.matched}, {"fired", entry.fired}});
+    const bool is_outage = entry.rule.action == adapter::FaultAction::kPortDown;
+    if (is_outage && entry.rule.is_fabric_wide) explained |= entry.rule.ports();
+  }
+  const PortSet out = device.ports_with_outage();
+  for (const auto& port : device.ports()) {
+    if (!out.contains(port->number()) || explained.contains(port->number())) continue;
+    const std::string rule = "port-down,port=" + std::to_string(port->number());
+    rules.push_back({{"rule", rule}, {"matched", 1}, {"fired", 1}});
+  }
+  return rules;
+}
+
 }  // namespace
 
 std::string StatusReport::answer(std::string_view request,
                                  const ControlSocket::Foretell& foretell) {
-  if (request.starts_with(control_request::kAddFault)) {
-    const auto rule = adapter::parse_fault_rule(request.substr(control_request::kAddFault.size()));
+  const bool is_fabric_wide = request.starts_with(control_request::kAddFabricFault);
+  if (is_fabric_wide || request.starts_with(control_request::kAddFault)) {
+    auto rule = adapter::parse_fault_rule(request.substr(request.find(' ') + 1));
+    if (rule) rule->is_fabric_wide = is_fabric_wide;
     const bool is_taken = rule && device_.faults().is_concerned_by(*rule);
     Json report = report_state();
     report["added"] = is_taken;
@@ -82,6 +110,7 @@ std::string StatusReport::answer(std::string_view request,
     }
     return receipt;
   }
+  if (request == control_request::kAdoptOutages) device_.adopt_outages();
   if (request == control_request::kClearFaults) device_.clear_faults();
   Json report = report_state();
   if (request == control_request::kObjects) report_objects(report);
@@ -89,24 +118,28 @@ std::string StatusReport::answer(std::string_view request,
 }
 
 Json StatusReport::report_state() {
-  Json rules = Json::array();
-  for (const adapter::FaultPlan::Entry& entry : device_.faults().entries()) {
-    rules.push_back(
-        {{"rule", entry.rule.text}, {"matched", entry.matched}, {"fired", entry.fired}});
+  Json ports = Json::array();
+  transport::Counters sums;
+  bool is_any_down = false;
+  for (const auto& port : device_.ports()) {
+    const transport::Counters counters = device_.counters(port->number());
+    sums += counters;
+    is_any_down |= port->is_down();
+    ports.push_back({{"port", port->number()},
+                     {"interface", port->interface()},
+                     {"state", port->is_down() ? "down" : "active"},
+                     {"counters", report_on_counters(counters)}});
   }
-  const transport::Counters sums = device_.counters();
-  Json named;
-  for (const NamedCounter& counter : kNamedCounters)
-    named[std::string{counter.name}] = sums[counter.counter];
   return {{"command", program_invocation_short_name},
           {"device", device_.profile().device().name},
           {"state", device_.faults().is_removed() ? "removed"
-                    : device_.port().is_down()    ? "port-down"
+                    : is_any_down                 ? "port-down"
                                                   : "active"},
           {"seed", device_.faults().seed()},
           {"uptime_s", std::chrono::duration<double>{now() - opened_}.count()},
-          {"counters", named},
-          {"faults", rules}};
+          {"counters", report_on_counters(sums)},
+          {"ports", ports},
+          {"faults", report_on_faults(device_)}};
 }
 
 /// A shard is locked for one object at a time, so that traffic goes on in between.

@@ -12,12 +12,13 @@
 
 namespace softhca::runtime {
 
-DeviceShard::DeviceShard(const Settings& settings, transport::KeyTable& keys, Router& router,
-                         Faults& faults, Capture& capture, Log& log, std::function<void()> unpark)
+DeviceShard::DeviceShard(const Settings& settings, transport::KeyTable& keys,
+                         const Routers& routers, Faults& faults, Capture& capture, Log& log,
+                         std::function<void()> unpark)
     : log_{log},
       driver_{*this, kSteadyClock, keys, settings.timeout_scale},
-      links_{*this, router, driver_.outgoing_rings(), log, settings.port},
-      port_{router.port()},
+      links_{*this, routers, driver_.outgoing_rings(), log, settings.port},
+      routers_{routers},
       faults_{faults},
       capture_{capture},
       unpark_{std::move(unpark)} {
@@ -110,16 +111,18 @@ void DeviceShard::run_locked(const std::function<void(transport::Shard&)>& actio
 }
 
 void DeviceShard::report(const transport::Failure& failure) {
+  const Port& port = routers_[core().port_of(failure.qp).value_or(1) - 1]->port();
   std::string known;
   if (const auto wrong = failure.cause.as<cause::WrongSourceGid>()) {
     const Gid wanted = gid_of_facts(wrong->wanted_high, wrong->wanted_low);
-    const auto index = port_.find(wanted);
+    const auto index = port.find(wanted);
     known = index ? fmt::format("GID index {} is {}", *index, wanted.to_string())
-                  : fmt::format("this host does not have {}", wanted.to_string());
-  } else if (faults_.has_rules()) {
-    known = rules_behind(failure, faults_.entries());
-    if (failure.status == IBV_WC_RETRY_EXC_ERR && faults_.is_port_down()) {
-      known.insert(0, "the port is down: ");
+                  : fmt::format("this {} does not have {}",
+                                port.network().has(wanted) ? "port" : "host", wanted.to_string());
+  } else {
+    if (faults_.has_rules()) known = rules_behind(failure, faults_.entries());
+    if (failure.status == IBV_WC_RETRY_EXC_ERR && faults_.is_port_down(port.number())) {
+      known.insert(0, known.empty() ? "the port is down" : "the port is down: ");
     }
   }
   log_.explain(failure, known);

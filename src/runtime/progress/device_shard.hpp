@@ -19,8 +19,8 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
                                                              private ShardLinks::Owner {
  public:
   /// `unpark` tells the progress thread of work that nobody else has seen.
-  DeviceShard(const Settings& settings, transport::KeyTable& keys, Router& router, Faults& faults,
-              Capture& capture, Log& log, std::function<void()> unpark);
+  DeviceShard(const Settings& settings, transport::KeyTable& keys, const Routers& routers,
+              Faults& faults, Capture& capture, Log& log, std::function<void()> unpark);
 
   void lock() {
     for (;;) {
@@ -73,6 +73,7 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   bool uses_network() const { return driver_.uses_network(); }
   void update_tap() { driver_.update_tap(faults_, capture_); }
   void on_hang_up(const PeerChannel& peer);
+  void forget_routes() { links_.forget_routes(); }
 
   // A firmware command works between these two.
   void begin_command();
@@ -138,7 +139,7 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   progress::PollActivity activity_;
   progress::ShardDriver driver_;
   ShardLinks links_;
-  const Port& port_;
+  const Routers& routers_;
   Faults& faults_;
   Capture& capture_;
   std::function<void()> unpark_;

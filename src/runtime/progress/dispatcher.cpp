@@ -54,8 +54,8 @@ void Dispatcher::deliver(std::span<const Datagrams> reads) {
     const wire::Path& path = datagrams.envelope.path;
     transport::Arrival arrival;
     arrival.path = &path;
-    // The packets of one read came by one way, so a port need judge only the first.
-    const Port* admitting = nullptr;
+    // The packets of one read came by one way, so a device need judge only the first.
+    const DeviceShards* judge = nullptr;
     datagrams.for_each_packet([&](Bytes packet, bool is_intact) {
       const bool is_sound = is_intact && wire::parse(packet, arrival);
       if (!is_sound) [[unlikely]]
@@ -68,13 +68,13 @@ void Dispatcher::deliver(std::span<const Datagrams> reads) {
         const bool is_forwarded = directory_.send(adapter::block_of(qp), Topic::kForwardedPacket,
                                                   bytes_of(header), packet);
         if (!is_forwarded) first_port_.count_discard(true);
-      } else if (&device->port == admitting ||
-                 device->port.admits(datagrams.ingress, path.source)) {
-        admitting = &device->port;
-        batch.deliver((*device)[adapter::shard_of(qp)], arrival);
-      } else {
-        refuse(device->port, datagrams.ingress, path.source);
+        return;
       }
+      if (std::exchange(judge, device) != device) {
+        arrival.ports = ports_admitting(device->ports, datagrams.ingress, path.source);
+      }
+      if (arrival.ports.empty()) return refuse(*device, datagrams.ingress, path.source);
+      batch.deliver((*device)[adapter::shard_of(qp)], arrival);
     });
   }
 }
@@ -88,12 +88,14 @@ void Dispatcher::take_forwarded(const Directory::Frame& frame) {
   const bool is_sound = wire::parse(frame.body.subspan(sizeof(ForwardingHeader)), arrival);
   const DeviceShards* device = is_sound ? shards_.owner_of(arrival.header.dest_qp) : nullptr;
   if (device == nullptr) return;
-  if (!device->port.admits(ingress, path.source)) return refuse(device->port, ingress, path.source);
+  arrival.ports = ports_admitting(device->ports, ingress, path.source);
+  if (arrival.ports.empty()) return refuse(*device, ingress, path.source);
   NetworkBatch{peers_}.deliver((*device)[adapter::shard_of(arrival.header.dest_qp)], arrival);
 }
 
-void Dispatcher::refuse(Port& port, const Ingress& ingress, const Gid& source) {
-  if (const auto reason = port.count_refusal(ingress, source)) log_.notice(*reason);
+void Dispatcher::refuse(const DeviceShards& device, const Ingress& ingress, const Gid& source) {
+  if (const auto reason = device.ports.front()->count_refusal(ingress, source))
+    log_.notice(*reason);
 }
 
 void Dispatcher::accept_ring(const Directory::Frame& frame) {

@@ -24,7 +24,7 @@ class Dispatcher {
   void accept_ring(const Directory::Frame& frame);
   void take_forwarded(const Directory::Frame& frame);
   void take_hang_up(const PeerChannel& peer);
-  void refuse(Port& port, const Ingress& ingress, const Gid& source);
+  void refuse(const DeviceShards& device, const Ingress& ingress, const Gid& source);
 
   ShardTable& shards_;
   Directory& directory_;

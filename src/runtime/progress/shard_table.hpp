@@ -10,11 +10,11 @@
 
 namespace softhca::runtime {
 
-/// A device's shards, one for each that a QP number can name, and the port that they stand behind.
+/// A device's shards, one for each that a QP number can name, and the ports that they stand behind.
 struct DeviceShards {
   DeviceShard& operator[](adapter::ShardIndex index) const { return *shards[index]; }
 
-  Port& port;
+  const Ports& ports;
   std::array<std::unique_ptr<DeviceShard>, adapter::kShardCount> shards;
 };
 

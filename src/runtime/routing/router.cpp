@@ -1,26 +1,79 @@
 #include "runtime/routing/router.hpp"
 
+#include <algorithm>
+
+#include <fmt/format.h>
+
 #include "os/after_unlock.hpp"
+#include "runtime/routing/routing_table.hpp"
 
 namespace softhca::runtime {
+namespace {
+
+/// Linux never puts a packet for its own host on a cable, so we cannot try. Two interfaces count
+/// as joined if they share a subnet, or if a route through each leads to the other.
+bool are_joined(const HostAddress& a, const HostAddress& b) {
+  if (a.interface_index == b.interface_index) return true;
+  if (a.has_in_subnet(b.gid) && b.has_in_subnet(a.gid)) return true;
+  RoutingTable routes;
+  return routes.find_route(a.gid, {b.gid}, a.interface_index) &&
+         routes.find_route(b.gid, {a.gid}, b.interface_index);
+}
+
+}  // namespace
 
 Result<Route> Router::resolve(const wire::Path& path, Qpn destination) {
   assert(!AfterUnlock::is_shard_locked());
+  const std::optional<HostAddress> source = port_.locate(path.source);
   if (path.destination.is_multicast()) {
     return route::ToGroup{mode_ != LinkMode::kLocal && !path.source.is_loopback() &&
-                          path.source.is_ipv4() == path.destination.is_ipv4() &&
-                          is_assigned(port_.find(path.source))};
+                          path.source.is_ipv4() == path.destination.is_ipv4() && source &&
+                          source->is_assigned};
   }
-  const std::optional<std::uint32_t> local_index = port_.index_of(path.destination);
-  if (local_index && (mode_ != LinkMode::kUdp || !is_assigned(local_index))) {
+  const std::optional<HostAddress> local = port_.locate(path.destination);
+  if (local && source && is_cut_off(*source, *local, adapter::block_of(destination))) {
+    log_.notice(fmt::format("{} on {} cannot reach {} on {}: no subnet or router joins the two",
+                            source->gid.to_string(), source->interface, local->gid.to_string(),
+                            local->interface));
+    return route::Nowhere{transport::PeerState::kUnknown};
+  }
+  // The peer may be a QP of this port, which then needs a GID to answer from.
+  if (local) port_.index_of(path.destination);
+  if (uses_ring_to(local)) {
     return reach(destination).map([](const Directory::Channel& peer) -> Route {
       if (peer) return route::ThroughRing{peer};
       return route::Nowhere{transport::PeerState::kGone};
     });
   }
-  if (mode_ != LinkMode::kLocal) return over_udp(destination, local_index.has_value());
+  if (mode_ != LinkMode::kLocal) return over_udp(destination, local.has_value());
   log_.notice(path.destination.to_string() + " is another host, which --link local does not reach");
   return route::Nowhere{transport::PeerState::kUnknown};
+}
+
+bool Router::uses_ring_to(const std::optional<HostAddress>& local) const {
+  return local && (mode_ != LinkMode::kUdp || !local->is_assigned);
+}
+
+bool Router::reaches_within_host(const Gid& source, const Gid& destination) const {
+  const std::optional<HostAddress> from = port_.locate(source);
+  const std::optional<HostAddress> to = port_.locate(destination);
+  if (!from || !to) return false;
+  return from->interface_index != port_.bound_interface() || are_joined(*from, *to);
+}
+
+/// Devices with no netdev reach each other at any address of the host.
+bool Router::is_cut_off(const HostAddress& from, const HostAddress& to, adapter::Block block) {
+  if (from.interface_index == to.interface_index) return false;
+  const bool is_bound =
+      from.interface_index == port_.bound_interface() ||
+      std::ranges::count(directory_.bound_blocks().interfaces_of(block), to.interface_index) != 0;
+  return is_bound && !are_joined(from, to);
+}
+
+// Whoever then sends to the network is told of a failure.
+void Router::expect_peer(const Gid& address) {
+  if (mode_ == LinkMode::kLocal || udp_.is_open() || address.is_multicast()) return;
+  if (!uses_ring_to(port_.locate(address))) (void)udp_.open();
 }
 
 void Router::expect_datagrams() {
@@ -42,20 +95,38 @@ Result<Route> Router::over_udp(Qpn destination, bool is_local) {
   return route::OverUdp{*peer, udp_.window_bytes()};
 }
 
-std::vector<Qpn> Router::members_of(const Gid& group) {
-  const auto shards = directory_.groups().shards_of(group);
-  if (!shards) log_.notice(describe(shards.error()));
-  return shards.value_or(std::vector<Qpn>{});
+std::vector<Qpn> Router::members_of(const Gid& group, const Gid& source) {
+  auto shards = directory_.groups().shards_of(group);
+  if (!shards) {
+    log_.notice(describe(shards.error()));
+    return {};
+  }
+  if (shards->empty()) return {};
+  if (const std::optional<HostAddress> from = port_.locate(source)) {
+    std::erase_if(*shards,
+                  [&](Qpn shard) { return !hears_group(adapter::block_of(shard), *from); });
+  }
+  return *shards;
+}
+
+/// A group's packets cross no router.
+bool Router::hears_group(adapter::Block block, const HostAddress& source) {
+  const std::vector<std::uint32_t> bound = directory_.bound_blocks().interfaces_of(block);
+  if (bound.empty() || std::ranges::count(bound, source.interface_index) != 0) return true;
+  const auto is_neighbour = [&](const InterfaceAddress& address) {
+    return !address.gid.is_link_local() && source.has_in_subnet(address.gid);
+  };
+  const HostNetwork::Interfaces host = port_.network().interfaces();
+  return std::ranges::any_of(*host, [&](const Interface& interface) {
+    return std::ranges::count(bound, interface.index) != 0 &&
+           std::ranges::any_of(interface.addresses, is_neighbour);
+  });
 }
 
 Result<Directory::Channel> Router::reach(Qpn destination) {
   auto peer = directory_.reach(adapter::block_of(destination));
   if (!peer) log_.notice(describe(peer.error()));
   return peer;
-}
-
-bool Router::is_assigned(std::optional<std::uint32_t> gid_index) const {
-  return gid_index && port_.entry(*gid_index).value_or(GidEntry{}).is_assigned;
 }
 
 }  // namespace softhca::runtime

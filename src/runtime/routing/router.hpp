@@ -39,18 +39,24 @@ class Router {
   Result<Route> resolve(const wire::Path& path, Qpn destination);
   /// The process that has `destination`, or null if there is none.
   Result<Directory::Channel> reach(Qpn destination);
-  /// The shards of this host that have members of `group`.
-  std::vector<Qpn> members_of(const Gid& group);
+  /// The shards of this host that have members of `group`, and hear what `source` sends to it.
+  std::vector<Qpn> members_of(const Gid& group, const Gid& source);
+  /// Whether the port's netdev lets its address `source` talk with another address of this host.
+  bool reaches_within_host(const Gid& source, const Gid& destination) const;
 
   /// Opens the UDP port, if datagrams may come through it.
   void expect_datagrams();
+  /// Opens it if resolve() would, for a caller that will hold a lock by then.
+  void expect_peer(const Gid& address);
 
   const Port& port() const { return port_; }
   UdpReceiver& udp() const { return udp_; }
 
  private:
   Result<Route> over_udp(Qpn destination, bool is_local);
-  bool is_assigned(std::optional<std::uint32_t> gid_index) const;
+  bool uses_ring_to(const std::optional<HostAddress>& local) const;
+  bool is_cut_off(const HostAddress& from, const HostAddress& to, adapter::Block block);
+  bool hears_group(adapter::Block block, const HostAddress& source);
 
   LinkMode mode_;
   Port& port_;
@@ -58,5 +64,8 @@ class Router {
   UdpReceiver& udp_;
   Log& log_;
 };
+
+/// One for each port of a device, in the order of their numbers.
+using Routers = std::vector<std::unique_ptr<Router>>;
 
 }  // namespace softhca::runtime

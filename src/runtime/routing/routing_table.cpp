@@ -26,20 +26,51 @@ void send_empty_datagram(const cm::Route& route, std::uint16_t port) {
   const Gid& to = *route.next_hop;
   const Descriptor udp{socket(family_of(to), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
   const SocketAddress address{to, port, route.interface};
+  // Another interface may be on the same subnet.
+  const std::uint32_t interface = htobe32(route.interface);
+  setsockopt(udp.get(), to.is_ipv4() ? IPPROTO_IP : IPPROTO_IPV6,
+             to.is_ipv4() ? IP_UNICAST_IF : IPV6_UNICAST_IF, &interface, sizeof interface);
   sendto(udp.get(), "", 0, 0, address.get(), address.size());
 }
 
-}  // namespace
-
-Result<cm::Route> RoutingTable::find_route(const Gid& source, const cm::Endpoint& destination) {
+Result<> ask_about_route(NetlinkSocket& netlink, const Gid& source, const cm::Endpoint& destination,
+                         unsigned flags, const std::function<void(const NetlinkAnswer&)>& take) {
   const auto bits = static_cast<std::uint8_t>(octets_of(destination.address).size() * 8);
-  const bool has_source = !source.is_unspecified();
-  const rtmsg question{family_of(destination.address), bits, has_source ? bits : std::uint8_t{0}};
+  // Given a source, IPv6 takes the interface for a mere preference.
+  const bool has_source = !source.is_unspecified() && (source.is_ipv4() || destination.scope == 0);
+  const rtmsg question{.rtm_family = family_of(destination.address),
+                       .rtm_dst_len = bits,
+                       .rtm_src_len = has_source ? bits : std::uint8_t{0},
+                       .rtm_flags = flags};
   NetlinkRequest request{RTM_GETROUTE, bytes_of(question)};
   request.attributes.push_back({RTA_DST, octets_of(destination.address)});
   if (has_source) request.attributes.push_back({RTA_SRC, octets_of(source)});
   if (destination.scope != 0) request.attributes.push_back({RTA_OIF, bytes_of(destination.scope)});
+  return netlink.ask(request, take);
+}
 
+}  // namespace
+
+Result<cm::Route> RoutingTable::find_route(const Gid& source, const cm::Endpoint& destination,
+                                           std::uint32_t interface) {
+  if (interface == 0) return ask_for_route(source, destination);
+  cm::Endpoint scoped = destination;
+  if (scoped.scope == 0) scoped.scope = interface;
+  if (scoped.scope == interface && has_entry_for(source, scoped)) {
+    auto route = ask_for_route(source, scoped);
+    if (!route || route->interface == interface) return route;
+  }
+  return system_error("find a route", ENETUNREACH);
+}
+
+/// Given an interface, IPv4 takes a destination to which no route leads for a neighbour.
+bool RoutingTable::has_entry_for(const Gid& source, const cm::Endpoint& destination) {
+  return destination.address.is_multicast() ||
+         ask_about_route(netlink_, source, destination, RTM_F_FIB_MATCH, [](const auto&) {});
+}
+
+Result<cm::Route> RoutingTable::ask_for_route(const Gid& source, const cm::Endpoint& destination) {
+  const bool has_source = !source.is_unspecified();
   Result<cm::Route> route = system_error("find a route", EADDRNOTAVAIL);
   const auto take = [&](const NetlinkAnswer& answer) {
     const auto chosen = has_source ? source : address_in(answer.find(RTA_PREFSRC));
@@ -52,7 +83,7 @@ Result<cm::Route> RoutingTable::find_route(const Gid& source, const cm::Endpoint
       route->next_hop = address_in(answer.find(RTA_GATEWAY)).value_or(destination.address);
     }
   };
-  SOFTHCA_TRY(netlink_.ask(request, take));
+  SOFTHCA_TRY(ask_about_route(netlink_, source, destination, 0, take));
   return route;
 }
 

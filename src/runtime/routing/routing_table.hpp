@@ -9,13 +9,17 @@ namespace softhca::runtime {
 class RoutingTable {
  public:
   /// `source` may be unspecified. Fails with the kernel's errno, such as ENETUNREACH.
-  Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination);
+  /// Unless `interface` is 0, only a route through that will do.
+  Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination,
+                               std::uint32_t interface = 0);
 
   /// Whether the link address of the route's next hop is known. If the kernel is not already
   /// asking for it, an empty datagram to `udp_port` makes it start.
   bool resolve_neighbour(const cm::Route& route, std::uint16_t udp_port);
 
  private:
+  Result<cm::Route> ask_for_route(const Gid& source, const cm::Endpoint& destination);
+  bool has_entry_for(const Gid& source, const cm::Endpoint& destination);
   unsigned neighbour_state(const Gid& address, std::uint32_t interface);
 
   NetlinkSocket netlink_;

@@ -20,21 +20,27 @@ Qpn first_qp_in_shard_of(Qpn qp) {
 
 // ---- With the shard locked ----
 
+ShardLinks::RouteKey ShardLinks::key_of(const wire::Path& path, Qpn destination) const {
+  return {adapter::block_of(destination), path.port, router_of(path).port().interface_index(),
+          path.destination, path.source};
+}
+
 ShardLinks::LinkPointer ShardLinks::find(const wire::Path& path, Qpn destination) const {
+  const RouteKey key = key_of(path, destination);
   if (path.destination.is_multicast()) {
-    const auto group = group_links_.find({path.source, path.destination});
+    const auto group = group_links_.find(key);
     return group != group_links_.end() ? group->second : nullptr;
   }
-  if (ring_addresses_.contains(path.destination)) {
+  if (ring_routes_.contains(key)) {
     if (LinkPointer ring = rings_.find(first_qp_in_shard_of(destination))) return ring;
   }
-  const auto udp = udp_links_.find({path.source, path.destination, adapter::block_of(destination)});
+  const auto udp = udp_links_.find(key);
   return udp != udp_links_.end() ? LinkPointer{udp->second, udp->second->link.get()} : nullptr;
 }
 
 ShardLinks::LinkPointer ShardLinks::link_to(const wire::Path& path, Qpn destination) {
   if (LinkPointer link = find(path, destination)) return link;
-  const Destination key{path.destination, first_qp_in_shard_of(destination)};
+  const Destination key = destination_of(path, destination);
   const auto known = placeholders_.find(key);
   if (known != placeholders_.end() && now() < known->second.expiry) return known->second.link;
 
@@ -51,17 +57,27 @@ void ShardLinks::keep_placeholder(const Destination& destination, Placeholder pl
   placeholders_[destination] = std::move(placeholder);
 }
 
-std::shared_ptr<UdpLink> ShardLinks::udp_link_for(const wire::Path& path, adapter::Block block,
+std::shared_ptr<UdpLink> ShardLinks::udp_link_for(RouteKey key, UdpSender& sender,
                                                   const route::OverUdp& route) {
   std::optional<LocalPeer> local_peer;
   if (route.peer) local_peer.emplace(route.peer, log_);
   // A link within the host knows its process, which the other blocks of the socket may not share.
-  for (adapter::Block other = block % Directory::kSlotCount;
-       !local_peer && other < adapter::kBlockCount; other += Directory::kSlotCount) {
-    const auto known = udp_links_.find({path.source, path.destination, other});
+  for (key.block %= Directory::kSlotCount; !local_peer && key.block < adapter::kBlockCount;
+       key.block += Directory::kSlotCount) {
+    const auto known = udp_links_.find(key);
     if (known != udp_links_.end()) return known->second->link;
   }
-  return std::make_shared<UdpLink>(*udp_sender_, router_.udp(), route.window_bytes, local_peer);
+  return std::make_shared<UdpLink>(sender, routers_[key.port - 1]->udp(), route.window_bytes,
+                                   local_peer);
+}
+
+UdpSender& ShardLinks::sender_for(std::uint32_t interface, bool is_bound) {
+  for (const Sender& sender : senders_) {
+    if (sender.interface == interface && sender.is_bound == is_bound) return *sender.udp;
+  }
+  senders_.push_back(
+      {interface, is_bound, std::make_unique<UdpSender>(log_, udp_port_, interface)});
+  return *senders_.back().udp;
 }
 
 void ShardLinks::drop_idle_udp_links() {
@@ -75,6 +91,14 @@ void ShardLinks::forget(transport::PeerId gone) {
   std::erase_if(udp_links_, [&](const auto& entry) { return entry.second->link->leads_to(gone); });
 }
 
+void ShardLinks::forget_routes() {
+  const HostNetwork& network = routers_.front()->port().network();
+  std::erase_if(ring_routes_, [&](const RouteKey& key) {
+    return !key.destination.is_link_local() && !network.has(key.destination);
+  });
+  std::erase_if(udp_links_, [](const auto& entry) { return entry.second.use_count() == 1; });
+}
+
 // ---- With the shard unlocked ----
 
 Result<> ShardLinks::prepare(const wire::Path& path, Qpn destination) {
@@ -82,7 +106,7 @@ Result<> ShardLinks::prepare(const wire::Path& path, Qpn destination) {
   bool is_known = false;
   owner_.run_locked([&](Shard&) { is_known = find(path, destination) != nullptr; });
   if (is_known) return {};
-  return router_.resolve(path, destination).and_then([&](const Route& route) {
+  return router_of(path).resolve(path, destination).and_then([&](const Route& route) {
     return std::visit([&](const auto& way) { return install(path, destination, way); }, route);
   });
 }
@@ -93,7 +117,7 @@ void ShardLinks::replace(const wire::Path& path, Qpn destination,
     (void)install(path, destination, route::Nowhere{PeerState::kUnknown});
   }
   owner_.run_locked([&](Shard& shard) {
-    const auto entry = placeholders_.find({path.destination, first_qp_in_shard_of(destination)});
+    const auto entry = placeholders_.find(destination_of(path, destination));
     if (entry != placeholders_.end() && entry->second.link == provisional) {
       placeholders_.erase(entry);
     }
@@ -106,7 +130,7 @@ void ShardLinks::replace(const wire::Path& path, Qpn destination,
 Result<> ShardLinks::install(const wire::Path& path, Qpn destination, const route::Nowhere& route) {
   constexpr Duration kLifeOfADeadEnd = 100ms;
   owner_.run_locked([&](Shard&) {
-    keep_placeholder({path.destination, first_qp_in_shard_of(destination)},
+    keep_placeholder(destination_of(path, destination),
                      {std::make_shared<VoidLink>(route.peer_state), now() + kLifeOfADeadEnd});
   });
   return {};
@@ -117,53 +141,59 @@ Result<> ShardLinks::install(const wire::Path& path, Qpn destination,
   const auto has_ring = prepare_ring(destination, route.peer);
   SOFTHCA_TRY(has_ring);
   if (!*has_ring) return install(path, destination, route::Nowhere{PeerState::kGone});
-  owner_.run_locked([&](Shard&) { ring_addresses_.insert(path.destination); });
+  owner_.run_locked([&](Shard&) { ring_routes_.insert(key_of(path, destination)); });
   return {};
 }
 
 Result<> ShardLinks::install(const wire::Path& path, Qpn destination, const route::OverUdp& route) {
-  SOFTHCA_TRY(prepare_sender(path));
-  const adapter::Block block = adapter::block_of(destination);
-  const UdpKey key{path.source, path.destination, block};
-  UdpPeers::Peer peer{path.source, path.destination, block, router_.port().interface_index()};
+  const Router& router = router_of(path);
+  // A packet for this host passes through no interface.
+  const bool is_bound = !route.peer && router.port().bound_interface() != 0;
+  const auto sender = prepare_sender(path, is_bound);
+  SOFTHCA_TRY(sender);
+  const RouteKey key = key_of(path, destination);
+  UdpPeers::Peer peer{path.source, path.destination, key.block, key.interface, is_bound};
   bool is_gone = false;
   owner_.run_locked([&](Shard&) {
     is_gone = route.peer && route.peer->is_gone();
     if (is_gone || udp_links_.contains(key)) return;
     drop_idle_udp_links();
-    const auto handle = std::make_shared<UdpHandle>(UdpHandle{udp_link_for(path, block, route)});
+    const auto handle = std::make_shared<UdpHandle>(UdpHandle{udp_link_for(key, **sender, route)});
     udp_links_.emplace(key, handle);
     peer.load = handle->link->peer_load();
     peer.handle = handle;
   });
-  if (peer.load) router_.udp().peers().add(std::move(peer));
+  if (peer.load) router.udp().peers().add(std::move(peer));
   return is_gone ? install(path, destination, route::Nowhere{PeerState::kGone}) : Result<>{};
 }
 
-Result<> ShardLinks::install(const wire::Path& path, Qpn /*destination*/,
-                             const route::ToGroup& route) {
+Result<> ShardLinks::install(const wire::Path& path, Qpn destination, const route::ToGroup& route) {
   constexpr std::size_t kMostGroupsKept = 1024;
-  const bool has_sender = route.reaches_other_hosts && prepare_sender(path);
+  const Router& router = router_of(path);
+  const bool is_bound = router.port().bound_interface() != 0;
+  UdpSender* sender =
+      route.reaches_other_hosts ? prepare_sender(path, is_bound).value_or(nullptr) : nullptr;
   owner_.run_locked([&](Shard&) {
     GroupLink::Branches to_network;
-    if (has_sender) {
-      to_network.push_back(std::make_shared<UdpLink>(*udp_sender_, router_.udp(), 0, std::nullopt));
+    if (sender != nullptr) {
+      to_network.push_back(std::make_shared<UdpLink>(*sender, router.udp(), 0, std::nullopt));
     }
     if (group_links_.size() == kMostGroupsKept) group_links_.clear();
-    group_links_.try_emplace(
-        {path.source, path.destination},
-        std::make_shared<GroupLink>([this, to_network, group = path.destination](GroupLink& link) {
-          look_up_members(link, group, to_network);
-        }));
+    group_links_.try_emplace(key_of(path, destination),
+                             std::make_shared<GroupLink>([this, to_network, path](GroupLink& link) {
+                               look_up_members(link, path, to_network);
+                             }));
   });
   return {};
 }
 
-void ShardLinks::look_up_members(GroupLink& link, const Gid& group, GroupLink::Branches branches) {
+void ShardLinks::look_up_members(GroupLink& link, const wire::Path& path,
+                                 GroupLink::Branches branches) {
   const Instant asked = now();
-  const std::vector<Qpn> members = router_.members_of(group);
+  Router& router = router_of(path);
+  const std::vector<Qpn> members = router.members_of(path.destination, path.source);
   for (const Qpn member : members) {
-    if (const auto peer = router_.reach(member).value_or(nullptr)) (void)prepare_ring(member, peer);
+    if (const auto peer = router.reach(member).value_or(nullptr)) (void)prepare_ring(member, peer);
   }
   owner_.run_locked([&](Shard&) {
     for (const Qpn member : members) {
@@ -197,23 +227,24 @@ tl::unexpected<Refusal> ShardLinks::complain(const Refusal& refusal) const {
   return tl::unexpected{refusal};
 }
 
-Result<> ShardLinks::prepare_sender(wire::Path path) {
+Result<UdpSender*> ShardLinks::prepare_sender(wire::Path path, bool is_bound) {
   const Gid& address = path.destination;
+  const std::uint32_t interface = router_of(path).port().interface_index();
+  UdpSender* sender = nullptr;
   bool has_socket = false;
-  owner_.run_locked(
-      [&](Shard&) { has_socket = udp_sender_ && udp_sender_->has_socket_for(address); });
-  if (has_socket) return {};
+  owner_.run_locked([&](Shard&) {
+    sender = &sender_for(interface, is_bound);
+    has_socket = sender->has_socket_for(address);
+  });
+  if (has_socket) return sender;
   // As under the default congestion control.
   path.set_ecn(wire::Ecn::kCapable);
-  auto socket = open_sending_socket(path);
+  auto socket = open_sending_socket(path, is_bound ? interface : 0);
   if (!socket) return complain(socket.error());
   owner_.run_locked([&](Shard&) {
-    if (!udp_sender_) {
-      udp_sender_ = std::make_unique<UdpSender>(log_, udp_port_, router_.port().interface_index());
-    }
-    if (!udp_sender_->has_socket_for(address)) udp_sender_->add_socket(address, std::move(*socket));
+    if (!sender->has_socket_for(address)) sender->add_socket(address, std::move(*socket));
   });
-  return {};
+  return sender;
 }
 
 }  // namespace softhca::runtime

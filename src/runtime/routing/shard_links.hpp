@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -25,9 +26,9 @@ class ShardLinks {
     virtual void run_locked(const std::function<void(transport::Shard&)>& action) = 0;
   };
 
-  ShardLinks(Owner& owner, Router& router, transport::OutgoingRings& rings, Log& log,
+  ShardLinks(Owner& owner, const Routers& routers, transport::OutgoingRings& rings, Log& log,
              std::uint16_t udp_port)
-      : owner_{owner}, router_{router}, rings_{rings}, log_{log}, udp_port_{udp_port} {}
+      : owner_{owner}, routers_{routers}, rings_{rings}, log_{log}, udp_port_{udp_port} {}
 
   /// Makes the link that link_to() will return. Refuses, and tells the user, if this host lacks
   /// something for it. Call with the shard unlocked; the rest needs it locked.
@@ -37,17 +38,34 @@ class ShardLinks {
   /// link, and the real one takes its place once the shard has been unlocked.
   LinkPointer link_to(const wire::Path& path, Qpn destination);
   void forget(transport::PeerId gone);
+  /// For when an address may have come to this host, or left it. Queue pairs keep the links that
+  /// they have.
+  void forget_routes();
 
   /// Sends the datagrams that the links have gathered.
   void flush() {
-    if (udp_sender_) udp_sender_->flush();
+    for (const Sender& sender : senders_) sender.udp->flush();
   }
-  bool has_unsent_datagrams() const { return udp_sender_ && !udp_sender_->is_empty(); }
-  bool use_network() const { return udp_sender_ != nullptr; }
+  bool has_unsent_datagrams() const {
+    return std::ranges::any_of(senders_,
+                               [](const Sender& sender) { return !sender.udp->is_empty(); });
+  }
+  bool use_network() const { return !senders_.empty(); }
 
  private:
-  /// An address, and the first QP number of a shard there.
-  using Destination = std::pair<Gid, Qpn>;
+  /// All that a route depends on. The numbers come first, as they are quick to compare.
+  struct RouteKey {
+    adapter::Block block;
+    PortNumber port;
+    /// The port's, which changes if the interface is made anew.
+    std::uint32_t interface;
+    Gid destination;
+    Gid source;
+
+    auto operator<=>(const RouteKey&) const = default;
+  };
+  /// With a shard of the destination's block.
+  using Destination = std::pair<RouteKey, adapter::ShardIndex>;
   struct Placeholder {
     LinkPointer link;
     Instant expiry;
@@ -58,13 +76,23 @@ class ShardLinks {
   struct UdpHandle {
     std::shared_ptr<UdpLink> link;
   };
-  /// A source, a destination and a block there.
-  using UdpKey = std::tuple<Gid, Gid, adapter::Block>;
+  struct Sender {
+    std::uint32_t interface;
+    /// Whether all its packets leave by that, and not only those for link-local addresses.
+    bool is_bound;
+    std::unique_ptr<UdpSender> udp;
+  };
 
+  Router& router_of(const wire::Path& path) const { return *routers_[path.port - 1]; }
+  RouteKey key_of(const wire::Path& path, Qpn destination) const;
+  Destination destination_of(const wire::Path& path, Qpn destination) const {
+    return {key_of(path, destination), adapter::shard_of(destination)};
+  }
   LinkPointer find(const wire::Path& path, Qpn destination) const;
   void keep_placeholder(const Destination& destination, Placeholder placeholder);
-  std::shared_ptr<UdpLink> udp_link_for(const wire::Path& path, adapter::Block block,
+  std::shared_ptr<UdpLink> udp_link_for(RouteKey key, UdpSender& sender,
                                         const route::OverUdp& route);
+  UdpSender& sender_for(std::uint32_t interface, bool is_bound);
   void drop_idle_udp_links();
   tl::unexpected<Refusal> complain(const Refusal& refusal) const;
 
@@ -74,24 +102,23 @@ class ShardLinks {
   Result<> install(const wire::Path& path, Qpn destination, const route::OverUdp& route);
   Result<> install(const wire::Path& path, Qpn destination, const route::ToGroup& route);
   Result<bool> prepare_ring(Qpn destination, const Directory::Channel& peer);
-  Result<> prepare_sender(wire::Path path);
+  Result<UdpSender*> prepare_sender(wire::Path path, bool is_bound);
   void replace(const wire::Path& path, Qpn destination,
                const std::shared_ptr<ProvisionalLink>& provisional);
-  void look_up_members(GroupLink& link, const Gid& group, GroupLink::Branches branches);
+  void look_up_members(GroupLink& link, const wire::Path& path, GroupLink::Branches branches);
 
   Owner& owner_;
-  Router& router_;
+  const Routers& routers_;
   transport::OutgoingRings& rings_;
   Log& log_;
   std::uint16_t udp_port_;
 
-  std::unique_ptr<UdpSender> udp_sender_;
-  /// The addresses of this host to which packets go through `rings_`.
-  std::set<Gid> ring_addresses_;
-  std::map<UdpKey, std::shared_ptr<UdpHandle>> udp_links_;
+  std::vector<Sender> senders_;
+  /// Those that lead through `rings_`.
+  std::set<RouteKey> ring_routes_;
+  std::map<RouteKey, std::shared_ptr<UdpHandle>> udp_links_;
   std::size_t udp_links_in_use_ = 0;
-  /// By source and group.
-  std::map<std::pair<Gid, Gid>, LinkPointer> group_links_;
+  std::map<RouteKey, LinkPointer> group_links_;
   std::map<Destination, Placeholder> placeholders_;
 };
 

@@ -37,8 +37,10 @@ struct Machine : Platform, transport::Environment, transport::Listener {
   std::unique_ptr<transport::Region> pin(std::uintptr_t, std::uint64_t, bool) override {
     return nullptr;
   }
-  std::optional<Gid> gid(std::uint32_t /*index*/) override { return Gid::from_ipv4(0x7f000001); }
-  std::uint32_t port_mtu() override { return wire::kMaxMtu; }
+  std::optional<Gid> gid(PortNumber /*port*/, std::uint32_t /*index*/) override {
+    return Gid::from_ipv4(0x7f000001);
+  }
+  std::uint32_t port_mtu(PortNumber /*port*/) override { return wire::kMaxMtu; }
   Result<> prepare_link(ShardIndex, const wire::Path&, Qpn) override {
     EXPECT_EQ(locks_held, 0);
     return refuse(EMFILE, refusal::TooMany{"descriptor", 0});

@@ -74,8 +74,12 @@ void BacklogWatch::tell_all(Duration lag, std::uint32_t drops, Instant time) {
 void BacklogWatch::send(BusyNotice notice, const UdpPeers::Peer& peer) const {
   notice.slot = slot_;
   const wire::Envelope envelope{{peer.source, peer.destination}, socket_.port, socket_.port};
-  send_along(socket_, envelope, peer.scope,
-             notice.write(envelope, adapter::first_qpn(peer.block, 0)));
+  const auto datagram = notice.write(envelope, adapter::first_qpn(peer.block, 0));
+  if (peer.is_bound) {
+    send_through(socket_, envelope, peer.scope, datagram);
+  } else {
+    send_along(socket_, envelope, peer.scope, datagram);
+  }
 }
 
 }  // namespace softhca::runtime

@@ -7,10 +7,16 @@
 #include "os/after_unlock.hpp"
 #include "os/clock.hpp"
 #include "os/no_cancel.hpp"
+#include "os/threads.hpp"
 #include "runtime/links/udp/port_holder.hpp"
 #include "runtime/links/udp/udp_socket.hpp"
 
 namespace softhca::runtime {
+namespace {
+
+constexpr Duration kRestAfterFailedJoin = 1s;
+
+}  // namespace
 
 UdpReceiver::UdpReceiver(const Settings& settings, Log& log, EventLoop& loop, Directory& directory,
                          Handlers handlers)
@@ -28,7 +34,6 @@ UdpReceiver::UdpReceiver(const Settings& settings, Log& log, EventLoop& loop, Di
 }
 
 Result<> UdpReceiver::open() {
-  constexpr Duration kRestAfterFailure = 1s;
   assert(!AfterUnlock::is_shard_locked());
   if (is_open()) return {};
   const NoCancel guard;
@@ -37,8 +42,19 @@ Result<> UdpReceiver::open() {
   last_attempt_ = join_port();
   // A shortage is quick to find, and the program may mend it at once.
   const bool is_shortage = !last_attempt_ && last_attempt_.error().error == EMFILE;
-  if (!is_shortage) next_attempt_ = now() + kRestAfterFailure;
+  if (!is_shortage) next_attempt_ = now() + kRestAfterFailedJoin;
   return last_attempt_;
+}
+
+void UdpReceiver::open_when_free() {
+  if (is_open()) return;
+  const bool was_trying = keeps_trying_.exchange(true);
+  if (was_trying) return;
+  const int error = start_own_thread("softhca-port", [this] {
+    while (!open()) std::this_thread::sleep_for(kRestAfterFailedJoin);
+    log_.trace(fmt::format("UDP port {} is now open", port_number_));
+  });
+  if (error != 0) keeps_trying_ = false;
 }
 
 std::string UdpReceiver::explain(const Refusal& refusal) const {

@@ -21,6 +21,8 @@ class UdpReceiver {
 
   /// May wait seconds for other processes. If it fails, a later call tries again.
   Result<> open();
+  /// For a listener, which has no reason to call open() again. Keeps trying on a thread of its own.
+  void open_when_free();
   bool is_open() const { return is_open_.load(std::memory_order_acquire); }
   /// What to tell the user when open() has failed.
   std::string explain(const Refusal& refusal) const;
@@ -44,6 +46,8 @@ class UdpReceiver {
   /// first call after open() reads them.
   void clear_backlog();
 
+  /// Polls readable while receive() has work, or is -1. Takes no lock.
+  int descriptor() const { return is_open() && reader_ ? socket_.get() : -1; }
   /// Has the next packet wake the progress thread.
   void request_doorbell();
   void prepare_for_exit() const { shared_socket_.prepare_for_exit(); }
@@ -67,6 +71,7 @@ class UdpReceiver {
   Instant next_attempt_{};
   Result<> last_attempt_;
   std::atomic<bool> is_open_ = false;
+  std::atomic<bool> keeps_trying_ = false;
   std::uint32_t window_bytes_ = 0;
   Descriptor socket_;
   std::atomic<bool> has_doorbell_ = true;

@@ -80,6 +80,21 @@ Result<SendingSocket> open_sender(int family, std::optional<Gid> source) {
   return SendingSocket{std::move(made), address.port(), cuts_batches, source};
 }
 
+bool tie_to_interface(const Descriptor& socket, bool is_ipv4, std::uint32_t interface) {
+  if (set_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, static_cast<int>(interface))) return true;
+  // Before Linux 5.7 that needs a privilege. For IPv6 this one is only a preference.
+  return set_option(socket, is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6,
+                    is_ipv4 ? IP_UNICAST_IF : IPV6_UNICAST_IF,
+                    static_cast<int>(htobe32(interface)));
+}
+
+/// Where a packet leaves the host.
+struct Egress {
+  /// For link-local addresses and groups, and for every packet if it `is_forced`.
+  std::uint32_t interface;
+  bool is_forced;
+};
+
 /// The ancillary data of one sendmsg().
 class SendOptions {
  public:
@@ -93,10 +108,10 @@ class SendOptions {
   }
 
   /// Adds what `socket` would not give a packet of `path` by itself.
-  void add(const wire::Path& path, std::uint32_t scope, const SendingSocket& socket) {
+  void add(const wire::Path& path, Egress egress, const SendingSocket& socket) {
     const bool is_ipv4 = path.destination.is_ipv4();
     const bool is_multicast = path.destination.is_multicast();
-    if (is_multicast || socket.source != path.source) add_source(path, scope);
+    if (is_multicast || egress.is_forced || socket.source != path.source) add_source(path, egress);
     if (is_multicast || socket.hop_limit != hop_limit_of(path)) {
       add(level_of(path), is_ipv4 ? IP_TTL : IPV6_HOPLIMIT, hop_limit_of(path));
     }
@@ -109,19 +124,46 @@ class SendOptions {
   std::size_t size() const { return size_; }
 
  private:
-  void add_source(const wire::Path& path, std::uint32_t scope) {
+  void add_source(const wire::Path& path, Egress egress) {
     if (path.destination.is_ipv4()) {
-      return add(IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = {htobe32(path.source.ipv4())}});
+      return add(
+          IPPROTO_IP, IP_PKTINFO,
+          in_pktinfo{.ipi_ifindex = egress.is_forced ? static_cast<int>(egress.interface) : 0,
+                     .ipi_spec_dst = {htobe32(path.source.ipv4())}});
     }
     // IPv4 sends to a group from the source's interface. IPv6 would take any.
-    const bool needs_interface = path.source.is_link_local() || path.destination.is_multicast();
+    const bool needs_interface =
+        egress.is_forced || path.source.is_link_local() || path.destination.is_multicast();
     add(IPPROTO_IPV6, IPV6_PKTINFO,
-        in6_pktinfo{load_unaligned<in6_addr>(&path.source), needs_interface ? scope : 0});
+        in6_pktinfo{load_unaligned<in6_addr>(&path.source),
+                    needs_interface ? egress.interface : 0});
   }
 
   alignas(cmsghdr) std::array<std::uint8_t, 128> bytes_{};
   std::size_t size_ = 0;
 };
+
+long send_datagrams(const SendingSocket& socket, const wire::Envelope& envelope, Egress egress,
+                    Bytes datagrams, std::uint16_t segment_size) {
+  SocketAddress destination{envelope.path.destination, envelope.destination_port, egress.interface};
+  SendOptions options;
+  options.add(envelope.path, egress, socket);
+  if (segment_size != 0) options.add(IPPROTO_UDP, UDP_SEGMENT, segment_size);
+  if (options.size() == 0) {
+    // The kernel has no header and no vector to fetch for this call.
+    return raw_call(SYS_sendto, socket.descriptor.get(), datagrams.data(), datagrams.size(), 0,
+                    destination.get(), destination.size());
+  }
+
+  iovec vector{const_cast<std::uint8_t*>(datagrams.data()), datagrams.size()};
+  const msghdr message{.msg_name = destination.get(),
+                       .msg_namelen = destination.size(),
+                       .msg_iov = &vector,
+                       .msg_iovlen = 1,
+                       .msg_control = options.data(),
+                       .msg_controllen = options.size()};
+  return raw_call(SYS_sendmsg, socket.descriptor.get(), &message, 0);
+}
 
 }  // namespace
 
@@ -160,13 +202,16 @@ Result<Descriptor> open_group_socket(const Gid& group, std::uint16_t port,
 
 Result<SendingSocket> open_sending_socket(int family) { return open_sender(family, std::nullopt); }
 
-Result<SendingSocket> open_sending_socket(const wire::Path& usual) {
+Result<SendingSocket> open_sending_socket(const wire::Path& usual, std::uint32_t interface) {
   const bool is_ipv4 = usual.destination.is_ipv4();
   // A link-local address would tie the socket to its interface.
   const bool may_bind = usual.source.is_ipv4() == is_ipv4 && !usual.source.is_link_local();
   auto made = open_sender(is_ipv4 ? AF_INET : AF_INET6,
                           may_bind ? std::optional{usual.source} : std::nullopt);
   SOFTHCA_TRY(made);
+  if (interface != 0 && !tie_to_interface(made->descriptor, is_ipv4, interface)) {
+    return system_error("tie a UDP socket to the device's interface");
+  }
   const auto set = [&](int name, int value) {
     return set_option(made->descriptor, level_of(usual), name, value);
   };
@@ -179,24 +224,12 @@ Result<SendingSocket> open_sending_socket(const wire::Path& usual) {
 
 long send_along(const SendingSocket& socket, const wire::Envelope& envelope, std::uint32_t scope,
                 Bytes datagrams, std::uint16_t segment_size) {
-  SocketAddress destination{envelope.path.destination, envelope.destination_port, scope};
-  SendOptions options;
-  options.add(envelope.path, scope, socket);
-  if (segment_size != 0) options.add(IPPROTO_UDP, UDP_SEGMENT, segment_size);
-  if (options.size() == 0) {
-    // The kernel has no header and no vector to fetch for this call.
-    return raw_call(SYS_sendto, socket.descriptor.get(), datagrams.data(), datagrams.size(), 0,
-                    destination.get(), destination.size());
-  }
+  return send_datagrams(socket, envelope, {scope, false}, datagrams, segment_size);
+}
 
-  iovec vector{const_cast<std::uint8_t*>(datagrams.data()), datagrams.size()};
-  const msghdr message{.msg_name = destination.get(),
-                       .msg_namelen = destination.size(),
-                       .msg_iov = &vector,
-                       .msg_iovlen = 1,
-                       .msg_control = options.data(),
-                       .msg_controllen = options.size()};
-  return raw_call(SYS_sendmsg, socket.descriptor.get(), &message, 0);
+long send_through(const SendingSocket& socket, const wire::Envelope& envelope,
+                  std::uint32_t interface, Bytes datagram) {
+  return send_datagrams(socket, envelope, {interface, true}, datagram, 0);
 }
 
 std::uint32_t receive_buffer_size(const Descriptor& socket) {

@@ -32,13 +32,18 @@ struct SendingSocket {
 /// checksum covers, known in advance.
 Result<SendingSocket> open_sending_socket(int family);
 /// The same, but packets that are like those of `usual`, to any destination, cost less to send.
-Result<SendingSocket> open_sending_socket(const wire::Path& usual);
+/// Unless `interface` is 0, all packets leave by that.
+Result<SendingSocket> open_sending_socket(const wire::Path& usual, std::uint32_t interface = 0);
 
 /// Sends from the envelope's source, so that a reply leaves from the address that was dialled.
 /// `scope` is the interface for link-local addresses and groups. With a `segment_size`, the kernel
 /// cuts up the bytes. Returns a negated errno if it fails.
 long send_along(const SendingSocket& socket, const wire::Envelope& envelope, std::uint32_t scope,
                 Bytes datagrams, std::uint16_t segment_size = 0);
+
+/// The same for one datagram, which leaves by `interface` although the socket is not tied to it.
+long send_through(const SendingSocket& socket, const wire::Envelope& envelope,
+                  std::uint32_t interface, Bytes datagram);
 
 /// What the kernel lets wait on a socket, counting its own overhead.
 std::uint32_t receive_buffer_size(const Descriptor& socket);
