@@ -9,6 +9,9 @@ target_link_libraries(connection_rate PRIVATE rdmacm ibverbs)
 add_executable(one_thread one_thread.cpp)
 target_link_libraries(one_thread PRIVATE ibverbs)
 
+add_executable(round_trip round_trip.cpp)
+target_link_libraries(round_trip PRIVATE ibverbs)
+
 add_executable(scale scale.cpp)
 target_link_libraries(scale PRIVATE ibverbs Threads::Threads)
 

@@ -83,16 +83,11 @@ class Endpoint {
     Address peer;
   };
 
-  explicit Endpoint(int completions = 1024) {
-    ibv_device** devices = ibv_get_device_list(nullptr);
-    check(devices != nullptr && devices[0] != nullptr, "ibv_get_device_list");
-    context_ = ibv_open_device(devices[0]);
-    ibv_free_device_list(devices);
-    check(context_, "ibv_open_device");
-    check(ibv_query_gid(context_, 1, kGidIndex, &gid_) == 0, "ibv_query_gid");
-    domain_ = ibv_alloc_pd(context_);
-    equip(completions);
-  }
+  static constexpr struct WithChannel {
+  } kWithChannel{};
+
+  explicit Endpoint(int completions = 1024) : Endpoint{completions, false} {}
+  explicit Endpoint(WithChannel /*tag*/) : Endpoint{1024, true} {}
 
   /// Has a buffer and a completion queue of its own, in the context and domain of `other`.
   Endpoint(const Endpoint& other, int completions)
@@ -133,8 +128,9 @@ class Endpoint {
     ibv_send_wr* refused = nullptr;
     check(ibv_post_send(connection.qp, &request, &refused) == 0, "ibv_post_send");
   }
-  void post_receive(const Connection& connection) const {
+  void post_receive(const Connection& connection, std::uint32_t size = 8) const {
     ibv_sge into = first_word();
+    into.length = size;
     ibv_recv_wr request{.sg_list = &into, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
     check(ibv_post_recv(connection.qp, &request, &refused) == 0, "ibv_post_recv");
@@ -162,9 +158,20 @@ class Endpoint {
  private:
   static constexpr int kGidIndex = 1;
 
-  void equip(int completions) {
+  Endpoint(int completions, bool has_channel) {
+    ibv_device** devices = ibv_get_device_list(nullptr);
+    check(devices != nullptr && devices[0] != nullptr, "ibv_get_device_list");
+    context_ = ibv_open_device(devices[0]);
+    ibv_free_device_list(devices);
+    check(context_, "ibv_open_device");
+    check(ibv_query_gid(context_, 1, kGidIndex, &gid_) == 0, "ibv_query_gid");
+    domain_ = ibv_alloc_pd(context_);
+    equip(completions, has_channel ? ibv_create_comp_channel(context_) : nullptr);
+  }
+
+  void equip(int completions, ibv_comp_channel* channel = nullptr) {
     region_ = register_memory(buffer_.data(), buffer_.size());
-    cq_ = ibv_create_cq(context_, completions, nullptr, nullptr, 0);
+    cq_ = ibv_create_cq(context_, completions, nullptr, channel, 0);
     check(cq_, "ibv_create_cq");
   }
 

@@ -22,14 +22,22 @@ struct alignas(cmsghdr) EnclosureBuffer {
   std::array<std::uint8_t, CMSG_SPACE(kMostEnclosures * sizeof(int))> bytes{};
 };
 
-/// Makes a socket and calls `bind` or `connect` on it.
-Descriptor open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
+struct AbstractAddress {
+  explicit AbstractAddress(const std::string& name)
+      : size(offsetof(sockaddr_un, sun_path) + 1 +
+             name.copy(&address.sun_path[1], sizeof address.sun_path - 1)) {}
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
+
   sockaddr_un address{.sun_family = AF_UNIX};
-  const std::size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  Descriptor made{socket(AF_UNIX, SOCK_SEQPACKET | kLocalSocketFlags, 0)};
-  const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + length;
-  if (!made || attach(made.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0)
-    return {};
+  socklen_t size;
+};
+
+/// Makes a socket and calls `bind` or `connect` on it.
+Descriptor open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t),
+                   int type = SOCK_SEQPACKET) {
+  const AbstractAddress address{name};
+  Descriptor made{socket(AF_UNIX, type | kLocalSocketFlags, 0)};
+  if (!made || attach(made.get(), address.get(), address.size) != 0) return {};
   return made;
 }
 
@@ -104,6 +112,17 @@ Descriptor connect_to(const std::string& name) { return if_our_user(open_at(name
 
 Descriptor accept_from(const Descriptor& listener) {
   return if_our_user(Descriptor{accept4(listener.get(), nullptr, nullptr, kLocalSocketFlags)});
+}
+
+Descriptor receive_datagrams_at(const std::string& name) { return open_at(name, bind, SOCK_DGRAM); }
+
+Descriptor make_datagram_socket() {
+  return Descriptor{socket(AF_UNIX, SOCK_DGRAM | kLocalSocketFlags, 0)};
+}
+
+bool send_empty_datagram(const Descriptor& sender, const std::string& name) {
+  const AbstractAddress address{name};
+  return raw_call(SYS_sendto, sender.get(), nullptr, 0, 0, address.get(), address.size) == 0;
 }
 
 int peer_process(const Descriptor& connection) { return credentials_of(connection).pid; }

@@ -1,5 +1,5 @@
 // Abstract Unix sockets: names that the kernel releases when their holder dies. All are
-// non-blocking, keep message boundaries, and talk only to processes of our own user.
+// non-blocking and keep message boundaries, and connections are only with our own user.
 #pragma once
 
 #include <span>
@@ -18,6 +18,12 @@ Descriptor hold_name(const std::string& name);
 Descriptor listen_at(const std::string& name);
 Descriptor connect_to(const std::string& name);
 Descriptor accept_from(const Descriptor& listener);
+/// Any user can send to it.
+Descriptor receive_datagrams_at(const std::string& name);
+Descriptor make_datagram_socket();
+
+/// Returns whether it was queued.
+bool send_empty_datagram(const Descriptor& sender, const std::string& name);
 
 /// The process at the other end, or 0 if it is in a pid namespace that we cannot see.
 int peer_process(const Descriptor& connection);

@@ -59,6 +59,10 @@ std::optional<std::vector<FabricSocket>> list_fabric_sockets() {
   return sockets;
 }
 
+std::string waiter_socket_name(std::uint32_t number) {
+  return fmt::format("softhca-waiter/{:x}", number);
+}
+
 /// The process id comes first, so that a listing keeps the order in which processes started.
 std::string new_block_socket_name() {
   return fmt::format("{}{}-{:x}", block_socket_prefix(), getpid(), random_number());

@@ -40,6 +40,9 @@ struct FabricSocket {
 /// Those of every user and version in this network namespace, or nothing if /proc cannot be read.
 std::optional<std::vector<FabricSocket>> list_fabric_sockets();
 
+/// The doorbell of a thread that waits for an event. It belongs to no fabric.
+std::string waiter_socket_name(std::uint32_t number);
+
 // The control sockets of this user's `softhca block` processes, which belong to no fabric.
 std::string new_block_socket_name();
 std::vector<std::string> list_block_sockets();

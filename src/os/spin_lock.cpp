@@ -19,10 +19,11 @@ void back_off(unsigned tries) {
   }
 }
 
-void SpinLock::wait_and_lock() {
+bool SpinLock::wait_and_lock() {
   constexpr unsigned kSpins = 200;
   ++waiters_;
   for (unsigned tries = 0; held_.load(std::memory_order_relaxed) || !try_lock(); ++tries) {
+    if (is_retired_) return false;
     if (tries < kSpins) {
       relax();
     } else {
@@ -30,6 +31,7 @@ void SpinLock::wait_and_lock() {
     }
   }
   --waiters_;
+  return true;
 }
 
 }  // namespace softhca

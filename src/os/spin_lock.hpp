@@ -25,6 +25,10 @@ class SpinLock {
     if (!try_lock()) [[unlikely]]
       wait_and_lock();
   }
+  /// For a lock that may be retired. Returns false, without it, once it has been.
+  bool wait_and_lock();
+  /// In the place of unlock(): nobody will ever have the lock again.
+  void retire() { is_retired_ = true; }
   void unlock() { held_.store(false, std::memory_order_release); }
 
   bool is_held() const { return held_.load(std::memory_order_relaxed); }
@@ -32,9 +36,8 @@ class SpinLock {
   bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
 
  private:
-  void wait_and_lock();
-
   std::atomic<bool> held_ = false;
+  std::atomic<bool> is_retired_ = false;
   std::atomic<std::uint32_t> waiters_ = 0;
 };
 

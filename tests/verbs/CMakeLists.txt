@@ -39,6 +39,7 @@ add_executable(verbs_tests
   send_test.cpp
   srq_test.cpp
   thread_test.cpp
+  waiting_test.cpp
 )
 target_include_directories(verbs_tests PRIVATE "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(verbs_tests PRIVATE verbs_fixture)

@@ -1,51 +1,14 @@
 // Completion channels, and the descriptor for asynchronous events.
 
 #include <pthread.h>
-#include <sys/epoll.h>
 
-#include <csignal>
 #include <thread>
 
 #include "fixture/fixture.hpp"
+#include "fixture/waiting.hpp"
 
 namespace softhca::test {
 namespace {
-
-class Epoll {
- public:
-  Epoll(int watched, std::uint32_t events) {
-    epoll_event interest{.events = events};
-    must(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, watched, &interest));
-  }
-
-  bool fires(std::chrono::milliseconds limit = kPatience) const {
-    epoll_event event{};
-    return epoll_wait(epoll_.get(), &event, 1, static_cast<int>(limit.count())) == 1;
-  }
-
- private:
-  Descriptor epoll_{epoll_create1(EPOLL_CLOEXEC)};
-};
-
-/// Sends this thread a signal each millisecond, handled with `flags`, for as long as it lives.
-class Interruptions {
- public:
-  explicit Interruptions(int flags) {
-    struct sigaction action{};
-    action.sa_handler = [](int) {};
-    action.sa_flags = flags;
-    must(sigaction(SIGUSR1, &action, nullptr));
-    sender_ = std::jthread{[target = pthread_self()](const std::stop_token& stop) {
-      while (!stop.stop_requested()) {
-        pthread_kill(target, SIGUSR1);
-        std::this_thread::sleep_for(1ms);
-      }
-    }};
-  }
-
- private:
-  std::jthread sender_;
-};
 
 /// A connection whose receiving end has a completion channel.
 struct Notification : testing::Test {

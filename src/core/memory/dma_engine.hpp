@@ -27,13 +27,13 @@ class DmaEngine {
     return use(access, [](Region&, std::uint64_t) { return true; });
   }
 
-  /// Checks all of `access`, and copies the part that begins `skipped` bytes into it. `streams` is
-  /// as Link::streams().
+  /// Checks all of `access`, and copies the part that begins `skipped` bytes into it. `copier`
+  /// may be null.
   [[nodiscard]] bool read(const Access& access, std::uint64_t skipped, MutableBytes into,
-                          bool streams = false) {
+                          Copier* copier = nullptr) {
     return use(access, [=, this](Region& region, std::uint64_t start) {
       const std::uint64_t offset = start + skipped;
-      return run([&] { return region.read(offset, into, streams); }) ||
+      return run([&] { return region.read(offset, into, copier); }) ||
              fail_at(region, offset, into.size());
     });
   }

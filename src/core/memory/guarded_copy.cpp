@@ -1,10 +1,8 @@
 #include "core/memory/guarded_copy.hpp"
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-
 #include <atomic>
-#endif
+
+#include "core/memory/x86_features.hpp"
 
 // Labels in the assembly.
 extern "C" const char softhca_guarded_begin[];
@@ -27,25 +25,9 @@ CopyMethod copy_method = CopyMethod::kUndecided;
 
 namespace {
 
-struct CpuidLeaf {
-  explicit CpuidLeaf(unsigned leaf) { __get_cpuid_count(leaf, 0, &eax, &ebx, &ecx, &edx); }
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-};
-
-bool kernel_saves_avx_registers() {
-  if ((CpuidLeaf{1}.ecx & bit_OSXSAVE) == 0) return false;
-  constexpr unsigned kSseAndAvxState = 0x6;
-  unsigned enabled_state = 0;
-  asm volatile("xgetbv" : "=a"(enabled_state) : "c"(0) : "edx");
-  return (enabled_state & kSseAndAvxState) == kSseAndAvxState;
-}
-
-// __builtin_cpu_supports would ask in a constructor, in every program that the library lands in.
 CopyMethod best_copy_method() {
-  constexpr unsigned kFastStrings = 1U << 9;
-  const unsigned features = CpuidLeaf{7}.ebx;
-  if ((features & bit_AVX2) == 0 || !kernel_saves_avx_registers()) return CopyMethod::kSse2;
-  return (features & kFastStrings) != 0 ? CopyMethod::kAvxAndString : CopyMethod::kAvx;
+  if (!x86::has_avx2()) return CopyMethod::kSse2;
+  return x86::has_fast_strings() ? CopyMethod::kAvxAndString : CopyMethod::kAvx;
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// guarded_copy.hpp for x86-64. Nothing here touches the stack, so a fault at any instruction is
-// recovered by a plain return. The processor makes stores visible in program order.
+// guarded_copy.hpp and crc_copy.hpp for x86-64. Nothing here touches the stack, so a fault at any
+// instruction is recovered by a plain return. The processor makes stores visible in program order.
 #include <cet.h>
 
 // Values of CopyMethod.
@@ -96,6 +96,43 @@
         jb      2b
 3:      mov     rcx, rax
         four_vectors \move, \width, \vector
+.endm
+
+// Moves `sum` on by the distance that `factors` stand for, and adds `next` to it.
+.macro  fold vector, sum, factors, next
+        vpclmulqdq \vector\()6, \vector\sum, \vector\factors, 0x00
+        vpclmulqdq \vector\sum, \vector\sum, \vector\factors, 0x11
+        vpxor   \vector\()6, \vector\()6, \vector\next
+        vpxor   \vector\sum, \vector\sum, \vector\()6
+.endm
+
+// CopyAndFold of crc_copy.cpp. rdi: to, rsi: from, rdx: size, ecx: the CRC register, r8: factors,
+// r9: rest. Four sums hide the multiplier's latency. Each byte is loaded once, so the CRC is that
+// of what was stored even if the program is changing its buffer.
+.macro  copy_and_fold vector, width, load_factors
+        vmovd   xmm5, ecx
+        xor     ecx, ecx
+        four_vectors vmovdqu, \width, \vector
+        vpxor   \vector\()0, \vector\()0, \vector\()5
+        \load_factors \vector\()4, [r8]
+        jmp     2f
+        .p2align 4
+1:      .irp    i, 0, 1, 2, 3
+        vmovdqu \vector\()5, [rsi + rcx + \i * \width]
+        vmovdqu [rdi + rcx + \i * \width], \vector\()5
+        fold    \vector, \i, 4, 5
+        .endr
+2:      add     rcx, 4 * \width
+        cmp     rcx, rdx
+        jb      1b
+        \load_factors \vector\()4, [r8 + 16]
+        .irp    i, 1, 2, 3
+        fold    \vector, 0, 4, \i
+        .endr
+        vmovdqu [r9], \vector\()0
+        vzeroupper
+        mov     eax, 1
+        ret
 .endm
 
         .p2align 6
@@ -218,6 +255,14 @@ function softhca_guarded_stream_lines
         mov     eax, 1
         ret
         .size   softhca_guarded_stream_lines, . - softhca_guarded_stream_lines
+
+function softhca_guarded_fold_128
+        copy_and_fold xmm, 16, vmovdqu
+        .size   softhca_guarded_fold_128, . - softhca_guarded_fold_128
+
+function softhca_guarded_fold_256
+        copy_and_fold ymm, 32, vbroadcasti128
+        .size   softhca_guarded_fold_256, . - softhca_guarded_fold_256
 
 // rdi: word, rsi: add, rdx: &before.
 function softhca_guarded_fetch_add

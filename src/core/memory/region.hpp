@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/base/bytes.hpp"
+#include "core/memory/copier.hpp"
 #include "core/memory/guarded_copy.hpp"
 
 namespace softhca::transport {
@@ -41,10 +42,11 @@ class Region {
   /// Where the first byte was when the program registered it.
   std::uintptr_t address() const { return address_; }
 
-  /// `streams` is as Link::streams().
-  [[nodiscard]] bool read(std::uint64_t offset, MutableBytes into, bool streams) const {
-    const auto copy = streams ? guarded_stream : guarded_copy;
-    if (is_in_place_ && copy(into.data(), at(offset), into.size())) [[likely]]
+  /// `copier` may be null.
+  [[nodiscard]] bool read(std::uint64_t offset, MutableBytes into, Copier* copier) const {
+    if (is_in_place_ && (copier != nullptr ? copier->copy(into, at(offset))
+                                           : guarded_copy(into.data(), at(offset), into.size())))
+        [[likely]]
       return true;
     return read_slow(offset, into);
   }

@@ -30,12 +30,12 @@ class SgeList {
                  [](DmaEngine& dma, const Access& entry, auto...) { return dma.check(entry); });
   }
 
-  [[nodiscard]] bool gather(std::uint64_t offset, MutableBytes into, bool streams) const {
+  [[nodiscard]] bool gather(std::uint64_t offset, MutableBytes into, Copier* copier) const {
     return visit(
         offset, into.size(), 0,
-        [data = into.data(), streams](DmaEngine& dma, const Access& entry, std::uint64_t skipped,
-                                      std::size_t done, std::size_t size) {
-          return dma.read(entry, skipped, {data + done, size}, streams);
+        [data = into.data(), copier](DmaEngine& dma, const Access& entry, std::uint64_t skipped,
+                                     std::size_t done, std::size_t size) {
+          return dma.read(entry, skipped, {data + done, size}, copier);
         });
   }
 

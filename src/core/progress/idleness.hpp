@@ -20,11 +20,6 @@ class Idleness {
   static constexpr Duration kBeforeLookingOut = 2us;
   static constexpr Duration kBeforeGivingWay = 20us;
 
-  static Action action_after(Duration idle) {
-    if (idle >= kBeforeGivingWay) return Action::kGiveWay;
-    return idle >= kBeforeLookingOut ? Action::kLookOut : Action::kHelp;
-  }
-
   void on_completion() { empty_polls_ = 0; }
   /// Returns whether to ask for action(), which takes a look at the clock.
   [[nodiscard]] bool on_empty_poll() {
@@ -33,7 +28,9 @@ class Idleness {
   }
   Action action(Instant now) {
     if (empty_polls_ == kPollsPerAction) since_ = now;
-    return action_after(now - since_);
+    const Duration idle = now - since_;
+    if (idle >= kBeforeGivingWay) return Action::kGiveWay;
+    return idle >= kBeforeLookingOut ? Action::kLookOut : Action::kHelp;
   }
 
  private:

@@ -27,9 +27,9 @@ void ShardDriver::add_ring(std::unique_ptr<transport::RingPeer> writer,
                                                               shard_, outgoing_));
 }
 
-bool ShardDriver::request_doorbells() {
-  bool is_new = outgoing_.request_doorbells();
-  for (const auto& ring : incoming_) is_new |= ring->request_doorbell();
+bool ShardDriver::request_doorbells(transport::Doorbell doorbell) {
+  bool is_new = outgoing_.request_doorbells(doorbell);
+  for (const auto& ring : incoming_) is_new |= ring->request_doorbell(doorbell);
   return is_new;
 }
 

@@ -51,9 +51,9 @@ class ShardDriver final : private transport::Environment {
       has_moved = true;
     }
     has_moved |= outgoing_.take_cursors(will_return);
-    if (has_leftovers()) return catch_up() || has_moved;
-    if (has_moved) batch_.end();
-    return has_moved;
+    if (!has_moved) return has_leftovers() && catch_up();
+    has_leftovers() ? finish_batch() : batch_.end();
+    return true;
   }
 
   /// For a packet from the network. Call finish_batch() after the last, before unlocking.
@@ -80,7 +80,7 @@ class ShardDriver final : private transport::Environment {
 
   void add_ring(std::unique_ptr<transport::RingPeer> writer, std::shared_ptr<transport::Ring> ring);
   /// Asks the far end of each ring for a doorbell. Returns whether any had yet to be asked.
-  bool request_doorbells();
+  bool request_doorbells(transport::Doorbell doorbell = transport::Doorbell::kProgressThread);
   /// Delivers what the peer left in its rings, and forgets its rings in both directions.
   void on_hang_up(transport::PeerId peer);
 

@@ -5,6 +5,7 @@
 #include "core/base/intrusive_list.hpp"
 #include "core/lossy/send_window.hpp"
 #include "core/lossy/silence_judge.hpp"
+#include "core/memory/copier.hpp"
 #include "core/wire/ip_header.hpp"
 #include "core/wire/packet.hpp"
 
@@ -68,8 +69,8 @@ class Link {
   /// In the place of commit(): the packet fails its checksum, or where there is none, is lost.
   virtual void commit_damaged() {}
 
-  /// Whether the payload that has been begun is best written past the cache.
-  bool streams() const { return streams_; }
+  /// The best way to copy in the payload that has been begun, or null if that is the ordinary one.
+  Copier* copier() const { return copier_; }
 
   /// Asked when a request times out. Never blocks.
   virtual PeerState peer_state() { return PeerState::kUnknown; }
@@ -92,11 +93,11 @@ class Link {
   bool has_waiters() const { return !waiters_.queue_pairs.empty(); }
 
  protected:
-  void set_streams(bool streams) { streams_ = streams; }
+  void set_copier(Copier* copier) { copier_ = copier; }
 
  private:
   Limits limits_;
-  bool streams_ = false;
+  Copier* copier_ = nullptr;
   LinkAccount account_;
   Waiters waiters_{.hook = ListHook<Link>{this}};
 };

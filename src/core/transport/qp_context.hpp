@@ -74,9 +74,9 @@ struct QpContext {
   }
 
   /// Whether what arrived is cut up as our own path MTU demands (InfiniBand C9-92).
-  bool is_cut_right(const Arrival& arrival) const {
+  bool is_cut_right(const Arrival& arrival, wire::Opcode opcode) const {
     const std::size_t size = arrival.payload.size();
-    const bool is_last = arrival.header.opcode.has(wire::kLast);
+    const bool is_last = opcode.has(wire::kLast);
     if (arrival.is_run()) return arrival.run_mtu == mtu && (is_last || (size & (mtu - 1)) == 0);
     return is_last ? size <= mtu : size == mtu;
   }

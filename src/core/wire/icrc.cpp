@@ -14,34 +14,6 @@ namespace {
 /// Stands for InfiniBand's local route header, which RoCE does not have.
 constexpr std::size_t kLeadingOnes = 8;
 
-std::uint32_t compute_icrc(const Envelope& envelope, std::uint16_t ipv4_id, Bytes datagram) {
-  // A short packet is copied whole, since each call into the library has a fixed cost.
-  constexpr std::size_t kMaxCopied = 128;
-  std::array<std::uint8_t, kLeadingOnes + kIpv6HeaderSize + kUdpHeaderSize + kMaxCopied> masked;
-  std::fill_n(masked.begin(), kLeadingOnes, 0xff);
-
-  Path path = envelope.path;
-  path.flow_label = 0xfffff;
-  path.traffic_class = 0xff;
-  path.hop_limit = 0xff;
-  std::uint8_t* ip = &masked[kLeadingOnes];
-  std::uint8_t* udp = ip + write_ip_header(path, datagram.size(), ipv4_id, ip);
-  if (path.destination.is_ipv4()) store_be16(ip + 10, 0xffff);
-  store_be16(udp, envelope.source_port);
-  store_be16(udp + 2, envelope.destination_port);
-  store_be16(udp + 4, kUdpHeaderSize + datagram.size());
-  store_be16(udp + 6, 0xffff);
-
-  const std::size_t covered = datagram.size() - kIcrcSize;
-  const std::size_t copied = covered <= kMaxCopied ? covered : kBaseHeaderSize;
-  std::uint8_t* packet = udp + kUdpHeaderSize;
-  std::copy_n(datagram.begin(), copied, packet);
-  packet[4] = 0xff;  // The congestion bits.
-
-  const std::uint32_t crc = crc32_gzip_refl(0, masked.data(), packet + copied - masked.data());
-  return copied == covered ? crc : crc32_gzip_refl(crc, &datagram[copied], covered - copied);
-}
-
 // Polynomials over GF(2) modulo the CRC's, bit-reflected: the top bit is the constant term.
 constexpr std::uint32_t kPolynomial = 0xedb88320;
 constexpr std::uint32_t kOne = 0x80000000;
@@ -76,15 +48,49 @@ std::uint32_t rewind_crc(std::uint32_t value, std::size_t count) {
 
 }  // namespace
 
+std::uint32_t begin_icrc(const Envelope& envelope, std::uint16_t ipv4_id, Bytes datagram,
+                         std::size_t size) {
+  // A short packet is copied whole, since each call into the library has a fixed cost.
+  constexpr std::size_t kMaxCopied = 128;
+  std::array<std::uint8_t, kLeadingOnes + kIpv6HeaderSize + kUdpHeaderSize + kMaxCopied> masked;
+  std::fill_n(masked.begin(), kLeadingOnes, 0xff);
+
+  Path path = envelope.path;
+  path.flow_label = 0xfffff;
+  path.traffic_class = 0xff;
+  path.hop_limit = 0xff;
+  std::uint8_t* ip = &masked[kLeadingOnes];
+  std::uint8_t* udp = ip + write_ip_header(path, datagram.size(), ipv4_id, ip);
+  if (path.destination.is_ipv4()) store_be16(ip + 10, 0xffff);
+  store_be16(udp, envelope.source_port);
+  store_be16(udp + 2, envelope.destination_port);
+  store_be16(udp + 4, kUdpHeaderSize + datagram.size());
+  store_be16(udp + 6, 0xffff);
+
+  const std::size_t copied = size <= kMaxCopied ? size : kBaseHeaderSize;
+  std::uint8_t* packet = udp + kUdpHeaderSize;
+  std::copy_n(datagram.begin(), copied, packet);
+  packet[4] = 0xff;  // The congestion bits.
+
+  const std::uint32_t crc = crc32_gzip_refl(0, masked.data(), packet + copied - masked.data());
+  return copied == size ? crc : crc32_gzip_refl(crc, &datagram[copied], size - copied);
+}
+
+void finish_icrc(std::uint32_t crc, MutableBytes rest) {
+  if (rest.size() != kIcrcSize) crc = crc32_gzip_refl(crc, rest.data(), rest.size() - kIcrcSize);
+  store_unaligned(rest.last(kIcrcSize).data(), htole32(crc));
+}
+
 void write_icrc(const Envelope& envelope, std::uint16_t ipv4_id, MutableBytes datagram) {
-  store_unaligned(datagram.last(kIcrcSize).data(),
-                  htole32(compute_icrc(envelope, ipv4_id, datagram)));
+  finish_icrc(begin_icrc(envelope, ipv4_id, datagram, datagram.size() - kIcrcSize),
+              datagram.last(kIcrcSize));
 }
 
 bool check_icrc(const Envelope& envelope, std::uint16_t likely_ipv4_id, Bytes datagram) {
   if (datagram.size() < kBaseHeaderSize + kIcrcSize) return false;
   const auto received = le32toh(load_unaligned<std::uint32_t>(datagram.last(kIcrcSize).data()));
-  const std::uint32_t difference = received ^ compute_icrc(envelope, likely_ipv4_id, datagram);
+  const std::uint32_t difference =
+      received ^ begin_icrc(envelope, likely_ipv4_id, datagram, datagram.size() - kIcrcSize);
   if (difference == 0) return true;
   if (!envelope.path.destination.is_ipv4()) return false;
 

@@ -18,13 +18,18 @@ namespace {
 /// Empty if the file cannot be read.
 std::string contents_of(const std::string& path) { return read_file(path.c_str()).value_or(""); }
 
+bool is_in_epoll_set(int descriptor, int epoll) {
+  return contents_of(fmt::format("/proc/self/fdinfo/{}", epoll))
+             .find(fmt::format("tfd: {:8} ", descriptor)) != std::string::npos;
+}
+
 // The thread may have woken since we looked, so its arguments may point anywhere.
 
 bool is_in_poll_list(int descriptor, std::uintptr_t list, std::uintptr_t count) {
   for (std::uintptr_t index = 0; index < count; ++index) {
     pollfd entry{};
     if (!guarded_copy(&entry, reinterpret_cast<pollfd*>(list) + index, sizeof entry)) break;
-    if (entry.fd == descriptor) return true;
+    if (entry.fd == descriptor || is_in_epoll_set(descriptor, entry.fd)) return true;
   }
   return false;
 }
@@ -34,11 +39,6 @@ bool is_in_select_set(int descriptor, int limit, std::uintptr_t set) {
   return descriptor < limit && set != 0 &&
          guarded_copy(&bits, reinterpret_cast<std::uint8_t*>(set) + descriptor / 8, 1) &&
          (bits >> descriptor % 8 & 1) != 0;
-}
-
-bool is_in_epoll_set(int descriptor, int epoll) {
-  return contents_of(fmt::format("/proc/self/fdinfo/{}", epoll))
-             .find(fmt::format("tfd: {:8} ", descriptor)) != std::string::npos;
 }
 
 /// `state` is a thread's system call and its arguments, as /proc gives them.

@@ -100,17 +100,11 @@ struct CompletionQueue;
 
 struct CompletionChannel : ibv_comp_channel {
   EventQueue<CompletionQueue*> events;
-  runtime::EventSpin event_spin;
-  /// The device of the CQ that was last armed, and the fork generation in which that happened.
-  std::atomic<runtime::Device*> device = nullptr;
-  std::atomic<std::uint32_t> generation = 0;
 };
 
 struct CompletionQueue final : transport::Listener, Extensible<ibv_cq, ibv_cq_ex>, ObjectHandle {
   void on_async_event(ibv_event_type type) override;
   void on_completion_event() override;
-  /// Does the work of ibv_req_notify_cq().
-  void arm(bool solicited_only);
 
   adapter::CqObject* object = nullptr;
   std::atomic<std::uint32_t> completion_events_taken = 0;
@@ -165,9 +159,9 @@ inline MemoryWindow& behind(ibv_mw* mw) { return *static_cast<MemoryWindow*>(mw)
 inline DeviceMemory& behind(ibv_dm* dm) { return *static_cast<DeviceMemory*>(dm); }
 inline MemoryRegion& behind(ibv_mr* mr) { return *static_cast<MemoryRegion*>(mr); }
 inline AddressHandle& behind(ibv_ah* ah) { return *static_cast<AddressHandle*>(ah); }
-inline CompletionQueue& behind(ibv_cq* cq) { return *static_cast<CompletionQueue*>(cq); }
+inline CompletionQueue& behind(ibv_cq* cq) { return static_cast<CompletionQueue&>(*cq); }
 inline SharedReceiveQueue& behind(ibv_srq* srq) { return *static_cast<SharedReceiveQueue*>(srq); }
-inline QueuePair& behind(ibv_qp* qp) { return *static_cast<QueuePair*>(qp); }
+inline QueuePair& behind(ibv_qp* qp) { return static_cast<QueuePair&>(*qp); }
 inline CompletionChannel& behind(ibv_comp_channel* channel) {
   return *static_cast<CompletionChannel*>(channel);
 }

@@ -58,7 +58,7 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
   CompletionQueue& armed = behind(cq);
   if (!armed.is_live()) [[unlikely]]
     return refuse_dead_object("ibv_req_notify_cq", armed);
-  armed.arm(solicited_only != 0);
+  armed.device->data_path().arm(*armed.object, solicited_only != 0);
   return 0;
 }
 

@@ -11,6 +11,8 @@
 #include "os/clock.hpp"
 #include "preload/common/process_runtime.hpp"
 #include "preload/common/stuck_destroy.hpp"
+#include "preload/libc/wait_hooks.hpp"
+#include "runtime/progress/waiter.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -158,6 +160,7 @@ SOFTHCA_VERB ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
     SOFTHCA_TRY(descriptor);
     channel->context = context;
     channel->fd = *descriptor;
+    note_completion_channel(channel->fd, true);
     return channel.release();
   });
 }
@@ -173,6 +176,7 @@ SOFTHCA_VERB int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
     if (const int users = std::atomic_ref{channel->refcnt}.load(); users != 0) {
       return refuse(EBUSY, refusal::InUse{"completion channel", static_cast<unsigned>(users)});
     }
+    note_completion_channel(channel->fd, false);
     behind(channel).events.close();
     channel->fd = -1;
     retire(behind(channel));
@@ -184,16 +188,15 @@ SOFTHCA_VERB int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void**
   Instrumentation* instrumentation = Instrumentation::get();
   if (instrumentation != nullptr) instrumentation->before_sleeping(*channel);
   CompletionChannel& waited = behind(channel);
-  const bool is_own = waited.generation.load(std::memory_order_acquire) == fork_generation();
-  runtime::Device* device = waited.device.load(std::memory_order_relaxed);
-  if (is_own && device != nullptr && !waited.events.has_events() && waited.events.blocks()) {
-    device->data_path().spin_for_event(waited.event_spin, waited.events.has_events());
-  }
+  runtime::Waiter* waiter = runtime::Waiter::of_this_thread();
+  const bool waits = waiter != nullptr && !waited.events.has_events() && waited.events.blocks();
+  if (waits) waiter->spin_for(waited.events.has_events());
   const bool taken = waited.events.take([&](CompletionQueue* event) {
     ++event->completion_events_taken;
     *cq = event;
     *cq_context = event->cq_context;
   });
+  if (taken && waits) waiter->on_event();
   if (taken && instrumentation != nullptr) instrumentation->on_event_taken(*cq, kCompletionEvent);
   return taken ? 0 : -1;
 }

@@ -199,7 +199,7 @@ int instrumented_req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {
     record_locked(instrumentation,
                   [&](check::Records& records) { history.armed = records.stacks.here(); });
   }
-  armed.arm(solicited_only != 0);
+  path.arm(*armed.object, solicited_only != 0);
   return 0;
 }
 

@@ -73,21 +73,18 @@ template <typename Post, typename Observer>
 int post_receives(const char* verb, runtime::DeviceShard& shard, ibv_recv_wr* wr,
                   ibv_recv_wr** bad_wr, Post post, Observer&& observer) {
   const ibv_recv_wr* const first = wr;
-  const auto unlock = [&] {
-    observer.on_posted(first, static_cast<const ibv_recv_wr*>(wr));
-    shard.unlock();
-  };
-
   for (; wr != nullptr; wr = wr->next) {
     const auto posted = post(observer.translate(*wr));
     if (!posted) [[unlikely]] {
       if (bad_wr != nullptr) *bad_wr = wr;
       observer.on_refusal(posted.error());
-      unlock();
+      observer.on_posted(first, static_cast<const ibv_recv_wr*>(wr));
+      shard.unlock();
       return refused(verb, posted.error());
     }
   }
-  unlock();
+  observer.on_posted(first, static_cast<const ibv_recv_wr*>(nullptr));
+  shard.unlock_with_no_failure_seen();
   return 0;
 }
 

@@ -2,29 +2,23 @@
 
 #include "os/clock.hpp"
 #include "os/give_way.hpp"
+#include "runtime/progress/waiter.hpp"
 
 namespace softhca::runtime {
 namespace {
 
+using progress::this_thread;
 using Action = progress::Idleness::Action;
 
 constexpr Duration kRingLinger = 20us;
 constexpr Duration kNetworkLinger = 100us;
-constexpr Duration kLongestEventSpin = 50us;
-constexpr int kEventSpinCredit = 4;
-
-template <typename Visit>
-void for_each_shard(const DeviceShards& all, unsigned chosen, Visit visit) {
-  for (; chosen != 0; chosen &= chosen - 1) {
-    DeviceShard& shard = all[std::countr_zero(chosen)];
-    const std::scoped_lock lock{shard};
-    visit(shard);
-  }
-}
-
-const void* this_thread() { return &detail::thread_is_guarded; }
 
 }  // namespace
+
+DeviceShard& DataPath::follow(const adapter::SharedQueueObject& queue, DeviceShard& shard) {
+  shard.unlock();
+  return lock(queue);
+}
 
 DeviceShard& DataPath::keep_polling(DeviceShard& shard, adapter::CqObject& cq) {
   DeviceShard* current = &serve_network(shard, cq);
@@ -44,9 +38,7 @@ inline DeviceShard& DataPath::serve_network(DeviceShard& shard, adapter::CqObjec
 [[gnu::noinline]] DeviceShard& DataPath::do_idle_work(DeviceShard& shard, adapter::CqObject& cq) {
   const Instant time = now();
   const Action action = idleness.action(time);
-  if (shard.poller().load(std::memory_order_relaxed) != this_thread()) {
-    shard.poller().store(this_thread(), std::memory_order_relaxed);
-  }
+  shard.activity().on_idle_polls(this_thread());
   bool gives_way = shard.is_wanted() || action == Action::kGiveWay;
   if (action >= Action::kLookOut) {
     // Slow polls would otherwise wait long for an answer that is not coming.
@@ -72,8 +64,8 @@ inline DeviceShard& DataPath::serve_network(DeviceShard& shard, adapter::CqObjec
 void DataPath::help_other_shards(const DeviceShard& own) {
   progress_.shards().for_each_used([&](DeviceShard& shard) {
     if (&shard == &own) return;
-    const bool is_anothers = shard.activity().is_polled() &&
-                             shard.poller().load(std::memory_order_relaxed) != this_thread();
+    const bool is_anothers =
+        shard.activity().is_polled() && !shard.activity().is_poller(this_thread());
     if (is_anothers || !shard.try_lock()) return;
     if (shard.serve()) progress_.unpark();
     shard.unlock();
@@ -111,7 +103,6 @@ DeviceShard& DataPath::linger(DeviceShard& shard, adapter::CqObject& cq) {
   return shard;
 }
 
-/// Hands the shard over to the progress thread.
 void DataPath::leave(DeviceShard& shard) {
   shard.activity().on_leaving();
   shard.request_doorbells();
@@ -121,29 +112,12 @@ void DataPath::leave(DeviceShard& shard) {
   progress_.unpark();
 }
 
-void DataPath::arm(adapter::CqObject& cq, bool solicited_only, EventSpin* event_spin) {
+void DataPath::arm(adapter::CqObject& cq, bool solicited_only) {
   DeviceShard& shard = lock(cq);
   cq.queue.arm(solicited_only);
-  if (event_spin != nullptr) event_spin->shards |= 1U << cq.shard;
-  if (event_spin != nullptr && event_spin->credit > 0) {
-    --event_spin->credit;
-  } else {
-    leave(shard);
-  }
+  const bool will_wait_here = Waiter::attend(*this, shard);
+  if (!will_wait_here) leave(shard);
   shard.unlock();
-}
-
-void DataPath::spin_for_event(EventSpin& event_spin, const std::atomic<bool>& has_event) {
-  guard_this_thread();
-  bool has_paid = false;
-  if (const std::unique_lock lock{event_spin.keeper, std::try_to_lock};
-      lock && event_spin.backoff.should_try()) {
-    has_paid = serve_until(event_spin.shards, has_event);
-    event_spin.backoff.on_outcome(has_paid);
-  }
-  event_spin.credit = has_paid ? kEventSpinCredit : 0;
-  if (!has_paid)
-    for_each_shard(shards_, event_spin.shards, [&](DeviceShard& shard) { leave(shard); });
 }
 
 void DataPath::take_acknowledgements(transport::QueuePair& qp) {
@@ -158,26 +132,6 @@ void DataPath::take_acknowledgements(transport::QueuePair& qp) {
     if (may_have_more) progress_.unpark();
     if (!may_have_more || !is_waiting) return;
   }
-}
-
-bool DataPath::serve_until(unsigned shards, const std::atomic<bool>& has_event) {
-  const Instant start = now();
-  for (Instant time = start; !has_event && time - start < kLongestEventSpin; time = now()) {
-    bool uses_network = false;
-    const Action action = progress::Idleness::action_after(time - start);
-    bool gives_way = action == Action::kGiveWay;
-    for_each_shard(shards_, shards, [&](DeviceShard& shard) {
-      shard.activity().on_poll();
-      shard.serve();
-      uses_network |= shard.uses_network();
-      gives_way |=
-          shard.is_wanted() || (action >= Action::kLookOut && shard.wake_idle_readers(time));
-    });
-    if (uses_network && !has_event) udp_.receive();
-    if (gives_way && !has_event) give_way();
-  }
-  progress_.unpark();
-  return has_event;
 }
 
 }  // namespace softhca::runtime

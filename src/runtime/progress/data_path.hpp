@@ -3,7 +3,6 @@
 #include "core/device/objects.hpp"
 #include "core/progress/idleness.hpp"
 #include "os/fault_guard.hpp"
-#include "runtime/progress/event_spin.hpp"
 #include "runtime/progress/progress_thread.hpp"
 
 namespace softhca::runtime {
@@ -22,15 +21,11 @@ class DataPath {
   }
 
   DeviceShard& lock(const adapter::SharedQueueObject& queue) {
-    guard_this_thread();
-    for (;;) {
-      const adapter::ShardIndex index = queue.shard.load(std::memory_order_relaxed);
-      DeviceShard& shard = shards_[index];
-      shard.lock();
-      if (queue.shard.load(std::memory_order_relaxed) == index) [[likely]]
-        return shard;
-      shard.unlock();
-    }
+    const adapter::ShardIndex index = queue.shard.load(std::memory_order_relaxed);
+    DeviceShard& shard = lock(shards_[index]);
+    if (queue.shard.load(std::memory_order_relaxed) == index) [[likely]]
+      return shard;
+    return follow(queue, shard);
   }
 
   /// Sends what has been posted to `qp`, and unlocks its shard. `ends_with_write` says whether the
@@ -40,7 +35,7 @@ class DataPath {
     if (!qp.context().is_on_ring) shard.flush();
     shard.activity().on_post();
     if (ends_with_write) shard.ping_pong().on_write_posted(shard.core().silent_writes());
-    shard.unlock();
+    shard.unlock_with_no_failure_seen();
     progress_.unpark();
   }
 
@@ -55,21 +50,25 @@ class DataPath {
   }
 
   /// The program will sleep until `cq` has a new completion.
-  /// `event_spin` is that of its channel, if it has one.
-  void arm(adapter::CqObject& cq, bool solicited_only, EventSpin* event_spin = nullptr);
-
-  /// Returns once `has_event` is true, or the progress thread has taken over.
-  void spin_for_event(EventSpin& event_spin, const std::atomic<bool>& has_event);
+  void arm(adapter::CqObject& cq, bool solicited_only);
+  /// Hands a shard, which is locked, over to the progress thread.
+  void leave(DeviceShard& shard);
 
   /// Delivers those that have reached this host for `qp`, and lie unread. An adapter would have
   /// done so long before its program could learn, in some other way, that they were sent.
   void take_acknowledgements(transport::QueuePair& qp);
+
+  UdpReceiver& udp() const { return udp_; }
+  ProgressThread& progress() const { return progress_; }
 
  private:
   void serve(DeviceShard& shard) {
     shard.activity().on_poll();
     if (shard.serve(true)) progress_.unpark();
   }
+
+  /// For a queue that has left `shard`, which is locked.
+  [[gnu::cold]] DeviceShard& follow(const adapter::SharedQueueObject& queue, DeviceShard& shard);
 
   // Each of these may let go of the shard, and returns the one that `cq` is in afterwards.
 
@@ -85,8 +84,6 @@ class DataPath {
   DeviceShard& linger(DeviceShard& shard, adapter::CqObject& cq);
 
   void help_other_shards(const DeviceShard& own);
-  void leave(DeviceShard& shard);
-  bool serve_until(unsigned shards, const std::atomic<bool>& has_event);
 
   [[gnu::tls_model(
       "initial-exec")]] static inline constinit thread_local progress::Idleness idleness;

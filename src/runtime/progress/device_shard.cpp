@@ -27,14 +27,20 @@ DeviceShard::DeviceShard(const Settings& settings, transport::KeyTable& keys,
   core().set_placer(*placer_);
 }
 
+/// The shard may be joined to another while we wait, and then has that one's lock.
+void DeviceShard::wait_and_lock() {
+  for (bool is_locked = false; !is_locked;) is_locked = lock_.load()->wait_and_lock();
+}
+
 void DeviceShard::join(DeviceShard& other) {
   SpinLock& kept = *lock_.load();
   SpinLock& dropped = *other.lock_.load();
   if (&kept == &dropped) return;
   // Nobody else ever waits for a second lock, so the order does not matter.
   const std::lock_guard hold_kept{kept};
-  const std::lock_guard hold_dropped{dropped};
+  dropped.lock();
   other.for_each_joined([&](DeviceShard& shard) { shard.lock_ = &kept; });
+  dropped.retire();
   std::swap(next_, other.next_);
   if (uses_network() || other.uses_network()) note_network_use();
 }
@@ -50,17 +56,17 @@ void DeviceShard::advance(Instant now) {
   for_each_joined([&](DeviceShard& shard) { shard.driver_.advance(now); });
 }
 
-bool DeviceShard::wake_idle_readers(Instant now) {
+bool DeviceShard::wake_idle_readers(Instant now, Duration patience) {
   bool woke_any = false;
   for_each_joined([&](DeviceShard& shard) {
-    woke_any |= shard.driver_.outgoing_rings().wake_idle_readers(now);
+    woke_any |= shard.driver_.outgoing_rings().wake_idle_readers(now, patience);
   });
   return woke_any;
 }
 
-bool DeviceShard::request_doorbells() {
+bool DeviceShard::request_doorbells(transport::Doorbell doorbell) {
   bool is_new = false;
-  for_each_joined([&](DeviceShard& shard) { is_new |= shard.driver_.request_doorbells(); });
+  for_each_joined([&](DeviceShard& shard) { is_new |= shard.driver_.request_doorbells(doorbell); });
   return is_new;
 }
 

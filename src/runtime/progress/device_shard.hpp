@@ -23,22 +23,25 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
               Faults& faults, Capture& capture, Log& log, std::function<void()> unpark);
 
   void lock() {
-    for (;;) {
-      SpinLock* current = lock_.load(std::memory_order_relaxed);
-      current->lock();
-      if (keep_if_current(*current)) [[likely]]
-        return;
-    }
+    if (!lock_.load(std::memory_order_relaxed)->try_lock()) [[unlikely]]
+      wait_and_lock();
+    AfterUnlock::on_locked();
   }
   bool try_lock() {
-    SpinLock* current = lock_.load(std::memory_order_relaxed);
-    return current->try_lock() && keep_if_current(*current);
+    const bool is_locked = lock_.load(std::memory_order_relaxed)->try_lock();
+    if (is_locked) AfterUnlock::on_locked();
+    return is_locked;
   }
   /// Then does what has been left for afterwards, which may lock a shard.
   void unlock() {
+    unlock_with_no_failure_seen();
+    log_.finish_writing();
+  }
+  /// For a caller that shows the program no failure, and so need not wait for the log to tell of
+  /// one.
+  void unlock_with_no_failure_seen() {
     lock_.load(std::memory_order_relaxed)->unlock();
     AfterUnlock::on_unlocked();
-    log_.finish_writing();
   }
   /// Needs no lock.
   bool is_wanted() const { return lock_.load(std::memory_order_relaxed)->is_wanted(); }
@@ -61,8 +64,9 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
     return has_moved;
   }
   void advance(Instant now);
-  bool wake_idle_readers(Instant now);
-  bool request_doorbells();
+  bool wake_idle_readers(Instant now,
+                         Duration patience = transport::OutgoingRings::kPatienceWithReader);
+  bool request_doorbells(transport::Doorbell doorbell = transport::Doorbell::kProgressThread);
 
   // As those of ShardDriver, for this shard alone.
   void flush() { driver_.flush(); }
@@ -87,9 +91,6 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   /// that may be suspended. Needs no lock.
   void wait_for_batch();
 
-  /// Stands for the last thread that polled here in vain. Needs no lock.
-  std::atomic<const void*>& poller() { return poller_; }
-
   // Call these two with the shard unlocked.
   /// Returns whether the range of a persistent flush has been written to its files.
   bool write_through(transport::WriteBack write_back);
@@ -107,16 +108,7 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   void flush_network() override { links_.flush(); }
   bool has_unsent_datagrams() const override { return links_.has_unsent_datagrams(); }
 
-  /// The shard may have been joined to another while we waited.
-  bool keep_if_current(SpinLock& taken) {
-    if (lock_.load(std::memory_order_relaxed) != &taken) [[unlikely]] {
-      taken.unlock();
-      return false;
-    }
-    AfterUnlock::on_locked();
-    return true;
-  }
-
+  void wait_and_lock();
   void note_network_use();
   bool serve_joined(bool will_return);
 
@@ -135,7 +127,6 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   /// Joined shards form a circle.
   DeviceShard* next_ = this;
   progress::PingPongDetector ping_pong_;
-  std::atomic<const void*> poller_ = nullptr;
   progress::PollActivity activity_;
   progress::ShardDriver driver_;
   ShardLinks links_;

@@ -5,13 +5,6 @@
 #include "os/threads.hpp"
 
 namespace softhca::runtime {
-namespace {
-
-/// About what a sleep and a wake-up cost. Waiting longer than that for a packet is a loss.
-constexpr Duration kLongestSpin = 100us;
-constexpr Duration kEventLoopInterval = 200us;
-
-}  // namespace
 
 Result<> ProgressThread::start() {
   const std::scoped_lock lock{starting_};
@@ -26,93 +19,73 @@ Result<> ProgressThread::start() {
 }
 
 void ProgressThread::run() {
+  using State = progress::ProgressMachine::State;
+  constexpr Duration kEventLoopInterval = 200us;
   guard_this_thread();
-  for (Instant last_work{};;) {
-    const Instant woken = now();
-    if (serve_all(woken)) {
-      // Spinning pays if it would have caught this packet.
-      spin_budget_ = woken - last_work < 2 * kLongestSpin ? kLongestSpin : spin_budget_ / 2;
-      spin();
-      last_work = now();
+  progress::ProgressMachine machine;
+  Round round;
+  for (Instant last_look_at_loop{};;) {
+    const State state = machine.state();
+    if (state == State::kTicking)
+      round.deadline = std::min(round.deadline, now() + progress::kTick);
+    if (machine.sleeps() || now() - last_look_at_loop > kEventLoopInterval) {
+      loop_.wait(machine.sleeps() ? round.deadline : Instant::min());
+      last_look_at_loop = now();
     }
+    // Whoever gives a shard work after the round that follows will see that we are parked.
+    const bool is_parking = state == State::kParking;
+    if (is_parking || is_parked_.load(std::memory_order_relaxed)) is_parked_ = is_parking;
 
-    Outlook outlook = prepare_to_sleep();
-    if (!outlook.has_moved && !outlook.needs_tick) {
-      // Whoever gives a shard work after this second look will see that we are parked.
-      is_parked_ = true;
-      outlook = prepare_to_sleep();
-    }
-    if (outlook.needs_tick) outlook.deadline = std::min(outlook.deadline, now() + progress::kTick);
-    loop_.wait(outlook.has_moved ? Instant::min() : outlook.deadline);
-    is_parked_.store(false, std::memory_order_relaxed);
+    round = serve_all(machine.asks_for_doorbells());
+    if (state == State::kSpinning && !round.found.is_program_active)
+      round.found.has_moved |= serve_rings();
+    machine.advance(round.found, now());
   }
 }
 
-bool ProgressThread::serve_all(Instant time) {
-  bool moved = false;
-  bool network_is_polled = false;
+ProgressThread::Round ProgressThread::serve_all(bool asks_for_doorbells) {
+  Round round;
+  bool is_network_polled = false;
   shards_.for_each_used([&](DeviceShard& shard) {
-    shard.activity().update(time);
-    network_is_polled |= shard.activity().has_just_polled() && shard.uses_network();
+    progress::PollActivity& activity = shard.activity();
+    activity.update(now());
+    round.found.is_program_active |= activity.is_active();
+    const bool is_polled = asks_for_doorbells ? activity.is_polled() : activity.has_just_polled();
+    is_network_polled |= is_polled && shard.uses_network();
     // If it is taken, someone is at work there. We may even have preempted them.
-    if (!shard.try_lock()) return;
-    moved |= shard.serve();
-    shard.advance(time);
+    if ((asks_for_doorbells && is_polled) || !shard.try_lock()) {
+      round.found.needs_tick = true;
+      return;
+    }
+    if (asks_for_doorbells) round.found.needs_tick |= shard.request_doorbells();
+    round.found.has_moved |= shard.serve();
+    shard.advance(now());
+    round.found.needs_tick |= shard.needs_watching();
+    round.deadline = std::min(round.deadline, shard.core().deadline());
     shard.unlock();
   });
   // Taking packets from under a poller would only have us fight it for its shard.
-  if (!network_is_polled) moved |= udp_.receive();
-  return moved;
-}
-
-bool ProgressThread::program_is_active() const {
-  bool is_active = false;
-  shards_.for_each_used([&](DeviceShard& shard) { is_active |= shard.activity().is_active(); });
-  return is_active;
-}
-
-void ProgressThread::spin() {
-  Instant time = now();
-  for (Instant last_work = time, last_look_at_loop = time;
-       time - last_work <= spin_budget_ && !program_is_active(); time = now()) {
-    // Reading the clock takes as long as a small message does.
-    constexpr int kRoundsPerLook = 16;
-    bool moved = serve_all(time);
-    for (int round = 0; round < kRoundsPerLook; ++round) {
-      shards_.for_each_used([&](DeviceShard& shard) {
-        if (shard.uses_network() || shard.is_wanted() || !shard.try_lock()) return;
-        moved |= shard.serve();
-        shard.unlock();
-      });
-    }
-    if (moved) last_work = now();
-    if (time - last_look_at_loop > kEventLoopInterval) {
-      loop_.wait(Instant::min());
-      last_look_at_loop = time;
-    }
+  if (is_network_polled) return round;
+  if (asks_for_doorbells) {
+    udp_.request_doorbell();
+  } else {
+    round.found.has_moved |= udp_.receive();
   }
+  return round;
 }
 
-ProgressThread::Outlook ProgressThread::prepare_to_sleep() {
-  Outlook outlook;
-  bool network_is_polled = false;
-  shards_.for_each_used([&](DeviceShard& shard) {
-    progress::PollActivity& activity = shard.activity();
-    outlook.needs_tick |= activity.is_active();
-    if (activity.is_polled() || !shard.try_lock()) {
-      outlook.needs_tick = true;
-      network_is_polled |= activity.is_polled() && shard.uses_network();
-      return;
-    }
-    outlook.needs_tick |= shard.request_doorbells();
-    outlook.has_moved |= shard.serve();
-    shard.advance(now());
-    outlook.needs_tick |= shard.needs_watching();
-    outlook.deadline = std::min(outlook.deadline, shard.core().deadline());
-    shard.unlock();
-  });
-  if (!network_is_polled) udp_.request_doorbell();
-  return outlook;
+/// Looks many times, since the rest of a round takes as long as a small message does.
+bool ProgressThread::serve_rings() {
+  constexpr int kLooks = 32;
+  bool has_moved = false;
+  for (int look = 0; look < kLooks; ++look) {
+    shards_.for_each_used([&](DeviceShard& shard) {
+      if (shard.uses_network() || shard.is_wanted() || !shard.try_lock()) return;
+      has_moved |= shard.serve();
+      shard.unlock();
+    });
+  }
+  return has_moved;
 }
 
 }  // namespace softhca::runtime

@@ -1,15 +1,13 @@
 #pragma once
 
+#include "core/progress/progress_machine.hpp"
 #include "runtime/progress/shard_table.hpp"
 
 namespace softhca::runtime {
 
-/// Does the work of all the process's devices whenever the program's own polls do not. It has three
-/// modes:
-///
-/// - While the program polls, it only looks in once a tick.
-/// - While packets flow and the program is elsewhere, it spins on them.
-/// - Otherwise it is parked: asleep until a doorbell or a timer.
+/// Does the work of all the process's devices whenever the program's own threads do not. While the
+/// program polls or waits, it only looks in once a tick. While packets flow and the program is
+/// elsewhere, it spins on them. Otherwise it is parked. progress::ProgressMachine decides which.
 class ProgressThread {
  public:
   ProgressThread(EventLoop& loop, UdpReceiver& udp, Log& log) : loop_{loop}, udp_{udp}, log_{log} {}
@@ -28,21 +26,19 @@ class ProgressThread {
     if (was_parked) loop_.wake();
   }
 
-  /// Has it look at once, whatever its mode.
+  /// Has it look at once, whatever its state.
   void wake() const { loop_.wake(); }
 
  private:
-  struct Outlook {
-    bool has_moved = false;
-    bool needs_tick = false;
+  struct Round {
+    progress::ProgressMachine::Findings found;
+    /// Of the first timer.
     Instant deadline = kNever;
   };
 
   [[noreturn]] void run();
-  bool serve_all(Instant time);
-  bool program_is_active() const;
-  void spin();
-  Outlook prepare_to_sleep();
+  Round serve_all(bool asks_for_doorbells);
+  bool serve_rings();
 
   EventLoop& loop_;
   UdpReceiver& udp_;
@@ -50,7 +46,6 @@ class ProgressThread {
   ShardTable shards_;
   std::mutex starting_;
   bool has_started_ = false;
-  Duration spin_budget_{};
   alignas(transport::kCacheLine) std::atomic<bool> is_parked_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include "core/transport/ring/ring_peer.hpp"
 #include "runtime/directory/directory.hpp"
+#include "runtime/links/ring/waiter_socket.hpp"
 #include "runtime/observe/log.hpp"
 
 namespace softhca::runtime {
@@ -17,6 +18,7 @@ class LocalPeer final : public transport::RingPeer {
 
   transport::PeerId id() const override { return id_of(*channel_); }
   void ring_doorbell() const override { channel_->ring_doorbell(); }
+  bool wake_waiter(transport::Doorbell waiter) const override { return WaiterSocket::ring(waiter); }
   bool is_gone() const override { return channel_->is_gone(); }
   bool is_stopped() const override;
   bool has_unread_messages() const override { return channel_->has_unread_frames(); }

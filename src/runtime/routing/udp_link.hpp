@@ -17,7 +17,9 @@ class UdpLink final : public transport::Link {
       : Link{{.window_bytes = window_bytes}},
         sender_{sender},
         receiver_{receiver},
-        peer_{std::move(peer)} {}
+        peer_{std::move(peer)} {
+    set_copier(&sender.copier());
+  }
 
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                       std::uint32_t payload_size, std::uint32_t /*mtu*/) override {

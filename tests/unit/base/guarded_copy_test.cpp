@@ -9,6 +9,8 @@
 
 #include <gtest/gtest.h>
 
+#include "core/memory/crc_copy.hpp"
+
 namespace softhca {
 namespace {
 
@@ -118,6 +120,36 @@ TEST(GuardedStream, CopiesThoseBytesAndNoOthersAtAnyAlignment) {
       ASSERT_EQ(actual, expected) << size << " bytes at " << to;
     }
   }
+}
+
+std::uint32_t bitwise_crc(std::uint32_t crc, Bytes bytes) {
+  crc = ~crc;
+  for (const std::uint8_t byte : bytes) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ ((crc & 1) != 0 ? 0xedb88320 : 0);
+  }
+  return ~crc;
+}
+
+TEST(GuardedCopyWithCrc, EveryMethodCopiesExactlyAndContinuesTheStandardCrc) {
+  std::vector<std::uint8_t> source(4200);
+  std::minstd_rand random{1};
+  std::ranges::generate(source, std::ref(random));
+  for (auto method = static_cast<int>(best_crc_method()); method != 0; --method) {
+    crc_method = static_cast<CrcMethod>(method);
+    for (std::size_t size = 0; size < 4100; size += size < 400 ? 1 : 231) {
+      const Bytes from = Bytes{source}.subspan(size % 33, size);
+      std::vector<std::uint8_t> actual(source.size());
+      std::vector<std::uint8_t> expected(source.size());
+      std::ranges::copy(from, &expected[12]);
+      const std::uint32_t before = random();
+      std::uint32_t crc = before;
+      ASSERT_TRUE(guarded_copy_with_crc({&actual[12], size}, from.data(), crc));
+      ASSERT_EQ(actual, expected) << size << " bytes by method " << method;
+      ASSERT_EQ(crc, bitwise_crc(before, from)) << size << " bytes by method " << method;
+    }
+  }
+  crc_method = CrcMethod::kUndecided;
 }
 
 TEST(GuardedAtomics, AdditionsFromSeveralThreadsAreAllCounted) {

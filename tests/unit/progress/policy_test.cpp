@@ -4,6 +4,7 @@
 #include "core/progress/idleness.hpp"
 #include "core/progress/ping_pong_detector.hpp"
 #include "core/progress/poll_activity.hpp"
+#include "core/progress/progress_machine.hpp"
 
 namespace softhca::progress {
 namespace {
@@ -122,6 +123,130 @@ TEST(PollActivity, APollerThatOnlyPostsKeepsTheShardForTenTicks) {
     activity.on_post();
     activity.update(kStart + tick * kTick);
     EXPECT_EQ(activity.is_polled(), tick < 10);
+  }
+}
+
+TEST(PollActivity, AWaiterIsExpectedBackUntilTheProgramFallsSilentOrLeaves) {
+  PollActivity activity;
+  const int waiter = 0;
+  const int other = 0;
+  activity.on_wait(&waiter);
+  activity.update(kStart);
+  EXPECT_TRUE(activity.is_polled());
+  EXPECT_TRUE(activity.expects_back(&waiter));
+  EXPECT_FALSE(activity.expects_back(&other));
+  activity.update(kStart + kTick);
+  EXPECT_FALSE(activity.is_polled());
+  EXPECT_FALSE(activity.expects_back(&waiter));
+
+  activity.on_wait(&waiter);
+  activity.on_leaving();
+  activity.update(kStart + 2 * kTick);
+  EXPECT_FALSE(activity.is_polled());
+  EXPECT_FALSE(activity.expects_back(&waiter));
+}
+
+TEST(PollActivity, AThreadThatPollsInVainTakesTheShardFromAWaiterUntilItLeaves) {
+  PollActivity activity;
+  const int waiter = 0;
+  const int poller = 0;
+  activity.on_wait(&waiter);
+  EXPECT_FALSE(activity.has_poller_but(&waiter));
+  activity.on_idle_polls(&poller);
+  EXPECT_TRUE(activity.has_poller_but(&waiter));
+  EXPECT_FALSE(activity.has_poller_but(&poller));
+  EXPECT_FALSE(activity.expects_back(&waiter));
+  activity.on_leaving();
+  EXPECT_FALSE(activity.has_poller_but(&waiter));
+}
+
+struct Progress : testing::Test {
+  using State = ProgressMachine::State;
+
+  State step(const ProgressMachine::Findings& found = {}) {
+    machine.advance(found, time);
+    return machine.state();
+  }
+  /// Finds nothing once a microsecond, and returns for how long the thread spins.
+  Duration spin() {
+    const Instant start = time;
+    while (step() == State::kSpinning) time += 1us;
+    return time - start;
+  }
+  void take_packet_after(Duration gap) {
+    time += gap;
+    step({.has_moved = true});
+  }
+
+  ProgressMachine machine;
+  Instant time = kStart;
+};
+
+TEST_F(Progress, AThreadLooksTwiceBeforeItParksAndSettlesAgainAfterWaking) {
+  EXPECT_TRUE(machine.asks_for_doorbells());
+  EXPECT_EQ(step(), State::kParking);
+  EXPECT_TRUE(machine.asks_for_doorbells());
+  EXPECT_EQ(step(), State::kParked);
+  EXPECT_TRUE(machine.sleeps());
+  EXPECT_EQ(step(), State::kSettling);
+}
+
+TEST_F(Progress, WhateverEitherLookFindsKeepsTheThreadFromParking) {
+  for (const int quiet_looks : {0, 1}) {
+    const auto state_after = [&](const ProgressMachine::Findings& found) {
+      machine = {};
+      if (quiet_looks == 1) step();
+      return step(found);
+    };
+    EXPECT_EQ(state_after({.has_moved = true}), State::kSettling);
+    EXPECT_EQ(state_after({.is_program_active = true}), State::kTicking);
+    EXPECT_EQ(state_after({.needs_tick = true}), State::kTicking);
+  }
+}
+
+TEST_F(Progress, AThreadSpinsOnlyAsLongAsPacketsComeCloseTogether) {
+  take_packet_after(1s);
+  EXPECT_EQ(spin(), 0us);
+  take_packet_after(150us);
+  EXPECT_EQ(spin(), 100us);
+  take_packet_after(1ms);
+  EXPECT_EQ(spin(), 0us);
+}
+
+TEST_F(Progress, AThreadWhoseSpinsHoldUpTheSenderSpinsLessAndLessOften) {
+  take_packet_after(1s);
+  const auto spins_in = [&](int packets) {
+    int spins = 0;
+    for (int packet = 0; packet < packets; ++packet) {
+      take_packet_after(30us);
+      spins += spin() != 0us ? 1 : 0;
+    }
+    return spins;
+  };
+  EXPECT_EQ(spins_in(2), 2);
+  EXPECT_LE(spins_in(1000), 12);
+
+  while (machine.state() != State::kSpinning) take_packet_after(30us);
+  step();
+  take_packet_after(5us);
+  EXPECT_EQ(spin(), 100us);
+  EXPECT_EQ(spins_in(1), 1);
+}
+
+TEST_F(Progress, AThreadNeverSpinsBesideAnActiveProgram) {
+  take_packet_after(1s);
+  take_packet_after(10us);
+  EXPECT_EQ(step({.is_program_active = true}), State::kSettling);
+  EXPECT_EQ(step({.has_moved = true, .is_program_active = true}), State::kSettling);
+}
+
+TEST_F(Progress, AWaitSpinsOnlyIfPacketsEndedTheLastOneQuickly) {
+  take_packet_after(1s);
+  take_packet_after(10us);
+  for (const Duration expected : {100us, 0us}) {
+    time += 1ms;
+    machine.begin_wait(time);
+    EXPECT_EQ(spin(), expected);
   }
 }
 

@@ -15,9 +15,13 @@ class ManualClock final : public Clock {
 
 class CountingPeer final : public RingPeer {
  public:
+  static constexpr Doorbell kWaiter{6};
+  static constexpr Doorbell kWaiterThatIsGone{8};
+
   explicit CountingPeer(int& doorbells) : doorbells_{doorbells} {}
   PeerId id() const override { return {}; }
   void ring_doorbell() const override { ++doorbells_; }
+  bool wake_waiter(Doorbell waiter) const override { return waiter == kWaiter; }
   bool is_gone() const override { return false; }
   bool is_stopped() const override { return false; }
   bool has_unread_messages() const override { return true; }
@@ -251,6 +255,19 @@ TEST_F(Rings, AWriterThatSleepsIsWokenOnceWhenItsRequestsAreExecuted) {
     b.driver.serve();
   }
   EXPECT_EQ(a.doorbells, 1);
+}
+
+TEST_F(Rings, AWaitersDoorbellSparesTheProgressThreadUnlessThatHasAskedTooOrTheWaiterIsGone) {
+  const auto doorbells_after = [&](std::initializer_list<Doorbell> asked) {
+    for (const Doorbell doorbell : asked) EXPECT_TRUE(a.driver.request_doorbells(doorbell));
+    a.post(*qp_a, IBV_WR_RDMA_WRITE, b);
+    b.driver.serve();
+    return std::exchange(a.doorbells, 0);
+  };
+  EXPECT_EQ(doorbells_after({CountingPeer::kWaiter}), 0);
+  EXPECT_EQ(doorbells_after({Doorbell::kProgressThread, CountingPeer::kWaiter}), 1);
+  EXPECT_EQ(doorbells_after({CountingPeer::kWaiter, Doorbell::kProgressThread}), 1);
+  EXPECT_EQ(doorbells_after({CountingPeer::kWaiter, CountingPeer::kWaiterThatIsGone}), 1);
 }
 
 TEST_F(Rings, APeerThatDoesNotReadIsWaitedFor) {

@@ -6,6 +6,7 @@
 
 #include <gtest/gtest.h>
 
+#include "core/memory/crc_copy.hpp"
 #include "core/memory/guarded_copy.hpp"
 #include "test_pages.hpp"
 
@@ -43,6 +44,15 @@ TEST_F(FaultGuard, ACopyThatFailsNeverDeliversItsLastByte) {
   for (const std::size_t size : {9, 24, 64, 100, 1000, 70'000}) {
     EXPECT_FALSE(guarded_copy(edge + 8 - size, buffer.data(), size)) << size;
     EXPECT_EQ(edge[7], 0) << size;
+  }
+}
+
+TEST_F(FaultGuard, ACopyWithACrcThatFailsLeavesTheCrcAsItWas) {
+  pages.protect(31, PROT_NONE);
+  for (const std::size_t inside : {0, 500, 1024, 1030}) {
+    std::uint32_t crc = 7;
+    EXPECT_FALSE(guarded_copy_with_crc({buffer.data(), 1031}, edge - inside, crc)) << inside;
+    EXPECT_EQ(crc, 7U) << inside;
   }
 }
 

@@ -23,7 +23,8 @@ long map_through_table(std::uintptr_t address, std::uint64_t size, long flags) {
 
 std::optional<std::uint64_t> word_in(const PinnedRegion& region, std::uint64_t offset) {
   std::uint64_t word = 0;
-  if (!region.read(offset, {reinterpret_cast<std::uint8_t*>(&word), sizeof word}, false)) return {};
+  if (!region.read(offset, {reinterpret_cast<std::uint8_t*>(&word), sizeof word}, nullptr))
+    return {};
   return word;
 }
 

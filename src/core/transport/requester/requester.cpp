@@ -206,8 +206,8 @@ bool Requester::send(AnyLink& link, const SendRequest& request, const Piece& pie
     shard_.wait_for_link(qp_);
     return false;
   }
-  if (!gather(shard_.dma(), context, request, piece, payload, piece.packets > 1 && link.streams()))
-      [[unlikely]] {
+  Copier* copier = kIsRing && piece.packets == 1 ? nullptr : link.copier();
+  if (!gather(shard_.dma(), context, request, piece, payload, copier)) [[unlikely]] {
     fail_to_gather(request);
     return false;
   }

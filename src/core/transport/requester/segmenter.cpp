@@ -68,10 +68,10 @@ void describe(const QpContext& context, const SendRequest& request, const Piece&
 }
 
 bool gather(DmaEngine& dma, const QpContext& context, const SendRequest& request,
-            const Piece& piece, std::uint8_t* payload, bool streams) {
+            const Piece& piece, std::uint8_t* payload, Copier* copier) {
   if (!request.has(IBV_SEND_INLINE)) {
     return SgeList{request.sges().data(), dma, context.self}.gather(
-        piece.offset, {payload, piece.payload_size}, streams);
+        piece.offset, {payload, piece.payload_size}, copier);
   }
   return guarded_copy(payload, request.inline_data() + piece.offset, piece.payload_size);
 }
@@ -86,7 +86,7 @@ Checked<> check_reply(const QpContext& context, const SendRequest& request, cons
       [[unlikely]] {
     return because(cause::BadResponse{header.opcode.value(), header.psn.value()});
   }
-  if (!context.is_cut_right(reply)) [[unlikely]]
+  if (!context.is_cut_right(reply, header.opcode)) [[unlikely]]
     return because(cause::MtuMismatch{reply.packet_payload(), context.mtu});
 
   const std::uint64_t offset = std::uint64_t{header.psn.since(request.first_psn)} * context.mtu;

@@ -28,7 +28,7 @@ void describe(const QpContext& context, const SendRequest& request, const Piece&
 
 /// After a failure, DmaEngine::cause() says why.
 [[nodiscard]] bool gather(DmaEngine& dma, const QpContext& context, const SendRequest& request,
-                          const Piece& piece, std::uint8_t* payload, bool streams);
+                          const Piece& piece, std::uint8_t* payload, Copier* copier);
 
 /// `reply` must begin at the first PSN of `request` that has not been answered.
 Checked<> check_reply(const QpContext& context, const SendRequest& request, const Arrival& reply,

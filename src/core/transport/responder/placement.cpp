@@ -68,11 +68,11 @@ inline bool Placement::fill_receive(const ibv_sge* sges, Bytes data) {
   return list.scatter(start, data) || refuse_access(Fault::kBadReceive);
 }
 
-bool Placement::send(const Arrival& packet) {
+bool Placement::send(const Arrival& packet, wire::Opcode opcode) {
   const wire::Header& header = packet.header;
-  const bool is_last = header.opcode.has(wire::kLast);
+  const bool is_last = opcode.has(wire::kLast);
   const ibv_sge* sges = sges_.data();
-  if (header.opcode.has(wire::kFirst)) {
+  if (opcode.has(wire::kFirst)) {
     placed_ = 0;
     // Whatever becomes of a last packet ends its receive, so the SGEs need no copy.
     if (is_last && !holds_receive_ && !target_.receives->empty()) [[likely]] {
@@ -84,8 +84,9 @@ bool Placement::send(const Arrival& packet) {
   if (!fill_receive(sges, packet.payload)) return false;
   if (!is_last) return true;
 
-  Completion& completion = start_completion(IBV_WC_RECV, packet);
-  if (header.opcode.has(wire::kInvalidateHeader)) [[unlikely]] {
+  Completion& completion =
+      start_completion(IBV_WC_RECV, packet, opcode.has(wire::kImmediateHeader));
+  if (opcode.has(wire::kInvalidateHeader)) [[unlikely]] {
     const auto done = shard_.keys().invalidate(Key{header.immediate}, target_.accessor);
     if (!done) return refuse(Fault::kAccess, done.error());
     completion.wc.wc_flags = IBV_WC_WITH_INV;
@@ -111,7 +112,8 @@ bool Placement::datagram(const Arrival& packet) {
   if (!fill_receive(sges_.data(), routing)) return false;
   if (!fill_receive(sges_.data(), packet.payload)) return false;
 
-  Completion& completion = start_completion(IBV_WC_RECV, packet);
+  Completion& completion =
+      start_completion(IBV_WC_RECV, packet, header.opcode.has(wire::kImmediateHeader));
   completion.wc.src_qp = header.source_qp.value();
   if (infiniband == nullptr) {
     completion.wc.wc_flags |= IBV_WC_GRH;
@@ -123,12 +125,12 @@ bool Placement::datagram(const Arrival& packet) {
   return true;
 }
 
-bool Placement::write(const Arrival& packet) {
+bool Placement::write(const Arrival& packet, wire::Opcode opcode) {
   const wire::Header& header = packet.header;
-  const bool has_immediate = header.opcode.has(wire::kImmediateHeader);
-  const bool is_last = header.opcode.has(wire::kLast);
+  const bool has_immediate = opcode.has(wire::kImmediateHeader);
+  const bool is_last = opcode.has(wire::kLast);
   if (has_immediate && !hold_receive()) return refuse(Fault::kNoReceive, cause::ReceiverNotReady{});
-  if (header.opcode.has(wire::kFirst)) {
+  if (opcode.has(wire::kFirst)) {
     write_ = {header.remote_address, header.remote_key, header.length};
     placed_ = 0;
   }
@@ -150,7 +152,7 @@ bool Placement::write(const Arrival& packet) {
   }
 
   if (has_immediate) {
-    finish_completion(start_completion(IBV_WC_RECV_RDMA_WITH_IMM, packet), header.solicited);
+    finish_completion(start_completion(IBV_WC_RECV_RDMA_WITH_IMM, packet, true), header.solicited);
   } else if (is_last) {
     shard_.count_silent_write();
   }
@@ -170,9 +172,9 @@ bool Placement::execute(const Arrival& packet, std::uint64_t& found, WriteBack* 
   }
 }
 
-bool Placement::read(const Access& source, MutableBytes into, bool streams) {
+bool Placement::read(const Access& source, MutableBytes into, Copier* copier) {
   // The key and address of an empty read are ignored (InfiniBand C9-88).
-  return source.length == 0 || shard_.dma().read(source, 0, into, streams) || refuse_access();
+  return source.length == 0 || shard_.dma().read(source, 0, into, copier) || refuse_access();
 }
 
 Access Placement::word_for(const wire::Header& request, std::uint32_t rights) const {
@@ -217,16 +219,16 @@ bool Placement::atomic(const wire::Header& header, std::uint64_t& found) {
 
 // ---- Completions ----
 
-Completion& Placement::start_completion(ibv_wc_opcode opcode, const Arrival& packet) {
-  const wire::Header& header = packet.header;
+Completion& Placement::start_completion(ibv_wc_opcode opcode, const Arrival& packet,
+                                        bool has_immediate) {
   Completion& completion = target_.completions->next();
   completion.wc = {.wr_id = wr_id_,
                    .opcode = opcode,
                    .byte_len = static_cast<std::uint32_t>(placed_),
                    .qp_num = target_.accessor.qp.value()};
-  if (header.opcode.has(wire::kImmediateHeader)) {
+  if (has_immediate) {
     completion.wc.wc_flags = IBV_WC_WITH_IMM;
-    completion.wc.imm_data = htobe32(header.immediate);
+    completion.wc.imm_data = htobe32(packet.header.immediate);
   }
   if (shard_.infiniband() != nullptr && packet.path != nullptr) [[unlikely]] {
     wire::infiniband::Receiver::describe_sender(*packet.path, completion.wc);
@@ -242,7 +244,7 @@ void Placement::finish_completion(Completion& completion, bool solicited) {
 }
 
 void Placement::fail_receive(ibv_wc_status status, std::uint32_t vendor_err) {
-  Completion& completion = start_completion(IBV_WC_RECV, {});
+  Completion& completion = start_completion(IBV_WC_RECV, {}, false);
   completion.wc.status = status;
   completion.wc.vendor_err = vendor_err;
   completion.wc.byte_len = 0;

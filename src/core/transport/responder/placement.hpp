@@ -68,9 +68,9 @@ class Placement {
   /// For the caller's own checks too. Returns false.
   [[gnu::cold]] bool refuse(Rejection::Fault fault, const Cause& cause);
 
-  /// For a send or a write.
-  [[nodiscard]] bool place(const Arrival& packet) {
-    return packet.header.opcode.kind() == wire::Kind::kSend ? send(packet) : write(packet);
+  /// For a send or a write. `opcode` is the packet's, which a caller may know as a constant.
+  [[nodiscard]] bool place(const Arrival& packet, wire::Opcode opcode) {
+    return opcode.kind() == wire::Kind::kSend ? send(packet, opcode) : write(packet, opcode);
   }
   /// Executes a request that has a reply, but only checks a read. `found` is for an atomic. A flush
   /// has succeeded only once the extents that it adds to `write_back` are written back.
@@ -78,7 +78,7 @@ class Placement {
                              WriteBack* write_back = nullptr);
   [[nodiscard]] bool datagram(const Arrival& packet);
   /// Checks all of `source`, and copies its first bytes, if `into` has room for any.
-  [[nodiscard]] bool read(const Access& source, MutableBytes into, bool streams = false);
+  [[nodiscard]] bool read(const Access& source, MutableBytes into, Copier* copier = nullptr);
 
   /// The memory that a request's RDMA header names.
   Access access_for(const wire::Header& request, std::uint32_t rights) const {
@@ -94,15 +94,15 @@ class Placement {
   void drop_receive();
 
  private:
-  bool send(const Arrival& packet);
-  bool write(const Arrival& packet);
+  bool send(const Arrival& packet, wire::Opcode opcode);
+  bool write(const Arrival& packet, wire::Opcode opcode);
   bool atomic(const wire::Header& header, std::uint64_t& found);
   bool atomic_write(const Arrival& packet);
   bool flush(const wire::Header& header, WriteBack& write_back);
   const ReceiveRequest& take_receive();
   bool fill_receive(const ibv_sge* sges, Bytes data);
   Access word_for(const wire::Header& request, std::uint32_t rights) const;
-  Completion& start_completion(ibv_wc_opcode opcode, const Arrival& packet);
+  Completion& start_completion(ibv_wc_opcode opcode, const Arrival& packet, bool has_immediate);
   void finish_completion(Completion& completion, bool solicited);
   // These give the DMA engine's cause.
   [[gnu::cold]] bool refuse_access(Rejection::Fault fault = Rejection::Fault::kAccess);

@@ -61,7 +61,14 @@ bool Responder::receive_reliably(const Arrival& request, bool by_cursor) {
     receive_out_of_sequence(request);
     return false;
   }
-  const bool is_acknowledged = execute(request, by_cursor);
+  // The two commonest opcodes are passed as constants, which spares them every test of a trait.
+  constexpr wire::Opcode kSend{wire::Service::kRc, wire::Operation::kSendOnly};
+  constexpr wire::Opcode kWrite{wire::Service::kRc, wire::Operation::kWriteOnly};
+  const wire::Opcode opcode = request.header.opcode;
+  const bool is_acknowledged =
+      opcode == kSend && !request.is_run()    ? execute(request, kSend, by_cursor)
+      : opcode == kWrite && !request.is_run() ? execute(request, kWrite, by_cursor)
+                                              : execute_any(request, by_cursor);
   if (execution_.held) [[unlikely]]
     execute_held();
   return is_acknowledged;
@@ -100,7 +107,7 @@ void Responder::hold(const Arrival& request) {
 [[gnu::noinline]] void Responder::execute_held() {
   while (execution_.held && !execution_.is_waiting()) {
     if (const HoldPool::Loan packet = execution_.held->take(execution_.expected)) {
-      execute({{packet->header, packet->payload}}, false);
+      execute_any({{packet->header, packet->payload}}, false);
     } else if (execution_.held->empty()) {
       execution_.held.reset();
     } else {
@@ -116,8 +123,8 @@ void Responder::hold(const Arrival& request) {
     in_progress_ = wire::Kind::kInvalid;
     execution_.expected = header.psn;
   }
-  const bool is_done = check(request) && placement().place(request);
-  if (is_done) return count_placed(request);
+  const bool is_done = check(request, header.opcode) && placement().place(request, header.opcode);
+  if (is_done) return count_placed(header.opcode, request.packets());
   in_progress_ = wire::Kind::kInvalid;
   drop_or_fail(placement().rejection());
 }
@@ -145,31 +152,37 @@ void Responder::on_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Byte
 
 // ---- Execution ----
 
-inline bool Responder::execute(const Arrival& request, bool by_cursor) {
+inline bool Responder::execute(const Arrival& request, wire::Opcode opcode, bool by_cursor) {
+  const std::uint32_t packets = request.packets();
   const wire::Header& header = request.header;
   assert(header.psn == execution_.expected && !sender_.has_refused());
-  if (!check(request)) [[unlikely]] {
+  if (!check(request, opcode)) [[unlikely]] {
     refuse(placement().rejection());
     return false;
   }
-  if (header.opcode.service() == wire::Service::kXrc) [[unlikely]] {
+  if (opcode.service() == wire::Service::kXrc) [[unlikely]] {
     execute_async(request);
     return false;
   }
-  if (!is_placed(header.opcode.kind())) {
+  if (!is_placed(opcode.kind())) {
     execute_with_reply(request);
     return false;
   }
-  if (!placement().place(request)) [[unlikely]] {
+  if (!placement().place(request, opcode)) [[unlikely]] {
     refuse(placement().rejection());
     return false;
   }
-  count_placed(request);
+  count_placed(opcode, packets);
   acknowledge_placed(!by_cursor && header.ack_requested);
   return by_cursor;
 }
 
-[[gnu::noinline, gnu::flatten]] void Responder::execute_with_reply(const Arrival& request) {
+[[gnu::noinline, gnu::flatten]] bool Responder::execute_any(const Arrival& request,
+                                                            bool by_cursor) {
+  return execute(request, request.header.opcode, by_cursor);
+}
+
+inline void Responder::execute_with_reply(const Arrival& request) {
   if (request.header.opcode.kind() == wire::Kind::kFlush) return execute_async(request);
   std::uint64_t found = 0;
   if (!placement().execute(request, found)) return refuse(placement().rejection());
@@ -183,13 +196,12 @@ inline bool Responder::execute(const Arrival& request, bool by_cursor) {
   if (!outcome) return;
   if (!*outcome) return refuse(outcome->error());
   if (!is_placed(request.header.opcode.kind())) return add_reply(request.header, **outcome);
-  count_placed(request);
+  count_placed(request.header.opcode, request.packets());
   acknowledge_placed(request.header.ack_requested);
 }
 
-inline bool Responder::check(const Arrival& request) {
+inline bool Responder::check(const Arrival& request, wire::Opcode opcode) {
   using enum Rejection::Fault;
-  const wire::Opcode opcode = request.header.opcode;
   const wire::Kind kind = opcode.kind();
   if (in_progress_ != (opcode.has(wire::kFirst) ? wire::Kind::kInvalid : kind)) [[unlikely]]
     return placement().refuse(kInvalidRequest, cause::OpcodeOutOfOrder{opcode.value()});
@@ -203,17 +215,16 @@ inline bool Responder::check(const Arrival& request) {
       return placement().refuse(
           kInvalidAccess, cause::MessageTooLong{request.header.length, wire::kMaxMessageSize});
   }
-  if (!context_.is_cut_right(request)) [[unlikely]]
+  if (!context_.is_cut_right(request, opcode)) [[unlikely]]
     return placement().refuse(kInvalidAccess,
                               cause::MtuMismatch{request.packet_payload(), context_.mtu});
   return is_placed(kind) || sender_.replies().has_room() ||
          placement().refuse(kInvalidAccess, cause::TooManyReads{sender_.replies().depth()});
 }
 
-inline void Responder::count_placed(const Arrival& request) {
-  const wire::Opcode opcode = request.header.opcode;
-  execution_.expected += request.packets();
-  execution_.last_placed = execution_.expected - 1;
+inline void Responder::count_placed(wire::Opcode opcode, std::uint32_t packets) {
+  execution_.last_placed = execution_.expected + (packets - 1);
+  execution_.expected += packets;
   in_progress_ = opcode.has(wire::kLast) ? wire::Kind::kInvalid : opcode.kind();
   execution_.message_count += opcode.has(wire::kLast) ? 1 : 0;
 }

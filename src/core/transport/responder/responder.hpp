@@ -41,11 +41,13 @@ class Responder {
   void hold(const Arrival& request);
   void execute_held();
 
-  bool execute(const Arrival& request, bool by_cursor);
+  // `opcode` is the request's.
+  bool execute(const Arrival& request, wire::Opcode opcode, bool by_cursor);
+  bool execute_any(const Arrival& request, bool by_cursor);
   void execute_with_reply(const Arrival& request);
   void execute_async(const Arrival& request);
-  bool check(const Arrival& request);
-  void count_placed(const Arrival& request);
+  bool check(const Arrival& request, wire::Opcode opcode);
+  void count_placed(wire::Opcode opcode, std::uint32_t packets);
   void add_reply(const wire::Header& request, std::uint64_t found);
   std::uint32_t reply_packets(const wire::Header& request) const;
 

@@ -74,7 +74,7 @@ inline ResponseSender::Fetch ResponseSender::fetch(Reply& reply, MutableBytes pi
   const Access rest{reply.key, IBV_ACCESS_REMOTE_READ, reply.address, reply.remaining,
                     context_.self};
   Placement& placement = execution_.placement;
-  if (!placement.read(rest, piece, context_.link->streams())) [[unlikely]]
+  if (!placement.read(rest, piece, context_.link->copier())) [[unlikely]]
     return give_up(reply, placement.rejection());
   return Fetch::kDone;
 }

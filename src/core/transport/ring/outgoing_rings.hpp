@@ -11,6 +11,9 @@ namespace softhca::transport {
 /// it.
 class OutgoingRings {
  public:
+  /// A reader that polls takes a slot well within this.
+  static constexpr Duration kPatienceWithReader = 15us;
+
   explicit OutgoingRings(const Clock& clock) : clock_{clock} {}
 
   /// Null if there is no such ring, or if its reader has failed to take it.
@@ -52,16 +55,16 @@ class OutgoingRings {
   }
 
   /// Asks the reader of each ring for a doorbell. Returns whether any had yet to be asked.
-  bool request_doorbells() {
+  bool request_doorbells(Doorbell doorbell) {
     bool is_new = false;
-    for (const auto& [reader, ring] : rings_) is_new |= ring->request_doorbell();
+    for (const auto& [reader, ring] : rings_) is_new |= ring->request_doorbell(doorbell);
     return is_new;
   }
 
   /// Returns whether any reader was woken.
-  bool wake_idle_readers(Instant now) {
+  bool wake_idle_readers(Instant now, Duration patience = kPatienceWithReader) {
     bool woke_any = false;
-    for (const auto& [reader, ring] : rings_) woke_any |= ring->wake_idle_reader(now);
+    for (const auto& [reader, ring] : rings_) woke_any |= ring->wake_idle_reader(now, patience);
     return woke_any;
   }
 

@@ -12,6 +12,7 @@
 #include <atomic>
 #include <cassert>
 
+#include "core/transport/ring/doorbell.hpp"
 #include "core/wire/ip_header.hpp"
 #include "core/wire/packet.hpp"
 
@@ -84,19 +85,14 @@ struct Ring {
     return static_cast<std::int32_t>(position - other) < 0;
   }
 
-  /// Asks for a doorbell. Returns false if one was asked for already.
-  static bool request(std::atomic<std::uint32_t>& wants_doorbell) {
-    return wants_doorbell.load(std::memory_order_relaxed) == 0 && wants_doorbell.exchange(1) == 0;
-  }
-
   RingSlot& slot_at(std::uint32_t position) { return slots[position % kSlots]; }
   std::uint8_t* data_at(std::uint32_t position) { return &data[position % kDataBytes]; }
 
   /// The reader's cursor. Processors fetch lines in pairs, so what follows is two away.
   alignas(2 * kCacheLine) std::atomic<Position> consumed;
   // Each of these is set by a side that stops watching, and cleared by the other as it rings.
-  alignas(2 * kCacheLine) std::atomic<std::uint32_t> reader_wants_doorbell;
-  std::atomic<std::uint32_t> writer_wants_doorbell;
+  alignas(2 * kCacheLine) DoorbellRequest reader_doorbell;
+  DoorbellRequest writer_doorbell;
   /// Set once the reader has mapped the ring, which takes a descriptor and memory that it may not
   /// have.
   std::atomic<std::uint32_t> is_accepted;

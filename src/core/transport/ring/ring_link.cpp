@@ -8,10 +8,16 @@ namespace {
 /// Requests leave these slots free, so that a full ring does not hold up the other direction.
 constexpr std::uint32_t kSlotsForAcknowledgements = 64;
 constexpr std::uint32_t kBytesWorthPublishing = 4096;
-constexpr Duration kWaitBeforeWaking = 15us;
+constexpr Duration kTimeForWaiterToWake = 200us;
 /// An adapter would go on filling the receives of a program that is stopped, so an unreliable QP
 /// waits for one. But it never holds up a sender, so the wait has an end.
 constexpr Duration kWaitBeforeDiscarding = 10s;
+
+constinit struct StreamingCopier final : Copier {
+  bool copy(MutableBytes into, const std::uint8_t* from) override {
+    return guarded_stream(into.data(), from, into.size());
+  }
+} streaming_copier;
 
 }  // namespace
 
@@ -97,13 +103,13 @@ std::uint32_t RingLink::free_slots() const {
 }
 
 [[gnu::noinline]] std::uint8_t* RingLink::begin_in_data_area() {
-  set_streams(pending_.size == Ring::kRunBytes && copies_.streams());
+  set_copier(pending_.size == Ring::kRunBytes && copies_.streams() ? &streaming_copier : nullptr);
   return ring_->data_at(Ring::place(written_.byte, pending_.size));
 }
 
 [[gnu::noinline]] void RingLink::commit_in_data_area() {
   written_.byte = Ring::place(written_.byte, pending_.size) + pending_.size;
-  set_streams(false);
+  set_copier(nullptr);
   // The reader should copy one run out while we copy the next in.
   if (pending_.size >= kBytesWorthPublishing || written_.slot - published_ == kMostStaged)
     publish();
@@ -113,8 +119,7 @@ std::uint32_t RingLink::free_slots() const {
 [[gnu::noinline]] void RingLink::publish_now() { publish(); }
 
 [[gnu::noinline]] void RingLink::ring_doorbell() {
-  ring_->reader_wants_doorbell.store(0);
-  peer_->ring_doorbell();
+  is_waiter_waking_ = peer_->answer(ring_->reader_doorbell);
 }
 
 // ---- The reader's cursor ----
@@ -176,11 +181,13 @@ bool RingLink::has_unread_before(std::uint32_t end) {
 
 // ---- The reader's process ----
 
-bool RingLink::wake_idle_reader(Instant now) {
+bool RingLink::wake_idle_reader(Instant now, Duration patience) {
   if (consumed_.slot == written_.slot) return false;
   consumed_ = ring_->consumed.load(std::memory_order_acquire);
+  is_waiter_waking_ &= consumed_.slot != written_.slot;
+  if (is_waiter_waking_) patience = kTimeForWaiterToWake;
   if (consumed_.slot == written_.slot || woken_at_ == consumed_.slot ||
-      unread_.length(consumed_.slot, now) < kWaitBeforeWaking) {
+      unread_.length(consumed_.slot, now) < patience) {
     return false;
   }
   woken_at_ = consumed_.slot;

@@ -81,7 +81,7 @@ class RingLink final : public Link {
     published_ = written_.slot;
     // With no fence here we can miss a request that is just being made. So a reader looks once
     // more, a tick after making it.
-    if (ring_->reader_wants_doorbell.load(std::memory_order_relaxed) != 0) [[unlikely]]
+    if (ring_->reader_doorbell.is_pending()) [[unlikely]]
       ring_doorbell();
   }
 
@@ -123,10 +123,10 @@ class RingLink final : public Link {
   // ---- The reader's process ----
 
   /// Returns false if a doorbell was asked for already.
-  bool request_doorbell() { return Ring::request(ring_->writer_wants_doorbell); }
-  /// Wakes a reader that has asked for no doorbell, and yet has left slots unread: its program has
-  /// stopped polling. Call now and then while waiting. Returns whether it did.
-  bool wake_idle_reader(Instant now);
+  bool request_doorbell(Doorbell doorbell) { return ring_->writer_doorbell.ask(doorbell); }
+  /// Wakes a reader that has asked for no doorbell, and yet has left slots unread for `patience`:
+  /// its program has stopped polling. Call now and then while waiting. Returns whether it did.
+  bool wake_idle_reader(Instant now, Duration patience);
   /// Whether the reader has been handed the ring, and has failed to take it.
   bool is_refused() { return !is_accepted_ && look_for_refusal(); }
   const RingPeer& peer() const { return *peer_; }
@@ -272,6 +272,8 @@ class RingLink final : public Link {
   Stall unread_;
   Stall full_;
   std::optional<std::uint32_t> woken_at_;
+  /// The latest doorbell went to a waiter alone, and it may still be waking.
+  bool is_waiter_waking_ = false;
   /// Since when the reader has been known to have the message that brought the ring.
   Instant handed_over_ = kNever;
   /// Takes the payloads of packets that are discarded. It is made for the first.

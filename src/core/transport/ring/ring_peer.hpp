@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/transport/link.hpp"
+#include "core/transport/ring/doorbell.hpp"
 
 namespace softhca::transport {
 
@@ -13,8 +14,20 @@ class RingPeer {
   virtual ~RingPeer() = default;
 
   virtual PeerId id() const = 0;
-  /// Wakes the process. Never waits.
+  // These never wait.
+  /// Wakes the process's progress thread.
   virtual void ring_doorbell() const = 0;
+  /// Wakes a thread of its program. Returns false if it could not.
+  virtual bool wake_waiter(Doorbell /*waiter*/) const { return false; }
+  /// Wakes those who have asked for it. Returns whether that was left to a waiter alone.
+  bool answer(DoorbellRequest& request) const {
+    const auto [wakes_progress_thread, waiter] = request.take();
+    const bool is_left_to_waiter =
+        waiter != Doorbell::kNone && wake_waiter(waiter) && !wakes_progress_thread;
+    if (!is_left_to_waiter) ring_doorbell();
+    return is_left_to_waiter;
+  }
+
   virtual bool is_gone() const = 0;
   /// Whether a signal or a debugger has stopped the process.
   virtual bool is_stopped() const = 0;

@@ -49,13 +49,12 @@ RingReader::RingReader(std::unique_ptr<RingPeer> writer, std::shared_ptr<Ring> r
   ring_->consumed.store(read_, std::memory_order_release);
   if (opposite_) opposite_->on_answer();
   // As in RingLink::publish(), there is no fence.
-  if (ring_->writer_wants_doorbell.load(std::memory_order_relaxed) != 0 && is_awaited_)
-      [[unlikely]] {
-    ring_->writer_wants_doorbell.store(0);
-    writer_->ring_doorbell();
-  }
+  if (ring_->writer_doorbell.is_pending() && is_awaited_) [[unlikely]]
+    ring_doorbell();
   is_awaited_ = false;
 }
+
+[[gnu::noinline]] void RingReader::ring_doorbell() { writer_->answer(ring_->writer_doorbell); }
 
 inline void RingReader::step() {
   ++read_.slot;

@@ -20,7 +20,7 @@ class RingReader {
   void read();
 
   /// Returns false if a doorbell was asked for already.
-  bool request_doorbell() { return Ring::request(ring_->reader_wants_doorbell); }
+  bool request_doorbell(Doorbell doorbell) { return ring_->reader_doorbell.ask(doorbell); }
 
   PeerId writer() const { return writer_->id(); }
   const std::shared_ptr<Ring>& ring() const { return ring_; }
@@ -30,6 +30,7 @@ class RingReader {
   bool take(RingSeal::Content content, std::uint32_t size, std::uint32_t cursor);
   bool take_control(RingSeal::Content content);
   void step();
+  void ring_doorbell();
 
   RingSlot* next_;
   std::uint8_t lap_ = Ring::lap_of(0);

@@ -82,7 +82,7 @@ XrcOutcome XrcQueue::place(const Arrival& packet) {
   if (!message) message.emplace(shard_, target_for(qp)).kind = opcode.kind();
 
   XrcOutcome done = 0;
-  if (!message->place(packet)) done = tl::unexpected{message->rejection()};
+  if (!message->place(packet, opcode)) done = tl::unexpected{message->rejection()};
   if (!done && done.error().fault != Rejection::Fault::kNoReceive) {
     give_up(message, done.error(), qp);
   } else if (opcode.has(done ? wire::kLast : wire::kFirst)) {

@@ -25,12 +25,15 @@ std::uint8_t* UdpSender::begin(const wire::Path& path, const wire::Header& heade
   pending_size_ = size;
   // The padding is under the payload's end, which the caller overwrites.
   store_be32(&batch_[used_ + size - wire::kIcrcSize - 4], 0);
-  return wire::write_headers(header, payload_size, &batch_[used_]);
+  std::uint8_t* payload = wire::write_headers(header, payload_size, &batch_[used_]);
+  // The kernel numbers the packets of a batch from 0.
+  copier_.begin(envelope_, count_, {&batch_[used_], size}, payload);
+  return payload;
 }
 
 void UdpSender::commit() {
-  // The kernel numbers the packets of a batch from 0.
-  wire::write_icrc(envelope_, count_++, {&batch_[used_], pending_size_});
+  copier_.finish();
+  ++count_;
   used_ += pending_size_;
 }
 

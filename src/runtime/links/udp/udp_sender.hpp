@@ -3,8 +3,8 @@
 #include <array>
 
 #include "core/device/qp_numbers.hpp"
-#include "core/wire/icrc.hpp"
 #include "core/wire/packet.hpp"
+#include "runtime/links/udp/icrc_copier.hpp"
 #include "runtime/links/udp/udp_socket.hpp"
 #include "runtime/observe/log.hpp"
 
@@ -27,6 +27,7 @@ class UdpSender {
   /// As Link::begin(). Null means that the socket's buffer is full.
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                       std::uint32_t payload_size);
+  transport::Copier& copier() { return copier_; }
   void commit();
   /// Only the checksum is spoilt, so a packet that passes for sound after all does no harm.
   void commit_damaged() {
@@ -65,6 +66,7 @@ class UdpSender {
   /// The bytes of a refused batch that have left.
   std::uint32_t sent_singly_ = 0;
   std::uint32_t pending_size_ = 0;
+  IcrcCopier copier_;
   alignas(64) std::array<std::uint8_t, kMostBytes> batch_;
 };
 
