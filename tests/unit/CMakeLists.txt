@@ -28,6 +28,7 @@ softhca_unit_tests(wire wire
 softhca_unit_tests(runtime runtime
   backlog_test.cpp
   fault_guard_test.cpp
+  gid_table_test.cpp
   limit_test.cpp
   memory_check_test.cpp
   peer_channel_test.cpp

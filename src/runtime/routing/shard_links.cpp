@@ -152,7 +152,8 @@ Result<> ShardLinks::install(const wire::Path& path, Qpn destination, const rout
   const auto sender = prepare_sender(path, is_bound);
   SOFTHCA_TRY(sender);
   const RouteKey key = key_of(path, destination);
-  UdpPeers::Peer peer{path.source, path.destination, key.block, key.interface, is_bound};
+  UdpPeers::Peer peer{path.source, path.destination, key.block, key.interface};
+  peer.is_bound = is_bound;
   bool is_gone = false;
   owner_.run_locked([&](Shard&) {
     is_gone = route.peer && route.peer->is_gone();

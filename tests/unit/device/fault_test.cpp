@@ -81,6 +81,10 @@ TEST(FaultRule, AnErrorNamesTheWordAndWhatWouldDo) {
       {"fatal=1", "no value"},
       {"fatal,for=1s", "does not apply"},
       {"cm-reject,qp=#1", "does not apply"},
+      {"port-down,port=0", "from 1 to 8"},
+      {"port-down,port=9", "from 1 to 8"},
+      {"fatal,port=1", "does not apply"},
+      {"command=NOP,timeout,port=1", "does not apply"},
   };
   for (const auto& [text, wanted] : cases) {
     const auto rule = parse_fault_rule(text);
@@ -180,6 +184,17 @@ TEST(FaultPlan, APortGoesDownOnceAndComesBack) {
   EXPECT_FALSE(is_down_at(3s));
   EXPECT_EQ(plan.deadline(kStart + 3s), kNever);
   EXPECT_EQ(firings, 1);
+}
+
+TEST(FaultPlan, APortMatcherLeavesTheOtherPortsAlone) {
+  FaultPlan plan = plan_of({"port-down,port=2", "drop,port=3"});
+  plan.fire_due(kStart, [](const FaultRule&) { return true; });
+  EXPECT_EQ(plan.ports_down(kStart), PortSet::of(2));
+
+  Traffic on_third = kSend;
+  on_third.port = 3;
+  EXPECT_TRUE(drops(plan, on_third));
+  EXPECT_FALSE(drops(plan));
 }
 
 TEST(FaultPlan, WithNthAnEventWaitsForThatRequest) {

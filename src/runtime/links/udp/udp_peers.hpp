@@ -20,11 +20,11 @@ class UdpPeers {
     adapter::Block block = 0;
     /// The interface for a link-local address.
     std::uint32_t scope = 0;
-    /// Whether packets must leave by that interface, whatever the address.
-    bool is_bound = false;
     std::shared_ptr<PeerLoad> load;
     /// What QPs hold the link by. Its shard holds it once, whether any QP does or not.
     std::weak_ptr<const void> handle;
+    /// Whether packets must leave by the interface `scope`, whatever the address.
+    bool is_bound = false;
 
     bool is_in_use() const { return handle.use_count() > 1; }
   };
