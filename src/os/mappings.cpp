@@ -36,7 +36,6 @@ constexpr unsigned long kQueryMapping = _IOWR('f', 17, MappingQuery);
 std::optional<Mapping> parse_mapping(const char* line) {
   Mapping mapping;
   std::array<char, 4> rights{};
-  // NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers.
   if (std::sscanf(line, "%" SCNxPTR "-%" SCNxPTR " %4c %*x %*x:%*x %" SCNu64, &mapping.pages.start,
                   &mapping.pages.end, rights.data(), &mapping.inode) != 4) {
     return std::nullopt;

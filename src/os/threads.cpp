@@ -41,7 +41,6 @@ std::optional<TaskStatus> status_of_task(const std::string& task) {
   const char* fields = std::strrchr(text.data(), ')');
   TaskStatus status;
   unsigned long system_ticks = 0;
-  // NOLINTNEXTLINE(cert-err34-c): the kernel wrote these numbers.
   if (fields == nullptr ||
       std::sscanf(fields, ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %lu %lu %*s %*s %*s %*s %d",
                   &status.state, &status.ticks_run, &system_ticks, &status.threads) != 4) {
