@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "os/after_unlock.hpp"
 #include "os/raw_call.hpp"
 
 namespace softhca::runtime {
@@ -14,6 +15,7 @@ Rpc::Rpc(Directory& directory, Handlers handlers)
 }
 
 bool Rpc::call(adapter::Block block, const Message& request, Answer answer) {
+  assert(!AfterUnlock::is_shard_locked());
   const Directory::Channel channel = directory_.reach(block).value_or(nullptr);
   return channel && send_call(*channel, block, request, std::move(answer));
 }

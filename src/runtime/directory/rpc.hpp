@@ -24,10 +24,11 @@ class Rpc {
 
   Rpc(Directory& directory, Handlers handlers);
 
-  /// Calls the process that has `block`, after all earlier calls to that block. Never waits.
-  /// Returns false, and never answers, if there is no such process.
+  /// Calls the process that has `block`, after all earlier calls to that block. It may have to
+  /// connect, so no shard may be locked. Returns false, and never answers, if there is no such
+  /// process.
   bool call(adapter::Block block, const Message& request, Answer answer);
-  /// The same, for a process that has called us.
+  /// The same, for a process that has called us. This never waits.
   bool call_back(const Directory::Channel& caller, const Message& request, Answer answer);
 
  private:

@@ -89,7 +89,8 @@ void XrcForwarding::answer(const PeerChannel& caller, Bytes call, const Rpc::Rep
   const auto ingress = take_front<Ingress>(call);
   const auto request = take_request(call);
   Device* device = request ? owner_of(devices_, queue_of(*request)) : nullptr;
-  if (!ingress || !request || device == nullptr || !device->port().admits(*ingress, Gid{})) {
+  if (!ingress || !request || device == nullptr ||
+      ports_admitting(device->ports(), *ingress, Gid{}).empty()) {
     return reply({});
   }
 

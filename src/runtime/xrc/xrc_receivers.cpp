@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "core/device/verb_checks.hpp"
 #include "os/random.hpp"
 
 namespace softhca::runtime {
@@ -222,12 +223,16 @@ Result<ibv_qp_attr> XrcReceivers::execute(const Directory::Channel& caller,
 
 Result<> XrcReceivers::modify_here(Receiver& receiver, const XrcCommand& command) {
   const auto mask = static_cast<int>(command.mask);
-  Port& port = receiver.context.device->port();
+  const Device& device = *receiver.context.device;
+  const ibv_ah_attr& peer = command.attributes.ah_attr;
   const bool names_peer = (mask & IBV_QP_AV) != 0;
+  if (names_peer) SOFTHCA_TRY(adapter::check_port(peer.port_num, device.profile()));
   const bool is_remote =
-      names_peer && !port.index_of(Gid::from_bytes(&command.attributes.ah_attr.grh.dgid));
+      names_peer && !device.port(peer.port_num).locate(Gid::from_bytes(&peer.grh.dgid));
   // A request may arrive before the command returns.
-  if (is_remote) forwarding_.set_ingress(command.qp, port.ingress_of_admitted());
+  if (is_remote) {
+    forwarding_.set_ingress(command.qp, device.port(peer.port_num).ingress_of_admitted());
+  }
   SOFTHCA_TRY(receiver.context.execute(
       adapter::command::ModifyQp{receiver.handle, receiver.last_state, command.attributes, mask}));
   if (names_peer && !is_remote) forwarding_.set_ingress(command.qp, {});
