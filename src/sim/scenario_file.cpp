@@ -244,7 +244,7 @@ void read_flows(const TableReader& file, Scenario& scenario) {
 Parsed<adapter::FaultRule> parse_packet_fault(std::string_view text, std::uint32_t hosts) {
   Parsed<adapter::FaultRule> rule = adapter::parse_fault_rule(text);
   if (!rule) return rule;
-  if (!rule->acts_on_packets() || rule->qp || rule->device) {
+  if (!rule->acts_on_packets() || rule->qp || rule->device || rule->port) {
     return tl::unexpected{fmt::format(
         "{} cannot be simulated: use drop, reorder, duplicate, corrupt, ecn, delay or rate, with "
         "peer, opcode, nth, after or for",

@@ -1,7 +1,7 @@
 #include "torture/node.hpp"
 
 #include "core/errors/catalogue.hpp"
-#include "core/errors/causes.hpp"
+#include "core/faults/queue_faults.hpp"
 #include "core/progress/poll_activity.hpp"
 #include "core/progress/shard_driver.hpp"
 #include "core/wire/mad.hpp"
@@ -60,7 +60,7 @@ class Node::Shard final : private progress::ShardDriver::Host, private transport
     Node* far = node_.network_.node_at(path.destination);
     const bool is_ring = far != nullptr && far->config_.machine == node_.config_.machine &&
                          destination != kManagementQpn;
-    const Qpn reader = is_ring ? adapter::first_qpn(Network::block_of_node(far->index_),
+    const Qpn reader = is_ring ? adapter::first_qpn(Network::block_of_node(far->index()),
                                                     adapter::shard_of(destination))
                                : Qpn{};
     KnownLink& known = links[{path.destination, reader}];
@@ -86,7 +86,7 @@ class Node::Shard final : private progress::ShardDriver::Host, private transport
   bool admit(const transport::Arrival& packet) override {
     const bool is_admitted = tap_->admit(packet);
     TORTURE_EXPECT(is_admitted != node_.faults_.is_port_down(),
-                   "the tap of node {} ignores the state of its port", node_.index_);
+                   "the tap of node {} ignores the state of its port", node_.index());
     if (!is_admitted) node_.network_.note_harm(packet.header, "packet: met a port that was down");
     return is_admitted;
   }
@@ -101,9 +101,9 @@ class Node::Shard final : private progress::ShardDriver::Host, private transport
 };
 
 Node::Node(Network& network, const Config& config)
-    : network_{network},
+    : Platform{network.add(*this), config.port_mtu},
+      network_{network},
       config_{config},
-      index_{network.add(*this)},
       keys_{network.dice().bits()},
       faults_{network.dice().bits(), network.scheduler(), *this},
       firmware_{config.profile, *this, keys_},
@@ -221,7 +221,7 @@ void Node::send_management_packets() {
     const auto& [to, payload] = management_backlog_.front();
     const wire::Path path{address(), to};
     const auto link = shards_[0]->outermost_link(path, kManagementQpn);
-    std::uint8_t* place = link->begin(path, header, payload.size(), port_mtu());
+    std::uint8_t* place = link->begin(path, header, payload.size(), mtu());
     if (place == nullptr) return poke_after(progress::kTick);
     std::ranges::copy(payload, place);
     link->commit();
@@ -257,7 +257,7 @@ bool Node::carry(const transport::XrcRequest& request, Bytes payload) {
 // ---- Faults ----
 
 void Node::add_fault(const std::string& text) {
-  TORTURE_TRACE("node {} gets the rule {}", index_, text);
+  TORTURE_TRACE("node {} gets the rule {}", index(), text);
   const Parsed<adapter::FaultRule> rule = adapter::parse_fault_rule(text);
   TORTURE_EXPECT(rule, "the rule {} was refused: {}", text, rule.error());
   wake();
@@ -270,15 +270,20 @@ void Node::add_fault(const std::string& text) {
 
 void Node::set_fault_alarm(Instant time) {
   handle_at(time, [this] {
-    for (const auto& rule : faults_.take_due_rules([](const auto&) { return true; })) {
-      if (rule.action == adapter::FaultAction::kFatal) fail_device();
+    for (const auto& rule : take_due_rules(faults_, firmware_, *this, true)) {
+      if (rule.action == adapter::FaultAction::kFatal) {
+        for (const auto& [handle, object] : firmware_.queue_pairs().all()) {
+          on_injected_failure(object->qp->number(), std::nullopt);
+        }
+      }
+      fail_queue_pairs(rule, firmware_, *this);
     }
   });
 }
 
 void Node::on_first_firing(const adapter::FaultRule& rule) {
   using enum adapter::FaultAction;
-  TORTURE_TRACE("  the rule {} of node {} fires", rule.text, index_);
+  TORTURE_TRACE("  the rule {} of node {} fires", rule.text, index());
   if (rule.action == kComplete) ++tally()["rule: complete"];
   if (rule.action == kQpError) ++tally()["rule: qp-error"];
   if (rule.action == kFatal) ++tally()["rule: fatal"];
@@ -301,12 +306,12 @@ void Node::crowd_any_ring() {
       size == 0 ? transport::Ring::kSlots : transport::Ring::kDataBytes / size;
   const wire::Header header{.opcode = {wire::Service::kRc, wire::Operation::kSendOnly},
                             .dest_qp = kNobody};
-  TORTURE_TRACE("node {} crowds its ring to QP {:#x} with packets of {} bytes", index_,
+  TORTURE_TRACE("node {} crowds its ring to QP {:#x} with packets of {} bytes", index(),
                 ring.destination.value(), size);
   ++tally()["ring: crowded"];
   network_.note_full_ring(ring.destination);
   for (auto count = fitting - dice.below(3); count > 0; --count) {
-    std::uint8_t* place = ring.link->begin(ring.path, header, size, port_mtu());
+    std::uint8_t* place = ring.link->begin(ring.path, header, size, mtu());
     if (place == nullptr) break;
     ring.link->commit();
   }
@@ -314,19 +319,12 @@ void Node::crowd_any_ring() {
 }
 
 void Node::stop_for(Duration duration) {
-  TORTURE_TRACE("node {} stops for {} us", index_, duration / 1us);
+  TORTURE_TRACE("node {} stops for {} us", index(), duration / 1us);
   ++tally()["node: stopped"];
   ++upsets_;
   for (const Qpn caller : xrc_callers_) network_.excuse_silence(caller);
   end_of_last_upset_ = stopped_until_ = now() + duration;
   alarm_.ring_by(stopped_until_);
-}
-
-void Node::fail_device() {
-  for (const auto& [handle, object] : firmware_.queue_pairs().all()) {
-    on_injected_failure(object->qp->number(), std::nullopt);
-    object->qp->fail(cause::DeviceFailed{});
-  }
 }
 
 // ---- The end of a run ----
@@ -350,7 +348,7 @@ void Node::expect_windows_free() {
     for (const auto& [key, known] : shard->links) {
       for (const auto& link : {known.link, shard->outermost_link(known.path, known.destination)}) {
         TORTURE_EXPECT(link->account().bytes_in_flight == 0,
-                       "node {} has leaked {} bytes of an idle link's window", index_,
+                       "node {} has leaked {} bytes of an idle link's window", index(),
                        link->account().bytes_in_flight);
       }
     }
@@ -361,14 +359,14 @@ void Node::close() {
   execute(adapter::command::CloseContext{});
   TORTURE_EXPECT(firmware_.queue_pairs().all().empty() && firmware_.regions().all().empty() &&
                      firmware_.completion_queues().all().empty() && group_members_.empty(),
-                 "objects of node {} outlive their context", index_);
+                 "objects of node {} outlive their context", index());
   for (const auto& shard : shards_) {
     transport::Shard& queues = shard->driver.shard();
     TORTURE_EXPECT(queues.deadline() == kNever && queues.xrc_queues().empty(),
-                   "node {} is left with a timer or a queue", index_);
+                   "node {} is left with a timer or a queue", index());
     for (const auto& [key, known] : shard->links) {
       if (const Node* far = network_.node_at(key.first)) shard->driver.on_hang_up(far->id());
-      TORTURE_EXPECT(known.link.use_count() == 1, "node {} has leaked a link", index_);
+      TORTURE_EXPECT(known.link.use_count() == 1, "node {} has leaked a link", index());
     }
   }
 }

@@ -6,6 +6,7 @@
 #include "core/device/firmware.hpp"
 #include "core/faults/fault_injector.hpp"
 #include "core/transport/ring/ring_peer.hpp"
+#include "sim/network/platform.hpp"
 #include "torture/network.hpp"
 
 namespace softhca::torture {
@@ -13,7 +14,7 @@ namespace softhca::torture {
 /// One process's adapter: the product's firmware, shard drivers, rings, taps and fault rules. What
 /// src/runtime gives them (a thread, sockets and doorbells) is done here in simulated time.
 class Node final : public transport::XrcForwarder,
-                   private adapter::Platform,
+                   public sim::Platform,
                    private adapter::FaultInjector::Owner {
  public:
   /// No QP has this number.
@@ -35,10 +36,6 @@ class Node final : public transport::XrcForwarder,
 
   Node(Network& network, const Config& config);
   ~Node() override;
-
-  std::uint32_t index() const { return index_; }
-  Gid address() const { return sim::address_of(index_); }
-  std::uint32_t port_mtu() const { return config_.port_mtu; }
 
   /// Runs `work`, which may use the queues, and then whatever follows from it at once.
   template <typename Work>
@@ -99,18 +96,7 @@ class Node final : public transport::XrcForwarder,
   class Peer;
 
   transport::Shard& lock_shard(adapter::ShardIndex index) override;
-  void unlock_shard(adapter::ShardIndex /*index*/) override {}
-  void join_shards(adapter::ShardIndex /*a*/, adapter::ShardIndex /*b*/) override {}
-  Result<adapter::Block> claim_block() override { return Network::block_of_node(index_); }
-  std::unique_ptr<transport::Region> pin(std::uintptr_t address, std::uint64_t /*length*/,
-                                         bool /*writable*/) override {
-    return std::make_unique<transport::Region>(address);
-  }
-  std::optional<Gid> gid(PortNumber /*port*/, std::uint32_t /*index*/) override {
-    return address();
-  }
-  std::uint32_t port_mtu(PortNumber /*port*/) override { return port_mtu(); }
-  void expect_datagrams() override {}
+  Result<adapter::Block> claim_block() override { return Network::block_of_node(index()); }
   Result<> join_group(const Gid& group, Qpn member) override;
   void leave_group(const Gid& group, Qpn member) override;
 
@@ -118,18 +104,16 @@ class Node final : public transport::XrcForwarder,
   void on_first_firing(const adapter::FaultRule& rule) override;
 
   transport::Shard& shard_of(Qpn qp) { return lock_shard(adapter::shard_of(qp)); }
-  transport::PeerId id() const { return transport::PeerId{index_}; }
+  transport::PeerId id() const { return transport::PeerId{index()}; }
   Instant now() const { return network_.scheduler().now(); }
   void wake();
   void serve();
   void read_rings();
   void send_management_packets();
   void settle();
-  void fail_device();
 
   Network& network_;
   Config config_;
-  std::uint32_t index_;
   transport::KeyTable keys_;
   adapter::FaultInjector faults_;
   std::vector<std::unique_ptr<Shard>> shards_;

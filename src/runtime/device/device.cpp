@@ -6,6 +6,7 @@
 
 #include "core/base/words.hpp"
 #include "core/device/verb_checks.hpp"
+#include "core/faults/queue_faults.hpp"
 
 namespace softhca::runtime {
 
@@ -227,10 +228,11 @@ void Device::carry_out_faults() {
   if (!faults_.watches_requests()) return;
   std::unique_lock lock{commands_};
   guard_this_thread();
-  const std::vector<FaultRule> due = take_due_rules();
+  const std::vector<FaultRule> due =
+      take_due_rules(faults_, firmware_, platform_, !contexts_.empty());
   const std::vector<DevicePorts::Change> changes = announce_port_changes();
   for (const FaultRule& rule : due) {
-    if (rule.action == FaultAction::kQpError) fail_queue_pairs(rule);
+    if (rule.action == FaultAction::kQpError) fail_queue_pairs(rule, firmware_, platform_);
     if (rule.action >= FaultAction::kFatal) fail_device(rule);
   }
   lock.unlock();
@@ -240,45 +242,10 @@ void Device::carry_out_faults() {
   if (is_removed) owner_.on_removed(*this);
 }
 
-std::vector<FaultRule> Device::take_due_rules() {
-  std::vector<std::tuple<Qpn, Gid, PortNumber>> connected;
-  for_each_qp([&](const transport::QueuePair& qp) {
-    if (qp.state() == IBV_QPS_RTS)
-      connected.emplace_back(qp.number(), qp.context().path.destination, qp.context().port());
-  });
-  return faults_.take_due_rules([&](const FaultRule& rule) {
-    if (rule.action != FaultAction::kQpError)
-      return rule.action != FaultAction::kFatal || !contexts_.empty();
-    return std::ranges::any_of(connected, [&](const auto& qp) {
-      const auto& [number, peer, port_number] = qp;
-      return adapter::FaultPlan::selects(rule, number, peer, port_number);
-    });
-  });
-}
-
-void Device::for_each_qp(const std::function<void(transport::QueuePair&)>& action) {
-  for (const auto& [handle, object] : firmware_.queue_pairs().all()) {
-    const adapter::LockedShard shard = lock_shard_of(object->qp->number());
-    action(*object->qp);
-  }
-}
-
-void Device::fail_queue_pairs(const FaultRule& rule) {
-  for_each_qp([&](transport::QueuePair& qp) {
-    const Gid& peer = std::as_const(qp).context().path.destination;
-    if (qp.state() != IBV_QPS_RTS ||
-        !adapter::FaultPlan::selects(rule, qp.number(), peer, qp.context().port()))
-      return;
-    qp.report_and_fail(cause::InjectedQpError{}, IBV_EVENT_QP_FATAL);
-  });
-}
-
 void Device::fail_device(const FaultRule& rule) {
-  const bool is_removal = rule.action == FaultAction::kDeviceRemoval;
   log_.tell(fmt::format("{}: event DEVICE_FATAL, by the fault rule {}; all work is flushed",
                         profile().device().name, quote_word(rule.text)));
-  for_each_qp(
-      [&](transport::QueuePair& qp) { qp.fail(cause::DeviceFailed{is_removal ? 1U : 0U}); });
+  fail_queue_pairs(rule, firmware_, platform_);
   announce({{}, IBV_EVENT_DEVICE_FATAL});
   driver_.note_failure();
 }

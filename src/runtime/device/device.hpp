@@ -125,9 +125,6 @@ class Device {
 
   /// Carries out the rules that act on the device as a whole: on its ports, its QPs or its life.
   void carry_out_faults();
-  std::vector<adapter::FaultRule> take_due_rules();
-  void for_each_qp(const std::function<void(transport::QueuePair&)>& action);
-  void fail_queue_pairs(const adapter::FaultRule& rule);
   void fail_device(const adapter::FaultRule& rule);
 
   Owner& owner_;

@@ -1,5 +1,7 @@
 #include "sim/network/endpoint.hpp"
 
+#include <bit>
+
 #include "core/transport/qp_transitions.hpp"
 
 namespace softhca::sim {
@@ -7,66 +9,74 @@ namespace softhca::sim {
 Endpoint::Endpoint(Host& host, const Config& config)
     : host_{host},
       config_{config},
-      sends_{config.capacities.max_send_wr, false, *this},
-      receives_{config.capacities.max_recv_wr, false, *this},
-      qp_{host.shard(),
-          {.number = host.new_qp_number(),
-           .type = config.type,
-           .domain = host.domain(),
-           .capacities = config.capacities,
-           .send_completions = &sends_,
-           .receive_completions = &receives_,
-           .congestion = &host.congestion(),
-           .algorithm = config.algorithm},
-          *this} {}
+      sends_{create_cq(config.capacities.max_send_wr)},
+      receives_{create_cq(config.capacities.max_recv_wr)} {
+  const adapter::command::CreateQp command{.type = config.type,
+                                           .domain = host.domain(),
+                                           .send_cq = sends_.handle,
+                                           .receive_cq = receives_.handle,
+                                           .capacities = config.capacities,
+                                           .listener = this,
+                                           .algorithm = static_cast<unsigned>(config.algorithm)};
+  qp_ = host.run(command).value();
+}
+
+Endpoint::~Endpoint() {
+  (void)host_.run(adapter::command::DestroyQp{qp_.handle});
+  for (const auto& cq : {sends_, receives_})
+    (void)host_.run(adapter::command::DestroyCq{cq.handle});
+}
+
+adapter::Created<adapter::CqObject> Endpoint::create_cq(std::uint32_t capacity) {
+  return host_.run(adapter::command::CreateCq{.capacity = capacity, .listener = this}).value();
+}
 
 wire::Path Endpoint::path_to(const Endpoint& peer) const {
-  return {address_of(host_.index()), address_of(peer.host_.index()), config_.flow_label};
+  return {host_.address(), peer.host_.address(), config_.flow_label};
 }
 
 Result<> Endpoint::connect(const Endpoint& peer) {
-  transport::QueuePair::Change change{
-      .attributes = {.path_mtu = config_.mtu,
-                     .qkey = config_.queue_key,
-                     .rq_psn = peer.config_.first_psn.value(),
-                     .sq_psn = config_.first_psn.value(),
-                     .dest_qp_num = peer.qp_.number().value(),
-                     .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                                        IBV_ACCESS_REMOTE_ATOMIC,
-                     .max_rd_atomic = config_.read_depth,
-                     .max_dest_rd_atomic = config_.read_depth,
-                     .min_rnr_timer = config_.rnr_timer,
-                     .port_num = 1,
-                     .timeout = config_.timeout,
-                     .retry_cnt = config_.retry_count,
-                     .rnr_retry = config_.rnr_retry},
-      .path = path_to(peer),
-      .port_mtu = mtu_bytes(config_.mtu)};
-  const auto step = [&](ibv_qp_state state) {
-    change.attributes.qp_state = state;
-    change.mask = transport::mask_to_reach(state, config_.type);
-    Result<> result;
-    host_.act([&] { result = qp_.modify(change); });
-    return result;
-  };
-  SOFTHCA_TRY(step(IBV_QPS_INIT));
-  SOFTHCA_TRY(step(IBV_QPS_RTR));
-  return step(IBV_QPS_RTS);
+  ibv_qp_attr attributes{.path_mtu = config_.mtu,
+                         .qkey = config_.queue_key,
+                         .rq_psn = peer.config_.first_psn.value(),
+                         .sq_psn = config_.first_psn.value(),
+                         .dest_qp_num = peer.qp().number().value(),
+                         .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                                            IBV_ACCESS_REMOTE_ATOMIC,
+                         .ah_attr = {.grh = {.dgid = std::bit_cast<ibv_gid>(peer.host_.address()),
+                                             .flow_label = config_.flow_label},
+                                     .is_global = 1,
+                                     .port_num = 1},
+                         .max_rd_atomic = config_.read_depth,
+                         .max_dest_rd_atomic = config_.read_depth,
+                         .min_rnr_timer = config_.rnr_timer,
+                         .port_num = 1,
+                         .timeout = config_.timeout,
+                         .retry_cnt = config_.retry_count,
+                         .rnr_retry = config_.rnr_retry};
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    attributes.qp_state = state;
+    SOFTHCA_TRY(modify(attributes, transport::mask_to_reach(state, config_.type)));
+  }
+  return {};
 }
 
-Result<> Endpoint::move_to(ibv_qp_state state) {
+Result<> Endpoint::move_to(ibv_qp_state state) { return modify({.qp_state = state}, IBV_QP_STATE); }
+
+Result<> Endpoint::modify(const ibv_qp_attr& attributes, int mask) {
+  const adapter::command::ModifyQp command{qp_.handle, qp().state(), attributes, mask};
   Result<> result;
-  host_.act([&] { result = qp_.modify({.attributes{.qp_state = state}, .mask = IBV_QP_STATE}); });
+  host_.act([&] { result = host_.run(command); });
   return result;
 }
 
 Result<> Endpoint::post(const ibv_send_wr& request) {
   Result<> result;
-  host_.act([&] { result = qp_.post_send(request).map([&] { qp_.transmit(); }); });
+  host_.act([&] { result = qp().post_send(request).map([&] { qp().transmit(); }); });
   return result;
 }
 
-Result<> Endpoint::post(const ibv_recv_wr& request) { return qp_.post_receive(request); }
+Result<> Endpoint::post(const ibv_recv_wr& request) { return qp().post_receive(request); }
 
 std::optional<ibv_wc> Endpoint::poll(transport::CompletionQueue& queue) {
   if (queue.empty()) return std::nullopt;
@@ -75,7 +85,7 @@ std::optional<ibv_wc> Endpoint::poll(transport::CompletionQueue& queue) {
 
 void Endpoint::notify_once(std::function<void()> handler) {
   handler_ = std::move(handler);
-  sends_.arm(false);
+  sends_.object->queue.arm(false);
 }
 
 }  // namespace softhca::sim

@@ -32,7 +32,11 @@ class Endpoint final : private transport::Listener {
     std::uint32_t flow_label = 0;
   };
 
+  /// Throws if the firmware refuses `config`.
   Endpoint(Host& host, const Config& config);
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  ~Endpoint() override;
 
   /// Takes the queue pair from RESET to RTS.
   Result<> connect(const Endpoint& peer);
@@ -41,17 +45,19 @@ class Endpoint final : private transport::Listener {
 
   Result<> post(const ibv_send_wr& request);
   Result<> post(const ibv_recv_wr& request);
-  std::optional<ibv_wc> poll_send() { return poll(sends_); }
-  std::optional<ibv_wc> poll_receive() { return poll(receives_); }
+  std::optional<ibv_wc> poll_send() { return poll(sends_.object->queue); }
+  std::optional<ibv_wc> poll_receive() { return poll(receives_.object->queue); }
   /// Calls `handler` once, from inside the transport, when a send request next completes.
   void notify_once(std::function<void()> handler);
 
   Host& host() const { return host_; }
-  transport::QueuePair& qp() { return qp_; }
+  transport::QueuePair& qp() const { return *qp_.object->qp; }
   const std::vector<ibv_event_type>& events() const { return events_; }
 
  private:
   static std::optional<ibv_wc> poll(transport::CompletionQueue& queue);
+  adapter::Created<adapter::CqObject> create_cq(std::uint32_t capacity);
+  Result<> modify(const ibv_qp_attr& attributes, int mask);
 
   void on_async_event(ibv_event_type type) override { events_.push_back(type); }
   void on_completion_event() override { handler_(); }
@@ -60,9 +66,9 @@ class Endpoint final : private transport::Listener {
   Config config_;
   std::vector<ibv_event_type> events_;
   std::function<void()> handler_;
-  transport::CompletionQueue sends_;
-  transport::CompletionQueue receives_;
-  transport::QueuePair qp_;
+  adapter::Created<adapter::CqObject> sends_;
+  adapter::Created<adapter::CqObject> receives_;
+  adapter::Created<adapter::QpObject> qp_;
 };
 
 }  // namespace softhca::sim

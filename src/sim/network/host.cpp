@@ -9,6 +9,14 @@ std::size_t largest_packet(const transport::Link::Limits& limits) {
   return wire::kMaxHeaderSize + std::max(limits.run_bytes, wire::kMaxMtu);
 }
 
+adapter::Profile profile_with(const congestion::Parameters& congestion) {
+  // A scenario may give one host any number of flows.
+  return {.max_completion_queues = UINT32_MAX,
+          .max_queue_pairs = UINT32_MAX,
+          .grants_exact_sizes = true,
+          .congestion = congestion};
+}
+
 }  // namespace
 
 class Host::Port final : public transport::Link {
@@ -45,17 +53,29 @@ class Host::Port final : public transport::Link {
 
 Host::Host(Scheduler& scheduler, transport::KeyTable& keys, std::uint32_t index,
            const Config& config)
-    : scheduler_{scheduler},
-      index_{index},
+    : Platform{index, config.port_mtu},
+      scheduler_{scheduler},
       carries_data_{config.carries_data},
       port_{std::make_shared<Port>(*this, config.limits)},
-      congestion_{config.congestion},
       driver_{*this, scheduler, keys},
+      firmware_{profile_with(config.congestion), *this, keys},
       deadline_{scheduler, [this] { poke(); }},
       incoming_(largest_packet(config.limits)),
       faults_{config.fault_seed},
       release_{scheduler, [this] { release_delayed_frames(); }} {
   for (const adapter::FaultRule& rule : config.faults) faults_.add(rule, scheduler.now());
+}
+
+Key Host::register_memory(std::uintptr_t start, std::uint64_t length) {
+  constexpr std::uint32_t kEveryRight = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+                                        IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  const adapter::command::RegisterRegion command{domain_, start, length, start, kEveryRight};
+  return run(command).value().object->key;
+}
+
+Result<adapter::Block> Host::claim_block() {
+  if (last_block_ + 1 == adapter::kBlockCount) return refuse(ENOMEM, "no QP number is left");
+  return ++last_block_;
 }
 
 void Host::accept(FramePtr frame) {

@@ -2,18 +2,21 @@
 
 #include <vector>
 
+#include "core/device/firmware.hpp"
 #include "core/faults/delay_queue.hpp"
 #include "core/progress/shard_driver.hpp"
-#include "sim/network/frame.hpp"
+#include "sim/network/platform.hpp"
 #include "sim/network/scheduler.hpp"
 
 namespace softhca::sim {
 
-/// The product's transport and shard driver, with a simulated clock and one simulated port.
-class Host final : public Sink, private progress::ShardDriver::Host {
+/// The product's firmware, transport and shard driver, with a simulated clock and one simulated
+/// port.
+class Host final : public Sink, public Platform, private progress::ShardDriver::Host {
  public:
   struct Config {
     transport::Link::Limits limits{.window_bytes = 1 << 30};
+    std::uint32_t port_mtu = wire::kMaxMtu;
     /// If not, frames leave the payloads of messages behind, which saves time and memory.
     bool carries_data = true;
     congestion::Parameters congestion;
@@ -23,7 +26,7 @@ class Host final : public Sink, private progress::ShardDriver::Host {
     std::uint64_t fault_seed = 0;
   };
 
-  /// Hosts may share `keys`: each has a protection domain of its own.
+  /// Hosts may share `keys`, if it does not matter that the key of one is then valid on all.
   Host(Scheduler& scheduler, transport::KeyTable& keys, std::uint32_t index, const Config& config);
 
   /// Where its packets go.
@@ -42,11 +45,16 @@ class Host final : public Sink, private progress::ShardDriver::Host {
     act([] {});
   }
 
-  std::uint32_t index() const { return index_; }
-  transport::PdId domain() const { return transport::PdId{index_}; }
+  template <typename Command>
+  auto run(const Command& command) {
+    return firmware_.run(context_id_, command);
+  }
+  /// With every right, for as long as the host lives.
+  Key register_memory(std::uintptr_t start, std::uint64_t length);
+
+  /// Its one protection domain.
+  adapter::Handle domain() const { return domain_; }
   transport::Shard& shard() { return driver_.shard(); }
-  congestion::Engine& congestion() { return congestion_; }
-  Qpn new_qp_number() { return Qpn{next_qp_number_++}; }
   const std::vector<transport::Failure>& failures() const { return failures_; }
   const adapter::FaultPlan& faults() const { return faults_; }
   /// These two count what fault rules have done.
@@ -58,6 +66,10 @@ class Host final : public Sink, private progress::ShardDriver::Host {
  private:
   class Port;
 
+  /// One shard stands for all, since they would only take turns at the port.
+  transport::Shard& lock_shard(adapter::ShardIndex /*index*/) override { return shard(); }
+  Result<adapter::Block> claim_block() override;
+
   std::shared_ptr<transport::Link> link_to(const wire::Path&, Qpn) override { return port_; }
   void report(const transport::Failure& failure) override { failures_.push_back(failure); }
 
@@ -66,15 +78,16 @@ class Host final : public Sink, private progress::ShardDriver::Host {
   void settle();
 
   Scheduler& scheduler_;
-  std::uint32_t index_;
   bool carries_data_;
   Sink* network_ = nullptr;
-  std::uint32_t next_qp_number_ = 0x100;
+  adapter::Block last_block_ = 0;
   /// One link serves every destination, so all queue pairs take turns on it.
   std::shared_ptr<transport::Link> port_;
   transport::PeerState peer_state_ = transport::PeerState::kUnknown;
-  congestion::Engine congestion_;
   progress::ShardDriver driver_;
+  adapter::Firmware firmware_;
+  adapter::ContextId context_id_ = *firmware_.run({}, adapter::command::OpenContext{});
+  adapter::Handle domain_ = *firmware_.run(context_id_, adapter::command::AllocateDomain{});
   Alarm deadline_;
   std::vector<std::uint8_t> incoming_;
   std::vector<transport::Failure> failures_;

@@ -12,15 +12,13 @@ class SwitchedNetwork::Station final : private Sink, private Transmitter::Owner 
       : host{network.context_.scheduler,
              network.keys_,
              index,
-             {.carries_data = false,
+             {.port_mtu = network.scenario_.mtu,
+              .carries_data = false,
               .congestion = network.scenario_.congestion,
               .faults = network.scenario_.faults,
               .fault_seed = network.scenario_.faults.empty() ? 0 : network.context_.random.bits()}},
         port{network.context_.scheduler, network.cable_, *this},
-        memory{*network.keys_.add_region({.length = wire::kMaxMessageSize,
-                                          .region = &network.null_region_,
-                                          .access = IBV_ACCESS_REMOTE_WRITE,
-                                          .domain = host.domain()})} {
+        memory{host.register_memory(0, wire::kMaxMessageSize)} {
     host.plug_into(*this);
   }
 

@@ -43,7 +43,6 @@ class SwitchedNetwork {
   const Scenario& scenario_;
   Cable cable_;
   Switch::Context context_;
-  transport::NullRegion null_region_;
   transport::KeyTable keys_;
   std::vector<std::unique_ptr<Station>> stations_;
   std::deque<Switch> switches_;

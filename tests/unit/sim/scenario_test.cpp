@@ -49,6 +49,7 @@ TEST(ScenarioFile, WhatCannotBeRunIsRefused) {
       {kHead + kFlow + "[congestion]\ndcqcn_gain = 2\n", "not a fraction"},
       {"warmup = '1s'\n" + kHead + kFlow, "leaves nothing"},
       {"faults = ['port-down']\n" + kHead + kFlow, "cannot be simulated"},
+      {"faults = ['drop=1%,port=2']\n" + kHead + kFlow, "cannot be simulated"},
       {"faults = ['drop=1%,peer=10.0.0.5']\n" + kHead + kFlow, "from 10.0.0.1 to 10.0.0.4"},
       {"cc = []\n" + kHead + kFlow, "at least one algorithm"},
       {"duration = '3000s'\n" + kHead + kFlow, "too large: it would send"},

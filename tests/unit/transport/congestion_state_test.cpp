@@ -33,9 +33,9 @@ TEST(CongestionState, ACnpHasTheStandardBytes) {
   Testbed net{{.faults{.mark = 1}}};
   net.a.post(IBV_WR_RDMA_WRITE, 8);
   net.settle();
-  std::vector<std::uint8_t> expected{0x81, 0, 0xff, 0xff, 0x40, 0, 0x01, 0x00};
+  std::vector<std::uint8_t> expected{0x81, 0, 0xff, 0xff, 0x40, 0, 0x40, 0x00};
   expected.resize(12 + 16);
-  ASSERT_EQ(net.a.endpoint.qp().number(), Qpn{0x100});
+  ASSERT_EQ(net.a.endpoint.qp().number(), Qpn{0x4000});
   EXPECT_EQ(net.b.tap.sent.back().bytes, expected);
   EXPECT_TRUE(net.a.tap.sent.size() == 1) << "a marked acknowledgement gets no CNP";
 }

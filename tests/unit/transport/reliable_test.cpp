@@ -209,7 +209,7 @@ TEST(Reliable, CopiesOfAnXrcReadShareOneAnswerWhileAnotherProcessIsAsked) {
   Shard& shard = net.b.host.shard();
   CompletionQueue cq{1, false, neighbour};
   QueuePair qp{shard,
-               {.number = net.b.host.new_qp_number(),
+               {.number = Qpn{0x100},
                 .type = IBV_QPT_XRC_RECV,
                 .send_completions = &cq,
                 .receive_completions = &cq,
@@ -253,7 +253,7 @@ TEST(Reliable, AnXrcQueueCompletesEachReceiveOnceWhateverTheOrderOfRequests) {
        {std::pair{kSendFirst, kWriteOnly}, {kSendFirst, kSendFirst}, {kWriteFirst, kSendLast}}) {
     Testbed net{{}};
     CompletionQueue cq{4, false, nobody};
-    ReceiveQueue receives{1, 1, net.b.host.domain(), nobody};
+    ReceiveQueue receives{1, 1, PdId{net.b.host.domain()}, nobody};
     ASSERT_TRUE(receives.post({.wr_id = 7}));
     XrcQueue queue{net.b.host.shard(), {.receives = &receives, .completions = &cq}};
     const auto run = [&](wire::Operation operation) {

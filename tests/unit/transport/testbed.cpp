@@ -3,15 +3,17 @@
 #include <algorithm>
 
 namespace softhca::transport::testing {
+namespace {
 
-Memory::Memory(KeyTable& keys, PdId domain, std::size_t size) : words_(size / 8) {
-  key_ = *keys.add_region({.start = address(),
-                           .length = size,
-                           .region = region_.get(),
-                           .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
-                                     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
-                           .domain = domain});
+sim::Host::Config host_for(Testbed::Config config) {
+  config.host.port_mtu = mtu_bytes(config.endpoint.mtu);
+  return config.host;
 }
+
+}  // namespace
+
+Memory::Memory(sim::Host& host, std::size_t size)
+    : words_(size / 8), key_{host.register_memory(address(), size)} {}
 
 void Memory::fill(std::size_t offset, std::size_t length, sim::Random& random) {
   for (std::size_t done = 0; done < length; done += 8) {
@@ -41,10 +43,11 @@ bool Tap::has_room_for(wire::Opcode /*opcode*/) {
 }
 
 Testbed::Side::Side(Testbed& testbed, std::uint32_t index, sim::Sink& far_end)
-    : host{testbed.scheduler, testbed.keys, index, testbed.config.host},
+    : keys{2 * testbed.config.seed + index},
+      host{testbed.scheduler, keys, index, host_for(testbed.config)},
       wire{testbed.scheduler, testbed.random, testbed.config.faults, far_end},
       tap{testbed.scheduler, host, wire},
-      memory{testbed.keys, host.domain(), testbed.config.memory},
+      memory{host, testbed.config.memory},
       endpoint{host, testbed.config.endpoint} {
   host.plug_into(tap);
 }
@@ -86,11 +89,7 @@ std::vector<ibv_wc> Testbed::Side::receives() {
 }
 
 Testbed::Testbed(const Config& settings)
-    : config{settings},
-      random{settings.seed},
-      keys{settings.seed},
-      a{*this, 0, b.host},
-      b{*this, 1, a.host} {
+    : config{settings}, random{settings.seed}, a{*this, 0, b.host}, b{*this, 1, a.host} {
   a.peer = &b;
   b.peer = &a;
   for (Side* side : {&a, &b}) {

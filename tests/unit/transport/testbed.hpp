@@ -18,7 +18,7 @@ using sim::Frame;
 /// Registered memory.
 class Memory {
  public:
-  Memory(KeyTable& keys, PdId domain, std::size_t size);
+  Memory(sim::Host& host, std::size_t size);
 
   std::uint8_t* data() { return reinterpret_cast<std::uint8_t*>(words_.data()); }
   std::uint64_t address(std::size_t offset = 0) const {
@@ -36,7 +36,6 @@ class Memory {
 
  private:
   std::vector<std::uint64_t> words_;
-  std::unique_ptr<Region> region_ = std::make_unique<Region>(address());
   Key key_;
 };
 
@@ -89,6 +88,7 @@ class Testbed {
     std::vector<ibv_wc> sends();
     std::vector<ibv_wc> receives();
 
+    KeyTable keys;
     sim::Host host;
     FaultyWire wire;
     Tap tap;
@@ -110,7 +110,6 @@ class Testbed {
   Config config;
   sim::Scheduler scheduler;
   sim::Random random;
-  KeyTable keys;
   Side a;
   Side b;
 };
