@@ -47,7 +47,7 @@ class CmNetwork {
   void deliver(const InFlight& packet) {
     const auto message = wire::decode_mad(packet.mad);
     if (!message) return;
-    cm::FakeHost& host = hosts[hosts[0].gid_index(packet.destination) ? 0 : 1];
+    cm::FakeHost& host = hosts[hosts[0].attach(packet.destination) ? 0 : 1];
     host.manager.agent().handle_packet({packet.source, packet.destination, *message}, now);
     settle();
   }

@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "core/wire/infiniband.hpp"
+
 namespace softhca::cm {
 namespace {
 
@@ -170,13 +172,18 @@ std::string_view Addressing::stage_name() const {
 }
 
 ibv_ah_attr Addressing::address(const Gid& destination) const {
-  return {.grh = {.dgid = load_unaligned<ibv_gid>(&destination),
-                  .flow_label = path_.flow_label,
-                  .sgid_index = attachment().gid_index,
-                  .hop_limit = path_.hop_limit,
-                  .traffic_class = path_.traffic_class},
-          .is_global = 1,
-          .port_num = attachment().port};
+  const Attachment own = attachment();
+  const Gid peer = environment_.gid_for(destination);
+  const ibv_ah_attr by_gid{.grh = {.dgid = load_unaligned<ibv_gid>(&peer),
+                                   .flow_label = path_.flow_label,
+                                   .sgid_index = own.gid_index,
+                                   .hop_limit = path_.hop_limit,
+                                   .traffic_class = path_.traffic_class},
+                           .is_global = 1,
+                           .port_num = own.port};
+  if (!own.is_infiniband) return by_gid;
+  return wire::infiniband::as_over_ipoib(by_gid, environment_.gid_for(path_.local.address),
+                                         own.port_address);
 }
 
 Result<> Addressing::expect(Stage stage, std::string_view call) const {

@@ -62,7 +62,7 @@ class Addressing {
   bool is_on(std::uint32_t device) const {
     return has_device() && stage_ != Stage::kDeviceRemoved && attachment_->device == device;
   }
-  /// Means nothing unless has_device().
+  /// An id that has no address yet gets the first port of the first device.
   Attachment attachment() const { return attachment_.value_or(Attachment{}); }
   bool has_peer() const {
     return stage_ >= Stage::kResolvingAddress && stage_ <= Stage::kRouteResolved;

@@ -70,6 +70,7 @@ struct Attachment {
   ibv_mtu mtu = IBV_MTU_1024;
   /// The port's first IPv4 address.
   Gid port_address;
+  bool is_infiniband = false;
 };
 
 class Environment {
@@ -78,6 +79,8 @@ class Environment {
 
   /// Fails with EADDRNOTAVAIL if this host lacks the address, and with ENODEV if no device has it.
   virtual Result<Attachment> attach(const Gid& address) = 0;
+  /// The GID that QPs use for an address of either end. Only a loopback address may have another.
+  virtual Gid gid_for(const Gid& address) { return address; }
 
   /// `source` is unspecified if the host is to choose it.
   virtual Result<Route> find_route(const Gid& source, const Endpoint& destination) = 0;
@@ -94,7 +97,7 @@ class Environment {
   virtual Result<> require_other_hosts(const Gid& /*address*/) { return {}; }
 
   /// A request has been dropped because its listener's backlog is full.
-  virtual void count_dropped_request() {}
+  virtual void count_dropped_request(const Gid& /*address*/) {}
   /// A request that found no listener will be repeated, which Linux would not do.
   virtual void on_waiting_for_listener() {}
 

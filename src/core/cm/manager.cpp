@@ -151,10 +151,11 @@ void Manager::lose_device(std::uint32_t device, Instant now) {
   }
 }
 
-void Manager::lose_address(std::uint32_t device, const Gid& address) {
+void Manager::lose_address(std::uint32_t device, std::uint8_t port, const Gid& address) {
   for (Id* id : ids()) {
     const Addressing& addressing = id->addressing();
-    if (addressing.is_on(device) && addressing.path().local.address == address) id->lose_address();
+    const bool is_on_port = addressing.is_on(device) && addressing.attachment().port == port;
+    if (is_on_port && addressing.path().local.address == address) id->lose_address();
   }
 }
 
@@ -215,7 +216,7 @@ void Manager::offer_to_listener(const Connection& connection, Instant now) {
 
   Id& listener = *ids_[*handle].id;
   if (!listener.has_room_for_request()) {
-    context_.environment.count_dropped_request();
+    context_.environment.count_dropped_request(connection.local());
     return context_.agent.discard(connection.id());
   }
   const ibv_mtu port_mtu = attachment->mtu;

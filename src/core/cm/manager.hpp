@@ -41,8 +41,8 @@ class Manager {
 
   /// The device has been removed. Listeners on a wildcard stay, and hear it again if it returns.
   void lose_device(std::uint32_t device, Instant now);
-  /// The address has left a port of the device.
-  void lose_address(std::uint32_t device, const Gid& address);
+  /// The address has left that port.
+  void lose_address(std::uint32_t device, std::uint8_t port, const Gid& address);
 
   /// Tells every peer what destroying the ids would, for a process that is about to exit.
   void end_connections(Instant now);

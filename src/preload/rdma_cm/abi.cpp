@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/wire/infiniband.hpp"
 #include "os/socket_address.hpp"
 
 namespace softhca::preload {
@@ -23,9 +24,25 @@ std::uint16_t store_sockaddr(void* to, const cm::Endpoint& endpoint) {
   return address.size();
 }
 
-std::uint16_t store_sockaddr_ib(void* to, const cm::Endpoint& endpoint, wire::PortSpace space) {
-  const wire::CmService service{space, endpoint.port};
-  const Gid gid = endpoint.address.is_unspecified() ? Gid{} : endpoint.address;
+/// How a path record names one end.
+struct PathEnd {
+  Gid gid;
+  /// In network order.
+  std::uint16_t lid = 0;
+};
+
+/// Over IPoIB, a path from the port's own address is one between the GIDs of two ports.
+PathEnd path_end_of(const cm::Addressing& id, const Gid& address) {
+  const cm::Attachment own = id.attachment();
+  if (!own.is_infiniband || address.is_unspecified() || address.is_multicast()) return {address};
+  const bool has_port_gid = address.is_ipv4() && id.path().local.address == own.port_address;
+  return {has_port_gid ? wire::infiniband::port_gid(address) : address,
+          htobe16(wire::infiniband::lid_of(address))};
+}
+
+std::uint16_t store_sockaddr_ib(void* to, const cm::Addressing& id, const cm::Endpoint& endpoint) {
+  const wire::CmService service{id.space(), endpoint.port};
+  const Gid gid = endpoint.address.is_unspecified() ? Gid{} : path_end_of(id, endpoint.address).gid;
   store_unaligned(to, sockaddr_ib{.sib_family = AF_IB,
                                   .sib_pkey = kFullPartition,
                                   .sib_addr = load_unaligned<ib_addr>(&gid),
@@ -46,6 +63,7 @@ ib_uverbs_ah_attr to_abi_address(const ibv_ah_attr& address) {
                                 .sgid_index = address.grh.sgid_index,
                                 .hop_limit = address.grh.hop_limit,
                                 .traffic_class = address.grh.traffic_class},
+                        .dlid = address.dlid,
                         .is_global = address.is_global,
                         .port_num = address.port_num};
   store_unaligned(abi.grh.dgid, address.grh.dgid);
@@ -72,7 +90,7 @@ Result<cm::Endpoint> endpoint_from(Bytes address) {
     return cm::Endpoint{Gid::from_bytes(&ipv6.sin6_addr), be16toh(ipv6.sin6_port),
                         ipv6.sin6_scope_id};
   }
-  if (family == AF_IB) return refuse(EAFNOSUPPORT, "RoCE has IP addresses, not AF_IB ones");
+  if (family == AF_IB) return refuse(EAFNOSUPPORT, "softhca has IP addresses, not AF_IB ones");
   return refuse(EINVAL, "the address is neither IPv4 nor IPv6");
 }
 
@@ -158,11 +176,16 @@ ib_uverbs_qp_attr to_abi(const cm::QpAttributes& attributes) {
           .rnr_retry = values.rnr_retry};
 }
 
-ib_path_rec_data to_path_record(const cm::Path& path) {
+ib_path_rec_data to_path_record(const cm::Addressing& id) {
   constexpr std::uint8_t kReversible = 0x80;
+  const cm::Path& path = id.path();
+  const PathEnd local = path_end_of(id, path.local.address);
+  const PathEnd remote = path_end_of(id, path.remote.address);
   const ibv_path_record record{
-      .dgid = load_unaligned<ibv_gid>(&path.remote.address),
-      .sgid = load_unaligned<ibv_gid>(&path.local.address),
+      .dgid = load_unaligned<ibv_gid>(&remote.gid),
+      .sgid = load_unaligned<ibv_gid>(&local.gid),
+      .dlid = remote.lid,
+      .slid = local.lid,
       .flowlabel_hoplimit = htobe32(path.flow_label << 8 | path.hop_limit),
       .tclass = path.traffic_class,
       .reversible_numpath = kReversible | 1,
@@ -186,7 +209,11 @@ rdma_ucm_query_route_resp describe_route(const cm::Addressing& id, std::uint32_t
   route.node_guid = htobe64(id.attachment().guid);
   route.port_num = id.attachment().port;
   route.num_paths = id.stage() == Stage::kRouteResolved ? 1 : 0;
-  route.ib_route[0] = {.flow_label = htobe32(path.flow_label),
+  const PathEnd local = path_end_of(id, path.local.address);
+  const PathEnd remote = path_end_of(id, path.remote.address);
+  route.ib_route[0] = {.dlid = remote.lid,
+                       .slid = local.lid,
+                       .flow_label = htobe32(path.flow_label),
                        .reversible = 1,
                        .mtu = path.mtu,
                        .pkey = kFullPartition,
@@ -197,8 +224,8 @@ rdma_ucm_query_route_resp describe_route(const cm::Addressing& id, std::uint32_t
                        .rate_selector = kExactly,
                        .packet_life_time_selector = kExactly,
                        .packet_life_time = path.packet_lifetime};
-  store_unaligned(route.ib_route[0].sgid, path.local.address);
-  store_unaligned(route.ib_route[0].dgid, path.remote.address);
+  store_unaligned(route.ib_route[0].sgid, local.gid);
+  store_unaligned(route.ib_route[0].dgid, remote.gid);
   return route;
 }
 
@@ -212,8 +239,8 @@ rdma_ucm_query_addr_resp describe_addresses(const cm::Addressing& id, std::uint3
 
 rdma_ucm_query_addr_resp describe_gids(const cm::Addressing& id, std::uint32_t device_index) {
   rdma_ucm_query_addr_resp answer = describe_device(id, device_index);
-  answer.src_size = store_sockaddr_ib(&answer.src_addr, id.path().local, id.space());
-  answer.dst_size = store_sockaddr_ib(&answer.dst_addr, id.path().remote, id.space());
+  answer.src_size = store_sockaddr_ib(&answer.src_addr, id, id.path().local);
+  answer.dst_size = store_sockaddr_ib(&answer.dst_addr, id, id.path().remote);
   return answer;
 }
 

@@ -21,7 +21,7 @@ Result<cm::Path> path_from(Bytes records);
 
 rdma_ucm_event_resp to_abi(const cm::Event& event);
 ib_uverbs_qp_attr to_abi(const cm::QpAttributes& attributes);
-ib_path_rec_data to_path_record(const cm::Path& path);
+ib_path_rec_data to_path_record(const cm::Addressing& id);
 
 rdma_ucm_query_route_resp describe_route(const cm::Addressing& id, std::uint32_t device_index);
 rdma_ucm_query_addr_resp describe_addresses(const cm::Addressing& id, std::uint32_t device_index);

@@ -111,7 +111,7 @@ Outcome query(const Command& c, const rdma_ucm_query& in) {
       c.respond(in.response, describe_gids(addressing, c.device_index(id)));
     } else if (in.option == RDMA_USER_CM_QUERY_PATH) {
       const bool resolved = addressing.stage() == cm::Addressing::Stage::kRouteResolved;
-      c.respond(in.response, Paths{resolved ? 1U : 0U, 0, to_path_record(addressing.path())});
+      c.respond(in.response, Paths{resolved ? 1U : 0U, 0, to_path_record(addressing)});
     } else {
       return refuse(ENOSYS, "unknown query");
     }
@@ -206,7 +206,7 @@ Outcome set_option(const Command& c, const rdma_ucm_set_option& in) {
 
 Outcome notify(const Command& c, const rdma_ucm_notify& in) {
   if (in.event != IBV_EVENT_COMM_EST) {
-    return refuse(EINVAL, "IBV_EVENT_COMM_EST is the only event of interest on RoCE");
+    return refuse(EINVAL, "IBV_EVENT_COMM_EST is the only event of interest");
   }
   return c.with_id(in.id, [&](Id& id) { return id.notify_established(c.now); });
 }
@@ -247,7 +247,7 @@ struct ServiceLookUp {
 
 Outcome look_up_service(const Command& c, const ServiceLookUp& in) {
   return c.with_id(in.id, [](Id&) -> Outcome {
-    return refuse(EOPNOTSUPP, "RoCE has no subnet administrator to ask for a service");
+    return refuse(EOPNOTSUPP, "there is no subnet administrator to ask for a service");
   });
 }
 

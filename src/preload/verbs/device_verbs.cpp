@@ -69,7 +69,7 @@ SOFTHCA_VERB const char* ibv_get_device_name(ibv_device* device) {
 
 SOFTHCA_VERB __be64 ibv_get_device_guid(ibv_device* listed) {
   runtime::Device* device = listed != nullptr ? process_device(listed->name) : nullptr;
-  return device != nullptr ? htobe64(device->port().guid()) : 0;
+  return device != nullptr ? htobe64(device->guid()) : 0;
 }
 
 /// The kernel has no index for this device, and programs that were given one would ask it.

@@ -1,1 +1,1 @@
-softhca_layer(TARGET cm_service USES routing)
+softhca_layer(TARGET cm_service USES devices)

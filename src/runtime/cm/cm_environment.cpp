@@ -6,58 +6,83 @@
 #include "runtime/observe/quirks.hpp"
 
 namespace softhca::runtime {
+namespace {
 
-CmEnvironment::CmEnvironment(const Settings& settings, Port& port, const Faults& faults,
-                             UdpReceiver& udp, Log& log, const LockTable& fabric, cm::Owner self)
+tl::unexpected<Refusal> no_route(const Gid& destination, const Refusal& reason) {
+  return refuse(reason.error, fmt::format("no route to {}: {}", destination.to_string(),
+                                          strerrordesc_np(reason.error)));
+}
+
+}  // namespace
+
+CmEnvironment::CmEnvironment(const Settings& settings, const CmPorts& ports, UdpReceiver& udp,
+                             Log& log, const LockTable& fabric, cm::Owner self)
     : settings_{settings},
-      port_{port},
-      faults_{faults},
+      ports_{ports},
       udp_{udp},
       log_{log},
       fabric_{fabric, self},
       same_name_{fabric.sibling(fmt::format("udp/{}/{}", settings.port, settings.fabric)), self},
       host_{fabric.sibling(fmt::format("udp/{}", settings.port)), self} {}
 
-Result<cm::Attachment> CmEnvironment::attach(const Gid& address) {
-  const auto index = port_.index_of(address);
-  if (!index) return refuse(EADDRNOTAVAIL, address.to_string() + " is not an address of this host");
-  if (faults_.is_removed()) {
-    return refuse(ENODEV, "the device of " + address.to_string() + " has been removed");
-  }
-  return cm::Attachment{.guid = port_.guid(),
-                        .gid_index = static_cast<std::uint8_t>(*index),
-                        .mtu = mtu_code(port_.mtu()),
-                        .port_address = port_.entry(1).value_or(GidEntry{}).gid};
-}
-
 Result<cm::Route> CmEnvironment::find_route(const Gid& source, const cm::Endpoint& destination) {
   const Gid& address = destination.address;
-  if (const auto index = port_.index_of(address)) {
-    // The routing table has no say within a host, which may not even have `lo` up.
-    const GidEntry entry = port_.entry(*index).value_or(GidEntry{});
-    const bool is_alias = address.is_ipv4() && address.is_loopback();
-    const Gid chosen = is_alias ? Gid::from_ipv4(INADDR_LOOPBACK) : address;
-    return cm::Route{source.is_unspecified() ? chosen : source, entry.interface_index};
-  }
-  if (address.is_multicast() && !source.is_unspecified()) {
-    return cm::Route{source, port_.interface_index()};
-  }
+  if (ports_.find(address) || ports_.is_local(address)) return route_within_host(source, address);
   if (settings_.link == LinkMode::kLocal && !address.is_multicast()) {
     return refuse_aloud(
         ENETUNREACH, address.to_string() + " is another host, which --link local does not reach");
   }
-  const auto route = routes_.find_route(source, destination);
-  if (!route) {
-    return refuse(route.error().error, fmt::format("no route to {}: {}", address.to_string(),
-                                                   strerrordesc_np(route.error().error)));
+  if (source.is_unspecified()) return route_from_any_port(destination);
+  const std::optional<PortRef> own = ports_.find(source);
+  if (!own) return refuse(EADDRNOTAVAIL, source.to_string() + " has left its device");
+  return route_from(*own->port, source, destination);
+}
+
+/// The routing table has no say here, and the host may not even have `lo` up.
+Result<cm::Route> CmEnvironment::route_within_host(const Gid& source,
+                                                   const Gid& destination) const {
+  const std::uint32_t interface = ports_.find_or_first(destination).interface_index();
+  if (source.is_unspecified()) {
+    const bool is_alias = destination.is_ipv4() && destination.is_loopback();
+    return cm::Route{is_alias ? Gid::from_ipv4(INADDR_LOOPBACK) : destination, interface};
   }
-  if (!address.is_multicast() && route->interface != Ingress::kLoopback &&
-      !port_.listens_on(route->interface)) {
-    return refuse_aloud(ENETUNREACH,
-                        fmt::format("the route to {} is through an interface that {} rules out",
-                                    address.to_string(), port_.restriction()));
-  }
-  return *route;
+  const std::optional<PortRef> own = ports_.find(source);
+  if (own && ports_.reaches(*own, source, destination)) return cm::Route{source, interface};
+  return refuse_aloud(ENETUNREACH,
+                      fmt::format("{} cannot reach {}: no subnet or router joins the two",
+                                  source.to_string(), destination.to_string()));
+}
+
+Result<cm::Route> CmEnvironment::route_from(const Port& port, const Gid& source,
+                                            const cm::Endpoint& destination) {
+  const Gid& address = destination.address;
+  if (address.is_multicast()) return cm::Route{source, port.interface_index()};
+  const auto route = routes_.find_route(source, destination, port.bound_interface());
+  if (route) return check_interface(port, *route, address);
+  if (port.bound_interface() == 0) return no_route(address, route.error());
+  return refuse_aloud(route.error().error,
+                      fmt::format("no route to {} leaves by {}, and {} rules out any other",
+                                  address.to_string(), port.interface(), port.restriction()));
+}
+
+Result<cm::Route> CmEnvironment::route_from_any_port(const cm::Endpoint& destination) {
+  const Gid& address = destination.address;
+  const auto route = routes_.find_route({}, destination);
+  if (!route) return no_route(address, route.error());
+  if (address.is_multicast()) return *route;
+  if (const auto own = ports_.find(route->source))
+    return check_interface(*own->port, *route, address);
+  return refuse_aloud(ENETUNREACH,
+                      fmt::format("the route to {} is from {}, which is an address of no device",
+                                  address.to_string(), route->source.to_string()));
+}
+
+Result<cm::Route> CmEnvironment::check_interface(const Port& port, const cm::Route& route,
+                                                 const Gid& destination) const {
+  if (route.interface == Ingress::kLoopback || port.listens_on(route.interface)) return route;
+  return refuse_aloud(ENETUNREACH,
+                      fmt::format("the route to {} is through an interface that {} rules out",
+                                  destination.to_string(), port.restriction()));
 }
 
 bool CmEnvironment::resolve_neighbour(const cm::Route& route) {
@@ -69,7 +94,9 @@ bool CmEnvironment::claim(const cm::Binding& binding) {
   if (!is_for_other_hosts(binding.address)) return true;
   if (claim_on_host(binding)) {
     // A listener that is only told of the failure can still serve the clients on this host.
-    if (binding.use == cm::Binding::Use::kListening) (void)require_other_hosts(binding.address);
+    if (binding.use == cm::Binding::Use::kListening && !require_other_hosts(binding.address)) {
+      udp_.open_when_free();
+    }
     return true;
   }
   fabric_.release(binding);
@@ -109,13 +136,14 @@ void CmEnvironment::expect_requests(const Gid& address) {
 
 Result<> CmEnvironment::require_other_hosts(const Gid& address) {
   if (!address.is_unspecified() && !address.is_loopback()) {
-    const GidEntry entry = port_.entry(port_.index_of(address).value_or(0)).value_or(GidEntry{});
+    const Port& port = ports_.find_or_first(address);
+    const HostAddress entry = port.locate(address).value_or(HostAddress{});
     // An address on `lo` is reached through whichever interface a route leads to.
-    if (!port_.hears_other_hosts() ||
-        (entry.interface_index != Ingress::kLoopback && !port_.listens_on(entry.interface_index))) {
+    if (!port.hears_other_hosts() ||
+        (entry.interface_index != Ingress::kLoopback && !port.listens_on(entry.interface_index))) {
       return refuse_aloud(ENETUNREACH,
                           fmt::format("a listener on {} will not hear other hosts: {} rules out {}",
-                                      address.to_string(), port_.restriction(), entry.interface));
+                                      address.to_string(), port.restriction(), entry.interface));
     }
   }
   if (!is_for_other_hosts(address)) return {};
@@ -126,7 +154,7 @@ Result<> CmEnvironment::require_other_hosts(const Gid& address) {
 }
 
 bool CmEnvironment::is_for_other_hosts(const Gid& address) const {
-  return !address.is_loopback() && port_.hears_other_hosts();
+  return !address.is_loopback() && ports_.hears_other_hosts();
 }
 
 tl::unexpected<Refusal> CmEnvironment::refuse_aloud(int error, std::string reason) const {

@@ -1,10 +1,9 @@
 #pragma once
 
 #include "core/base/time.hpp"
+#include "runtime/cm/cm_ports.hpp"
 #include "runtime/directory/port_claims.hpp"
 #include "runtime/links/udp/udp_receiver.hpp"
-#include "runtime/observe/faults.hpp"
-#include "runtime/ports/port.hpp"
 #include "runtime/routing/routing_table.hpp"
 
 namespace softhca::runtime {
@@ -13,32 +12,39 @@ namespace softhca::runtime {
 class CmEnvironment final : public cm::Environment {
  public:
   /// `fabric` is the lock table of our user and fabric.
-  CmEnvironment(const Settings& settings, Port& port, const Faults& faults, UdpReceiver& udp,
-                Log& log, const LockTable& fabric, cm::Owner self);
+  CmEnvironment(const Settings& settings, const CmPorts& ports, UdpReceiver& udp, Log& log,
+                const LockTable& fabric, cm::Owner self);
 
   /// The claims of our user and fabric.
-  const PortClaims& ports() const { return fabric_; }
-  bool is_local(const Gid& address) { return address.is_loopback() || port_.index_of(address); }
+  const PortClaims& claims() const { return fabric_; }
 
-  Result<cm::Attachment> attach(const Gid& address) override;
+  Result<cm::Attachment> attach(const Gid& address) override { return ports_.attach(address); }
+  Gid gid_for(const Gid& address) override { return ports_.gid_for(address); }
   Result<cm::Route> find_route(const Gid& source, const cm::Endpoint& destination) override;
   bool resolve_neighbour(const cm::Route& route) override;
   void expect_requests(const Gid& address) override;
   Result<> require_other_hosts(const Gid& address) override;
   bool claim(const cm::Binding& binding) override;
   void release(const cm::Binding& binding) override;
-  void count_dropped_request() override { port_.count_discard(true); }
+  void count_dropped_request(const Gid& address) override {
+    ports_.find_or_first(address).count_discard(true);
+  }
   void on_waiting_for_listener() override;
   void explain(const std::string& text) override;
 
  private:
+  Result<cm::Route> route_within_host(const Gid& source, const Gid& destination) const;
+  Result<cm::Route> route_from(const Port& port, const Gid& source,
+                               const cm::Endpoint& destination);
+  Result<cm::Route> route_from_any_port(const cm::Endpoint& destination);
+  Result<cm::Route> check_interface(const Port& port, const cm::Route& route,
+                                    const Gid& destination) const;
   bool is_for_other_hosts(const Gid& address) const;
   bool claim_on_host(const cm::Binding& binding);
   tl::unexpected<Refusal> refuse_aloud(int error, std::string reason) const;
 
   const Settings& settings_;
-  Port& port_;
-  const Faults& faults_;
+  const CmPorts& ports_;
   UdpReceiver& udp_;
   Log& log_;
   RoutingTable routes_;

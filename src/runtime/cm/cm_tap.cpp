@@ -19,21 +19,26 @@ cm::Packet rejection_of(const cm::Packet& request) {
       .remote_id = id, .status = wire::SidrStatus::kRejected, .service_id = datagram->service_id});
 }
 
-}  // namespace
-
-bool CmTap::is_needed() const {
-  return faults_.has_rules() || capture_.is_on() || lets_data_overtake_;
+bool passes_nothing(const PortRef& port) {
+  return port.device->faults().is_port_down(port.port->number());
 }
 
-void CmTap::send(const cm::Packet& packet, Instant now) {
-  const bool is_rejected = !faults_.is_port_down() && rejects(packet, packet.destination, now);
+}  // namespace
+
+bool CmTap::is_needed(const PortRef& port) const {
+  return port.device->faults().has_rules() || passes_nothing(port) || capture_.is_on() ||
+         lets_data_overtake_;
+}
+
+void CmTap::send(const cm::Packet& packet, const PortRef& port, Instant now) {
+  const bool is_rejected = !passes_nothing(port) && rejects(packet, port, packet.destination, now);
   if (is_rejected) return record_sent(packet, adapter::PacketRemark::kNone);
 
   const wire::Mad mad = wire::encode_mad(packet.message);
   const wire::Header header = management_header({});
-  adapter::PacketFate fate =
-      faults_.judge_packet(adapter::Traffic::of_packet(packet.destination, header, mad),
-                           wire::packet_size(header.opcode, mad.size()), now);
+  adapter::PacketFate fate = port.device->faults().judge_packet(
+      adapter::Traffic::of_packet(packet.destination, header, mad, port.port->number()),
+      wire::packet_size(header.opcode, mad.size()), now);
   if (lets_data_overtake_) fate.delay += hostile_delay(packet, now);
   delayed_.add(packet, fate, now);
 }
@@ -50,12 +55,12 @@ Duration CmTap::hostile_delay(const cm::Packet& packet, Instant now) {
   return delay;
 }
 
-bool CmTap::admit(const cm::Packet& packet, Instant now) {
-  if (faults_.is_port_down()) return false;
+bool CmTap::admit(const cm::Packet& packet, const PortRef& port, Instant now) {
+  if (passes_nothing(port)) return false;
   const wire::Mad mad = wire::encode_mad(packet.message);
   const wire::Path path{packet.source, packet.destination};
   capture_.record_received({{management_header({}), mad}, &path});
-  return !rejects(packet, packet.source, now);
+  return !rejects(packet, port, packet.source, now);
 }
 
 std::optional<cm::Packet> CmTap::take_due(Instant now) {
@@ -68,7 +73,7 @@ std::optional<cm::Packet> CmTap::take_due(Instant now) {
 }
 
 /// If so, the answer is on its way, whichever side we are.
-bool CmTap::rejects(const cm::Packet& packet, const Gid& peer, Instant now) {
+bool CmTap::rejects(const cm::Packet& packet, const PortRef& port, const Gid& peer, Instant now) {
   constexpr std::size_t kVerdictsKept = 256;
   if (!cm::service_of(packet.message.body)) return false;
   const cm::CommId id = wire::local_id_of(packet.message.body);
@@ -76,7 +81,7 @@ bool CmTap::rejects(const cm::Packet& packet, const Gid& peer, Instant now) {
     return known.id == id && known.source == packet.source;
   });
   if (verdict == verdicts_.end()) {
-    const auto rule = faults_.judge_connection(peer);
+    const auto rule = port.device->faults().judge_connection(peer, port.port->number());
     if (rule) {
       log_.notice(fmt::format("fault rule {} rejects a connection with {}", quote_word(rule->text),
                               peer.to_string()));

@@ -4,35 +4,33 @@
 
 #include "core/cm/packet.hpp"
 #include "core/faults/delay_queue.hpp"
-#include "runtime/observe/capture.hpp"
-#include "runtime/observe/faults.hpp"
+#include "runtime/device/device.hpp"
 
 namespace softhca::runtime {
 
 /// What Tap is to a shard, for the connection manager's messages. Not thread-safe.
 class CmTap {
  public:
-  CmTap(const Settings& settings, Faults& faults, Capture& capture, Log& log)
-      : faults_{faults},
-        capture_{capture},
+  CmTap(const Settings& settings, Capture& capture, Log& log)
+      : capture_{capture},
         log_{log},
         lets_data_overtake_{settings.is_hostile_in(Hostility::kEarlyData)},
         dice_{settings.hostile_seed(), Hostility::kEarlyData} {}
 
-  /// Whether messages need to pass through at all.
-  bool is_needed() const;
+  /// Whether the messages of that port need to pass through at all.
+  bool is_needed(const PortRef& port) const;
 
   /// Takes a message that our connection manager has made.
-  void send(const cm::Packet& packet, Instant now);
+  void send(const cm::Packet& packet, const PortRef& port, Instant now);
   /// Returns whether a message that has come should reach our connection manager.
-  bool admit(const cm::Packet& packet, Instant now);
+  bool admit(const cm::Packet& packet, const PortRef& port, Instant now);
 
   /// The next message to put on its way.
   std::optional<cm::Packet> take_due(Instant now);
   Instant deadline() const { return delayed_.deadline(); }
 
  private:
-  bool rejects(const cm::Packet& packet, const Gid& peer, Instant now);
+  bool rejects(const cm::Packet& packet, const PortRef& port, const Gid& peer, Instant now);
   Duration hostile_delay(const cm::Packet& packet, Instant now);
   void record_sent(const cm::Packet& packet, adapter::PacketRemark remark);
 
@@ -42,7 +40,6 @@ class CmTap {
     bool is_rejected;
   };
 
-  Faults& faults_;
   Capture& capture_;
   Log& log_;
   bool lets_data_overtake_;

@@ -1,5 +1,7 @@
 #include "runtime/cm/connection_service.hpp"
 
+#include <fmt/format.h>
+
 #include "os/exit_lock.hpp"
 #include "os/random.hpp"
 #include "runtime/observe/quirks.hpp"
@@ -8,23 +10,17 @@ namespace softhca::runtime {
 
 static_assert(adapter::kBlockCount == 1U << cm::kOwnerBits, "an owner is a process's first block");
 
-ConnectionService::Running::Running(const ConnectionService& service, const LockTable& ports,
+ConnectionService::Running::Running(const ConnectionService& service, const LockTable& claims,
                                     cm::Owner owner)
     : self{owner},
-      environment{service.settings_,
-                  service.port_,
-                  service.faults_,
-                  service.udp_,
-                  service.log_,
-                  ports,
-                  owner},
+      environment{service.settings_, service.ports_, service.udp_, service.log_, claims, owner},
       manager{environment,
               {.owner = owner,
                .seed = static_cast<std::uint32_t>(random_number()),
                .timeout_scale = service.settings_.timeout_scale,
                .fabric = static_cast<cm::FabricTag>(
                    hash_to_bits(service.settings_.fabric, cm::kFabricTagBits)),
-               .reports_deaths_at = [this](const Gid& at) { return environment.is_local(at); }}} {}
+               .reports_deaths_at = std::bind_front(&CmPorts::is_local, &service.ports_)}} {}
 
 /// As run(), for what the progress thread brings.
 template <typename Action>
@@ -37,17 +33,16 @@ void ConnectionService::serve(Action action) {
 
 ConnectionService::ConnectionService(const Settings& settings, Log& log, Capture& capture,
                                      EventLoop& loop, Directory& directory, UdpReceiver& udp,
-                                     Port& port, Faults& faults)
+                                     const Devices& devices, HostNetwork& network)
     : settings_{settings},
       log_{log},
       directory_{directory},
       udp_{udp},
-      port_{port},
-      faults_{faults},
-      management_qp_{settings.port, port.interface_index(), log, loop,
+      ports_{devices, network},
+      management_qp_{settings.port, log, loop,
                      std::bind_front(&ConnectionService::take_bounce, this)},
       alarm_{loop.add_alarm([this] { take_alarm(); })},
-      tap_{settings, faults, capture, log} {
+      tap_{settings, capture, log} {
   directory.on_frame(Topic::kCmEnvelope, std::bind_front(&ConnectionService::take_envelope, this));
   directory.on_hang_up(std::bind_front(&ConnectionService::take_hang_up, this));
 }
@@ -57,10 +52,10 @@ Result<> ConnectionService::start() {
   const std::scoped_lock lock{mutex_};
   if (running_) return {};
   const auto self = static_cast<cm::Owner>(directory_.first_block());
-  const auto ports = LockTable::open(directory_.name_for({}));
-  SOFTHCA_TRY(ports);
-  auto started = std::make_unique<Running>(*this, *ports, self);
-  const bool is_announced = started->environment.ports().announce_process();
+  const auto claims = LockTable::open(directory_.name_for({}));
+  SOFTHCA_TRY(claims);
+  auto started = std::make_unique<Running>(*this, *claims, self);
+  const bool is_announced = started->environment.claims().announce_process();
   if (!is_announced)
     return system_error("lock /proc/thread-self/ns/net, which holds rdma_cm's ports");
   running_ = std::move(started);
@@ -82,11 +77,19 @@ void ConnectionService::for_each_id(const std::function<void(const cm::Id&)>& ac
   for (const cm::Id* id : running_->manager.ids()) action(*id);
 }
 
-void ConnectionService::report_removal() {
+void ConnectionService::report_removal(const Device& device) {
+  ports_.note_removal(device);
   const std::scoped_lock lock{mutex_};
   if (!running_) return;
-  running_->manager.lose_device(0, now());
+  running_->manager.lose_device(device.profile().device_index, now());
   settle(now());
+}
+
+void ConnectionService::report_lost_address(const Device& device, const Port& port,
+                                            const Gid& address) {
+  const std::scoped_lock lock{mutex_};
+  if (!running_) return;
+  running_->manager.lose_address(device.profile().device_index, port.number(), address);
 }
 
 // ---- What the progress thread brings ----
@@ -95,7 +98,7 @@ void ConnectionService::receive(const Datagrams& datagrams) {
   const wire::Path& path = datagrams.envelope.path;
   datagrams.for_each_packet([&](Bytes bytes, bool is_intact) {
     const auto message = is_intact ? cm_message_in(bytes) : std::nullopt;
-    if (!message) return port_.count_discard(is_intact);
+    if (!message) return ports_.find_or_first(path.destination).count_discard(is_intact);
     const cm::Packet packet{path.source, path.destination, *message};
     serve([&](cm::Agent&, Instant time) { take_for_host(packet, datagrams.ingress, time); });
   });
@@ -110,7 +113,9 @@ void ConnectionService::take_envelope(const Directory::Frame& frame) {
       agent.handle_empty_host(envelope.destination, envelope.since, time);
     } else if (const auto decoded = wire::decode_mad(envelope.mad)) {
       const cm::Packet packet{envelope.source, envelope.destination, *decoded};
-      if (envelope.kind == CmEnvelope::Kind::kAnswer) return send_to_network(packet);
+      if (envelope.kind == CmEnvelope::Kind::kAnswer) {
+        return send_to_network(packet, {envelope.ingress.interface});
+      }
       deliver(packet, envelope.ingress, sender, time);
     }
   });
@@ -152,7 +157,7 @@ void ConnectionService::settle(Instant time) {
     if (const std::optional<cm::Packet> due = tap_.take_due(time)) {
       route(*due, time);
     } else if (const std::optional<cm::Packet> made = manager.agent().poll_packet()) {
-      tap_.is_needed() ? tap_.send(*made, time) : route(*made, time);
+      send_from_port(*made, time);
     } else {
       break;
     }
@@ -166,8 +171,18 @@ void ConnectionService::settle(Instant time) {
   alarm_.set(deadline);
 }
 
+/// A message whose source address has left the ports has no way out.
+void ConnectionService::send_from_port(const cm::Packet& packet, Instant time) {
+  const std::optional<PortRef> own = ports_.find(packet.source);
+  if (!own) return;
+  tap_.is_needed(*own) ? tap_.send(packet, *own, time) : route(packet, time);
+}
+
 void ConnectionService::route(const cm::Packet& packet, Instant time) {
-  if (!running_->environment.is_local(packet.destination)) return send_to_network(packet);
+  if (!ports_.is_local(packet.destination)) {
+    const Port& port = ports_.find_or_first(packet.source);
+    return send_to_network(packet, {port.interface_index(), port.bound_interface() != 0});
+  }
   take_for_host(packet, Ingress{}, time);
   running_->manager.settle(time);
 }
@@ -175,9 +190,20 @@ void ConnectionService::route(const cm::Packet& packet, Instant time) {
 /// `reader` is the process that took the packet from the network, if it came from there.
 void ConnectionService::deliver(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader,
                                 Instant time) {
-  if (faults_.is_removed()) return;
-  if (!port_.admits(ingress, packet.source)) return turn_away(packet, ingress, reader);
-  if (!tap_.is_needed() || tap_.admit(packet, time))
+  const std::optional<PortRef> own = ports_.find(packet.destination);
+  const bool is_from_this_host = ingress.interface == Ingress::kWithinHost;
+  if (!own && is_from_this_host) return;
+  if (!own || !own->port->admits(ingress, packet.source)) return turn_away(packet, ingress, reader);
+  if (own->device->faults().is_removed()) return;
+  // The answer that a fault rule gives in a remote peer's name also comes from within.
+  if (is_from_this_host && ports_.is_local(packet.source) &&
+      !ports_.reaches(*own, packet.destination, packet.source)) {
+    own->port->count_discard(true);
+    return log_.notice(fmt::format("dropped a {} from {} to {}: no subnet or router joins the two",
+                                   name_of(packet.message.body), packet.source.to_string(),
+                                   packet.destination.to_string()));
+  }
+  if (!tap_.is_needed(*own) || tap_.admit(packet, *own, time))
     running_->manager.agent().handle_packet(packet, time);
 }
 
@@ -185,22 +211,25 @@ void ConnectionService::deliver(const cm::Packet& packet, const Ingress& ingress
 /// process may be one that stays off the network.
 void ConnectionService::turn_away(const cm::Packet& packet, const Ingress& ingress,
                                   cm::Owner reader) {
-  if (const auto reason = port_.count_refusal(ingress, packet.source)) log_.notice(*reason);
+  if (const auto reason =
+          ports_.find_or_first(packet.destination).count_refusal(ingress, packet.source))
+    log_.notice(*reason);
   const std::optional<cm::Packet> answer = cm::answer_of_nobody(packet);
   if (!answer) return;
-  if (reader == running_->self) return send_to_network(*answer);
+  if (reader == running_->self) return send_to_network(*answer, {ingress.interface});
   send_envelope(reader, {.kind = CmEnvelope::Kind::kAnswer,
+                         .ingress = ingress,
                          .source = answer->source,
                          .destination = answer->destination,
                          .mad = wire::encode_mad(answer->message)});
 }
 
-void ConnectionService::send_to_network(const cm::Packet& packet) {
+void ConnectionService::send_to_network(const cm::Packet& packet, ManagementQp::Exit exit) {
   if (settings_.link == LinkMode::kLocal) return;
   if (const auto opened = udp_.open(); !opened) {
     return log_.notice(udp_.explain(opened.error()));
   }
-  management_qp_.send(packet);
+  management_qp_.send(packet, exit);
 }
 
 /// Our own agent answers for a process that does not exist.
@@ -235,7 +264,7 @@ void ConnectionService::take_for_host(const cm::Packet& packet, const Ingress& i
   constexpr Duration kLongestWait = 500ms;
   const std::optional<wire::CmService> service = cm::service_of(packet.message.body);
   if (service && early_requests_.size() < kMostHeld &&
-      running_->environment.ports().is_ephemeral(*service)) {
+      running_->environment.claims().is_ephemeral(*service)) {
     trace_quirk(log_, Quirk::kEarlyRequest);
     early_requests_.push_back({packet, ingress, *service, time + kLongestWait});
   } else {
@@ -245,7 +274,7 @@ void ConnectionService::take_for_host(const cm::Packet& packet, const Ingress& i
 
 void ConnectionService::release_early_requests(Instant time) {
   for (const EarlyRequest& early : std::exchange(early_requests_, {})) {
-    if (time < early.deadline && running_->environment.ports().is_ephemeral(early.service)) {
+    if (time < early.deadline && running_->environment.claims().is_ephemeral(early.service)) {
       early_requests_.push_back(early);
     } else {
       send_within_host(early.packet, early.ingress, time);
@@ -256,9 +285,9 @@ void ConnectionService::release_early_requests(Instant time) {
 cm::Owner ConnectionService::addressee_of_request(const cm::Packet& packet,
                                                   const wire::CmService& service) {
   constexpr std::size_t kRoutesKept = 128;
-  const PortClaims& ports = running_->environment.ports();
+  const PortClaims& claims = running_->environment.claims();
   const RequestKey key{packet.source, wire::local_id_of(packet.message.body)};
-  if (const auto listener = ports.find_listener(service, packet.destination)) {
+  if (const auto listener = claims.find_listener(service, packet.destination)) {
     if (request_routes_.insert_or_assign(key, *listener).second) request_order_.push_back(key);
     if (request_order_.size() > kRoutesKept) {
       request_routes_.erase(request_order_.front());
@@ -272,7 +301,7 @@ cm::Owner ConnectionService::addressee_of_request(const cm::Packet& packet,
     return known->second;
   }
   // A listener on another address refuses with another reason than no listener does.
-  return ports.find_listener(service).value_or(running_->self);
+  return claims.find_listener(service).value_or(running_->self);
 }
 
 bool ConnectionService::send_envelope(cm::Owner receiver, const CmEnvelope& envelope) {
@@ -284,7 +313,7 @@ bool ConnectionService::send_envelope(cm::Owner receiver, const CmEnvelope& enve
 }
 
 void ConnectionService::broadcast(const CmEnvelope& envelope) {
-  for (const cm::Owner other : running_->environment.ports().others())
+  for (const cm::Owner other : running_->environment.claims().others())
     send_envelope(other, envelope);
 }
 

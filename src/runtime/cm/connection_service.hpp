@@ -18,9 +18,9 @@ namespace softhca::runtime {
 /// one left to answer for its host.
 class ConnectionService {
  public:
-  /// Its connections go through `port`, whose device has `faults`.
   ConnectionService(const Settings& settings, Log& log, Capture& capture, EventLoop& loop,
-                    Directory& directory, UdpReceiver& udp, Port& port, Faults& faults);
+                    Directory& directory, UdpReceiver& udp, const Devices& devices,
+                    HostNetwork& network);
 
   /// Needs a claimed block. Later calls do nothing.
   Result<> start();
@@ -38,16 +38,17 @@ class ConnectionService {
   /// Takes what has come for QP 1.
   void receive(const Datagrams& datagrams);
 
-  // These two do nothing before start().
+  // These do nothing before start().
   void for_each_id(const std::function<void(const cm::Id&)>& action);
-  void report_removal();
+  void report_removal(const Device& device);
+  void report_lost_address(const Device& device, const Port& port, const Gid& address);
 
   /// Disconnects, as a kernel would for a process that exits.
   void prepare_for_exit();
 
  private:
   struct Running {
-    Running(const ConnectionService& service, const LockTable& ports, cm::Owner owner);
+    Running(const ConnectionService& service, const LockTable& claims, cm::Owner owner);
 
     cm::Owner self;
     CmEnvironment environment;
@@ -64,10 +65,11 @@ class ConnectionService {
   void take_alarm();
 
   void settle(Instant time);
+  void send_from_port(const cm::Packet& packet, Instant time);
   void route(const cm::Packet& packet, Instant time);
   void deliver(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader, Instant time);
   void turn_away(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader);
-  void send_to_network(const cm::Packet& packet);
+  void send_to_network(const cm::Packet& packet, ManagementQp::Exit exit);
   void take_for_host(const cm::Packet& packet, const Ingress& ingress, Instant time);
   void send_within_host(const cm::Packet& packet, const Ingress& ingress, Instant time);
   void release_early_requests(Instant time);
@@ -80,8 +82,7 @@ class ConnectionService {
   Log& log_;
   Directory& directory_;
   UdpReceiver& udp_;
-  Port& port_;
-  const Faults& faults_;
+  CmPorts ports_;
   ManagementQp management_qp_;
   EventLoop::Alarm& alarm_;
 

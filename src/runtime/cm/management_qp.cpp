@@ -46,7 +46,7 @@ std::optional<wire::CmMessage> cm_message_in(Bytes bytes) {
   return wire::decode_mad(packet.payload);
 }
 
-void ManagementQp::send(const cm::Packet& packet) {
+void ManagementQp::send(const cm::Packet& packet, Exit exit) {
   const SendingSocket* socket = socket_for(packet.destination);
   if (socket == nullptr) return;
 
@@ -61,7 +61,8 @@ void ManagementQp::send(const cm::Packet& packet) {
   constexpr int kTries = 8;
   long result = -1;
   for (int tries = 0; result < 0 && result != -EAGAIN && tries < kTries; ++tries) {
-    result = send_along(*socket, envelope, interface_, datagram);
+    result = exit.is_forced ? send_through(*socket, envelope, exit.interface, datagram)
+                            : send_along(*socket, envelope, exit.interface, datagram);
   }
   if (result < 0) {
     log_.trace(fmt::format("cannot send a {} to {}: {}", name_of(packet.message.body),

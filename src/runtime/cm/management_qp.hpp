@@ -16,27 +16,26 @@ std::optional<wire::CmMessage> cm_message_in(Bytes bytes);
 /// QP 1 on the network: connection manager (CM) messages to other hosts, and their bounces.
 class ManagementQp {
  public:
+  struct Exit {
+    /// For link-local addresses, and for any if it `is_forced`.
+    std::uint32_t interface = 0;
+    bool is_forced = false;
+  };
   using BounceHandler = std::function<void(const cm::Packet&)>;
 
   /// `on_bounce` runs on the progress thread when one of our packets has come back inside an ICMP
   /// port-unreachable.
-  ManagementQp(std::uint16_t udp_port, std::uint32_t interface, Log& log, EventLoop& loop,
-               BounceHandler on_bounce)
-      : udp_port_{udp_port},
-        interface_{interface},
-        log_{log},
-        loop_{loop},
-        on_bounce_{std::move(on_bounce)} {}
+  ManagementQp(std::uint16_t udp_port, Log& log, EventLoop& loop, BounceHandler on_bounce)
+      : udp_port_{udp_port}, log_{log}, loop_{loop}, on_bounce_{std::move(on_bounce)} {}
 
   /// Call from one thread at a time. A packet that cannot be sent is lost.
-  void send(const cm::Packet& packet);
+  void send(const cm::Packet& packet, Exit exit);
 
  private:
   const SendingSocket* socket_for(const Gid& destination);
   void collect_errors(const Descriptor& socket) const;
 
   std::uint16_t udp_port_;
-  std::uint32_t interface_;
   Log& log_;
   EventLoop& loop_;
   BounceHandler on_bounce_;

@@ -13,8 +13,7 @@ Runtime::Runtime(Settings settings, const adapter::Profile& profile)
            {.on_data = [this](auto reads) { dispatcher_.deliver(reads); },
             .on_management = [this](const auto& datagrams) { connections_.receive(datagrams); }}},
       devices_{make_devices(profile)},
-      connections_{settings_,  log_, capture_,           loop_,
-                   directory_, udp_, cm_device().port(), cm_device().faults()} {}
+      connections_{settings_, log_, capture_, loop_, directory_, udp_, devices_, network_} {}
 
 Devices Runtime::make_devices(adapter::Profile profile) {
   Device::Owner& owner = *this;
@@ -30,8 +29,7 @@ Result<> Runtime::start_serving(Device& device) {
   SOFTHCA_TRY(progress_.start());
   network_.watch(loop_);
   const std::scoped_lock lock{reports_mutex_};
-  const auto [report, is_new] = reports_.try_emplace(
-      &device, device, &device == &cm_device() ? &connections_ : nullptr, loop_);
+  const auto [report, is_new] = reports_.try_emplace(&device, device, connections_, loop_);
   if (!is_new) return {};
   const auto listening = report->second.listen(directory_.names().for_new_control_socket());
   if (listening) {
@@ -44,16 +42,20 @@ Result<> Runtime::start_serving(Device& device) {
   return {};
 }
 
-void Runtime::on_removed(Device& device) {
-  if (&device == &cm_device()) connections_.report_removal();
+void Runtime::on_removed(Device& device) { connections_.report_removal(device); }
+
+void Runtime::on_port_change(Device& device, Port& port, const PortChange& change) {
+  for (const Gid& address : change.lost) connections_.report_lost_address(device, port, address);
 }
 
 Result<> Runtime::start_connections() {
   const NoCancel guard;
-  // A listener opens no context until its first request has come.
-  cm_device().faults().begin();
-  SOFTHCA_TRY(cm_device().ensure_process_is_named());
-  SOFTHCA_TRY(start_serving(cm_device()));
+  SOFTHCA_TRY(devices_.front()->ensure_process_is_named());
+  // A listener opens no context until its first request has come, which may be for any device.
+  for (const auto& device : devices_) {
+    device->faults().begin();
+    SOFTHCA_TRY(start_serving(*device));
+  }
   return connections_.start();
 }
 

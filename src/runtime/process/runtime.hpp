@@ -24,8 +24,6 @@ class Runtime final : private Device::Owner {
   Directory& directory() { return directory_; }
   XrcReceivers& xrc() { return xrc_; }
 
-  /// rdma_cm uses the first device.
-  Device& cm_device() const { return *devices_.front(); }
   /// Starts what rdma_cm needs, which may come before any context.
   Result<> start_connections();
   ConnectionService& connections() { return connections_; }
@@ -40,7 +38,7 @@ class Runtime final : private Device::Owner {
   Devices make_devices(adapter::Profile profile);
   Result<> start_serving(Device& device) override;
   void on_removed(Device& device) override;
-  void on_port_change(Device& /*device*/, Port& /*port*/, const PortChange& /*change*/) override {}
+  void on_port_change(Device& device, Port& port, const PortChange& change) override;
 
   Settings settings_;
   Log log_{settings_};

@@ -146,10 +146,11 @@ Json StatusReport::report_state() {
 void StatusReport::report_objects(Json& report) {
   // Adding a member may copy those before it, so all are added while they are empty.
   for (const char* list : {"qps", "cqs", "regions", "cm_ids"}) report[list] = Json::array();
-  if (connections_ != nullptr) {
-    connections_->for_each_id(
-        [&](const cm::Id& id) { report["cm_ids"].push_back(report_on_id(id)); });
-  }
+  connections_.for_each_id([&](const cm::Id& id) {
+    // The first device also lists the ids that have none.
+    if (id.addressing().attachment().device != device_.profile().device_index) return;
+    report["cm_ids"].push_back(report_on_id(id));
+  });
 
   device_.inspect([&](const adapter::Firmware& firmware, const DeviceShards& shards) {
     for (const auto& [handle, object] : firmware.queue_pairs().all()) {

@@ -11,8 +11,7 @@ namespace softhca::runtime {
 /// What a device tells `softhca ps`, `top`, `stat` and `fault`. Users' scripts rely on the names.
 class StatusReport {
  public:
-  /// `connections` is null unless rdma_cm uses this device.
-  StatusReport(Device& device, ConnectionService* connections, EventLoop& loop)
+  StatusReport(Device& device, ConnectionService& connections, EventLoop& loop)
       : device_{device},
         connections_{connections},
         control_{loop, std::bind_front(&StatusReport::answer, this)} {}
@@ -25,7 +24,7 @@ class StatusReport {
   void report_objects(nlohmann::ordered_json& report);
 
   Device& device_;
-  ConnectionService* connections_;
+  ConnectionService& connections_;
   ControlSocket control_;
   Instant opened_ = now();
 };

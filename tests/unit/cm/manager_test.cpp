@@ -166,9 +166,10 @@ TEST_F(TwoHosts, ARemovalTakesBackTheRequestsThatWaitAtAWildcard) {
 TEST_F(TwoHosts, AnAddressThatLeavesIsReportedToItsIdsAlone) {
   listen();
   Id& passive = establish(dial());
-  server.manager.lose_address(1, server.address6);
+  server.manager.lose_address(1, 2, server.address6);
+  server.manager.lose_address(0, 2, server.address);
   EXPECT_TRUE(server.channel.events.empty());
-  server.manager.lose_address(0, server.address);
+  server.manager.lose_address(0, 1, server.address);
   EXPECT_EQ(expect(server, EventType::kAddrChange).id, passive.handle());
   EXPECT_TRUE(server.channel.events.empty());
 }
