@@ -70,13 +70,13 @@ Result<> Endpoint::modify(const ibv_qp_attr& attributes, int mask) {
   return result;
 }
 
-Result<> Endpoint::post(const ibv_send_wr& request) {
+Result<> Endpoint::post(const ibv_send_wr& request) const {
   Result<> result;
   host_.act([&] { result = qp().post_send(request).map([&] { qp().transmit(); }); });
   return result;
 }
 
-Result<> Endpoint::post(const ibv_recv_wr& request) { return qp().post_receive(request); }
+Result<> Endpoint::post(const ibv_recv_wr& request) const { return qp().post_receive(request); }
 
 std::optional<ibv_wc> Endpoint::poll(transport::CompletionQueue& queue) {
   if (queue.empty()) return std::nullopt;

@@ -43,10 +43,10 @@ class Endpoint final : private transport::Listener {
   Result<> move_to(ibv_qp_state state);
   wire::Path path_to(const Endpoint& peer) const;
 
-  Result<> post(const ibv_send_wr& request);
-  Result<> post(const ibv_recv_wr& request);
-  std::optional<ibv_wc> poll_send() { return poll(sends_.object->queue); }
-  std::optional<ibv_wc> poll_receive() { return poll(receives_.object->queue); }
+  Result<> post(const ibv_send_wr& request) const;
+  Result<> post(const ibv_recv_wr& request) const;
+  std::optional<ibv_wc> poll_send() const { return poll(sends_.object->queue); }
+  std::optional<ibv_wc> poll_receive() const { return poll(receives_.object->queue); }
   /// Calls `handler` once, from inside the transport, when a send request next completes.
   void notify_once(std::function<void()> handler);
 

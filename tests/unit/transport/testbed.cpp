@@ -71,18 +71,18 @@ void Testbed::Side::post(ibv_wr_opcode opcode, std::uint32_t length, std::size_t
   ASSERT_TRUE(endpoint.post(request));
 }
 
-void Testbed::Side::post_receive(std::uint32_t length, std::size_t offset) {
+void Testbed::Side::post_receive(std::uint32_t length, std::size_t offset) const {
   ibv_sge entry = memory.entry(offset, length);
   ASSERT_TRUE(endpoint.post(ibv_recv_wr{.wr_id = offset, .sg_list = &entry, .num_sge = 1}));
 }
 
-std::vector<ibv_wc> Testbed::Side::sends() {
+std::vector<ibv_wc> Testbed::Side::sends() const {
   std::vector<ibv_wc> all;
   while (const auto completion = endpoint.poll_send()) all.push_back(*completion);
   return all;
 }
 
-std::vector<ibv_wc> Testbed::Side::receives() {
+std::vector<ibv_wc> Testbed::Side::receives() const {
   std::vector<ibv_wc> all;
   while (const auto completion = endpoint.poll_receive()) all.push_back(*completion);
   return all;

@@ -84,9 +84,9 @@ class Testbed {
     /// Posts a signaled request for `length` bytes at `offset` of both memories.
     void post(ibv_wr_opcode opcode, std::uint32_t length, std::size_t offset = 0,
               unsigned flags = 0);
-    void post_receive(std::uint32_t length, std::size_t offset = 0);
-    std::vector<ibv_wc> sends();
-    std::vector<ibv_wc> receives();
+    void post_receive(std::uint32_t length, std::size_t offset = 0) const;
+    std::vector<ibv_wc> sends() const;
+    std::vector<ibv_wc> receives() const;
 
     KeyTable keys;
     sim::Host host;
