@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include "preload/common/port_view.hpp"
 #include "preload/common/process_runtime.hpp"
 #include "preload/rdma_cm/channels.hpp"
 
@@ -63,11 +64,15 @@ constexpr auto kHardwareFiles = std::to_array<CounterFile>({
 });
 
 PortDescription describe_port(runtime::Device* device, PortNumber number) {
-  PortDescription port{.is_down = device->port(number).is_down(),
-                       .interface = device->port(number).interface(),
-                       .interface_mtu = device->port(number).interface_mtu()};
-  for (const runtime::GidEntry& entry : device->port(number).entries()) {
-    port.gids.push_back({entry.gid, entry.interface});
+  const adapter::DeviceProfile& profile = device->profile().device();
+  const runtime::Port& source = device->port(number);
+  PortDescription port{.attributes = attributes_of_port(profile, source),
+                       .interface = source.interface(),
+                       .interface_index = source.interface_index(),
+                       .interface_mtu = source.interface_mtu()};
+  for (const runtime::GidEntry& entry : source.entries()) {
+    const ShownGid shown = show_gid(profile, source, port.gids.size(), entry);
+    port.gids.push_back({shown.gid, entry.interface, shown.type});
   }
   const auto counter = [=](const CounterFile& file) {
     return CounterDescription{
@@ -91,6 +96,11 @@ DeviceDescription describe_device(runtime::Device* device) {
           .hardware_version = profile.hardware_version,
           .firmware_version = SOFTHCA_VERSION,
           .board_id = profile.board_id,
+          .is_infiniband = profile.device().is_infiniband(),
+          .gigabits = profile.device().rate.gigabits,
+          .lanes = profile.device().rate.lanes,
+          .pci = profile.pci_address(profile.device_index),
+          .numa_node = profile.device().numa_node,
           .ports = std::move(ports),
           .index = profile.device_index};
 }
@@ -103,6 +113,14 @@ std::vector<DeviceDescription> describe_devices() {
     if (!device->faults().is_removed()) descriptions.push_back(describe_device(device.get()));
   }
   return descriptions;
+}
+
+std::vector<PciAddress> list_pci_addresses() {
+  std::vector<PciAddress> addresses;
+  for (const auto& device : process_devices()) {
+    addresses.push_back(device->profile().pci_address(device->profile().device_index));
+  }
+  return addresses;
 }
 
 int open_character_device(std::string_view path, int flags) {

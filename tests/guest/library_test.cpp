@@ -119,7 +119,7 @@ TEST(Paths, TheCLibrarysOwnWalkersSeeTheTree) {
   free(static_cast<void*>(entries));
 
   EXPECT_EQ(std::filesystem::canonical("/sys/class/infiniband/test0/ports/../device/"),
-            "/sys/class/infiniband/test0/device");
+            "/sys/devices/pci5348:07/5348:07:00.0");
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ import textwrap
 import unittest
 
 DEVICE = "/sys/class/infiniband/test0"
+FUNCTION = "/sys/devices/pci5348:07/5348:07:00.0"
 COUNTERS = f"{DEVICE}/ports/1/counters"
 
 
@@ -58,22 +59,25 @@ class Paths(GuestTest):
             "ports/1/gid_attrs/types/1": "RoCE v2",
             "ports/1/gid_attrs/ndevs/1": "eth7",
             "ports/1/hw_counters/out_of_sequence": "0",
-            "../../infiniband_verbs/uverbs0/ibdev": "test0",
-            "../../misc/rdma_cm/abi_version": "4",
+            "subsystem/../infiniband_verbs/uverbs0/ibdev": "test0",
+            "subsystem/../misc/rdma_cm/abi_version": "4",
+            "device/class": "0x020000",
+            "device/current_link_speed": "16.0 GT/s PCIe",
+            "device/max_link_width": "16",
         }
         lines = self.lines_of("cat", *(f"{DEVICE}/{name}" for name in expected))
         self.assertEqual(lines, list(expected.values()))
 
     def test_ls_find_and_python_walk_the_same_files(self):
-        found = self.shell(f"find {DEVICE} -type f")
-        self.assertIn(f"{DEVICE}/device/net/eth7/mtu", found)
+        found = self.shell(f"find {FUNCTION} -type f")
+        self.assertIn(f"{FUNCTION}/net/eth7/mtu", found)
         walked = self.python(f"""
             import os
-            for directory, _, names in os.walk("{DEVICE}"):
+            for directory, _, names in os.walk("{FUNCTION}"):
                 for name in names:
                     print(directory + "/" + name)""")
         self.assertCountEqual(walked, found)
-        listed = [line for line in self.shell(f"ls -lRa {DEVICE}") if line.startswith("-r--r--r--")]
+        listed = [line for line in self.shell(f"ls -lRa {FUNCTION}") if line.startswith("-r--r--r")]
         self.assertEqual(len(listed), len(found))
 
     def test_the_shell_can_test_and_glob(self):
@@ -89,7 +93,39 @@ class Paths(GuestTest):
     def test_a_working_directory_inside_never_shows_the_mirror(self):
         lines = self.shell(f"cd -P {DEVICE}/ports; /bin/pwd; realpath 1/../../device; "
                            "cat ../fw_ver; cd /sys/class; ls infiniband")
-        self.assertEqual(lines, [f"{DEVICE}/ports", f"{DEVICE}/device", "1.2.3", "test0"])
+        self.assertEqual(lines, [f"{FUNCTION}/infiniband/test0/ports", FUNCTION, "1.2.3", "test0"])
+
+    def test_every_way_to_the_pci_function_resolves_alike_in_c_python_and_coreutils(self):
+        ways = [f"{DEVICE}/device", f"{DEVICE}/../..", "/sys/class/infiniband_verbs/uverbs0/device",
+                "/sys/class/net/eth7/device", "/sys/bus/pci/devices/5348:07:00.0",
+                "/sys/class/pci_bus/5348:07/../../5348:07:00.0",
+                f"{FUNCTION}/subsystem/devices/5348:07:00.0"]
+        lines = self.python(f"""
+            import ctypes, os
+            realpath = ctypes.CDLL(None).realpath
+            realpath.restype = ctypes.c_char_p
+            for way in {ways}:
+                print(realpath(way.encode(), None).decode(), os.path.realpath(way, strict=True))""")
+        self.assertEqual(lines, [f"{FUNCTION} {FUNCTION}"] * len(ways))
+        self.assertEqual(self.lines_of("realpath", "-e", *ways), [FUNCTION] * len(ways))
+
+    def test_a_link_is_a_link_to_those_that_do_not_follow_it(self):
+        lines = self.shell(f"""
+            test -L {DEVICE} -a -d {DEVICE} -a ! -L {DEVICE}/ -a ! -L {FUNCTION}
+            readlink {DEVICE} {DEVICE}/device
+            find /sys/class/infiniband -type l""")
+        self.assertEqual(lines, ["../../devices/pci5348:07/5348:07:00.0/infiniband/test0",
+                                 "../../../5348:07:00.0", DEVICE])
+        refused = self.start("dd", f"if={DEVICE}", "iflag=nofollow")
+        self.assertIn("Too many levels of symbolic links", refused.stderr)
+
+    def test_the_hosts_directories_keep_their_entries_and_gain_ours(self):
+        for directory, ours in [("/sys/devices", "pci5348:07"),
+                                ("/sys/bus/pci/devices", "5348:07:00.0")]:
+            own = os.listdir(directory) if os.path.isdir(directory) else []
+            for command in [f"ls {directory}", f"cd {directory}; ls -d *",
+                            f"find {directory} -mindepth 1 -maxdepth 1 -size -99 -printf '%f\\n'"]:
+                self.assertCountEqual(self.shell(command), [*own, ours], command)
 
     def test_dots_lead_out_to_the_real_directories(self):
         lines = self.shell("test -c /dev/infiniband/../zero; cd /dev/infiniband; "
@@ -121,7 +157,7 @@ class Mirror(GuestTest):
 
     def test_racing_processes_share_one_mirror_for_each_kind_of_device(self):
         lines = self.shell(f"""for board in a b a b a b; do
-            TEST_BOARD_ID=$board grep -rh --include=board_id . {DEVICE} & done; wait""")
+            TEST_BOARD_ID=$board grep -rh --include=board_id . {DEVICE}/ & done; wait""")
         self.assertCountEqual(lines, "aaabbb")
         self.assertEqual(len(list(self.home.iterdir())), 2)
 

@@ -20,10 +20,15 @@ bool guest_read_byte(const void* address) {
 
 namespace softhca::preload {
 
+constexpr PciAddress kPlace{.domain = 0x5348, .bus = 7};
+
+std::vector<PciAddress> list_pci_addresses() { return {kPlace}; }
+
 std::vector<DeviceDescription> describe_devices() {
   static std::atomic<std::uint64_t> reads = 0;
   const char* board = std::getenv("TEST_BOARD_ID");
   const PortDescription port{
+      .attributes = {.state = IBV_PORT_ACTIVE},
       .interface = "eth7",
       .gids = {{*Gid::parse("fe80::1"), "eth7"}, {*Gid::parse("192.0.2.1"), "eth7"}, {}},
       .counters = {{"port_xmit_data", [] { return ++reads; }}},
@@ -33,6 +38,9 @@ std::vector<DeviceDescription> describe_devices() {
            .guid = 0x0211'22ff'fe33'4455,
            .firmware_version = "1.2.3",
            .board_id = board != nullptr ? board : "board",
+           .gigabits = 100,
+           .lanes = "4X EDR",
+           .pci = kPlace,
            .ports = {port}}};
 }
 

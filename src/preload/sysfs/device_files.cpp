@@ -18,6 +18,7 @@
 #include "os/no_cancel.hpp"
 #include "preload/sysfs/device_tree.hpp"
 #include "preload/sysfs/devices.hpp"
+#include "preload/sysfs/tree_directory.hpp"
 #include "preload/sysfs/tree_mirror.hpp"
 
 namespace softhca::preload {
@@ -29,8 +30,7 @@ constinit std::atomic<bool> mirror_is_in_use = false;
 
 int error_for_missing(const DeviceTree& tree, std::string_view path) {
   while (!path.empty() && !tree.contains(path)) path = path.substr(0, path.rfind('/'));
-  const bool under_file =
-      !path.empty() && tree.find(path)->second.kind != TreeNode::Kind::kDirectory;
+  const bool under_file = !path.empty() && !tree.find(path)->second.is_directory();
   return under_file ? -ENOTDIR : -ENOENT;
 }
 
@@ -40,9 +40,7 @@ int find_and_apply(const DevicePath& path, Action action) try {
   const DeviceTree tree = build_device_tree(describe_devices());
   const auto found = tree.find(std::string_view{path.c_str()});
   if (found == tree.end()) return error_for_missing(tree, path.c_str());
-  const TreeNode& node = found->second;
-  if (path.demands_directory() && node.kind != TreeNode::Kind::kDirectory) return -ENOTDIR;
-  return action(tree, node);
+  return action(tree, found->second);
 } catch (const std::exception&) {
   return -ENOMEM;
 }
@@ -126,12 +124,30 @@ bool locate_device_file(const DevicePath& path, PathBuffer& real) noexcept {
          });
 }
 
+std::vector<AddedEntry> entries_added_to(std::string_view real_path) noexcept try {
+  const NoCancel guard;
+  const DeviceTree tree = build_device_tree(describe_devices());
+  const std::string prefix = std::string{real_path} + '/';
+  std::vector<AddedEntry> added;
+  for (const auto& [path, node] : tree) {
+    if (!path.starts_with(prefix) || path.find('/', prefix.size()) != std::string::npos) continue;
+    if (host_has(path)) continue;
+    added.push_back({path.substr(prefix.size()), node.kind == TreeNode::Kind::kLink});
+  }
+  return added;
+} catch (const std::exception&) {
+  return {};
+}
+
 int open_device_file(const DevicePath& path, int flags) noexcept {
   return with_tree_node(path, [&](const DeviceTree& tree, const TreeNode& node) {
     if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) return -EEXIST;
     const bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) != 0;
     const int plain_flags = flags & ~O_CREAT;
-    if (node.kind == TreeNode::Kind::kDirectory) {
+    if (node.kind == TreeNode::Kind::kLink) {
+      return (flags & O_PATH) != 0 ? open_in_mirror(tree, path, plain_flags) : -ELOOP;
+    }
+    if (node.is_directory()) {
       return writes ? -EISDIR : open_in_mirror(tree, path, plain_flags);
     }
     if ((flags & O_DIRECTORY) != 0) return -ENOTDIR;

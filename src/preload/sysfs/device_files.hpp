@@ -2,7 +2,9 @@
 // errno on failure as the C library would, and keeps it otherwise.
 #pragma once
 
+#include <string>
 #include <type_traits>
+#include <vector>
 
 #include "preload/sysfs/device_path.hpp"
 
@@ -12,6 +14,15 @@ bool device_file_exists(const DevicePath& path) noexcept;
 
 /// Gives a real file that stands for `path` in everything but opening.
 bool locate_device_file(const DevicePath& path, PathBuffer& real) noexcept;
+
+/// A directory or a link.
+struct AddedEntry {
+  std::string name;
+  bool is_link;
+};
+
+/// What a listing of one of the host's own directories lacks.
+std::vector<AddedEntry> entries_added_to(std::string_view real_path) noexcept;
 
 /// As open(). Every way of opening one of our paths ends here.
 int open_device_file(const DevicePath& path, int flags) noexcept;

@@ -5,7 +5,9 @@
 #include <charconv>
 #include <cstring>
 
+#include "os/no_cancel.hpp"
 #include "os/raw_call.hpp"
+#include "preload/sysfs/path_walk.hpp"
 #include "preload/sysfs/tree_mirror.hpp"
 
 namespace softhca::preload {
@@ -14,18 +16,71 @@ namespace {
 enum class RelativePaths { kUnknown, kIgnored, kWatched };
 constinit std::atomic<RelativePaths> relative_paths = RelativePaths::kUnknown;
 
-bool belongs_to_devices(std::string_view path) {
-  return path.starts_with("/sys/class/infiniband") || path.starts_with("/dev/infiniband") ||
-         path == "/sys/class/misc/rdma_cm" || path.starts_with("/sys/class/misc/rdma_cm/");
+/// The names of one path and then of another, without the single dots.
+class PathNames {
+ public:
+  PathNames(std::string_view start, std::string_view path) : rest_{start}, later_{path} {}
+
+  /// Empty at the end.
+  std::string_view next() {
+    while (!rest_.empty() || !later_.empty()) {
+      if (rest_.empty()) std::swap(rest_, later_);
+      const std::string_view name = rest_.substr(0, rest_.find('/'));
+      rest_.remove_prefix(std::min(name.size() + 1, rest_.size()));
+      if (!name.empty() && name != ".") return name;
+    }
+    return {};
+  }
+
+ private:
+  std::string_view rest_;
+  std::string_view later_;
+};
+
+/// As in "pci0000:3b", "0000:3b" and "0000:3b:00.0".
+bool names_a_bus_of_ours(std::string_view name) {
+  if (name.starts_with("pci")) name.remove_prefix(3);
+  if (name.size() < 7 || name[4] != ':') return false;
+  const NoCancel guard;
+  return std::ranges::any_of(list_pci_addresses(), [&](const PciAddress& address) {
+    return name.starts_with(address.bus_name());
+  });
 }
 
-/// The root is the empty string here.
-bool leads_to_devices(std::string_view path) {
-  return path.empty() || path == "/sys" ||
-         std::ranges::find(kAddedEntries, path, &AddedEntry::parent) != kAddedEntries.end();
+bool may_lead_to_devices(PathNames names) {
+  const std::string_view top = names.next();
+  if (top == "dev") return names.next().starts_with("infiniband");
+  if (top != "sys") return false;
+
+  bool is_about_pci = false;
+  std::array<std::string_view, 2> before{};
+  for (std::string_view name = names.next();; name = names.next()) {
+    // An interface's directory, or the `device` in it.
+    if (before[0] == "net" && (name.empty() || name == "device")) return true;
+    if (name.empty()) return false;
+    if (name.starts_with("infiniband") || name == "rdma_cm") return true;
+    is_about_pci |= name.starts_with("pci");
+    if (is_about_pci && names_a_bus_of_ours(name)) return true;
+    before = {before[1], name};
+  }
 }
 
-/// Raw system calls, since our own hooks would hide the mirror. Empty on failure.
+/// A process may have inherited a working directory in a mirror or in /sys. It looks once.
+bool relative_paths_are_watched(PathBuffer& scratch) {
+  RelativePaths state = relative_paths.load(std::memory_order_relaxed);
+  if (state == RelativePaths::kUnknown) {
+    const std::string_view directory = real_path_of(AT_FDCWD, scratch);
+    const bool is_near = directory.starts_with("/sys") || !path_within_mirror(directory).empty();
+    relative_paths.compare_exchange_strong(
+        state, is_near ? RelativePaths::kWatched : RelativePaths::kIgnored);
+    state = relative_paths;
+  }
+  return state == RelativePaths::kWatched;
+}
+
+}  // namespace
+
+/// Raw system calls, since our own hooks would hide the mirror.
 std::string_view real_path_of(int directory, PathBuffer& buffer) {
   long size = 0;
   if (directory == AT_FDCWD) {
@@ -39,19 +94,20 @@ std::string_view real_path_of(int directory, PathBuffer& buffer) {
   return {buffer.data(), static_cast<std::size_t>(size)};
 }
 
-/// A process may have inherited a working directory in a mirror. It looks once.
-bool relative_paths_are_watched(PathBuffer& scratch) {
-  RelativePaths state = relative_paths.load(std::memory_order_relaxed);
-  if (state == RelativePaths::kUnknown) {
-    const bool inside = !path_within_mirror(real_path_of(AT_FDCWD, scratch)).empty();
-    relative_paths.compare_exchange_strong(
-        state, inside ? RelativePaths::kWatched : RelativePaths::kIgnored);
-    state = relative_paths;
-  }
-  return state == RelativePaths::kWatched;
+bool may_hold_our_entries(std::string_view real_path) {
+  constexpr std::array<std::string_view, 6> kParents{
+      "/dev",         "/sys/class",          "/sys/class/misc", "/sys/class/pci_bus",
+      "/sys/devices", "/sys/bus/pci/devices"};
+  if (std::ranges::count(kParents, real_path) != 0) return true;
+  if (!real_path.starts_with("/sys/devices/")) return false;
+  // The device behind an interface is the directory that holds net/.
+  PathBuffer net{};
+  constexpr std::string_view kNet = "/net";
+  if (real_path.size() + kNet.size() >= net.size()) return false;
+  std::ranges::copy(kNet, std::ranges::copy(real_path, net.begin()).out);
+  return raw_call(SYS_faccessat, AT_FDCWD, net.data(), F_OK) == 0 ||
+         may_lead_to_devices({{}, real_path});
 }
-
-}  // namespace
 
 void watch_relative_paths() { relative_paths = RelativePaths::kWatched; }
 
@@ -62,62 +118,39 @@ bool starts_near_devices(const char* path) {
          (path[3] == '/' || path[3] == '\0');
 }
 
-DevicePath::DevicePath(int directory, const char* path) noexcept : path_{path} {
+DevicePath::DevicePath(int directory, const char* path, LastLink last) noexcept : path_{path} {
   // Headers promise that a path is never null, yet Rust probes for statx() with one.
   asm("" : "+r"(path));
   if (path == nullptr || path[0] == '\0') return;
 
+  std::string_view start;
   if (path[0] == '/') {
-    if (starts_near_devices(path)) follow(path);
-  } else if (std::strncmp(path, "infiniband", 10) == 0 || relative_paths_are_watched(buffer_)) {
-    start_from(directory);
-    if (size_ != 0) follow(path);
+    if (!starts_near_devices(path)) return;
+  } else {
+    if (std::strncmp(path, "infiniband", 10) != 0 && !relative_paths_are_watched(buffer_)) return;
+    start = real_path_of(directory, buffer_);
+    if (start.empty()) return;
   }
-}
-
-void DevicePath::start_from(int directory) {
-  std::string_view start = real_path_of(directory, buffer_);
-  if (const auto within = path_within_mirror(start); !within.empty()) start = within;
-  if (!belongs_to_devices(start) && !leads_to_devices(start)) return;
-  size_ = start.size();
-  if (size_ != 0) std::memmove(buffer_.data(), start.data(), size_);
-}
-
-/// Dots can be resolved as text as long as the path stays among directories known to be no links.
-void DevicePath::follow(std::string_view rest) {
-  const auto so_far = [this] { return std::string_view{buffer_.data(), size_}; };
-  bool entered = belongs_to_devices(so_far());
-  for (bool more = true; more;) {
-    const std::string_view name = rest.substr(0, rest.find('/'));
-    more = name.size() < rest.size();
-    rest.remove_prefix(name.size() + (more ? 1 : 0));
-
-    demands_directory_ = name.empty() || name == "." || name == "..";
-    if (name == ".." && size_ != 0) size_ = so_far().rfind('/');
-    if (!demands_directory_ && !append(name)) return;
-
-    if (belongs_to_devices(so_far())) {
-      entered = true;
-    } else if (!leads_to_devices(so_far())) {
-      if (!entered || (more && !append(rest))) return;
-      break;
+  const std::string_view within = path_within_mirror(start);
+  try {
+    if (!within.empty()) {
+      resolve(within, path, last, true);
+    } else if (may_lead_to_devices({start, path})) {
+      resolve(start, path, last, false);
     }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the host answers instead
   }
-  if (!entered) return;
-  if (size_ == 0) append("");
-  buffer_[size_] = '\0';
-  path_ = buffer_.data();
-  is_ours_ = belongs_to_devices(so_far());
 }
 
-bool DevicePath::append(std::string_view name) {
-  if (size_ + name.size() + 2 > buffer_.size()) {
-    size_ = 0;
-    return false;
-  }
-  buffer_[size_++] = '/';
-  size_ += name.copy(&buffer_[size_], name.size());
-  return true;
+/// `start` may lie in the buffer.
+void DevicePath::resolve(std::string_view start, std::string_view path, LastLink last,
+                         bool starts_inside) {
+  const NoCancel guard;
+  const PathEnd end = walk_path(build_device_tree(describe_devices()), start, path, last);
+  if (!(starts_inside || end.has_entered_ours) || end.path.size() >= buffer_.size()) return;
+  *std::ranges::copy(end.path, buffer_.begin()).out = '\0';
+  path_ = buffer_.data();
+  is_ours_ = end.is_ours;
 }
 
 }  // namespace softhca::preload

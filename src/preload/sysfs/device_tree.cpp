@@ -1,53 +1,15 @@
 // Names and formats follow Linux's Documentation/ABI/stable/sysfs-class-infiniband.
 #include "preload/sysfs/device_tree.hpp"
 
-#include <infiniband/verbs.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <string_view>
-
 #include <fmt/format.h>
+
+#include "preload/sysfs/pci_function.hpp"
 
 namespace softhca::preload {
 namespace {
 
 constexpr int kUverbsMajor = 231;
 constexpr int kFirstUverbsMinor = 192;
-
-/// A directory of the tree, to which entries can be added.
-class TreeDirectory {
- public:
-  explicit TreeDirectory(DeviceTree& tree) : tree_{tree} {}
-
-  TreeDirectory directory(std::string_view name) const {
-    TreeDirectory child{tree_};
-    child.path_ = add(name, {});
-    return child;
-  }
-  void file(std::string_view name, const std::string& line) const {
-    add(name, {.kind = TreeNode::Kind::kFile, .text = line + '\n'});
-  }
-  void counters(const std::vector<CounterDescription>& all) const {
-    for (const auto& [name, read] : all) {
-      add(name, {.kind = TreeNode::Kind::kFile, .text = "0\n", .read_counter = read});
-    }
-  }
-  void character_device(std::string_view name) const {
-    add(name, {.kind = TreeNode::Kind::kCharacterDevice});
-  }
-
- private:
-  /// Names come from users' settings, and must not lead elsewhere.
-  std::string add(std::string_view name, const TreeNode& node) const {
-    std::string entry{name.empty() || name == "." || name == ".." ? "_" : name};
-    std::ranges::replace(entry, '/', '_');
-    return tree_.try_emplace(path_ + '/' + entry, node).first->first;
-  }
-
-  DeviceTree& tree_;
-  std::string path_;
-};
 
 std::string guid_text(std::uint64_t guid) {
   return fmt::format("{:04x}:{:04x}:{:04x}:{:04x}", guid >> 48, (guid >> 32) & 0xffff,
@@ -67,52 +29,32 @@ void add_gid_table(const TreeDirectory& port, const std::vector<GidDescription>&
     const std::string name = std::to_string(index);
     gids.file(name, gid_text(table[index].gid));
     if (table[index].gid == Gid{}) continue;
-    types.file(name, "RoCE v2");
-    interfaces.file(name, table[index].interface);
+    types.file(name, table[index].type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+    if (table[index].type != IBV_GID_TYPE_IB) interfaces.file(name, table[index].interface);
   }
 }
 
-void add_port(const TreeDirectory& directory, const PortDescription& port) {
-  directory.file("state", port.is_down ? "1: DOWN" : "4: ACTIVE");
-  directory.file("phys_state", port.is_down ? "3: Disabled" : "5: LinkUp");
-  directory.file("rate", "100 Gb/sec (4X EDR)");
-  directory.file("link_layer", "Ethernet");
-  directory.file("cap_mask", fmt::format("{:#010x}", IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS));
-  directory.file("lid", "0x0");
-  directory.file("lid_mask_count", "0");
-  directory.file("sm_lid", "0x0");
-  directory.file("sm_sl", "0");
+const char* state_text(ibv_port_state state) {
+  if (state == IBV_PORT_ACTIVE) return "4: ACTIVE";
+  return state == IBV_PORT_INIT ? "2: INIT" : "1: DOWN";
+}
+
+void add_port(const TreeDirectory& directory, const DeviceDescription& device,
+              const PortDescription& port) {
+  const ibv_port_attr& attributes = port.attributes;
+  directory.file("state", state_text(attributes.state));
+  directory.file("phys_state", attributes.state == IBV_PORT_DOWN ? "3: Disabled" : "5: LinkUp");
+  directory.file("rate", fmt::format("{} Gb/sec ({})", device.gigabits, device.lanes));
+  directory.file("link_layer", device.is_infiniband ? "InfiniBand" : "Ethernet");
+  directory.file("cap_mask", fmt::format("{:#010x}", attributes.port_cap_flags));
+  directory.file("lid", fmt::format("{:#x}", attributes.lid));
+  directory.file("lid_mask_count", std::to_string(attributes.lmc));
+  directory.file("sm_lid", fmt::format("{:#x}", attributes.sm_lid));
+  directory.file("sm_sl", std::to_string(attributes.sm_sl));
   directory.directory("pkeys").file("0", "0xffff");
   directory.directory("counters").counters(port.counters);
   directory.directory("hw_counters").counters(port.hw_counters);
   add_gid_table(directory, port.gids);
-}
-
-/// Groups of 32 bits, the highest first.
-std::string processor_mask_text(long processors) {
-  const long in_first_group = (processors - 1) % 32 + 1;
-  std::string text = fmt::format("{:x}", (std::uint64_t{1} << in_first_group) - 1);
-  for (long rest = processors - in_first_group; rest > 0; rest -= 32) text += ",ffffffff";
-  return text;
-}
-
-/// What would be the adapter's PCI function. It is equally near to every processor.
-void add_parent_device(const TreeDirectory& directory, const DeviceDescription& device,
-                       const std::string& uverbs) {
-  const long processors = std::max(sysconf(_SC_NPROCESSORS_CONF), 1L);
-  directory.file("vendor", fmt::format("{:#06x}", device.vendor_id));
-  directory.file("device", fmt::format("{:#06x}", device.vendor_part_id));
-  directory.file("numa_node", "-1");
-  directory.file("local_cpus", processor_mask_text(processors));
-  directory.file("local_cpulist", processors == 1 ? "0" : fmt::format("0-{}", processors - 1));
-  directory.directory("infiniband").directory(device.name);
-  directory.directory("infiniband_verbs").directory(uverbs);
-  for (std::size_t index = 0; index < device.ports.size(); ++index) {
-    const PortDescription& port = device.ports[index];
-    const TreeDirectory interface = directory.directory("net").directory(port.interface);
-    interface.file("dev_port", std::to_string(index));
-    interface.file("mtu", std::to_string(port.interface_mtu));
-  }
 }
 
 void add_device(const TreeDirectory& directory, const DeviceDescription& device) {
@@ -127,8 +69,18 @@ void add_device(const TreeDirectory& directory, const DeviceDescription& device)
   directory.file("uevent", "NAME=" + device.name);
   const TreeDirectory ports = directory.directory("ports");
   for (std::size_t index = 0; index < device.ports.size(); ++index) {
-    add_port(ports.directory(std::to_string(index + 1)), device.ports[index]);
+    add_port(ports.directory(std::to_string(index + 1)), device, device.ports[index]);
   }
+}
+
+/// As in Linux, it lies under its PCI function, and its class has a link to it.
+TreeDirectory add_class_member(const TreeDirectory& classes, const TreeDirectory& function,
+                               std::string_view class_name, std::string_view name) {
+  TreeDirectory member = function.directory(class_name).directory(name);
+  classes.directory(class_name).link(name, member);
+  member.link("subsystem", classes.directory(class_name));
+  member.link("device", function);
+  return member;
 }
 
 }  // namespace
@@ -136,28 +88,25 @@ void add_device(const TreeDirectory& directory, const DeviceDescription& device)
 DeviceTree build_device_tree(const std::vector<DeviceDescription>& devices) {
   DeviceTree tree;
   const TreeDirectory root{tree};
-  const TreeDirectory classes = root.directory("sys").directory("class");
-  const TreeDirectory adapters = classes.directory("infiniband");
-  const TreeDirectory verbs = classes.directory("infiniband_verbs");
-  const TreeDirectory nodes = root.directory("dev").directory("infiniband");
+  const TreeDirectory classes = root.shared_directory("sys/class");
+  const TreeDirectory nodes = root.shared_directory("dev").directory("infiniband");
 
-  verbs.file("abi_version", "6");
-  classes.directory("misc").directory("rdma_cm").file("abi_version", "4");
+  classes.directory("infiniband");
+  classes.directory("infiniband_verbs").file("abi_version", "6");
+  classes.shared_directory("misc").directory("rdma_cm").file("abi_version", "4");
   nodes.character_device("rdma_cm");
 
   for (const DeviceDescription& device : devices) {
     const std::string uverbs = fmt::format("uverbs{}", device.index);
     nodes.character_device(uverbs);
 
-    const TreeDirectory adapter = adapters.directory(device.name);
-    add_device(adapter, device);
-    add_parent_device(adapter.directory("device"), device, uverbs);
+    const TreeDirectory function = add_pci_function(root, device);
+    add_device(add_class_member(classes, function, "infiniband", device.name), device);
 
-    const TreeDirectory access = verbs.directory(uverbs);
+    const TreeDirectory access = add_class_member(classes, function, "infiniband_verbs", uverbs);
     access.file("ibdev", device.name);
     access.file("abi_version", "1");
     access.file("dev", fmt::format("{}:{}", kUverbsMajor, kFirstUverbsMinor + device.index));
-    add_parent_device(access.directory("device"), device, uverbs);
   }
   return tree;
 }

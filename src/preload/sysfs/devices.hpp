@@ -1,13 +1,16 @@
-// All that this layer knows of the devices. Whoever links it defines the two functions, so
+// All that this layer knows of the devices. Whoever links it defines the three functions, so
 // tests/guest can put another device behind it.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/base/gid.hpp"
+#include "core/base/pci_address.hpp"
+#include "core/base/verbs.hpp"
 
 namespace softhca::preload {
 
@@ -15,6 +18,7 @@ struct GidDescription {
   /// All zero for an unused entry of the table.
   Gid gid;
   std::string interface;
+  ibv_gid_type type = IBV_GID_TYPE_ROCE_V2;
 };
 
 struct CounterDescription {
@@ -24,8 +28,9 @@ struct CounterDescription {
 };
 
 struct PortDescription {
-  bool is_down = false;
+  ibv_port_attr attributes{};
   std::string interface;
+  std::uint32_t interface_index = 0;
   /// Of the interface, in bytes.
   std::uint32_t interface_mtu = 1500;
   std::vector<GidDescription> gids;
@@ -42,6 +47,13 @@ struct DeviceDescription {
   std::uint32_t hardware_version = 0;
   std::string firmware_version;
   std::string board_id;
+  bool is_infiniband = false;
+  std::uint32_t gigabits = 0;
+  /// Such as "4X EDR".
+  std::string_view lanes;
+  PciAddress pci;
+  /// If it is absent, the devices are dealt out among the host's nodes.
+  std::optional<int> numa_node;
   /// Element 0 is port 1.
   std::vector<PortDescription> ports;
   /// The N of uverbsN.
@@ -51,6 +63,10 @@ struct DeviceDescription {
 /// The devices as they are now. Called from any thread on each access to one
 /// of their paths, in `ls` and `bash` too, so it should start nothing.
 std::vector<DeviceDescription> describe_devices();
+
+/// Of every device that may be among those. It is much cheaper, and called for the host's own PCI
+/// devices too.
+std::vector<PciAddress> list_pci_addresses();
 
 /// A character device that anyone may read and write.
 inline constexpr const char* kStandInDevice = "/dev/null";

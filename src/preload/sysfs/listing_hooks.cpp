@@ -1,14 +1,14 @@
-// Lists our directories, and adds them to the listings of /dev, /sys/class and /sys/class/misc.
+// Lists our directories, and adds our entries to the listings of the host's, such as /sys/class.
 #include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
+#include <new>
+#include <utility>
 
-#include "os/raw_call.hpp"
 #include "preload/interpose/next_symbol.hpp"
 #include "preload/sysfs/device_files.hpp"
 
@@ -20,7 +20,8 @@ static_assert(sizeof(dirent) == sizeof(dirent64), "the hooks take the two for on
 /// An open listing of a real directory that gets entries of ours after its own.
 struct ExtendedListing {
   std::atomic<DIR*> stream;
-  std::string_view parent;
+  /// Freed by closedir(), so that no destructor runs at exit under a thread that is listing.
+  std::vector<AddedEntry>* added;
   std::size_t next_added;
   dirent entry;
 };
@@ -35,32 +36,37 @@ ExtendedListing* find_extended_listing(DIR* stream) {
   return nullptr;
 }
 
-void extend_listing(DIR* stream, std::string_view parent) {
+DIR* extend_listing(DIR* stream) {
+  if (stream == nullptr) return nullptr;
+  PathBuffer buffer;
+  const std::string_view real_path = real_path_of(dirfd(stream), buffer);
+  if (!may_hold_our_entries(real_path)) return stream;
+  std::vector<AddedEntry> added = entries_added_to(real_path);
+  if (added.empty()) return stream;
+  watch_relative_paths();
   for (ExtendedListing& listing : extended_listings) {
     DIR* unused = nullptr;
     const bool is_claimed = listing.stream.compare_exchange_strong(unused, stream);
     if (!is_claimed) continue;
-    listing.parent = parent;
+    listing.added = new (std::nothrow) std::vector{std::move(added)};
     listing.next_added = 0;
-    return;
+    break;
   }
-}
-
-bool really_holds(DIR* stream, const char* name) {
-  return raw_call(SYS_faccessat, dirfd(stream), name, F_OK) == 0;
+  return stream;
 }
 
 dirent* next_added_entry(DIR* stream) {
   ExtendedListing* listing = find_extended_listing(stream);
-  while (listing != nullptr && listing->next_added < kAddedEntries.size()) {
-    const auto& [parent, name] = kAddedEntries[listing->next_added++];
-    if (parent != listing->parent) continue;
-    // Inode 0 would mean a deleted entry.
-    listing->entry = {.d_ino = 1, .d_reclen = sizeof(dirent), .d_type = DT_DIR};
-    name.copy(listing->entry.d_name, name.size());
-    if (!really_holds(stream, listing->entry.d_name)) return &listing->entry;
+  if (listing == nullptr || listing->added == nullptr ||
+      listing->next_added == listing->added->size()) {
+    return nullptr;
   }
-  return nullptr;
+  const auto& [name, is_link] = (*listing->added)[listing->next_added++];
+  // Inode 0 would mean a deleted entry.
+  listing->entry = {.d_ino = 1, .d_reclen = sizeof(dirent), .d_type = DT_DIR};
+  if (is_link) listing->entry.d_type = DT_LNK;
+  name.copy(listing->entry.d_name, sizeof listing->entry.d_name - 1);
+  return &listing->entry;
 }
 
 /// What the program gets when the real listing gave `entry`.
@@ -99,11 +105,12 @@ using namespace softhca::preload;
 SOFTHCA_HOOK DIR* opendir(const char* name) {
   const DevicePath path{AT_FDCWD, name};
   DIR* stream = with_real_path(path, [](const char* real) { return SOFTHCA_NEXT(opendir)(real); });
-  if (stream == nullptr) return nullptr;
-  const auto* added = std::ranges::find_if(
-      kAddedEntries, [&](const AddedEntry& entry) { return path.is(entry.parent); });
-  if (added != kAddedEntries.end()) extend_listing(stream, added->parent);
-  return stream;
+  const bool is_elsewhere = stream == nullptr || (name[0] == '/' && !starts_near_devices(name));
+  return is_elsewhere || path.is_ours() ? stream : extend_listing(stream);
+}
+
+SOFTHCA_HOOK DIR* fdopendir(int descriptor) {
+  return extend_listing(SOFTHCA_NEXT(fdopendir)(descriptor));
 }
 
 SOFTHCA_HOOK dirent* readdir(DIR* stream) {
@@ -122,6 +129,7 @@ SOFTHCA_HOOK void rewinddir(DIR* stream) noexcept {
 
 SOFTHCA_HOOK int closedir(DIR* stream) {
   if (ExtendedListing* listing = find_extended_listing(stream)) {
+    delete std::exchange(listing->added, nullptr);
     DIR* held = stream;
     listing->stream.compare_exchange_strong(held, nullptr);
   }

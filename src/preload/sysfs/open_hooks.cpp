@@ -14,7 +14,8 @@ namespace {
 
 template <typename Call>
 int open_descriptor(int directory, const char* name, int flags, Call open_elsewhere) {
-  const DevicePath path{directory, name};
+  const LastLink last = (flags & O_NOFOLLOW) != 0 ? LastLink::kKeep : LastLink::kFollow;
+  const DevicePath path{directory, name, last};
   return path.is_ours() ? open_device_file(path, flags) : open_elsewhere(path.c_str());
 }
 

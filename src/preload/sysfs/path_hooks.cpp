@@ -26,7 +26,11 @@ char* hide_mirror(char* path) {
   return path;
 }
 
-/// As realpath(). Our tree has no links, so a path in it needs no more resolving.
+constexpr LastLink last_link_at(int flags) {
+  return (flags & AT_SYMLINK_NOFOLLOW) != 0 ? LastLink::kKeep : LastLink::kFollow;
+}
+
+/// As realpath(). A path of ours has been resolved already.
 template <typename Call>
 char* resolve_path(const char* name, char* resolved, Call resolve_elsewhere) {
   const DevicePath path{AT_FDCWD, name};
@@ -43,32 +47,32 @@ using namespace softhca::preload;
 
 // Defines a hook that calls the real function with `real` in place of its parameter `path`.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define SOFTHCA_PATH_HOOK(Result, name, directory, parameters, arguments)                  \
+#define SOFTHCA_PATH_HOOK(Result, name, directory, last, parameters, arguments)            \
   SOFTHCA_HOOK Result name parameters {                                                    \
-    return with_real_path(DevicePath{directory, path},                                     \
+    return with_real_path(DevicePath{directory, path, last},                               \
                           [&](const char* real) { return SOFTHCA_NEXT(name) arguments; }); \
   }
 
 // The functions that exist twice, the second time with the suffix 64. Programs built for a C
 // library before 2.33 call the __xstat forms; a 64-bit system has one version of their structure.
 #define SOFTHCA_LARGE_FILE_HOOKS(suffix)                                                          \
-  SOFTHCA_PATH_HOOK(int, stat##suffix, AT_FDCWD,                                                  \
+  SOFTHCA_PATH_HOOK(int, stat##suffix, AT_FDCWD, LastLink::kFollow,                               \
                     (const char* path, struct stat##suffix* out) noexcept, (real, out))           \
-  SOFTHCA_PATH_HOOK(int, lstat##suffix, AT_FDCWD,                                                 \
+  SOFTHCA_PATH_HOOK(int, lstat##suffix, AT_FDCWD, LastLink::kKeep,                                \
                     (const char* path, struct stat##suffix* out) noexcept, (real, out))           \
-  SOFTHCA_PATH_HOOK(int, fstatat##suffix, at,                                                     \
+  SOFTHCA_PATH_HOOK(int, fstatat##suffix, at, last_link_at(flags),                                \
                     (int at, const char* path, struct stat##suffix* out, int flags) noexcept,     \
                     (at, real, out, flags))                                                       \
-  SOFTHCA_PATH_HOOK(int, statfs##suffix, AT_FDCWD,                                                \
+  SOFTHCA_PATH_HOOK(int, statfs##suffix, AT_FDCWD, LastLink::kFollow,                             \
                     (const char* path, struct statfs##suffix* out) noexcept, (real, out))         \
-  SOFTHCA_PATH_HOOK(int, statvfs##suffix, AT_FDCWD,                                               \
+  SOFTHCA_PATH_HOOK(int, statvfs##suffix, AT_FDCWD, LastLink::kFollow,                            \
                     (const char* path, struct statvfs##suffix* out) noexcept, (real, out))        \
-  SOFTHCA_PATH_HOOK(int, scandir##suffix, AT_FDCWD,                                               \
+  SOFTHCA_PATH_HOOK(int, scandir##suffix, AT_FDCWD, LastLink::kFollow,                            \
                     (const char* path, dirent##suffix*** out, int (*keep)(const dirent##suffix*), \
                      int (*order)(const dirent##suffix**, const dirent##suffix**)),               \
                     (real, out, keep, order))                                                     \
   SOFTHCA_PATH_HOOK(                                                                              \
-      int, scandirat##suffix, at,                                                                 \
+      int, scandirat##suffix, at, LastLink::kFollow,                                              \
       (int at, const char* path, dirent##suffix*** out, int (*keep)(const dirent##suffix*),       \
        int (*order)(const dirent##suffix**, const dirent##suffix**)),                             \
       (at, real, out, keep, order))                                                               \
@@ -91,40 +95,50 @@ using namespace softhca::preload;
 SOFTHCA_LARGE_FILE_HOOKS()
 SOFTHCA_LARGE_FILE_HOOKS(64)
 
-SOFTHCA_PATH_HOOK(int, statx, at,
+SOFTHCA_PATH_HOOK(int, statx, at, last_link_at(flags),
                   (int at, const char* path, int flags, unsigned mask, struct statx* out) noexcept,
                   (at, real, flags, mask, out))
-SOFTHCA_PATH_HOOK(int, access, AT_FDCWD, (const char* path, int mode) noexcept, (real, mode))
-SOFTHCA_PATH_HOOK(int, eaccess, AT_FDCWD, (const char* path, int mode) noexcept, (real, mode))
-SOFTHCA_PATH_HOOK(int, euidaccess, AT_FDCWD, (const char* path, int mode) noexcept, (real, mode))
-SOFTHCA_PATH_HOOK(int, faccessat, at, (int at, const char* path, int mode, int flags) noexcept,
-                  (at, real, mode, flags))
-SOFTHCA_PATH_HOOK(int, chdir, AT_FDCWD, (const char* path) noexcept, (real))
-SOFTHCA_PATH_HOOK(long, pathconf, AT_FDCWD, (const char* path, int name) noexcept, (real, name))
+SOFTHCA_PATH_HOOK(int, access, AT_FDCWD, LastLink::kFollow,
+                  (const char* path, int mode) noexcept, (real, mode))
+SOFTHCA_PATH_HOOK(int, eaccess, AT_FDCWD, LastLink::kFollow,
+                  (const char* path, int mode) noexcept, (real, mode))
+SOFTHCA_PATH_HOOK(int, euidaccess, AT_FDCWD, LastLink::kFollow,
+                  (const char* path, int mode) noexcept, (real, mode))
+SOFTHCA_PATH_HOOK(int, faccessat, at, last_link_at(flags),
+                  (int at, const char* path, int mode, int flags) noexcept, (at, real, mode, flags))
+SOFTHCA_PATH_HOOK(long, pathconf, AT_FDCWD, LastLink::kFollow,
+                  (const char* path, int name) noexcept, (real, name))
 
-SOFTHCA_PATH_HOOK(ssize_t, readlink, AT_FDCWD,
+SOFTHCA_PATH_HOOK(ssize_t, readlink, AT_FDCWD, LastLink::kKeep,
                   (const char* path, char* out, size_t size) noexcept, (real, out, size))
-SOFTHCA_PATH_HOOK(ssize_t, readlinkat, at,
+SOFTHCA_PATH_HOOK(ssize_t, readlinkat, at, LastLink::kKeep,
                   (int at, const char* path, char* out, size_t size) noexcept,
                   (at, real, out, size))
-SOFTHCA_PATH_HOOK(ssize_t, __readlink_chk, AT_FDCWD,
+SOFTHCA_PATH_HOOK(ssize_t, __readlink_chk, AT_FDCWD, LastLink::kKeep,
                   (const char* path, char* out, size_t size, size_t room) noexcept,
                   (real, out, size, room))
-SOFTHCA_PATH_HOOK(ssize_t, __readlinkat_chk, at,
+SOFTHCA_PATH_HOOK(ssize_t, __readlinkat_chk, at, LastLink::kKeep,
                   (int at, const char* path, char* out, size_t size, size_t room) noexcept,
                   (at, real, out, size, room))
 
-SOFTHCA_PATH_HOOK(ssize_t, getxattr, AT_FDCWD,
+SOFTHCA_PATH_HOOK(ssize_t, getxattr, AT_FDCWD, LastLink::kFollow,
                   (const char* path, const char* name, void* out, size_t size) noexcept,
                   (real, name, out, size))
-SOFTHCA_PATH_HOOK(ssize_t, lgetxattr, AT_FDCWD,
+SOFTHCA_PATH_HOOK(ssize_t, lgetxattr, AT_FDCWD, LastLink::kKeep,
                   (const char* path, const char* name, void* out, size_t size) noexcept,
                   (real, name, out, size))
-SOFTHCA_PATH_HOOK(ssize_t, listxattr, AT_FDCWD,
+SOFTHCA_PATH_HOOK(ssize_t, listxattr, AT_FDCWD, LastLink::kFollow,
                   (const char* path, char* out, size_t size) noexcept, (real, out, size))
-SOFTHCA_PATH_HOOK(ssize_t, llistxattr, AT_FDCWD,
+SOFTHCA_PATH_HOOK(ssize_t, llistxattr, AT_FDCWD, LastLink::kKeep,
                   (const char* path, char* out, size_t size) noexcept, (real, out, size))
 // clang-format on
+
+SOFTHCA_HOOK int chdir(const char* name) noexcept {
+  const int result = with_real_path(DevicePath{AT_FDCWD, name},
+                                    [](const char* real) { return SOFTHCA_NEXT(chdir)(real); });
+  if (result == 0 && starts_near_devices(name)) watch_relative_paths();
+  return result;
+}
 
 SOFTHCA_HOOK char* canonicalize_file_name(const char* name) noexcept {
   return resolve_path(name, nullptr,

@@ -78,7 +78,8 @@ std::optional<std::string> private_directory_in(const char* temporary) {
 }
 
 bool write_node(const std::string& path, const TreeNode& node) {
-  if (node.kind == TreeNode::Kind::kDirectory) return make_directory(path, 0755);
+  if (node.is_directory()) return make_directory(path, 0755);
+  if (node.kind == TreeNode::Kind::kLink) return symlink(node.text.c_str(), path.c_str()) == 0;
   if (node.kind == TreeNode::Kind::kCharacterDevice) return symlink("/dev/null", path.c_str()) == 0;
   return append_to_file(path, node.text, O_CREAT | O_EXCL) == 0 && chmod(path.c_str(), 0444) == 0;
 }
