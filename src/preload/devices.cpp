@@ -76,7 +76,7 @@ PortDescription describe_port(runtime::Device* device, PortNumber number) {
   }
   const auto counter = [=](const CounterFile& file) {
     return CounterDescription{
-        file.name, [=, &file] { return device->counters(number)[file.counter] / file.unit; }};
+        file.name, [=, &file] { return device->host_counters(number)[file.counter] / file.unit; }};
   };
   for (const CounterFile& file : kStandardFiles) port.counters.push_back(counter(file));
   for (const char* name : kFilesOfAbsentParts) port.counters.push_back({name, [] { return 0; }});

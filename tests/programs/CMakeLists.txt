@@ -30,6 +30,8 @@ softhca_program_test(mpi test_mpi)
 softhca_program_test(pinning test_pinning)
 softhca_program_test(pyverbs test_pyverbs)
 softhca_program_test(ucx test_ucx)
+softhca_program_test(place test_place)
+softhca_program_test(infiniband test_infiniband)
 
 add_subdirectory("${PROJECT_SOURCE_DIR}/examples/mpi" mpi)
 softhca_program_test(congestion test_congestion)

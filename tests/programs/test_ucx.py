@@ -17,10 +17,10 @@ def public_verbs(library):
     return set(re.findall(r"(\w+)@@(IBVERBS_1\.\d+)", symbols))
 
 
-def run_perftest(test, hosts, program, transports, benchmarks):
+def run_perftest(test, hosts, program, transports, benchmarks, options=""):
     """Runs each line of `benchmarks`, which is a name and options, over one connection."""
     (test.testbed.work / "benchmarks").write_text("\n".join(benchmarks) + "\n")
-    command = f"softhca run -- {program} -b benchmarks -n 200 -w 10 -f -v"
+    command = f"softhca run {options} -- {program} -b benchmarks -n 200 -w 10 -f -v"
     environment = {"UCX_TLS": transports}
     server = hosts[0].serve(command, PORT, environment)
     client = hosts[-1].start(f"{command} {hosts[0].address}", environment)

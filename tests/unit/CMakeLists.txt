@@ -21,6 +21,7 @@ softhca_unit_tests(base config
 )
 
 softhca_unit_tests(wire wire
+  infiniband_test.cpp
   mad_test.cpp
   packet_test.cpp
 )

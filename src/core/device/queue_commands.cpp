@@ -124,6 +124,7 @@ Result<Created<QpObject>> QueueCommands::run(ContextId context, const command::C
   config.number = *number;
 
   const LockedShard shard{all_.platform, *index};
+  if (all_.profile.device().is_infiniband()) shard->use_infiniband();
   object->qp.emplace(*shard, config, *command.listener);
   const Created<QpObject> created = all_.qps.add(context, std::move(object));
   all_.qp_numbers.take(*number);
@@ -268,6 +269,15 @@ Result<> QueueCommands::run(ContextId context, const command::DestroyQp& command
 
 // ---- Multicast groups ----
 
+namespace {
+
+/// The IP group in which the packets travel.
+Gid carrier_of(const Gid& group, const Profile& profile) {
+  return profile.device().is_infiniband() ? wire::infiniband::carrier_of(group) : group;
+}
+
+}  // namespace
+
 Result<> QueueCommands::run(ContextId context, const command::AttachToGroup& command) {
   const auto found = all_.qps.find(context, command.qp);
   SOFTHCA_TRY(found);
@@ -288,12 +298,15 @@ Result<> QueueCommands::run(ContextId context, const command::AttachToGroup& com
   if (size != group_sizes_.end() && size->second >= all_.profile.max_queue_pairs_per_group) {
     return refuse(ENOMEM, refusal::TooMany{"group member", all_.profile.max_queue_pairs_per_group});
   }
-  SOFTHCA_TRY(all_.platform.join_group(group, object.qp->number()));
+  const Gid carrier = carrier_of(group, all_.profile);
+  SOFTHCA_TRY(all_.platform.join_group(carrier, object.qp->number()));
 
   ++group_sizes_[group];
   object.groups.push_back(group);
   ++object.users;
-  lock_shard_of(object)->attach(*object.qp, group);
+  const LockedShard shard = lock_shard_of(object);
+  shard->attach(*object.qp, carrier);
+  if (shard->infiniband() != nullptr) shard->infiniband()->add_group(group);
   return {};
 }
 
@@ -305,8 +318,13 @@ Result<> QueueCommands::run(ContextId context, const command::DetachFromGroup& c
   if (std::ranges::count(object.groups, group) == 0) {
     return bad_value("the QP", object.qp->number().value(), "it is not in that group");
   }
-  lock_shard_of(object)->detach(*object.qp, group);
-  all_.platform.leave_group(group, object.qp->number());
+  const Gid carrier = carrier_of(group, all_.profile);
+  {
+    const LockedShard shard = lock_shard_of(object);
+    shard->detach(*object.qp, carrier);
+    if (shard->infiniband() != nullptr) shard->infiniband()->remove_group(group);
+  }
+  all_.platform.leave_group(carrier, object.qp->number());
   std::erase(object.groups, group);
   --object.users;
   --group_sizes_[group];

@@ -1,5 +1,8 @@
 #include "core/device/verb_checks.hpp"
 
+#include "core/device/infiniband_path.hpp"
+#include "core/wire/infiniband.hpp"
+
 namespace softhca::adapter {
 namespace {
 
@@ -14,6 +17,31 @@ Result<> check_path_mtu(const ibv_qp_attr& attributes, std::uint32_t port_mtu) {
   const std::uint32_t path_mtu = mtu_bytes(attributes.path_mtu);
   if (path_mtu > port_mtu) return refuse(EINVAL, refusal::OverPortMtu{path_mtu, port_mtu});
   return {};
+}
+
+Result<wire::Path> resolve_ip_path(const ibv_ah_attr& address, const Profile& profile,
+                                   Platform& platform) {
+  if (address.is_global == 0) {
+    return bad_value(
+        "is_global", 0,
+        "RoCE has no LIDs, so set it and give the peer's GID, or use --firmware infiniband");
+  }
+  const ibv_global_route& route = address.grh;
+  const std::optional<Gid> source = platform.gid(address.port_num, route.sgid_index);
+  if (!source) return bad_value("sgid_index", route.sgid_index, "the port has no such GID");
+
+  wire::Path path{*source, Gid::from_bytes(route.dgid.raw), route.flow_label & 0xfffff,
+                  route.traffic_class};
+  path.port = address.port_num;
+  if (route.hop_limit != 0) path.hop_limit = route.hop_limit;
+  if (path.destination.is_unspecified()) return bad_value("dgid", 0, "give the peer's GID");
+  if (path.source.is_ipv4() != path.destination.is_ipv4()) {
+    return bad_value("sgid_index", route.sgid_index,
+                     profile.gid_order == GidOrder::kConnectX
+                         ? "that GID and dgid must be both IPv4 or both IPv6 (GID 3 is IPv4)"
+                         : "that GID and dgid must be both IPv4 or both IPv6 (GID 1 is IPv4)");
+  }
+  return path;
 }
 
 }  // namespace
@@ -86,25 +114,11 @@ Result<Algorithm> grant_algorithm(std::optional<std::uint32_t> wanted, ibv_qp_ty
 Result<wire::Path> resolve_path(const ibv_ah_attr& address, const Profile& profile,
                                 Platform& platform) {
   SOFTHCA_TRY(check_port(address.port_num, profile));
-  if (address.is_global == 0) {
-    return bad_value("is_global", 0, "RoCE has no LIDs, so set it and give the peer's GID");
-  }
-  const ibv_global_route& route = address.grh;
-  const std::optional<Gid> source = platform.gid(address.port_num, route.sgid_index);
-  if (!source) return bad_value("sgid_index", route.sgid_index, "the port has no such GID");
-
-  wire::Path path{*source, Gid::from_bytes(route.dgid.raw), route.flow_label & 0xfffff,
-                  route.traffic_class};
-  path.port = address.port_num;
-  if (route.hop_limit != 0) path.hop_limit = route.hop_limit;
-  if (path.destination.is_unspecified()) return bad_value("dgid", 0, "give the peer's GID");
-  if (path.source.is_ipv4() != path.destination.is_ipv4()) {
-    return bad_value("sgid_index", route.sgid_index,
-                     profile.gid_order == GidOrder::kConnectX
-                         ? "that GID and dgid must be both IPv4 or both IPv6 (GID 3 is IPv4)"
-                         : "that GID and dgid must be both IPv4 or both IPv6 (GID 1 is IPv4)");
-  }
-  return path;
+  if (!profile.device().is_infiniband()) return resolve_ip_path(address, profile, platform);
+  const auto port_address = platform.gid(address.port_num, wire::infiniband::kAddressIndex);
+  return carried_over_ip(address, port_address).and_then([&](const ibv_ah_attr& carried) {
+    return resolve_ip_path(carried, profile, platform);
+  });
 }
 
 Result<transport::QueuePair::Change> prepare_change(const ibv_qp_attr& attributes, int mask,
@@ -131,7 +145,10 @@ Result<transport::QueuePair::Change> prepare_change(const ibv_qp_attr& attribute
   }
   if (names(IBV_QP_PORT)) port = attributes.port_num;
   SOFTHCA_TRY(check_port(port, profile));
-  if (names(IBV_QP_PATH_MTU)) SOFTHCA_TRY(check_path_mtu(attributes, platform.port_mtu(port)));
+  // InfiniBand code takes 4096 for granted. The QP then cuts its packets to fit the interface.
+  const std::uint32_t largest_mtu =
+      profile.device().is_infiniband() ? wire::kMaxMtu : platform.port_mtu(port);
+  if (names(IBV_QP_PATH_MTU)) SOFTHCA_TRY(check_path_mtu(attributes, largest_mtu));
   if (names(IBV_QP_RATE_LIMIT)) return unsupported("rate limits");
 
   transport::QueuePair::Change change{attributes, mask, {}, platform.port_mtu(port)};

@@ -76,7 +76,7 @@ void ConnectionComparison::on_destroyed(const QueuePair& qp) {
 
 void ConnectionComparison::connect(const QueuePair& qp, const ibv_qp_attr& attributes) {
   const NoCancel guard;
-  if (!qp.device->port().locate(Gid::from_bytes(&attributes.ah_attr.grh.dgid))) return;
+  if (!qp.device->port().locate(qp.device->destination_of(attributes.ah_attr))) return;
   const std::uint32_t peer_qp = attributes.dest_qp_num & kMask24;
   if (checker_ == nullptr) {
     // A wrong MTU is wrong for all of a program's QPs, so a few messages to each peer are enough.

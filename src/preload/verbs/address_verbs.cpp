@@ -1,5 +1,6 @@
 // Address handles and multicast groups.
 #include "core/device/verb_checks.hpp"
+#include "core/wire/infiniband.hpp"
 #include "preload/common/process_runtime.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 #include "preload/verbs/context.hpp"
@@ -12,14 +13,44 @@ namespace {
 /// that is refused. For anyone else it is the mistake that real RoCE adapters report.
 ibv_ah_attr with_rsocket_quirk(ibv_context* context, ibv_ah_attr attributes, const void* caller) {
   if (attributes.is_global != 0 || !is_in_library(caller, kLibrdmacm)) return attributes;
-  trace_quirk(process_runtime()->log(), runtime::Quirk::kRsocketAddress);
   const auto bound = Context::of(context).bind();
-  if (!bound) return attributes;
+  if (!bound || bound->device->profile().device().is_infiniband()) return attributes;
+  trace_quirk(process_runtime()->log(), runtime::Quirk::kRsocketAddress);
   const std::uint8_t index = bound->device->port().ipv4_index();
   attributes.is_global = 1;
   attributes.grh = {.sgid_index = index};
   ibv_query_gid(context, attributes.port_num, index, &attributes.grh.dgid);
   return attributes;
+}
+
+/// It has one form, and a GID in it could pass for RoCE's IPv4 form.
+std::optional<wire::Path> read_infiniband_header(const wire::RoutingHeader& header) {
+  const auto grh = load_unaligned<ibv_grh>(header.data());
+  return wire::Path{.source = Gid::from_bytes(&grh.sgid),
+                    .destination = Gid::from_bytes(&grh.dgid),
+                    .flow_label = be32toh(grh.version_tclass_flow) & 0xfffff};
+}
+
+/// The path of a datagram, and the index of the GID to which it came.
+struct ReceivedRoute {
+  wire::Path path;
+  std::uint32_t own_index;
+};
+
+Result<ReceivedRoute> read_route(const wire::RoutingHeader& header, runtime::Device& device,
+                                 PortNumber number) {
+  const bool is_infiniband = device.profile().device().is_infiniband();
+  const auto path =
+      is_infiniband ? read_infiniband_header(header) : wire::parse_routing_header(header);
+  if (!path) return bad_value("the routing header", 0, "it is neither IPv4 nor IPv6");
+  // An InfiniBand port answers from its own GID, also what came to a group.
+  if (is_infiniband &&
+      (path->destination.is_multicast() || wire::infiniband::address_in(path->destination))) {
+    return ReceivedRoute{*path, 0};
+  }
+  const auto index = device.port(number).index_of(path->destination);
+  if (!index) return bad_value("the routing header", 0, "its destination is not a local address");
+  return ReceivedRoute{*path, *index};
 }
 
 }  // namespace
@@ -55,18 +86,16 @@ SOFTHCA_VERB int ibv_init_ah_from_wc(ibv_context* context, std::uint8_t port, ib
     const auto bound = Context::of(context).bind();
     SOFTHCA_TRY(bound);
     SOFTHCA_TRY(adapter::check_port(port, bound->device->profile()));
-    const auto path = wire::parse_routing_header(load_unaligned<wire::RoutingHeader>(grh));
-    if (!path) return bad_value("the routing header", 0, "it is neither IPv4 nor IPv6");
-    const auto index = bound->device->port(port).index_of(path->destination);
-    if (!index) return bad_value("the routing header", 0, "its destination is not a local address");
+    const auto route = read_route(load_unaligned<wire::RoutingHeader>(grh), *bound->device, port);
+    SOFTHCA_TRY(route);
 
     constexpr std::uint8_t kFarthest = 255;
     attributes->is_global = 1;
-    attributes->grh = {.dgid = load_unaligned<ibv_gid>(&path->source),
-                       .flow_label = path->flow_label,
-                       .sgid_index = static_cast<std::uint8_t>(*index),
+    attributes->grh = {.dgid = load_unaligned<ibv_gid>(&route->path.source),
+                       .flow_label = route->path.flow_label,
+                       .sgid_index = static_cast<std::uint8_t>(route->own_index),
                        .hop_limit = kFarthest,
-                       .traffic_class = path->traffic_class};
+                       .traffic_class = route->path.traffic_class};
     return {};
   });
 }

@@ -1,6 +1,7 @@
 // What the device and its port say about themselves.
 #include "core/device/verb_checks.hpp"
 #include "os/clock.hpp"
+#include "preload/common/port_view.hpp"
 #include "preload/verbs/context.hpp"
 #include "preload/verbs/extended_verbs.hpp"
 
@@ -9,11 +10,6 @@
 namespace softhca::preload {
 namespace {
 
-/// In the codes of ibv_port_attr: 4 lanes of 25 Gb/s, as sysfs says too. Nothing limits the device
-/// to that.
-constexpr std::uint8_t kPortWidth = 2;
-constexpr std::uint8_t kPortSpeed = 32;
-constexpr std::uint32_t kPortMegabits = 100'000;
 /// Timestamps count nanoseconds.
 constexpr std::uint64_t kClockKilohertz = 1'000'000;
 
@@ -140,31 +136,13 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attribu
                std::size_t size) {
   return error_number("ibv_query_port", [&] {
     return device_of(context, number).map([&](runtime::Device* device) {
-      constexpr std::uint8_t kDisabled = 3;
-      constexpr std::uint8_t kLinkUp = 5;
       device->refresh_ports();
-      const runtime::Port& port = device->port(number);
-      const bool is_down = port.is_down();
+      const adapter::DeviceProfile& profile = device->profile().device();
       const transport::Counters counters = device->counters(number);
-      const auto count = [&](transport::Counter counter) {
-        return static_cast<std::uint32_t>(counters[counter]);
-      };
-      const ibv_port_attr known{.state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
-                                .max_mtu = IBV_MTU_4096,
-                                .active_mtu = mtu_code(port.mtu()),
-                                .gid_tbl_len = runtime::Port::kGidTableSize,
-                                .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
-                                .max_msg_sz = wire::kMaxMessageSize,
-                                .bad_pkey_cntr = count(transport::Counter::kBadPartitionKeys),
-                                .qkey_viol_cntr = count(transport::Counter::kBadQueueKeys),
-                                .pkey_tbl_len = 1,
-                                .max_vl_num = 1,
-                                .active_width = kPortWidth,
-                                .active_speed = kPortSpeed,
-                                .phys_state = is_down ? kDisabled : kLinkUp,
-                                .link_layer = IBV_LINK_LAYER_ETHERNET,
-                                .flags = IBV_QPF_GRH_REQUIRED};
-      copy_out(PortAttributes{known, kPortSpeed}, attributes, size);
+      ibv_port_attr known = attributes_of_port(profile, device->port(number));
+      known.bad_pkey_cntr = counters[transport::Counter::kBadPartitionKeys];
+      known.qkey_viol_cntr = counters[transport::Counter::kBadQueueKeys];
+      copy_out(PortAttributes{known, profile.rate.speed}, attributes, size);
     });
   });
 }
@@ -179,9 +157,9 @@ Result<std::optional<ibv_gid_entry>> gid_entry(ibv_context* context, std::uint32
   port.network().refresh();
   const auto entry = port.entry(index);
   if (!entry) return std::nullopt;
-  return ibv_gid_entry{load_unaligned<ibv_gid>(&entry->gid), index, port_number,
-                       entry->is_roce_v1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2,
-                       entry->interface_index};
+  const auto [gid, type] = show_gid((*device)->profile().device(), port, index, *entry);
+  return ibv_gid_entry{load_unaligned<ibv_gid>(&gid), index, port_number, type,
+                       type == IBV_GID_TYPE_IB ? 0 : entry->interface_index};
 }
 
 Result<> check_gid_query(std::uint32_t flags, std::size_t entry_size) {
@@ -215,8 +193,8 @@ SOFTHCA_VERB int ibv_query_port(ibv_context* context, std::uint8_t number,
 SOFTHCA_VERB int ibv_query_port_speed(ibv_context* context, std::uint32_t number,
                                       std::uint64_t* hundreds_of_megabits) {
   return error_number(__func__, [&] {
-    return device_of(context, number).map([&](auto*) {
-      *hundreds_of_megabits = kPortMegabits / 100;
+    return device_of(context, number).map([&](const runtime::Device* device) {
+      *hundreds_of_megabits = std::uint64_t{device->profile().device().rate.gigabits} * 10;
     });
   });
 }

@@ -28,6 +28,7 @@ Device::Device(Owner& owner, const Settings& settings, adapter::Profile profile,
       routers_{make_routers(udp)},
       shards_{make_shards(capture)},
       data_path_{shards_, udp, progress},
+      host_counters_{directory.names(), profile.device().name},
       memberships_{shards_, directory.groups(), udp, settings_.port, loop, log},
       platform_{shards_,
                 routers_,
@@ -74,6 +75,19 @@ transport::Counters Device::counters() {
   transport::Counters sum;
   for (const auto& each : ports()) sum += counters(each->number());
   return sum;
+}
+
+transport::Counters Device::host_counters(PortNumber number) {
+  const NoCancel guard;
+  return host_counters_.read(number, counters(number));
+}
+
+void Device::publish_counters() {
+  for (const auto& each : ports()) host_counters_.publish(each->number(), counters(each->number()));
+}
+
+Gid Device::destination_of(const ibv_ah_attr& address) {
+  return adapter::resolve_path(address, profile(), platform_).value_or(wire::Path{}).destination;
 }
 
 /// Joining the UDP port can take seconds, for which other commands and the progress thread must not
@@ -139,6 +153,7 @@ Result<> Device::close(adapter::ContextId context) {
   const auto closed = contexts_.extract(context);
   lock.unlock();
   if (closed) driver_.detach(closed.mapped().incarnation);
+  publish_counters();
   return {};
 }
 
@@ -171,6 +186,9 @@ std::vector<DevicePorts::Change> Device::announce_port_changes() {
   for (const auto& [changed, what] : changes) {
     if (what.is_state_new) announce_state(*changed);
     if (what.has_new_gids) announce({{.port_num = changed->number()}, IBV_EVENT_GID_CHANGE});
+    if (what.has_new_ipv4 && profile().device().is_infiniband()) {
+      announce({{.port_num = changed->number()}, IBV_EVENT_LID_CHANGE});
+    }
   }
   return changes;
 }

@@ -6,6 +6,7 @@
 #include "runtime/device/device_platform.hpp"
 #include "runtime/device/device_ports.hpp"
 #include "runtime/device/driver.hpp"
+#include "runtime/device/host_counters.hpp"
 #include "runtime/progress/data_path.hpp"
 
 namespace softhca::runtime {
@@ -80,6 +81,12 @@ class Device {
   transport::Counters counters(PortNumber number);
   /// The sums over all ports.
   transport::Counters counters();
+  // As in HostCounters.
+  transport::Counters host_counters(PortNumber number);
+  void publish_counters();
+
+  /// The IP address to which an address leads, be it given by GID or by LID. Zeros if it is wrong.
+  Gid destination_of(const ibv_ah_attr& address);
 
   void add_fault(adapter::FaultRule rule);
   void clear_faults();
@@ -139,6 +146,7 @@ class Device {
   Routers routers_;
   DeviceShards shards_;
   DataPath data_path_;
+  HostCounters host_counters_;
 
   /// Taken before any shard's lock. It guards the rest.
   std::mutex commands_;

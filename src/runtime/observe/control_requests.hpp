@@ -14,6 +14,8 @@ inline constexpr std::string_view kAddFault = "add-fault ";
 inline constexpr std::string_view kAddFabricFault = "add-fabric-fault ";
 /// From another process, in which such a rule has taken a port down.
 inline constexpr std::string_view kAdoptOutages = "adopt-outages";
+/// From another process, which is about to read the sums of the host.
+inline constexpr std::string_view kPublishCounters = "publish-counters";
 inline constexpr std::string_view kClearFaults = "clear-faults";
 
 }  // namespace softhca::runtime::control_request

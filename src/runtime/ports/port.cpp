@@ -55,7 +55,10 @@ void Port::follow(std::span<const Interface> host) {
   has_link_ = own.has_link || own.is_loopback;
 
   const std::scoped_lock lock{mutex_};
+  const auto ipv4 = [this] { return gids_.entry(ipv4_index()).value_or(GidEntry{}).gid; };
+  const Gid earlier_ipv4 = ipv4();
   const GidTable::Change change = gids_.follow(own, host);
+  change_.has_new_ipv4 |= ipv4() != earlier_ipv4;
   change_.has_new_gids |= change.has_new_gids;
   for (const Gid& address : change.lost) {
     if (std::ranges::count(change_.lost, address) == 0) change_.lost.push_back(address);

@@ -18,6 +18,8 @@ namespace softhca::runtime {
 struct PortChange {
   bool is_state_new = false;
   bool has_new_gids = false;
+  /// Whether ipv4_entry() is among those.
+  bool has_new_ipv4 = false;
   /// The addresses that it no longer serves.
   std::vector<Gid> lost;
 

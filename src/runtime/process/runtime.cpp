@@ -68,10 +68,15 @@ void Runtime::prepare_for_exit() {
   const NoCancel guard;
   // The exit may come from a signal handler that has interrupted the holder of a shard.
   if (!AfterUnlock::is_shard_locked()) {
-    progress_.shards().for_each_used([](DeviceShard& shard) {
+    bool is_any_stuck = false;
+    progress_.shards().for_each_used([&](DeviceShard& shard) {
       const auto lock = lock_for_exit(shard);
       if (lock) shard.driver().release_delayed_packets();
+      is_any_stuck |= !lock;
     });
+    for (const auto& device : devices_) {
+      if (!is_any_stuck) device->publish_counters();
+    }
   }
   connections_.prepare_for_exit();
   udp_.prepare_for_exit();

@@ -110,6 +110,10 @@ std::string StatusReport::answer(std::string_view request,
     }
     return receipt;
   }
+  if (request == control_request::kPublishCounters) {
+    device_.publish_counters();
+    return json_line(Json::object());
+  }
   if (request == control_request::kAdoptOutages) device_.adopt_outages();
   if (request == control_request::kClearFaults) device_.clear_faults();
   Json report = report_state();

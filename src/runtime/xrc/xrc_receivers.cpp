@@ -223,12 +223,12 @@ Result<ibv_qp_attr> XrcReceivers::execute(const Directory::Channel& caller,
 
 Result<> XrcReceivers::modify_here(Receiver& receiver, const XrcCommand& command) {
   const auto mask = static_cast<int>(command.mask);
-  const Device& device = *receiver.context.device;
+  Device& device = *receiver.context.device;
   const ibv_ah_attr& peer = command.attributes.ah_attr;
   const bool names_peer = (mask & IBV_QP_AV) != 0;
   if (names_peer) SOFTHCA_TRY(adapter::check_port(peer.port_num, device.profile()));
   const bool is_remote =
-      names_peer && !device.port(peer.port_num).locate(Gid::from_bytes(&peer.grh.dgid));
+      names_peer && !device.port(peer.port_num).locate(device.destination_of(peer));
   // A request may arrive before the command returns.
   if (is_remote) {
     forwarding_.set_ingress(command.qp, device.port(peer.port_num).ingress_of_admitted());

@@ -1,0 +1,76 @@
+#include "runtime/device/host_counters.hpp"
+
+#include <unistd.h>
+
+#include <fmt/format.h>
+
+#include "os/control_socket.hpp"
+#include "os/exit_lock.hpp"
+#include "os/shared_totals.hpp"
+#include "runtime/observe/control_requests.hpp"
+#include "runtime/observe/counter_names.hpp"
+
+namespace softhca::runtime {
+namespace {
+
+static_assert(kNamedCounters.size() <= SharedTotals::kRowSize);
+
+/// Another thread may have published a later count than `own`.
+std::uint64_t unpublished(transport::Counter counter, const transport::Counters& own,
+                          const transport::Counters& published) {
+  return own[counter] - std::min(own[counter], published[counter]);
+}
+
+}  // namespace
+
+void HostCounters::publish(PortNumber port, const transport::Counters& own) {
+  const auto lock = lock_for_exit(mutex_);
+  if (!lock) return;
+  transport::Counters& published = published_[port];
+  const bool has_news = std::ranges::any_of(kNamedCounters, [&](const NamedCounter& named) {
+    return unpublished(named.counter, own, published) != 0;
+  });
+  if (!has_news) return;
+
+  const SharedTotals totals{row_name(port), SharedTotals::Opening::kCreate};
+  if (totals.row().empty()) return;
+  for (const NamedCounter& named : kNamedCounters) {
+    const std::uint64_t more = unpublished(named.counter, own, published);
+    totals.row()[static_cast<std::size_t>(named.counter)] += more;
+    published[named.counter] += more;
+  }
+}
+
+transport::Counters HostCounters::read(PortNumber port, const transport::Counters& own) {
+  ask_others_to_publish();
+  const std::scoped_lock lock{mutex_};
+  const SharedTotals totals{row_name(port), SharedTotals::Opening::kExisting};
+  if (totals.row().empty()) return own;
+  transport::Counters sums;
+  for (const NamedCounter& named : kNamedCounters) {
+    sums[named.counter] = totals.row()[static_cast<std::size_t>(named.counter)] +
+                          unpublished(named.counter, own, published_[port]);
+  }
+  return sums;
+}
+
+std::string HostCounters::row_name(PortNumber port) const {
+  return names_.for_role(fmt::format("{}/{}", device_, port));
+}
+
+void HostCounters::ask_others_to_publish() const {
+  constexpr Duration kPatience = 500ms;
+  const std::string fabric = names_.for_role("");
+  std::vector<ControlCall> calls;
+  for (const FabricSocket& socket : list_fabric_sockets().value_or(std::vector<FabricSocket>{})) {
+    if (!socket.is_control_socket() || !socket.name.starts_with(fabric)) continue;
+    ControlCall call{socket.name};
+    if (!call.is_connected() || call.process() == getpid()) continue;
+    call.send(control_request::kPublishCounters);
+    calls.push_back(std::move(call));
+  }
+  const Instant deadline = now() + kPatience;
+  for (const ControlCall& call : calls) (void)call.await_answer(deadline);
+}
+
+}  // namespace softhca::runtime
