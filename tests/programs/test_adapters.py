@@ -61,7 +61,8 @@ class TwoAdapters(LinkedNode):
         self.assertIn("is from 192.0.2.1, which is an address of no device",
                       self.failure_of(self.dial("-a 192.0.2.2")))
         self.listen()
-        self.assertIn("(reason 8)", self.failure_of(self.dial("-a 192.0.2.2", options="")))
+        for host in (self.home, self.away):
+            self.assertIn("(reason 8)", self.failure_of(self.dial("-a 192.0.2.2", host, "")))
 
     def test_messages_leave_by_their_own_port_when_two_share_a_subnet(self):
         self.share_a_subnet()

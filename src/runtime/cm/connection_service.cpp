@@ -192,7 +192,10 @@ void ConnectionService::deliver(const cm::Packet& packet, const Ingress& ingress
                                 Instant time) {
   const std::optional<PortRef> own = ports_.find(packet.destination);
   const bool is_from_this_host = ingress.interface == Ingress::kWithinHost;
-  if (!own && is_from_this_host) return;
+  if (!own && is_from_this_host) {
+    if (const auto answer = cm::answer_of_nobody(packet)) send_within_host(*answer, ingress, time);
+    return;
+  }
   if (!own || !own->port->admits(ingress, packet.source)) return turn_away(packet, ingress, reader);
   if (own->device->faults().is_removed()) return;
   // The answer that a fault rule gives in a remote peer's name also comes from within.
