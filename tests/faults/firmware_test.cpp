@@ -218,6 +218,34 @@ TEST(Profiles, DevicesAndPortsAreAsNamedAndReachEachOther) {
   });
 }
 
+TEST(Profiles, ADatagramLeavesByThePortOfItsQpWhateverItsAddressHandleSays) {
+  run_with_profile("[[device]]\n[[device]]\nports = 8", [] {
+    auto [a, b] = connected_pair({.type = IBV_QPT_UD});
+    const Device other{1};
+    ibv_ah_attr route = route_to(b.device.gid());
+    route.port_num = 8;
+    const auto ah = make_ah(other, route);
+    b.receive(b.buffer.sge());
+    a.run(Send{}.to(ah.get(), b.qp->qp_num, kQkey));
+    EXPECT_EQ(b.receive_cq.next().src_qp, a.qp->qp_num);
+  });
+}
+
+TEST(Profiles, AConnectedQpRefusesAPathThroughAnotherPort) {
+  run_with_profile("[[device]]\nports = 2", [] {
+    Endpoint a;
+    a.peer = a.address();
+    must(a.try_modify(a.attributes(IBV_QPS_INIT),
+                      IBV_QP_STATE | required_attributes(IBV_QPT_RC, IBV_QPS_INIT)));
+    ibv_qp_attr attributes = a.attributes(IBV_QPS_RTR);
+    const int mask = IBV_QP_STATE | required_attributes(IBV_QPT_RC, IBV_QPS_RTR);
+    attributes.ah_attr.port_num = 2;
+    EXPECT_EQ(a.try_modify(attributes, mask), EINVAL);
+    attributes.ah_attr.port_num = 1;
+    EXPECT_EQ(a.try_modify(attributes, mask), 0);
+  });
+}
+
 TEST(Profiles, ABadFileMeansNoDeviceAndSaysWhy) {
   const std::string log =
       run_with_profile("[limits]\nmax_qp = 0", [] { EXPECT_FALSE(try_open()); });

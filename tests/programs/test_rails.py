@@ -181,6 +181,18 @@ class WithinAHost(Node):
         self.home.configure("ip route add default via 10.1.0.2 dev r1")
         self.assert_talk(self.home, *ends)
 
+    def test_a_group_is_heard_only_on_the_rail_of_its_sender(self):
+        def mckey(arguments):
+            return self.home.start(
+                f"softhca run {ON_RAILS} -- stdbuf -oL mckey -m 239.1.2.3 -C 10 {arguments}")
+
+        near, far = mckey("-b 10.0.0.1"), mckey("-b 10.1.0.1")
+        for member in (near, far):
+            member.wait_until(lambda: "joined" in member.stdout, "the join")
+        finish(near, mckey("-b 10.0.0.1 -s -o"))
+        report = json.loads(self.home.run(f"softhca stat --json --pid {far.pid}").stdout)
+        self.assertEqual({one["counters"]["received_packets"] for one in report["processes"]}, {0})
+
     def test_traffic_stops_when_its_rail_goes_down(self):
         end = (ON_RAILS, "-d rail1 -e -n 100000000")
         ends = self.start_pingpong(self.home, end, end)

@@ -140,17 +140,19 @@ void QueuePair::enter(ibv_qp_state to, const Change& change) {
 void QueuePair::address_to(const wire::Path& path, Qpn peer_qp) {
   wire::Path wanted = path;
   wanted.set_ecn(context_.path.ecn());
+  // A datagram's address handle may name another port, even one that this device lacks.
+  wanted.port = context_.port();
   if (context_.link && peer_qp == context_.peer_qp && wanted == context_.path) return;
   hooks_.link.unlink();
   forget_admission();
-  std::shared_ptr<Link> link = shard_.environment().link_to(path, peer_qp);
+  std::shared_ptr<Link> link = shard_.environment().link_to(wanted, peer_qp);
   RingLink* ring = context_.is_reliable() ? link->ring() : nullptr;
   if (context_.ring != nullptr && context_.ring != ring) context_.ring->forget(requester_);
   context_.ring = ring;
   context_.is_on_ring = ring == link.get();
   context_.link = std::move(link);
   context_.path_id = shard_.next_path_id();
-  context_.path = path;
+  context_.path = wanted;
   context_.peer_qp = peer_qp;
 
   // A datagram QP has one rate for all its destinations.
