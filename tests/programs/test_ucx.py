@@ -7,6 +7,7 @@ import unittest
 
 from harness import BUILD, ProgramTest, assert_silent
 from test_mpi import OVER_UCX, MpiTest
+from test_rails import ON_RAILS, Node, bytes_sent
 from testbed.process import finish
 
 PORT = 13337
@@ -45,7 +46,7 @@ class DebianUcx(ProgramTest):
 
 
 @unittest.skipUnless(shutil.which("micromamba"), "micromamba is not installed")
-class CondaForgeUcx(MpiTest):
+class CondaForgeTest(ProgramTest):
     @classmethod
     def setUpClass(cls):
         cls.installed = BUILD / "conda-forge"
@@ -62,6 +63,8 @@ class CondaForgeUcx(MpiTest):
             shutil.copytree(self.installed / folder, self.prefix / folder, symlinks=True,
                             ignore=shutil.ignore_patterns("*.a"))
 
+
+class CondaForgeUcx(CondaForgeTest, MpiTest):
     def test_every_public_verb_is_exported_with_its_version(self):
         newest = public_verbs(self.prefix / "lib/libibverbs.so.1")
         missing = newest - public_verbs(next(BUILD.glob("lib*/libsofthca.so")))
@@ -85,3 +88,11 @@ class CondaForgeUcx(MpiTest):
     def test_rc_verbs_under_mpi(self):
         libraries = f"-x LD_LIBRARY_PATH={self.prefix}/lib"
         self.run_job([self.testbed.host()], 3, f"{OVER_UCX} {libraries}")
+
+
+class CondaForgeUcxOnRails(CondaForgeTest, Node):
+    def test_long_messages_spread_over_both_rails(self):
+        run_perftest(self, [self.away, self.home], f"{self.prefix}/bin/ucx_perftest",
+                     "rc_verbs,ud_verbs", ["long -t tag_bw -s 100000"], ON_RAILS)
+        for rail in "r0", "r1":
+            self.assertGreater(bytes_sent(self.home, rail), 5_000_000, rail)
