@@ -4,10 +4,12 @@ import json
 import re
 
 from block import BlockTest
-from test_rails import ON_RAILS, Node
+from harness import Place
+from test_rails import ON_RAILS, RAILS, Node
+from test_rdmacm_utils import PERFTEST_CHATTER, PING_PORT, run_pair
+from testbed import perftest
 from testbed.process import finish
 
-PING_PORT = 7174
 LIBFABRIC_PORT = 47592
 UP, DOWN = "connected", "disconnected"
 
@@ -108,6 +110,18 @@ class TwoAdapters(LinkedNode):
         command = f"{run} fi_pingpong -p verbs -e msg -d rail1 -c -I 5 -S 4096"
         server = self.away.serve(command, LIBFABRIC_PORT)
         finish(server, self.home.start(f"{command} 192.0.2.2"))
+
+
+class InfinibandRails(LinkedNode):
+    def test_perftest_connects_by_lid_on_each(self):
+        (self.testbed.work / "ib.toml").write_text(f'version = 1\nbase = "infiniband"\n{RAILS}')
+        place = Place(self.away, self.home, "--firmware ib.toml")
+        for rail, program in enumerate(("ib_read_bw", "ib_send_bw -c UD -s 1024")):
+            command = f"{program} -R -F -n 20 -d rail{rail}"
+            _, client = run_pair(place, command, f"{command} 10.{rail}.0.2", perftest.PORT,
+                                 PERFTEST_CHATTER)
+            self.assertRegex(client.stdout, r"Link type +: IB")
+            self.assertEqual([row.iterations for row in perftest.bandwidths(client.stdout)], [20])
 
 
 class DiskOverTwoAdapters(LinkedNode, BlockTest):

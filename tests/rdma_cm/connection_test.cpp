@@ -145,6 +145,28 @@ TEST(Connection, ADatagramServiceIsResolvedToItsQp) {
   loopback.client.expect(RDMA_CM_EVENT_UNREACHABLE, 1);
 }
 
+TEST(Connection, OnInfinibandThePathAndTheQpHaveLidsAndNoGrh) {
+  Peer::forked([](const Mailbox&) {
+    setenv("SOFTHCA_FIRMWARE", "infiniband", 1);
+    const Loopback loopback;
+    const auto ends = loopback.connect();
+    for (const CmId* id : {&ends.active, &ends.passive}) {
+      ibv_port_attr port{};
+      ibv_gid gid{};
+      must(ibv_query_port((*id)->verbs, 1, &port));
+      must(ibv_query_gid((*id)->verbs, 1, 0, &gid));
+      ASSERT_NE(port.lid, 0);
+      ASSERT_EQ((*id)->route.num_paths, 1);
+      const ibv_sa_path_rec& path = *(*id)->route.path_rec;
+      EXPECT_EQ(ntohs(path.slid), port.lid);
+      EXPECT_EQ(ntohs(path.dlid), port.lid);
+      EXPECT_EQ(path.sgid.global.interface_id, gid.global.interface_id);
+      EXPECT_EQ(id->query_qp().ah_attr.dlid, port.lid);
+      EXPECT_EQ(id->query_qp().ah_attr.is_global, 0);
+    }
+  }).hang_up();
+}
+
 TEST(Channel, ItIsReadableExactlyWhileEventsWaitAndObeysNonBlocking) {
   const EventChannel channel;
   const EventChannel other;

@@ -45,7 +45,9 @@ bool handle(const rdma_cm_event& event) {
       create_qp(event.id);
       check(rdma_accept(event.id, nullptr), "rdma_accept");
       return false;
-    default: return event.event != RDMA_CM_EVENT_ESTABLISHED;
+    case RDMA_CM_EVENT_ESTABLISHED:
+    case RDMA_CM_EVENT_ADDR_CHANGE: return false;
+    default: return true;
   }
 }
 
