@@ -1,5 +1,6 @@
 #include "os/local_socket.hpp"
 
+#include <linux/filter.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -33,10 +34,9 @@ struct AbstractAddress {
 };
 
 /// Makes a socket and calls `bind` or `connect` on it.
-Descriptor open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t),
-                   int type = SOCK_SEQPACKET) {
+Descriptor open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
   const AbstractAddress address{name};
-  Descriptor made{socket(AF_UNIX, type | kLocalSocketFlags, 0)};
+  Descriptor made{socket(AF_UNIX, SOCK_SEQPACKET | kLocalSocketFlags, 0)};
   if (!made || attach(made.get(), address.get(), address.size) != 0) return {};
   return made;
 }
@@ -114,15 +114,28 @@ Descriptor accept_from(const Descriptor& listener) {
   return if_our_user(Descriptor{accept4(listener.get(), nullptr, nullptr, kLocalSocketFlags)});
 }
 
-Descriptor receive_datagrams_at(const std::string& name) { return open_at(name, bind, SOCK_DGRAM); }
+Descriptor receive_datagrams_at(const std::string& name, std::uint32_t password) {
+  std::array<sock_filter, 4> steps{
+      {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, password, 0, 1),
+       BPF_STMT(BPF_RET | BPF_K, sizeof password), BPF_STMT(BPF_RET | BPF_K, 0)}};
+  const sock_fprog filter{steps.size(), steps.data()};
+  const AbstractAddress address{name};
+  Descriptor made = make_datagram_socket();
+  if (!made || setsockopt(made.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) != 0 ||
+      bind(made.get(), address.get(), address.size) != 0) {
+    return {};
+  }
+  return made;
+}
 
 Descriptor make_datagram_socket() {
   return Descriptor{socket(AF_UNIX, SOCK_DGRAM | kLocalSocketFlags, 0)};
 }
 
-bool send_empty_datagram(const Descriptor& sender, const std::string& name) {
+bool send_password(const Descriptor& sender, const std::string& name, std::uint32_t password) {
   const AbstractAddress address{name};
-  return raw_call(SYS_sendto, sender.get(), nullptr, 0, 0, address.get(), address.size) == 0;
+  const std::uint32_t word = htobe32(password);
+  return raw_call(SYS_sendto, sender.get(), &word, sizeof word, 0, address.get(), address.size) > 0;
 }
 
 int peer_process(const Descriptor& connection) { return credentials_of(connection).pid; }

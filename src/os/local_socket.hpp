@@ -18,12 +18,12 @@ Descriptor hold_name(const std::string& name);
 Descriptor listen_at(const std::string& name);
 Descriptor connect_to(const std::string& name);
 Descriptor accept_from(const Descriptor& listener);
-/// Any user can send to it.
-Descriptor receive_datagrams_at(const std::string& name);
+/// The kernel drops each datagram that does not begin with `password`, since any user can send.
+Descriptor receive_datagrams_at(const std::string& name, std::uint32_t password);
 Descriptor make_datagram_socket();
 
-/// Returns whether it was queued.
-bool send_empty_datagram(const Descriptor& sender, const std::string& name);
+/// Returns false if the name is not there, or has no room.
+bool send_password(const Descriptor& sender, const std::string& name, std::uint32_t password);
 
 /// The process at the other end, or 0 if it is in a pid namespace that we cannot see.
 int peer_process(const Descriptor& connection);

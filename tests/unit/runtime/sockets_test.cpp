@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include "os/local_socket.hpp"
+#include "os/random.hpp"
 #include "os/socket_tables.hpp"
 #include "runtime/links/udp/udp_reader.hpp"
 #include "runtime/links/udp/udp_sender.hpp"
@@ -25,6 +26,18 @@ TEST(LocalSocket, AMessageThatIsTooLongIsNotPassedOffAsAShorterOne) {
   std::vector<Descriptor> enclosures;
   EXPECT_EQ(receive_message(to, room, enclosures), -EMSGSIZE);
   EXPECT_EQ(receive_message(to, room, enclosures), 4);
+}
+
+TEST(LocalSocket, ADatagramWithoutThePasswordNeverArrives) {
+  const std::string name = "softhca-test/" + std::to_string(random_number());
+  const Descriptor sender = make_datagram_socket();
+  EXPECT_FALSE(send_password(sender, name, 0x01020304));
+  const Descriptor receiver = receive_datagrams_at(name, 0x01020304);
+  pollfd readable{.fd = receiver.get(), .events = POLLIN};
+  EXPECT_TRUE(send_password(sender, name, 0x04030201));
+  EXPECT_EQ(poll(&readable, 1, 0), 0);
+  EXPECT_TRUE(send_password(sender, name, 0x01020304));
+  EXPECT_EQ(poll(&readable, 1, 0), 1);
 }
 
 // An empty message reads as the kernel's early hang-up does, and needs no luck with a race.

@@ -10,6 +10,16 @@
 #include "os/socket_names.hpp"
 
 namespace softhca::runtime {
+namespace {
+
+std::string name_of_socket(transport::Doorbell doorbell) {
+  return waiter_socket_name(static_cast<std::uint64_t>(doorbell) >> 32);
+}
+std::uint32_t password_of(transport::Doorbell doorbell) {
+  return static_cast<std::uint32_t>(doorbell);
+}
+
+}  // namespace
 
 const WaiterSocket* WaiterSocket::take_next() {
   struct Pool {
@@ -23,9 +33,9 @@ const WaiterSocket* WaiterSocket::take_next() {
   const std::scoped_lock lock{pool.mutex};
   WaiterSocket& next = pool.sockets[pool.taken % pool.sockets.size()];
   if (!next.socket_) {
-    const auto number = static_cast<std::uint32_t>(random_number() << 2 | 2);
-    next.doorbell_ = transport::Doorbell{number};
-    next.socket_ = receive_datagrams_at(waiter_socket_name(number));
+    next.doorbell_ = transport::Doorbell{random_number() << 2 | 2};
+    next.socket_ =
+        receive_datagrams_at(name_of_socket(next.doorbell_), password_of(next.doorbell_));
     if (!next.socket_) return nullptr;
   }
   ++pool.taken;
@@ -39,10 +49,9 @@ bool WaiterSocket::ring(transport::Doorbell doorbell) {
     return made ? std::make_unique<Descriptor>(std::move(made)) : nullptr;
   });
   return sender != nullptr &&
-         send_empty_datagram(*sender, waiter_socket_name(static_cast<std::uint32_t>(doorbell)));
+         send_password(*sender, name_of_socket(doorbell), password_of(doorbell));
 }
 
-/// Anyone may send here, so nothing that arrives is read.
 void WaiterSocket::acknowledge() const {
   std::array<mmsghdr, 4> discarded{};
   raw_call(SYS_recvmmsg, socket_.get(), discarded.data(), discarded.size(), MSG_DONTWAIT, nullptr);

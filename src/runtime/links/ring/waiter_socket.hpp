@@ -5,8 +5,8 @@
 
 namespace softhca::runtime {
 
-/// The doorbell of a thread that waits for an event: a datagram socket, whose name follows from a
-/// random number. Peers read that number in their rings, and so need no descriptor for it.
+/// The doorbell of a thread that waits for an event: a datagram socket, whose name and password are
+/// the halves of a random number. Peers read that in their rings, and so need no descriptor for it.
 class WaiterSocket {
  public:
   /// A process has a few, which its threads take in turn. Null if none can be made.
