@@ -1,7 +1,5 @@
 #include "core/queues/send_queue.hpp"
 
-#include "core/memory/sge_list.hpp"
-
 namespace softhca::transport {
 namespace {
 
@@ -18,18 +16,18 @@ std::uint32_t opcodes_of(ibv_qp_type type) {
   return opcodes;
 }
 
-Result<> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
+std::optional<refusal::BadValue> copy_binding(const ibv_send_wr& wr, SendRequest& request) {
   const ibv_mw_bind_info& info = wr.bind_mw.bind_info;
-  if (wr.bind_mw.mw == nullptr) return bad_value("bind_mw.mw", 0, "a bind needs a window");
+  if (wr.bind_mw.mw == nullptr) return refusal::BadValue{"bind_mw.mw", 0, "a bind needs a window"};
   if (info.mr == nullptr && info.length != 0) {
-    return bad_value("bind_info.mr", 0, "only a bind of length 0 needs no region");
+    return refusal::BadValue{"bind_info.mr", 0, "only a bind of length 0 needs no region"};
   }
   request.binding = {.window = Key{Key{wr.bind_mw.mw->rkey}.index(), Key{wr.bind_mw.rkey}.tag()},
                      .region = Key{info.mr != nullptr ? info.mr->rkey : 0},
                      .address = info.addr,
                      .length = info.length,
                      .access = info.mw_access_flags};
-  return {};
+  return std::nullopt;
 }
 
 }  // namespace
@@ -61,36 +59,23 @@ Result<> SendQueue::refuse_list(const ibv_send_wr& wr) const {
                 refusal::OverLimit{"num_sge", static_cast<std::uint64_t>(wr.num_sge), max_sges_});
 }
 
-[[gnu::hot]] Result<> SendQueue::copy_inline(std::span<const ibv_sge> sges,
-                                             SendRequest& request) const {
-  request.sge_count = 0;
-  request.length = total_length(sges);
-  if (request.length > max_inline_) [[unlikely]] {
-    return refuse(ENOMEM, refusal::OverLimit{"the inline length", request.length, max_inline_});
-  }
-  auto* stored = reinterpret_cast<std::uint8_t*>(&request + 1);
-  for (const ibv_sge& sge : sges) {
-    if (!guarded_copy(stored, reinterpret_cast<const void*>(sge.addr), sge.length)) [[unlikely]] {
-      return refuse(EFAULT, refusal::Inaccessible{sge.addr, sge.length, false});
-    }
-    stored += sge.length;
-  }
-  return accepted();
+Result<> SendQueue::refuse_inline_length(std::uint64_t length) const {
+  return refuse(ENOMEM, refusal::OverLimit{"the inline length", length, max_inline_});
 }
 
-Result<> SendQueue::copy_with_more(const ibv_send_wr& wr, SendRequest& request) const {
-  if (request.verb.is_local() || request.verb.kind == wire::Kind::kFlush) {
-    request.length = request.sge_count = 0;
-  } else {
-    SOFTHCA_TRY(copy_data(wr, request));
-  }
+Result<> SendQueue::refuse_inline_data(const ibv_sge& sge) {
+  return refuse(EFAULT, refusal::Inaccessible{sge.addr, sge.length, false});
+}
 
+std::optional<refusal::BadValue> SendQueue::copy_operands(const ibv_send_wr& wr,
+                                                          SendRequest& request) const {
   if (type_ == IBV_QPT_UD) {
     const auto& ud = wr.wr.ud;
-    if (ud.ah == nullptr) return bad_value("wr.ud.ah", 0, "a datagram needs an address handle");
+    if (ud.ah == nullptr)
+      return refusal::BadValue{"wr.ud.ah", 0, "a datagram needs an address handle"};
     request.datagram = {static_cast<const AddressHandle*>(ud.ah)->path, Qpn{ud.remote_qpn},
                         ud.remote_qkey};
-    return accepted();
+    return std::nullopt;
   }
 
   const auto& atomic = wr.wr.atomic;
@@ -111,7 +96,7 @@ Result<> SendQueue::copy_with_more(const ibv_send_wr& wr, SendRequest& request) 
       break;
     default: break;
   }
-  return accepted();
+  return std::nullopt;
 }
 
 void SendQueue::withdraw(std::uint32_t count) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/memory/sge_list.hpp"
 #include "core/queues/completion_queue.hpp"
 #include "core/queues/request_ring.hpp"
 #include "core/queues/send_request.hpp"
@@ -34,7 +35,10 @@ class SendQueue {
     if ((opcodes_with_more_ >> opcode & 1) == 0) [[likely]] {
       SOFTHCA_TRY(copy_data(wr, request));
     } else {
-      SOFTHCA_TRY(copy_with_more(wr, request));
+      request.length = request.sge_count = 0;
+      if (!verb.is_local() && verb.kind != wire::Kind::kFlush) SOFTHCA_TRY(copy_data(wr, request));
+      if (const auto wrong = copy_operands(wr, request)) [[unlikely]]
+        return refuse(EINVAL, *wrong);
     }
     ++posted_;
     ++occupancy_.slots;
@@ -78,8 +82,24 @@ class SendQueue {
     return accepted();
   }
 
-  Result<> copy_inline(std::span<const ibv_sge> sges, SendRequest& request) const;
-  Result<> copy_with_more(const ibv_send_wr& wr, SendRequest& request) const;
+  Result<> copy_inline(std::span<const ibv_sge> sges, SendRequest& request) const {
+    request.sge_count = 0;
+    request.length = total_length(sges);
+    if (request.length > max_inline_) [[unlikely]]
+      return refuse_inline_length(request.length);
+    auto* stored = reinterpret_cast<std::uint8_t*>(&request + 1);
+    for (const ibv_sge& sge : sges) {
+      if (!guarded_copy(stored, reinterpret_cast<const void*>(sge.addr), sge.length)) [[unlikely]]
+        return refuse_inline_data(sge);
+      stored += sge.length;
+    }
+    return accepted();
+  }
+
+  /// Returns what is wrong, if anything is. A Result that is not inlined is slow to fill.
+  std::optional<refusal::BadValue> copy_operands(const ibv_send_wr& wr, SendRequest& request) const;
+  [[gnu::cold]] Result<> refuse_inline_length(std::uint64_t length) const;
+  [[gnu::cold]] static Result<> refuse_inline_data(const ibv_sge& sge);
   [[gnu::cold]] Result<> refusal_of(std::uint32_t opcode) const;
   [[gnu::cold]] Result<> refuse_list(const ibv_send_wr& wr) const;
 

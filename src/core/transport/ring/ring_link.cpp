@@ -126,9 +126,8 @@ std::uint32_t RingLink::free_slots() const {
 
 [[gnu::hot, gnu::flatten, gnu::noinline]] void RingLink::tell_requesters(std::uint32_t cursor) {
   // The cursor may be a lie, and a requester that is told may send more.
-  for (std::uint32_t left = newest_ - oldest_; left != 0; --left) {
+  for (std::uint32_t left = newest_ - oldest_; left != 0 && has_passed_oldest(cursor); --left) {
     const Awaited slot = awaited_[oldest_ % Ring::kSlots];
-    if (!Ring::precedes(slot.position, cursor)) return;
     ++oldest_;
     std::atomic<std::uint32_t>& mark = ring_->declined[slot.position % Ring::kSlots];
     const bool is_declined = mark.load(std::memory_order_relaxed) != 0;
@@ -138,9 +137,18 @@ std::uint32_t RingLink::free_slots() const {
     if (slot.is_probe) [[unlikely]] {
       slot.requester->on_probe_reply(slot.position, !is_declined);
     } else if (!is_declined) [[likely]] {
-      slot.requester->on_executed(Psn{slot.end_psn});
+      if (left == 1 || !is_oldest_executed_for(*slot.requester, cursor))
+        slot.requester->on_executed(Psn{slot.end_psn});
     }
   }
+}
+
+/// News of a later request includes the earlier ones, so a burst is told of once.
+inline bool RingLink::is_oldest_executed_for(const Requester& requester,
+                                             std::uint32_t cursor) const {
+  const Awaited& slot = awaited_[oldest_ % Ring::kSlots];
+  return slot.requester == &requester && !slot.is_probe && Ring::precedes(slot.position, cursor) &&
+         ring_->declined[slot.position % Ring::kSlots].load(std::memory_order_relaxed) == 0;
 }
 
 std::optional<std::uint32_t> RingLink::probe(Requester& requester, const wire::Header& header) {

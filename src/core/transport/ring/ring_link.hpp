@@ -220,6 +220,7 @@ class RingLink final : public Link {
     return true;
   }
   void tell_requesters(std::uint32_t cursor);
+  bool is_oldest_executed_for(const Requester& requester, std::uint32_t cursor) const;
 
   /// Makes room and announces the route. Returns false if the ring is full.
   bool make_way(const wire::Path& path, std::uint32_t mtu, wire::Opcode opcode,
