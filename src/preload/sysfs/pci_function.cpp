@@ -146,6 +146,8 @@ TreeDirectory add_pci_function(const TreeDirectory& root, const DeviceDescriptio
     const PortDescription& port = device.ports[index];
     const TreeDirectory interface = function.directory("net").directory(port.interface);
     interface.file("dev_port", std::to_string(index));
+    interface.file("ifindex", std::to_string(port.interface_index));
+    interface.file("operstate", port.attributes.state == IBV_PORT_DOWN ? "down" : "up");
     interface.file("mtu", std::to_string(port.interface_mtu));
     interface.link("device", function);
     link_interface(root, function, port.interface);

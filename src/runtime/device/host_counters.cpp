@@ -7,6 +7,7 @@
 #include "os/control_socket.hpp"
 #include "os/exit_lock.hpp"
 #include "os/shared_totals.hpp"
+#include "os/threads.hpp"
 #include "runtime/observe/control_requests.hpp"
 #include "runtime/observe/counter_names.hpp"
 
@@ -65,7 +66,8 @@ void HostCounters::ask_others_to_publish() const {
   for (const FabricSocket& socket : list_fabric_sockets().value_or(std::vector<FabricSocket>{})) {
     if (!socket.is_control_socket() || !socket.name.starts_with(fabric)) continue;
     ControlCall call{socket.name};
-    if (!call.is_connected() || call.process() == getpid()) continue;
+    if (!call.is_connected() || call.process() == getpid() || is_process_stopped(call.process()))
+      continue;
     call.send(control_request::kPublishCounters);
     calls.push_back(std::move(call));
   }

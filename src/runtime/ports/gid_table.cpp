@@ -15,17 +15,6 @@ HostAddress made_up_link_local(const Interface& interface) {
   return {gid, interface.name, interface.index, kLinkLocalPrefix, false};
 }
 
-/// An interface's address of one kind: `present` if it still has that, and otherwise its first.
-std::optional<HostAddress> keep_or_choose(const std::optional<HostAddress>& present,
-                                          const Interface& interface,
-                                          bool (Gid::*is_kind)() const) {
-  if (present && present->is_assigned && present->interface_index == interface.index) {
-    return present;
-  }
-  const auto first = std::ranges::find_if(interface.addresses, is_kind, &InterfaceAddress::gid);
-  return first != interface.addresses.end() ? find_address(interface, first->gid) : std::nullopt;
-}
-
 Gid gid_in(const std::optional<HostAddress>& place) { return place ? place->gid : Gid{}; }
 
 }  // namespace
@@ -63,6 +52,21 @@ std::optional<HostAddress> GidTable::locate(const Gid& address, const Interface&
   return adopts_ && !address.is_link_local() ? find_address(host, address) : std::nullopt;
 }
 
+/// An interface's address of one kind: `present` if it still has that, and otherwise the first that
+/// has no index yet.
+std::optional<HostAddress> GidTable::keep_or_choose(const std::optional<HostAddress>& present,
+                                                    const Interface& interface,
+                                                    bool (Gid::*is_kind)() const) const {
+  if (present && present->is_assigned && present->interface_index == interface.index) {
+    return present;
+  }
+  const auto first =
+      std::ranges::find_if(interface.addresses, [&](const InterfaceAddress& address) {
+        return (address.gid.*is_kind)() && (!find(address.gid) || address.gid == gid_in(present));
+      });
+  return first != interface.addresses.end() ? find_address(interface, first->gid) : std::nullopt;
+}
+
 void GidTable::fill_fixed_places(const Interface& own, std::span<const Interface> host) {
   auto& link_local = places_[kLinkLocalPlace];
   link_local = keep_or_choose(link_local, own, &Gid::is_link_local);
@@ -70,7 +74,8 @@ void GidTable::fill_fixed_places(const Interface& own, std::span<const Interface
 
   auto& ipv4 = places_[kIpv4Place];
   ipv4 = keep_or_choose(ipv4, own, &Gid::is_ipv4);
-  if (!ipv4) ipv4 = locate(Gid::from_ipv4(INADDR_LOOPBACK), own, host);
+  const Gid loopback = Gid::from_ipv4(INADDR_LOOPBACK);
+  if (!ipv4 && !find(loopback)) ipv4 = locate(loopback, own, host);
 }
 
 std::optional<std::uint32_t> GidTable::add(const HostAddress& address) {

@@ -45,6 +45,9 @@ class GidTable {
   std::uint32_t index_of_place(std::size_t place) const {
     return (place + 1) * entries_per_address_ - 1;
   }
+  std::optional<HostAddress> keep_or_choose(const std::optional<HostAddress>& present,
+                                            const Interface& interface,
+                                            bool (Gid::*is_kind)() const) const;
   void fill_fixed_places(const Interface& own, std::span<const Interface> host);
   std::optional<HostAddress> locate(const Gid& address, const Interface& own,
                                     std::span<const Interface> host) const;

@@ -43,6 +43,15 @@ TEST(GidTable, AnAddressKeepsItsIndexAndAFreePlaceIsUsedAgain) {
   EXPECT_FALSE(follow_alone(table, last).has_new_gids);
 }
 
+TEST(GidTable, ASecondAddressDoesNotAlsoTakeThePlaceOfTheFirst) {
+  GidTable table{GidOrder::kCompact, false};
+  follow_alone(table, interface_with(2, {"fe80::1", "10.0.0.1", "10.5.0.7"}));
+  follow_alone(table, interface_with(2, {"fe80::1", "10.5.0.7"}));
+  EXPECT_THAT(listing_of(table), ElementsAre("fe80::1", "::", "10.5.0.7"));
+  follow_alone(table, interface_with(2, {"fe80::1", "10.5.0.7", "10.0.0.1"}));
+  EXPECT_THAT(listing_of(table), ElementsAre("fe80::1", "10.0.0.1", "10.5.0.7"));
+}
+
 TEST(GidTable, ConnectXListsEachAddressTwiceAndFindsTheSecond) {
   GidTable table{GidOrder::kConnectX, false};
   follow_alone(table, interface_with(2, {"10.0.0.1", "fe80::1"}));
