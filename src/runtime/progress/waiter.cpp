@@ -34,9 +34,9 @@ void Waiter::begin() {
 
 Waiter::Sleep Waiter::prepare_to_sleep() {
   if (socket_ == nullptr) socket_ = WaiterSocket::take_next();
-  do {
-    make_round();
-  } while (machine_.asks_for_doorbells());
+  // Packets may come without end, and the caller has its deadline and descriptors to look at.
+  for (bool is_settling = true; is_settling;)
+    is_settling = !make_round() && machine_.asks_for_doorbells();
   if (!machine_.sleeps()) return {};
 
   for (DeviceShard* shard : shards()) shard->activity().on_sleep();
