@@ -115,6 +115,11 @@ class BetweenHosts(Node):
         self.assert_cannot_talk(self.away, (ON_RAILS, "-d rail1"), (ON_RAILS, "-d rail0"))
         self.assertLess(bytes_sent(self.home, "r1") - before, 4096)
 
+    def test_a_qp_that_is_reached_by_another_port_says_so(self):
+        ports = "--firmware ports.toml"
+        said = self.assert_cannot_talk(self.away, (ports, "-i 2"), (ports, "-i 1"))
+        self.assertRegex(said, "peer-on-other-port.* is on port 2")
+
     def test_rails_on_one_subnet_keep_to_their_interfaces(self):
         self.share_a_subnet()
         for number, host in enumerate((self.home, self.away), start=1):

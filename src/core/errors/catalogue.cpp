@@ -298,6 +298,14 @@ constexpr std::array kEntries{
                              c.peer_qp, c.waited_ms);
         },
         "Post a receive at the peer. With rnr_retry 7, the request waits for ever."),
+    entry<PeerOnOtherPort>(
+        "peer-on-other-port", "the packets reach the peer's device by another port than its QP's",
+        [](auto c) {
+          return fmt::format(
+              "QP {:#x} is on port {} of its device, and this QP's packets arrive by another",
+              c.peer_qp, c.port);
+        },
+        "Use the port that is cabled to the peer's, and give dgid a GID of that port."),
 
     entry<FlushedOnRequest>(
         "flushed-on-request", "the program moved the QP to the error state",

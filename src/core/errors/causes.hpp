@@ -185,6 +185,10 @@ struct ReceiverStalled {
   static constexpr std::uint32_t kNumber = 0x150f;
   Fact peer_qp, waited_ms;
 };
+struct PeerOnOtherPort {
+  static constexpr std::uint32_t kNumber = 0x1510;
+  Fact peer_qp, port;
+};
 
 // Flushes and queues.
 

@@ -58,10 +58,11 @@ bool Shard::deliver(const Arrival& packet) {
   using enum QueuePair::Receipt;
   if (inspector_ != nullptr && !inspector_->admit(packet)) [[unlikely]]
     return false;
-  QueuePair* qp = find(packet.header.dest_qp);
-  // A queue pair does not exist for the other ports of its device.
-  if (qp != nullptr && qp->state() != IBV_QPS_RESET && !packet.ports.contains(qp->context().port()))
-    qp = nullptr;
+  QueuePair* named = find(packet.header.dest_qp);
+  // A queue pair takes nothing from the other ports of its device.
+  const bool is_on_other_port = named != nullptr && named->state() != IBV_QPS_RESET &&
+                                !packet.ports.contains(named->context().port());
+  QueuePair* qp = is_on_other_port ? nullptr : named;
   Counters& counts = qp != nullptr ? *qp->context().counters : counters(packet.ports.first());
 
   // The top bit of a partition key says only whether its holder is a full member, and we are.
@@ -73,7 +74,7 @@ bool Shard::deliver(const Arrival& packet) {
   count_received(packet, counts);
 
   if (packet.header.opcode == wire::kExplanation) [[unlikely]] {
-    if (answer_why_silent(*this, qp, packet)) return false;
+    if (answer_why_silent(*this, named, packet)) return false;
   }
   const QueuePair::Receipt receipt = qp != nullptr              ? qp->receive(packet)
                                      : deliver_to_group(packet) ? kTaken

@@ -29,6 +29,8 @@ Cause diagnose(const QueuePair* qp, const Arrival& packet, const Question& quest
     return cause::PeerInError{self.value(), qp->first_cause().value_or(0)};
   }
   const QpContext& context = qp->context();
+  if (!packet.ports.contains(context.port()))
+    return cause::PeerOnOtherPort{self.value(), context.port()};
   if (context.service != question.service) return cause::PeerOfOtherType{self.value(), qp->type()};
 
   // Whom a QP talks to would help a forger, so a stranger hears only what it has shown to know.
@@ -73,8 +75,9 @@ bool answer_why_silent(Shard& shard, const QueuePair* qp, const Arrival& packet)
                           load_be32(&asked[8])};
   if (packet.path->destination.is_multicast() || packet.path->source.is_multicast()) return true;
 
+  const bool is_by_own_port = qp != nullptr && packet.ports.contains(qp->context().port());
   const wire::Path back =
-      packet.path->reversed(qp != nullptr ? qp->context().port() : packet.ports.first());
+      packet.path->reversed(is_by_own_port ? qp->context().port() : packet.ports.first());
   const wire::Header header{.opcode = wire::kExplanation,
                             .dest_qp = question.asker,
                             .psn = packet.header.psn,
@@ -89,6 +92,7 @@ bool answer_why_silent(Shard& shard, const QueuePair* qp, const Arrival& packet)
 
 bool is_diagnosis(const Cause& cause) {
   return cause.number() == cause::OutOfSequence::kNumber ||
+         cause.number() == cause::PeerOnOtherPort::kNumber ||
          (cause.number() >= cause::PeerQpAbsent::kNumber &&
           cause.number() <= cause::PacketsLost::kNumber);
 }
