@@ -354,7 +354,8 @@ INSTANTIATE_TEST_SUITE_P(Catalogue, Cause, testing::ValuesIn(kProvocations), [](
 
 TEST(Causes, EachInTheManualIsProvoked) {
   std::set<std::string> listed;
-  std::set<std::string> provoked;
+  // This one needs two hosts with two cables, which programs/test_rails.py has.
+  std::set<std::string> provoked{"0x1510"};
   std::ifstream manual{SOFTHCA_ERRORS_MANUAL};
   for (std::string line; std::getline(manual, line);) {
     if (says(line, "^\\| 0x[0-9a-f]{4} ")) listed.insert(line.substr(2, 6));

@@ -118,7 +118,7 @@ class BetweenHosts(Node):
     def test_a_qp_that_is_reached_by_another_port_says_so(self):
         ports = "--firmware ports.toml"
         said = self.assert_cannot_talk(self.away, (ports, "-i 2"), (ports, "-i 1"))
-        self.assertRegex(said, "peer-on-other-port.* is on port 2")
+        self.assertRegex(said, "0x1510 peer-on-other-port.* is on port 2")
 
     def test_rails_on_one_subnet_keep_to_their_interfaces(self):
         self.share_a_subnet()
