@@ -98,6 +98,7 @@ std::optional<GidEntry> GidTable::entry(std::uint32_t index) const {
 
 std::vector<GidEntry> GidTable::entries() const {
   std::vector<GidEntry> all;
+  all.reserve(places_.size() * entries_per_address_);
   for (std::uint32_t index = 0; index < places_.size() * entries_per_address_; ++index) {
     all.push_back(entry(index).value_or(GidEntry{}));
   }
