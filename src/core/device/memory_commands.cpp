@@ -122,9 +122,12 @@ Result<Created<KeyObject>> MemoryCommands::run(ContextId context,
                                                const command::RegisterNullRegion& command) {
   if (!all_.profile.has_null_region)
     return unsupported("the null region with this firmware profile");
-  return add_region(context, command.domain,
-                    {.length = UINT64_MAX, .access = IBV_ACCESS_LOCAL_WRITE},
-                    std::make_unique<transport::NullRegion>());
+  auto region =
+      add_region(context, command.domain, {.length = UINT64_MAX, .access = IBV_ACCESS_LOCAL_WRITE},
+                 std::make_unique<transport::NullRegion>());
+  // On mlx5 it is only a structure in the library, so programs free the domain without freeing it.
+  if (region) region->object->domain = {};
+  return region;
 }
 
 Result<> MemoryCommands::run(ContextId context, const command::ReregisterRegion& command) {

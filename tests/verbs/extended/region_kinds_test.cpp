@@ -65,6 +65,12 @@ TEST_F(RegionKinds, TheNullRegionReadsAsZeroesAndKeepsNothing) {
   EXPECT_TRUE(all_zero(b.buffer.bytes(0, 5000)));
 }
 
+TEST_F(RegionKinds, TheNullRegionDoesNotHoldItsDomain) {
+  ibv_pd* domain = ibv_alloc_pd(a.device.context());
+  const auto region = own(ibv_alloc_null_mr(domain));
+  EXPECT_EQ(ibv_dealloc_pd(domain), 0);
+}
+
 TEST_F(RegionKinds, AnOnDemandRegionFollowsTheAddressSpace) {
   const Mapping reserved{2 * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS};
   const Bytes page = reserved.bytes().first(kPage);
