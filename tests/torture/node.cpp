@@ -72,6 +72,7 @@ class Node::Shard final : private progress::ShardDriver::Host, private transport
   }
   std::shared_ptr<transport::Link> open_ring(Node& far, Qpn reader) {
     const std::shared_ptr<transport::Ring> ring = node_.network_.make_ring();
+    node_.relies_on_doorbells_ = false;
     far.handle_at(node_.now() + node_.network_.latency(), [&far, reader, ring, &writer = node_] {
       far.shards_[adapter::shard_of(reader)]->driver.add_ring(std::make_unique<Peer>(writer), ring);
     });
@@ -143,6 +144,7 @@ void Node::wake() {
 void Node::serve() {
   if (is_stopped()) return alarm_.ring_by(stopped_until_);
   stopped_until_ = {};
+  if (relies_on_doorbells_ && inbox_.empty()) expect_no_acknowledgement_unannounced();
   while (!inbox_.empty() && inbox_.begin()->first <= now()) {
     inbox_.extract(inbox_.begin()).mapped()();
     // Batches are of any length.
@@ -158,11 +160,20 @@ void Node::serve() {
 void Node::read_rings() {
   bool moved = false;
   for (const auto& shard : shards_) moved |= shard->driver.serve(network_.dice().one_in(2));
+  relies_on_doorbells_ = !moved;
   if (moved) return handle_at(now() + network_.dice().up_to(network_.latency()), [] {});
   for (const auto& shard : shards_) {
     shard->driver.request_doorbells();
     // What another shard has just written has rung no doorbell.
     if (shard->driver.serve()) handle_at(now(), [] {});
+  }
+}
+
+/// A timer would find it in the end, so nothing else would show that a doorbell was missing.
+void Node::expect_no_acknowledgement_unannounced() {
+  for (const auto& shard : shards_) {
+    TORTURE_EXPECT(!shard->driver.outgoing_rings().take_cursors(false),
+                   "node {} was not woken when a request of its was executed", index());
   }
 }
 

@@ -109,6 +109,7 @@ class Node final : public transport::XrcForwarder,
   void wake();
   void serve();
   void read_rings();
+  void expect_no_acknowledgement_unannounced();
   void send_management_packets();
   void settle();
 
@@ -126,6 +127,8 @@ class Node final : public transport::XrcForwarder,
   std::multimap<Instant, std::function<void()>> inbox_;
   sim::Alarm alarm_;
   Instant stopped_until_{};
+  /// It has asked for a doorbell in every ring that it has.
+  bool relies_on_doorbells_ = false;
   std::multiset<Qpn> xrc_callers_;  ///< Whose requests are on their way to this node's XRC queues.
   Instant holding_until_{};
   std::uint32_t upsets_ = 0;
