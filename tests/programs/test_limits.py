@@ -1,4 +1,4 @@
-"""The limits in docs/security.md: what is at one works, and what is beyond it is told so.
+"""The limits in docs/limits.md: what is at one works, and what is beyond it is told so.
 
 LIMITS_IN_FULL=1 adds those that take seconds, gigabytes or a thousand processes.
 """

@@ -1,4 +1,4 @@
-// Takes one of the limits in docs/security.md to its edge, and prints what happened.
+// Takes one of the limits in docs/limits.md to its edge, and prints what happened.
 // test_limits.py knows where each edge should be.
 
 #include <arpa/inet.h>

@@ -1,4 +1,4 @@
-// Those limits of docs/security.md that a program cannot easily reach from outside.
+// Those limits of docs/limits.md that a program cannot easily reach from outside.
 #include <gmock/gmock.h>
 
 #include "core/lossy/held_packets.hpp"
