@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import time
@@ -12,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import Protocol
 
-from testbed import perftest
+from testbed import perftest, ucx
 from testbed.network import Host, Testbed
 from testbed.process import Process, ProgramFailed, finish
 
@@ -52,7 +51,6 @@ POST_LIST = 16  # perftest wants a whole number of lists.
 MOST_LATENCY_SAMPLES = 500_000  # perftest prints them all.
 TRIAL_ITERATIONS = {"us": 4000, "M/s": 32000, "GB/s": 32000}
 MOST_TRIAL_BYTES = 1 << 25
-UCX_PORT = 13337
 
 
 @dataclass(frozen=True)
@@ -149,12 +147,12 @@ class Ucx:
 
     def _run(self, row: Row, place: Place, iterations: int,
              percentile: int) -> tuple[float, float, float]:
-        program = shlex.quote(str(self._program))
+        program = ucx.perftest(self._program)
         client, cores = run_pair(
             place, f"{program} -c {self._cores[0]}",
             f"{program} {place.server.address} -c {self._cores[1]} -f -v -R {percentile}"
             f" -t {row.ucx} -s {row.size} -n {iterations} -w {iterations // 10}",
-            UCX_PORT, place.ucx_environment)
+            ucx.PORT, place.ucx_environment)
         # Iterations, the percentile, then two columns each of latency, bandwidth and message rate.
         result = re.search(r"^ *\d+,([\d.]+),.*,([\d.]+)$", client.stdout, re.MULTILINE)
         if not result:
@@ -242,8 +240,8 @@ def make_contenders(arguments: argparse.Namespace) -> list[Contender]:
     cores = (first_core, second_core)
     contenders: list[Contender] = [Softhca(cores if arguments.pin else None)]
     for program in dict.fromkeys(arguments.ucx):
-        ucx = Ucx(program, cores)
-        if any(other.name == ucx.name for other in contenders):
-            ucx.name += f" at {program.parent.parent}"
-        contenders.append(ucx)
+        peer = Ucx(program, cores)
+        if any(other.name == peer.name for other in contenders):
+            peer.name += f" at {program.parent.parent}"
+        contenders.append(peer)
     return contenders

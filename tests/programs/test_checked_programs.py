@@ -4,7 +4,7 @@ import shutil
 
 from harness import BUILD
 from test_bugs import FINDINGS, BugTest
-from testbed import perftest
+from testbed import perftest, ucx
 
 OPTIONS = "--check --check-json findings"
 
@@ -45,8 +45,9 @@ class CheckedPrograms(BugTest):
     def test_ucx(self):
         for transports in "rc_verbs,ud_verbs", "ud_verbs":
             with self.subTest(transports):
-                command = f"env UCX_TLS={transports} ucx_perftest -t tag_bw -s 30000 -n 300 -w 10"
-                self.check_pair(command, f"{command} 127.0.0.1", 13337)
+                command = (f"env UCX_TLS={transports} {ucx.perftest()}"
+                           " -t tag_bw -s 30000 -n 300 -w 10")
+                self.check_pair(command, f"{command} 127.0.0.1", ucx.PORT)
 
     def test_libfabric(self):
         self.host = self.testbed.pair(mtu=1500)[0]

@@ -10,7 +10,7 @@ OVER_UCX = "--mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self"
 OVER_LIBFABRIC = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs;ofi_rxm'"
 
 # The user has no login shell. mpirun races with its remote shell's exec().
-NOISE = r".* unhandled shell|.* plm:rsh: Warning: setpgid"
+NOISE = r".* unhandled shell|.* plm:[rs]sh: Warning: setpgid"
 
 
 def check_job(test, job, ranks):

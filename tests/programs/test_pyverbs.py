@@ -17,6 +17,7 @@ MAY_SKIP = {
     "dma-buf": r"\.DmaBuf",
     "tag matching": r"test_tag_matching\.",
     "importing a context": r"test_shared_pd\.|test_import_dm$",
+    "resizing an SRQ": r"\.test_resize_srq$",
     "a host with no huge pages": r"_huge_",
 }
 

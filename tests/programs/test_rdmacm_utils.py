@@ -58,7 +58,7 @@ class RdmacmUtils(ProgramTest):
 
     def test_cmtime(self, place):
         _, client = run_pair(place, "cmtime", "cmtime -c 100 -s {server}", PORT, server_exits=False)
-        self.assertRegex(client.stdout, r"\ndisconnect\s*:\s+\d")
+        self.assertRegex(client.stdout, r"\ndisconnect[ :]+\d")
         self.assertNotIn("error", client.stdout)
 
     def test_mckey(self, place):

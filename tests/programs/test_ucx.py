@@ -8,9 +8,8 @@ import unittest
 from harness import BUILD, ProgramTest, assert_silent
 from test_mpi import OVER_UCX, check_job
 from test_rails import ON_RAILS, Node, bytes_sent
+from testbed import ucx
 from testbed.process import finish
-
-PORT = 13337
 
 
 def public_verbs(library):
@@ -21,9 +20,13 @@ def public_verbs(library):
 def run_perftest(test, hosts, program, transports, benchmarks, options=""):
     """Runs each line of `benchmarks`, which is a name and options, over one connection."""
     (test.testbed.work / "benchmarks").write_text("\n".join(benchmarks) + "\n")
-    command = f"softhca run {options} -- {program} -b benchmarks -n 200 -w 10 -f -v"
+    command = f"softhca run {options} -- {ucx.perftest(program)} -b benchmarks -n 200 -w 10 -f -v"
     environment = {"UCX_TLS": transports}
-    server = hosts[0].serve(command, PORT, environment)
+    if set(benchmarks) & set(ONE_SIDED):
+        # With its default fence, UCX ends its puts with a read whose key does not exist. Versions
+        # before 1.16 have neither that fence nor the variable.
+        environment |= {"UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
+    server = hosts[0].serve(command, ucx.PORT, environment)
     client = hosts[-1].start(f"{command} {hosts[0].address}", environment)
     finish(server, client)
     assert_silent(server, client)
@@ -81,9 +84,8 @@ class CondaForgeUcx(CondaForgeTest):
                      "rc_verbs,ud_verbs", TAGGED)
 
     def test_one_sided_work_over_rc_verbs(self):
-        # With its default fence, UCX ends its puts with a read whose key does not exist.
-        program = f"env UCX_FENCE_MODE=weak {self.prefix}/bin/ucx_perftest"
-        run_perftest(self, [self.testbed.host()], program, "rc_verbs,ud_verbs", ONE_SIDED)
+        run_perftest(self, [self.testbed.host()], f"{self.prefix}/bin/ucx_perftest",
+                     "rc_verbs,ud_verbs", ONE_SIDED)
 
     def test_rc_verbs_under_mpi(self):
         libraries = f"-x LD_LIBRARY_PATH={self.prefix}/lib"
