@@ -10,7 +10,7 @@ option(SOFTHCA_REQUIRE_ALL "Fail rather than leave out a part for which somethin
 # softhca_require(NAME NEED CODE): fails, naming NEED, unless the C source CODE compiles.
 function(softhca_require name need code)
   set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
-  set(CMAKE_REQUIRED_INCLUDES "${VERBS_INCLUDE_DIR}" "${TOML_INCLUDE_DIR}")
+  set(CMAKE_REQUIRED_INCLUDES "${VERBS_INCLUDE_DIR}")
   set(CMAKE_REQUIRED_QUIET ON)
   check_c_source_compiles("${code}" SOFTHCA_HAS_${name})
   if(NOT SOFTHCA_HAS_${name})
@@ -48,8 +48,24 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(fmt 8.1 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(tl-expected REQUIRED)
-find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
+
+# Only its headers are used, so they need not have been installed as a CMake package.
+find_path(TOML_INCLUDE_DIR toml++/toml.h)
+set(toml_version)
+file(GLOB toml_version_header "${TOML_INCLUDE_DIR}/toml++/impl/version.h*")
+if(toml_version_header)
+  list(GET toml_version_header 0 toml_version_header)
+  file(STRINGS "${toml_version_header}" toml_version REGEX "^#define TOML_LIB_M")
+  list(TRANSFORM toml_version REPLACE "[^0-9]" "")
+  list(JOIN toml_version . toml_version)
+endif()
+if("${toml_version}" VERSION_LESS 3.3)
+  unset(TOML_INCLUDE_DIR CACHE)
+  message(FATAL_ERROR "softhca needs toml++ 3.3 or later. If this system has no such package, as "
+                      "Ubuntu 22.04 has none, copy the folder include/toml++ of a release from "
+                      "https://github.com/marzer/tomlplusplus to /usr/local/include.")
+endif()
 
 softhca_require(GLIBC "glibc 2.28 or later" "
   #include <features.h>
