@@ -1,6 +1,7 @@
 #include "torture/coverage.hpp"
 
 #include <cstdio>
+#include <map>
 
 namespace softhca::torture {
 namespace {
@@ -30,9 +31,10 @@ constexpr std::string_view kMustHappen[] = {
 }  // namespace
 
 bool report_coverage() {
-  for (const std::string_view name : kMustHappen) tally().try_emplace(name);
+  std::map<std::string_view, std::uint64_t> counts{tally().begin(), tally().end()};
+  for (const std::string_view name : kMustHappen) counts.try_emplace(name);
   bool is_complete = true;
-  for (const auto& [name, count] : tally()) {
+  for (const auto& [name, count] : counts) {
     std::puts(fmt::format("{:>10}  {}{}", count, name, count == 0 ? "  <- MISSING" : "").c_str());
     is_complete &= count != 0;
   }

@@ -4,7 +4,6 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -21,15 +20,19 @@ Data random_data(std::size_t size, Dice& dice);
 class Arena {
  public:
   static constexpr std::size_t kSize = 32 << 20;
+  static constexpr std::size_t kMost = 3;
 
-  std::uint64_t address() const { return reinterpret_cast<std::uint64_t>(bytes_.get()); }
+  /// `index` is below kMost, and no other arena has it at the time.
+  explicit Arena(std::size_t index);
+
+  std::uint64_t address() const { return reinterpret_cast<std::uint64_t>(bytes_); }
   /// Blank memory with a margin on both sides, `skew` bytes past a multiple of 8.
   MutableBytes take(std::size_t size, std::size_t skew);
   /// Call once no buffer is left.
   void expect_blank() const;
 
  private:
-  std::unique_ptr<std::uint8_t[]> bytes_ = std::make_unique_for_overwrite<std::uint8_t[]>(kSize);
+  std::uint8_t* bytes_;
   std::size_t used_ = 0;
 };
 
@@ -65,8 +68,12 @@ class Buffer {
 
  private:
   void release();
+  /// Whether `agrees` accepts each piece beside its share of `data`, and the rest is blank.
+  template <typename Agrees>
+  bool compare(Bytes data, Agrees agrees) const;
 
   std::vector<MutableBytes> pieces_;
+  std::size_t size_ = 0;
   std::uint64_t address_ = 0;
   std::uint64_t extent_ = 0;
   std::function<void()> deregister_;

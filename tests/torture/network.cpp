@@ -98,10 +98,10 @@ void Network::launch(Node& to, const sim::Frame& frame) {
   ++account.in_sockets;
   if (to.is_stopped()) account.note_mishap(scheduler_.now());
   const Instant punctual = scheduler_.now() + config_.latency;
-  to.handle_at(punctual, [=, this, &to, &account] {
+  to.handle_at(punctual, [this, &to, &account, punctual, kept = frame] {
     --account.in_sockets;
     if (scheduler_.now() != punctual) account.note_mishap(scheduler_.now());
-    to.receive(frame);
+    to.receive(kept);
   });
 }
 

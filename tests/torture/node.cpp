@@ -178,7 +178,7 @@ void Node::expect_no_acknowledgement_unannounced() {
 }
 
 void Node::settle() {
-  send_management_packets();
+  if (!management_backlog_.empty()) send_management_packets();
   for (const auto& shard : shards_) {
     progress::ShardDriver& driver = shard->driver;
     // The transport must not rely on its acknowledgements leaving before the next command.
@@ -188,8 +188,9 @@ void Node::settle() {
     } else {
       driver.finish_batch();
     }
-    while (driver.shard().deadline() <= now()) driver.advance(now());
-    alarm_.ring_by(driver.shard().deadline());
+    Instant deadline = driver.shard().deadline();
+    for (; deadline <= now(); deadline = driver.shard().deadline()) driver.advance(now());
+    if (deadline != kNever) alarm_.ring_by(deadline);
     if (!driver.needs_watching()) continue;
     poke_after(progress::kTick);
     for (const auto& [key, known] : shard->links) {
@@ -207,12 +208,9 @@ void Node::receive(const sim::Frame& frame) {
     if (!faults_.is_port_down()) return on_management_packet(packet);
     return network_.note_harm(packet.header, "packet: met a port that was down");
   }
+  if (qp != kMulticastQpn) return shards_[adapter::shard_of(qp)]->driver.deliver(packet);
   std::set<adapter::ShardIndex> receivers;
-  if (qp == kMulticastQpn) {
-    for (const Qpn member : group_members_) receivers.insert(adapter::shard_of(member));
-  } else {
-    receivers.insert(adapter::shard_of(qp));
-  }
+  for (const Qpn member : group_members_) receivers.insert(adapter::shard_of(member));
   for (const adapter::ShardIndex index : receivers) shards_[index]->driver.deliver(packet);
 }
 

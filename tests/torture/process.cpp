@@ -143,6 +143,7 @@ void Rq::expect_no_leak() {
 
 std::vector<ibv_sge> entries_of(const Buffer& buffer, const Access& access) {
   std::vector<ibv_sge> entries;
+  entries.reserve(buffer.pieces().size());
   for (const MutableBytes piece : buffer.pieces()) {
     entries.push_back({reinterpret_cast<std::uint64_t>(piece.data()) + access.bias,
                        static_cast<std::uint32_t>(piece.size()), access.key.value()});
@@ -153,6 +154,7 @@ std::vector<ibv_sge> entries_of(const Buffer& buffer, const Access& access) {
 Process::Process(World& shared, const Node::Config& config)
     : world{shared},
       node{shared.network, config},
+      arena{node.index()},
       domain{node.execute(command::AllocateDomain{})},
       xrc_domain{node.execute(command::OpenXrcDomain{{.inode = 3}})},
       key{node.execute(command::RegisterRegion{domain, arena.address(), Arena::kSize,

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
 #include <fmt/format.h>
 
@@ -20,7 +20,7 @@ void write_trace(const std::string& line);
 /// Ends the process, since nothing that follows a broken rule can be trusted.
 [[noreturn]] void fail(const std::string& broken_rule);
 
-using Tally = std::map<std::string_view, std::uint64_t>;
+using Tally = std::unordered_map<std::string_view, std::uint64_t>;
 /// Of all the runs of this process. Its keys are constants.
 Tally& tally();
 

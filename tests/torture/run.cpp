@@ -69,7 +69,7 @@ class Run {
     config.profile.grants_exact_sizes = dice_.one_in(2);
     config.profile.congestion.initial_window = dice_.one_of({8 << 10, 128 << 10});
     const std::uint64_t machines = dice_.between(1, 3);
-    for (auto count = dice_.between(2, 3); count > 0; --count) {
+    for (auto count = dice_.between(2, Arena::kMost); count > 0; --count) {
       config.machine = count % machines;
       config.profile.congestion.selective_repair = !dice_.one_in(4);
       Process& process = processes_.emplace_back(world_, config);
