@@ -3,16 +3,16 @@
 #include "core/cm/manager.hpp"
 #include "os/clock.hpp"
 #include "os/no_cancel.hpp"
-#include "runtime/cm/cm_envelope.hpp"
 #include "runtime/cm/cm_environment.hpp"
+#include "runtime/cm/cm_router.hpp"
 #include "runtime/cm/cm_tap.hpp"
 #include "runtime/cm/management_qp.hpp"
 #include "runtime/directory/directory.hpp"
 
 namespace softhca::runtime {
 
-/// Runs the process's connection manager (CM), and takes each message to the process or the host
-/// that it is for. The program's calls run on its own threads, and the rest on the progress thread.
+/// Runs the process's connection manager (CM), and hands it the program's calls, what arrives and
+/// the time. The program's calls run on its own threads, and the rest on the progress thread.
 ///
 /// Even a process that never uses rdma_cm serves once it has the UDP port open: it may be the only
 /// one left to answer for its host.
@@ -51,14 +51,12 @@ class ConnectionService {
 
  private:
   struct Running {
-    Running(const ConnectionService& service, const LockTable& claims, cm::Owner owner);
+    Running(ConnectionService& service, const LockTable& claims, cm::Owner owner);
 
-    cm::Owner self;
     CmEnvironment environment;
     cm::Manager manager;
+    CmRouter router;
   };
-  /// A request's source and the identifier that it has there.
-  using RequestKey = std::pair<Gid, cm::CommId>;
 
   template <typename Action>
   void serve(Action action);
@@ -68,20 +66,8 @@ class ConnectionService {
   void take_damaged(const Datagrams& datagrams, Bytes bytes);
   void take_alarm();
 
+  /// Sends what the manager has made, and sets the alarm.
   void settle(Instant time);
-  void send_from_port(const cm::Packet& packet, Instant time);
-  void route(const cm::Packet& packet, Instant time);
-  void deliver(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader, Instant time);
-  void turn_away(const cm::Packet& packet, const Ingress& ingress, cm::Owner reader);
-  void send_to_network(const cm::Packet& packet, ManagementQp::Exit exit);
-  void take_for_host(const cm::Packet& packet, const Ingress& ingress, Instant time);
-  void send_within_host(const cm::Packet& packet, const Ingress& ingress, Instant time);
-  void release_early_requests(Instant time);
-  void release_prompt_refusals(Instant time);
-  cm::Owner addressee_of_request(const cm::Packet& packet, const wire::CmService& service);
-  /// Returns false if there is no such process.
-  bool send_envelope(cm::Owner receiver, const CmEnvelope& envelope);
-  void broadcast(const CmEnvelope& envelope);
 
   const Settings& settings_;
   Log& log_;
@@ -98,23 +84,6 @@ class ConnectionService {
   std::unique_ptr<Running> running_;
   CmTap tap_;
   Instant alarm_time_ = kNever;
-  /// Where the latest requests went, oldest first in `request_order_`.
-  std::map<RequestKey, cm::Owner> request_routes_;
-  std::deque<RequestKey> request_order_;
-
-  /// A request for a port that is bound, and may be about to listen.
-  struct EarlyRequest {
-    cm::Packet packet;
-    Ingress ingress;
-    wire::CmService service;
-    Instant deadline;
-  };
-  std::vector<EarlyRequest> early_requests_;
-
-  /// Whether a request has left during this settle().
-  bool has_asked_ = false;
-  /// The refusals of such requests that were made at once, each with the time when it may arrive.
-  std::deque<std::pair<Instant, cm::Packet>> prompt_refusals_;
 };
 
 }  // namespace softhca::runtime
