@@ -9,9 +9,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <map>
 
 #include <fmt/format.h>
@@ -19,6 +17,7 @@
 #include "cli/cluster/hosts.hpp"
 #include "cli/launch/child.hpp"
 #include "cli/launch/held_signals.hpp"
+#include "cli/launch/process_tree.hpp"
 #include "os/clock.hpp"
 #include "os/files.hpp"
 
@@ -103,20 +102,7 @@ Environment rank_variables(std::uint32_t host, std::uint32_t hosts) {
 /// Parents come first, so that a shell does not go on to its next command. Process groups would not
 /// do instead, since they would take the programs away from the terminal.
 void signal_descendants(int signal) {
-  std::multimap<pid_t, pid_t> children;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator{"/proc", ignored}) {
-    const pid_t process = std::atoi(entry.path().filename().c_str());
-    if (process > 0) children.emplace(parent_of(process), process);
-  }
-  for (std::vector<pid_t> parents{getpid()}; !parents.empty();) {
-    const pid_t parent = parents.back();
-    parents.pop_back();
-    while (const auto child = children.extract(parent)) {
-      kill(child.mapped(), signal);
-      parents.push_back(child.mapped());
-    }
-  }
+  for (const pid_t process : descendants_of(getpid())) kill(process, signal);
 }
 
 class EachHost {

@@ -12,7 +12,7 @@
 #include "config/built_in_profiles.hpp"
 #include "config/cluster_file.hpp"
 #include "core/base/words.hpp"
-#include "os/files.hpp"
+#include "os/users_file.hpp"
 #include "runtime/observe/profile_source.hpp"
 
 namespace softhca::cli {
@@ -39,13 +39,11 @@ Parsed<std::string> find_profile_from(const fs::path& directory, std::string_vie
 
 std::string read_cluster_text(const std::string& file) {
   constexpr std::size_t kLongestFile = 1 << 20;
-  const auto text = read_file(file.c_str(), kLongestFile);
-  if (text) return *text;
-  if (text.error().error == EFBIG) {
-    throw usage_error("{} is too large for a cluster file: the limit is 1 MiB", quote_word(file));
-  }
-  throw usage_error("cannot read the cluster file {}: {}; {}", quote_word(file),
-                    std::strerror(text.error().error), kClusterForm);
+  const auto explain = [](const std::string& path, int error) {
+    return fmt::format("cannot read the cluster file {}: {}; {}", quote_word(path),
+                       std::strerror(error), kClusterForm);
+  };
+  return usable(read_users_file(file, "a cluster file", kLongestFile, explain));
 }
 
 /// Without "--", the first word of the command is taken for the cluster file.

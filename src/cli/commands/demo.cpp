@@ -51,19 +51,12 @@ class Child {
  public:
   Child(const Words& program, const Environment& environment) {
     std::signal(SIGCHLD, SIG_DFL);  // If it came to us ignored, the exit status would be lost.
-    pid_ = fork();
-    if (pid_ < 0) throw system_call_error("start a process");
-    if (pid_ > 0) return;
-
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    dup2(output_.get(), STDOUT_FILENO);
-    dup2(output_.get(), STDERR_FILENO);
-    try {
+    pid_ = start_child([&]() -> int {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      dup2(output_.get(), STDOUT_FILENO);
+      dup2(output_.get(), STDERR_FILENO);
       become_program(program, environment);
-    } catch (const std::exception& error) {
-      std::fprintf(stderr, "%s\n", error.what());
-    }
-    _exit(static_cast<int>(ExitStatus::kProgramNotRunnable));
+    });
   }
 
   ~Child() {

@@ -1,6 +1,5 @@
 // softhca sim: runs the transport and its congestion control on a simulated network.
 #include <cerrno>
-#include <cstring>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -12,7 +11,7 @@
 #include "cli/usage.hpp"
 #include "core/base/words.hpp"
 #include "os/clock.hpp"
-#include "os/files.hpp"
+#include "os/users_file.hpp"
 #include "sim/built_in.hpp"
 #include "sim/experiment.hpp"
 #include "sim/report/presentation.hpp"
@@ -48,18 +47,10 @@ std::uint32_t chosen_count(const CLI::App& parser, const std::string& option,
   return text ? usable(parse_whole_number(*text, 1, greatest), option) : fallback;
 }
 
-std::string read_scenario_file(const std::string& path) {
-  auto text = read_file(path.c_str(), kLargestScenarioFile);
-  if (text) return std::move(*text);
-  if (text.error().error == ENOENT) {
-    throw usage_error("{} is neither a file nor {}{}", quote_word(path),
-                      list_alternatives(kBuiltInScenarios), did_you_mean(path, kBuiltInScenarios));
-  }
-  if (text.error().error == EFBIG) {
-    throw usage_error("{} is too large for a scenario: the limit is {} MiB", quote_word(path),
-                      kLargestScenarioFile >> 20);
-  }
-  throw usage_error("cannot read {}: {}", quote_word(path), std::strerror(text.error().error));
+std::string why_no_scenario(const std::string& path, int error) {
+  if (error != ENOENT) return cannot_read(path, error);
+  return fmt::format("{} is neither a file nor {}{}", quote_word(path),
+                     list_alternatives(kBuiltInScenarios), did_you_mean(path, kBuiltInScenarios));
 }
 
 std::string scenario_text(const CLI::App& parser, const std::string& name) {
@@ -75,7 +66,8 @@ std::string scenario_text(const CLI::App& parser, const std::string& name) {
                                   chosen_count(parser, "--flows", 1000, sim::kMostFlows));
   }
   if (name != "incast" && name != "dumbbell") {
-    std::string text = read_scenario_file(name);
+    std::string text =
+        usable(read_users_file(name, "a scenario", kLargestScenarioFile, why_no_scenario));
     forbid({"--senders", "--hosts", "--flows"});
     return text;
   }

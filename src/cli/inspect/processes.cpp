@@ -1,13 +1,12 @@
 #include "cli/inspect/processes.hpp"
 
-#include <fstream>
 #include <tuple>
 
 #include <fmt/format.h>
 
 #include "cli/cluster/hosts.hpp"
 #include "cli/failure.hpp"
-#include "cli/launch/child.hpp"
+#include "cli/launch/process_tree.hpp"
 #include "os/control_socket.hpp"
 
 namespace softhca::cli {
@@ -19,9 +18,7 @@ constexpr Duration kPatienceWithProcess = 3s;
 /// parent, whose pid is the one that the user's shell knows.
 bool goes_by(int pid, int named) {
   if (pid == named) return true;
-  std::string name;
-  std::getline(std::ifstream{fmt::format("/proc/{}/comm", named)}, name);
-  if (name != "softhca") return false;
+  if (proc_text(named, "comm") != "softhca\n") return false;
   while (pid > 1 && pid != named) pid = parent_of(pid);
   return pid == named;
 }

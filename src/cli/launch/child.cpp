@@ -131,12 +131,4 @@ std::string quote_for_shell(std::string_view value) {
   return text + "'";
 }
 
-pid_t parent_of(pid_t process) {
-  std::string status;
-  std::getline(std::ifstream{fmt::format("/proc/{}/stat", process)}, status, '\0');
-  // The name is in brackets, and may contain anything. The state and the parent follow it.
-  const std::size_t name_end = status.rfind(") ");
-  return name_end != std::string::npos ? std::atoi(&status[name_end + 3]) : 0;
-}
-
 }  // namespace softhca::cli

@@ -37,7 +37,4 @@ int shell_status(int wait_status);
 /// As one word for a POSIX shell.
 std::string quote_for_shell(std::string_view value);
 
-/// 0 if there is no such process.
-pid_t parent_of(pid_t process);
-
 }  // namespace softhca::cli

@@ -18,10 +18,7 @@ JournalFile::JournalFile()
 JournalFile::~JournalFile() { munmap(journal_, sizeof(runtime::RunJournal)); }
 
 void JournalFile::announce_in(Environment& environment) const {
-  constexpr int kOutOfTheWay = 100;
-  const int inherited = fcntl(file_.get(), F_DUPFD, kOutOfTheWay);
-  environment[runtime::kRunJournal.variable] =
-      fmt::format("/proc/{}/fd/{}", getpid(), inherited >= 0 ? inherited : file_.get());
+  environment[runtime::kRunJournal.variable] = file_.make_path_for_descendants();
 }
 
 }  // namespace softhca::cli

@@ -21,17 +21,13 @@ class TallyFile {
   /// Call in a process that outlives those that get `environment`. It gains a descriptor for them
   /// to inherit.
   void announce_in(Environment& environment) const {
-    // Scripts take the low numbers for granted.
-    constexpr int kOutOfTheWay = 100;
-    const int inherited = fcntl(file_.get(), F_DUPFD, kOutOfTheWay);
-    std::string paths =
-        fmt::format("/proc/{}/fd/{}", getpid(), inherited >= 0 ? inherited : file_.get());
+    std::string paths = file_.make_path_for_descendants();
     if (const char* outer = std::getenv(variable_)) paths += fmt::format(":{}", outer);
     environment[variable_] = paths;
   }
 
   /// For this process's own use.
-  std::string path() const { return fmt::format("/proc/self/fd/{}", file_.get()); }
+  std::string path() const { return file_.own_path(); }
 
   /// Nothing can be added afterwards.
   std::vector<std::string> take_entries() {

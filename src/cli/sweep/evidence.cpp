@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
-#include <filesystem>
 #include <sstream>
 
 #include <fmt/format.h>
@@ -16,26 +15,13 @@
 #include "cli/cluster/directory.hpp"
 #include "cli/launch/child.hpp"
 #include "cli/launch/memory_file.hpp"
+#include "cli/launch/process_tree.hpp"
 #include "core/base/cluster_variables.hpp"
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
 
 namespace softhca::cli {
 namespace {
-
-std::string proc_text(pid_t process, std::string_view file) {
-  return read_file(fmt::format("/proc/{}/{}", process, file).c_str()).value_or("");
-}
-
-std::multimap<pid_t, pid_t> children_by_parent() {
-  std::multimap<pid_t, pid_t> children;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator{"/proc", ignored}) {
-    const pid_t pid = std::atoi(entry.path().filename().c_str());
-    if (pid != 0) children.emplace(parent_of(pid), pid);
-  }
-  return children;
-}
 
 /// What the process takes for its own id. In a cluster that is not the one that we see.
 int own_pid_of(pid_t process) {
@@ -54,19 +40,12 @@ std::multimap<std::string, pid_t> device_users_below(pid_t root,
   for (std::uint32_t index = 0; const auto& process : journal.processes()) {
     names[process.pid] = journal.name_of(index++);
   }
-  std::multimap<pid_t, pid_t> children = children_by_parent();
   std::multimap<std::string, pid_t> users;
-  for (std::vector<pid_t> parents{root}; !parents.empty();) {
-    const auto child = children.extract(parents.back());
-    if (!child) {
-      parents.pop_back();
-      continue;
-    }
-    parents.push_back(child.mapped());
-    const auto name = names.find(own_pid_of(child.mapped()));
+  for (const pid_t process : descendants_of(root)) {
+    const auto name = names.find(own_pid_of(process));
     // One that has ended, and has yet to be waited for, has no maps.
-    if (name != names.end() && !proc_text(child.mapped(), "maps").empty()) {
-      users.emplace(name->second, child.mapped());
+    if (name != names.end() && !proc_text(process, "maps").empty()) {
+      users.emplace(name->second, process);
     }
   }
   return users;
@@ -95,17 +74,18 @@ pid_t move_beside(pid_t process) {
 /// What `softhca ps` says about it.
 std::string objects_of(pid_t process) {
   const MemoryFile output{"objects"};
-  std::fflush(nullptr);
-  const pid_t child = fork();
-  if (child == 0) {
+  const pid_t child = start_child([&] {
     const std::string pid = std::to_string(move_beside(process));
     dup2(output.get(), STDOUT_FILENO);
     dup2(output.get(), STDERR_FILENO);
-    if (fork() == 0) execl("/proc/self/exe", "softhca", "ps", "--pid", pid.c_str(), nullptr);
+    start_child([&] {
+      execl("/proc/self/exe", "softhca", "ps", "--pid", pid.c_str(), nullptr);
+      return 1;
+    });
     wait(nullptr);
-    _exit(0);
-  }
-  if (child > 0) waitpid(child, nullptr, 0);
+    return 0;
+  });
+  waitpid(child, nullptr, 0);
   std::string text;
   std::istringstream lines{output.contents()};
   for (std::string line; std::getline(lines, line);) text += "  " + escaped(line) + '\n';
@@ -147,14 +127,6 @@ std::string calls_in(std::span<const check::Frame> frames, bool is_running) {
 }
 
 }  // namespace
-
-std::vector<pid_t> children_of(pid_t parent) {
-  std::vector<pid_t> children;
-  for (const auto& [its_parent, child] : children_by_parent()) {
-    if (its_parent == parent) children.push_back(child);
-  }
-  return children;
-}
 
 const std::vector<check::Frame>& EvidenceReader::frames_at(const std::string& module,
                                                            std::uintptr_t offset) {

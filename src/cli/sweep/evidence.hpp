@@ -11,8 +11,6 @@
 
 namespace softhca::cli {
 
-std::vector<pid_t> children_of(pid_t parent);
-
 class EvidenceReader {
  public:
   std::vector<Crash> of_crashes(const runtime::RunJournal& journal);

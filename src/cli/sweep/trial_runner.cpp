@@ -15,6 +15,7 @@
 #include "cli/launch/child.hpp"
 #include "cli/launch/journal_file.hpp"
 #include "cli/launch/memory_file.hpp"
+#include "cli/launch/process_tree.hpp"
 #include "cli/launch/tally_file.hpp"
 #include "cli/sweep/isolation.hpp"
 #include "core/base/text.hpp"
@@ -28,12 +29,10 @@ namespace {
 [[noreturn]] void keep_trial(const std::vector<std::string>& command,
                              const Environment& environment, const sigset_t& original_mask) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const pid_t child = fork();
-  if (child < 0) throw system_call_error("start a process");
-  if (child == 0) {
+  const pid_t child = start_child([&]() -> int {
     sigprocmask(SIG_SETMASK, &original_mask, nullptr);
     become_program(command, environment);
-  }
+  });
 
   sigset_t awaited;
   sigemptyset(&awaited);

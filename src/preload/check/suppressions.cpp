@@ -3,13 +3,12 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include <fmt/format.h>
 
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
-#include "os/files.hpp"
+#include "os/users_file.hpp"
 #include "preload/check/checks.hpp"
 #include "preload/check/demangle.hpp"
 
@@ -87,14 +86,8 @@ Parsed<Suppressions> Suppressions::parse(std::string_view text) {
 
 Parsed<Suppressions> Suppressions::read(const std::string& path) {
   constexpr std::size_t kLargest = 1 << 20;
-  const auto text = read_file(path.c_str(), kLargest);
-  if (!text && text.error().error == EFBIG) {
-    return tl::unexpected{quote_word(path) + " is too large: the limit is 1 MiB"};
-  }
-  if (!text) {
-    return tl::unexpected{
-        fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error().error))};
-  }
+  const auto text = read_users_file(path, "a file of suppressions", kLargest);
+  if (!text) return tl::unexpected{text.error()};
   return parse(*text).map_error(
       [&](const std::string& error) { return fmt::format("{}, {}", quote_word(path), error); });
 }

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "os/socket_address.hpp"
 #include "preload/common/process_runtime.hpp"
 #include "preload/common/spare_memory.hpp"
 #include "preload/instrument/instrumentation.hpp"
@@ -35,13 +36,8 @@ bool is_librdmacms_own_call() {
 }
 
 bool is_loopback(const sockaddr* address) {
-  if (address == nullptr) return false;
-  if (address->sa_family == AF_INET6) {
-    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
-  }
-  return address->sa_family == AF_INET &&
-         ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr) >> 24 ==
-             IN_LOOPBACKNET;
+  return address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6) &&
+         SocketAddress{*address}.gid().is_loopback();
 }
 
 void note_id(const rdma_cm_id* id) {

@@ -74,10 +74,12 @@ std::vector<FaultTotals> sum_over(const FaultControl::Answers& answers) {
 }  // namespace
 
 FaultTotals totals_of(const FaultTable::Record& record) {
+  // This is read first, or a rule that fires and is then removed could seem never to have fired.
+  const bool is_removed = *record.is_removed;
   // The launcher begins an outage on time even if no process is there to match it.
   const std::uint64_t fired = record.counts->fired;
   const std::uint64_t matched = std::max(record.counts->matched.load(), fired);
-  return {record.id, record.text, matched, fired, *record.is_removed};
+  return {record.id, record.text, matched, fired, is_removed};
 }
 
 std::string cluster_launcher_socket() { return cluster_directory() + "/launcher"; }
@@ -162,8 +164,9 @@ Result<> FaultControl::remove(std::uint64_t id) const {
 Result<> FaultControl::wait(std::uint64_t id, std::uint64_t count, Instant deadline) const {
   // Asking the processes costs each of them a thread, where the table costs them nothing.
   const Duration longest_pause = cluster_ ? 5ms : 50ms;
+  const std::optional<FaultTable::Record> record = cluster_ ? cluster_->find(id) : std::nullopt;
   for (Duration pause = 1ms;; pause = std::min(2 * pause, longest_pause)) {
-    const Result<FaultTotals> rule = find(id);
+    const Result<FaultTotals> rule = record ? Result<FaultTotals>{totals_of(*record)} : find(id);
     SOFTHCA_TRY(rule);
     if (rule->fired >= count) return {};
     if (rule->is_removed) {

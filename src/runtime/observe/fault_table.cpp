@@ -1,12 +1,12 @@
 #include "runtime/observe/fault_table.hpp"
 
 #include <sys/file.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 
 #include "os/clock.hpp"
 #include "os/files.hpp"
+#include "os/mapped_file.hpp"
 #include "os/raw_call.hpp"
 #include "os/socket_names.hpp"
 
@@ -26,18 +26,6 @@ struct RecordHeader {
 std::size_t record_size(std::size_t text_size) {
   constexpr std::size_t kAlignment = alignof(RecordHeader);
   return sizeof(RecordHeader) + (text_size + kAlignment - 1) / kAlignment * kAlignment;
-}
-
-/// Raw calls, since the hooks on memory replace mmap() and munmap(). Null for an empty file.
-std::shared_ptr<char> map_table(const std::string& path, std::size_t& size) {
-  const int file = raw_open(path.c_str(), O_RDWR);
-  if (file < 0) return nullptr;
-  size = std::max(raw_call(SYS_lseek, file, 0, SEEK_END), 0L);
-  const long address = raw_call(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  raw_call(SYS_close, file);
-  if (is_error(address)) return nullptr;
-  return {reinterpret_cast<char*>(address),
-          [length = size](char* start) { raw_call(SYS_munmap, start, length); }};
 }
 
 }  // namespace
@@ -88,16 +76,16 @@ Result<std::uint64_t> FaultTable::add(std::string_view text, Audience audience,
 }
 
 std::vector<FaultTable::Record> FaultTable::records() const {
-  std::size_t size = 0;
-  const std::shared_ptr<char> file = map_table(path_, size);
+  const std::span<char> mapped = map_whole_file(path_);
+  const std::shared_ptr<char> file{mapped.data(), [mapped](char*) { unmap_file(mapped); }};
   std::vector<Record> all;
-  for (std::size_t at = 0; file && at + sizeof(RecordHeader) <= size;) {
+  for (std::size_t at = 0; at + sizeof(RecordHeader) <= mapped.size();) {
     auto* const header = reinterpret_cast<RecordHeader*>(file.get() + at);
     const std::uint32_t text_size = header->text_size;
     const char* const text = file.get() + at + sizeof(RecordHeader);
     at += record_size(text_size);
     // The last may still be on its way.
-    if (at > size) break;
+    if (at > mapped.size()) break;
     all.push_back({.id = header->id,
                    .audience = header->audience,
                    .added = header->added,

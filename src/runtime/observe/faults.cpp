@@ -120,13 +120,15 @@ std::vector<adapter::FaultRule> Faults::outages_of_cluster() const {
   std::vector<adapter::FaultRule> outages;
   if (!cluster_ || has_begun_) return outages;
   const Instant time = now();
+  std::optional<adapter::HostNames> names;
   for (const FaultTable::Record& record : cluster_->records()) {
     if (*record.is_removed) continue;
     const auto rule = record.rule();
     if (!rule || !rule->is_shared) continue;
     const Instant start = rule->shared_start(record.added);
     if (time < start || time >= rule->end_from(start)) continue;
-    if (auto own = localise(rule, cluster_host_names())) outages.push_back(std::move(*own));
+    if (!names) names = cluster_host_names();
+    if (auto own = localise(rule, *names)) outages.push_back(std::move(*own));
   }
   return outages;
 }

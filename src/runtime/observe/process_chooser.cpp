@@ -2,15 +2,12 @@
 
 #include <sys/stat.h>
 
-#include <cerrno>
-#include <cstring>
-
 #include <fmt/format.h>
 
 #include "core/base/words.hpp"
-#include "os/files.hpp"
 #include "os/fork.hpp"
 #include "os/random.hpp"
+#include "os/users_file.hpp"
 #include "runtime/observe/crash_record.hpp"
 #include "runtime/observe/log.hpp"
 
@@ -89,14 +86,9 @@ Parsed<Replay> load_replay(const std::string& path) {
     return tl::unexpected{
         fmt::format("each process reads {}, so it must be a regular file", quote_word(path))};
   }
-  const auto text = read_file(path.c_str(), kLongestReplay);
-  if (text) return parse_replay(*text, escaped(path));
-  if (text.error().error == EFBIG) {
-    return tl::unexpected{fmt::format("{} is too large for a replay: the limit is {} MiB",
-                                      quote_word(path), kLongestReplay >> 20)};
-  }
-  return tl::unexpected{
-      fmt::format("cannot read {}: {}", quote_word(path), std::strerror(text.error().error))};
+  return read_users_file(path, "a replay", kLongestReplay).and_then([&](const std::string& text) {
+    return parse_replay(text, escaped(path));
+  });
 }
 
 }  // namespace softhca::runtime

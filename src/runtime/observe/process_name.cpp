@@ -1,16 +1,17 @@
 #include "runtime/observe/process_name.hpp"
 
 #include <cerrno>
-#include <cstdlib>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "core/base/chooser.hpp"
+#include "core/base/cluster_variables.hpp"
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
 #include "os/files.hpp"
 #include "os/fork.hpp"
+#include "runtime/observe/mpi_rank.hpp"
 
 namespace softhca::runtime {
 namespace {
@@ -44,26 +45,18 @@ std::string lasting_command_line() {
   return fmt::format("{}...{:06x}", line.substr(0, cut), digest_of(line) & 0xffffff);
 }
 
-std::optional<std::uint64_t> number_in_variable(const char* variable) {
-  const char* const value = std::getenv(variable);
-  return value != nullptr ? parse_integer(value) : std::nullopt;
-}
-
 }  // namespace
 
 std::string process_name() {
   std::string name = lasting_command_line();
-  for (const char* variable : {"RANK", "PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"}) {
-    const auto rank = number_in_variable(variable);
-    if (!rank) continue;
-    name += fmt::format(" (rank {})", *rank);
-    break;
-  }
+  // torch.distributed has a variable of its own.
+  std::optional<std::uint64_t> rank = number_in_variable("RANK");
+  if (!rank) rank = mpi_rank();
+  if (rank) name += fmt::format(" (rank {})", *rank);
   if (const auto lineage = fork_lineage(); !lineage.empty()) {
     name += fmt::format(" (child {})", fmt::join(lineage, "."));
   }
-  if (const auto host = number_in_variable("SOFTHCA_HOST"))
-    name += fmt::format(" on host{}", *host);
+  if (const auto host = number_in_variable(kHostVariable)) name += fmt::format(" on host{}", *host);
   return name.substr(0, kLongestProcessName);
 }
 

@@ -13,13 +13,19 @@
 #include "core/base/cluster_variables.hpp"
 #include "core/base/words.hpp"
 #include "core/faults/fault_rule.hpp"
-#include "os/files.hpp"
 #include "os/socket_names.hpp"
+#include "os/users_file.hpp"
 
 namespace softhca::runtime {
 namespace {
 
 constexpr std::size_t kLongestProfile = 1 << 20;
+
+std::string why_no_profile(const std::string& name, int error) {
+  const std::vector<std::string_view> names = adapter::built_in_profile_names();
+  return fmt::format("{} is not {}, and cannot be read as a file: {}{}", quote_word(name),
+                     list_alternatives(names), std::strerror(error), did_you_mean(name, names));
+}
 
 Parsed<void> check_rule(const std::string& text, const adapter::Profile& profile) {
   return adapter::parse_fault_rule(text).and_then([&](const auto& rule) -> Parsed<void> {
@@ -50,17 +56,10 @@ Parsed<adapter::Profile> load_profile(const std::string& name_or_path) {
   if (const auto* built_in = adapter::find_built_in_profile(name_or_path)) {
     return adapter::parse_profile(built_in->text, built_in->name);
   }
-  const auto text = read_file(name_or_path.c_str(), kLongestProfile);
-  if (text) return adapter::parse_profile(*text, escaped(name_or_path));
-  const std::string quoted = quote_word(name_or_path);
-  if (text.error().error == EFBIG) {
-    return tl::unexpected{quoted + " is too large for a profile: the limit is 1 MiB"};
-  }
-
-  const std::vector<std::string_view> names = adapter::built_in_profile_names();
-  return tl::unexpected{fmt::format("{} is not {}, and cannot be read as a file: {}{}", quoted,
-                                    list_alternatives(names), std::strerror(text.error().error),
-                                    did_you_mean(name_or_path, names))};
+  return read_users_file(name_or_path, "a profile", kLongestProfile, why_no_profile)
+      .and_then([&](const std::string& text) {
+        return adapter::parse_profile(text, escaped(name_or_path));
+      });
 }
 
 Parsed<adapter::Profile> profile_for(const Settings& settings) {

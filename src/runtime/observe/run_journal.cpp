@@ -1,6 +1,5 @@
 #include "runtime/observe/run_journal.hpp"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,7 +8,7 @@
 
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
-#include "os/raw_call.hpp"
+#include "os/mapped_file.hpp"
 
 namespace softhca::runtime {
 namespace {
@@ -24,14 +23,9 @@ std::string_view text_within(std::span<const char> field) {
 
 RunJournal* RunJournal::find() {
   for (const std::string& path : Tally{kRunJournal}.reachable_paths()) {
-    const int file = raw_open(path.c_str(), O_RDWR);
-    if (file < 0) continue;
-    const long address =
-        raw_call(SYS_lseek, file, 0, SEEK_END) == static_cast<long>(sizeof(RunJournal))
-            ? raw_call(SYS_mmap, 0, sizeof(RunJournal), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-            : -EINVAL;
-    raw_call(SYS_close, file);
-    if (!is_error(address)) return reinterpret_cast<RunJournal*>(address);
+    const std::span<char> mapped = map_whole_file(path);
+    if (mapped.size() == sizeof(RunJournal)) return reinterpret_cast<RunJournal*>(mapped.data());
+    unmap_file(mapped);
   }
   return nullptr;
 }

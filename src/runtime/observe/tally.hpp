@@ -29,7 +29,6 @@ class Tally {
 
   /// Whether this process descends from a `run` that keeps one.
   bool is_kept() const { return !paths_.empty(); }
-  bool is_within_reach() const { return !reachable_paths().empty(); }
   /// The nearest `run` comes first.
   std::vector<std::string> reachable_paths() const;
   /// Succeeds if any `run` has heard. The error says why none has.
