@@ -5,9 +5,11 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cassert>
 
 #include <fmt/format.h>
 
+#include "os/after_unlock.hpp"
 #include "os/clock.hpp"
 #include "os/lock_table.hpp"
 #include "os/raw_call.hpp"
@@ -28,6 +30,7 @@ using TotalsSegment = std::array<TotalsGroup, 64>;
 
 /// Raw calls, since the hooks on memory replace shmat() and shmdt().
 void* attach_totals(SharedTotals::Opening opening) {
+  assert(!AfterUnlock::is_shard_locked());
   // Other users may hold the first keys: in user namespaces, many have the same number.
   constexpr int kKeysToTry = 32;
   constexpr int kMode = S_IRUSR | S_IWUSR;

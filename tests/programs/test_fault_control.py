@@ -187,6 +187,7 @@ class InACluster(FaultControlTest):
         run = self.cluster("", """
             for rule in drop,host=host2 drop,peer=host1-rail1 drop,device=softhca1 host-down; do
               softhca fault add $rule || echo $?
-            done""")
-        self.assertEqual(run.stdout.split(), ["2"] * 4)
+            done
+            softhca fault add --host host0,nth=1 drop || echo $?""")
+        self.assertEqual(run.stdout.split(), ["2"] * 5)
         self.assertIn("whose hosts are host0 to host1", run.stderr)

@@ -4,11 +4,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "cli/cluster/hosts.hpp"
 #include "cli/failure.hpp"
 #include "cli/inspect/processes.hpp"
 #include "cli/inspect/table.hpp"
 #include "cli/launch/environment.hpp"
 #include "cli/usage.hpp"
+#include "config/cluster_file.hpp"
 #include "config/settings.hpp"
 #include "core/base/text.hpp"
 #include "core/base/words.hpp"
@@ -81,6 +83,7 @@ int add_faults(ProcessSelection selection, const Words& arguments) {
     if (parts.empty()) rules.push_back(argument);  // The parser says what is wrong with it.
   }
   if (!selection.host.empty() && !cluster_directory().empty()) {
+    usable(parse_host_name(selection.host, count_hosts()), "--host");
     // As a matcher it also holds for the programs that start later, and other hosts hear of
     // outages.
     for (std::string& text : rules) text += ",host=" + selection.host;

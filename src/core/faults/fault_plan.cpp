@@ -32,6 +32,10 @@ void FaultPlan::note_qp(std::uint32_t ordinal, Qpn number) {
   history_.note_qp(ordinal, number);
   for (Entry& entry : entries_) {
     std::optional<QpSelector>& qp = entry.rule.qp;
+    // A number that comes round again is another QP's, so only what the rule itself says holds.
+    if (qp && qp->number == number && qp->ordinal.value_or(ordinal) != ordinal) {
+      qp = parse_fault_rule(entry.rule.text).value_or(entry.rule).qp;
+    }
     if (qp && (qp->ordinal == ordinal || qp->number == number)) qp = {number, ordinal};
   }
 }

@@ -319,7 +319,7 @@ Taken check_combination(const FaultRule& rule, const GivenWords& given) {
 bool waits_for_request(const FaultRule& rule, const GivenWords& given) {
   using enum FaultAction;
   if (!rule.happens_once()) return false;
-  if (rule.nth || rule.opcode || rule.probability < 1) return true;
+  if (rule.nth || rule.opcode || given.contains("chance")) return true;
   if (rule.action == kQpError || rule.action == kCqError) return false;
   return rule.qp || (given.contains("peer") && rule.action != kPartition);
 }

@@ -101,7 +101,10 @@ Parsed<void> check_names(const FaultRule& rule, const HostNames& names) {
   const auto is_host = [&](const NamedAddress& entry) {
     return equal_ignoring_case(entry.host, *rule.host);
   };
-  const auto is_peer = [&](const NamedAddress& entry) { return entry.goes_by(*rule.peer_name); };
+  const auto is_peer = [&](const NamedAddress& entry) {
+    return rule.peer_name ? entry.goes_by(*rule.peer_name)
+                          : std::ranges::count(rule.peers, entry.address) != 0;
+  };
   if (rule.host && std::ranges::none_of(names.entries(), is_host)) {
     return no_such_host("host", *rule.host, names);
   }
@@ -116,7 +119,7 @@ Parsed<void> check_names(const FaultRule& rule, const HostNames& names) {
     return tl::unexpected{std::string{"host-down needs host=NAME in a cluster"}};
   }
   const auto is_both = [&](const NamedAddress& entry) { return is_host(entry) && is_peer(entry); };
-  if (rule.action == FaultAction::kPartition && rule.host && rule.peer_name &&
+  if (rule.action == FaultAction::kPartition && rule.host &&
       std::ranges::any_of(names.entries(), is_both)) {
     return tl::unexpected{std::string{"a partition needs two hosts, and host= and peer= name one"}};
   }
@@ -140,10 +143,13 @@ std::optional<FaultRule> rule_at(const RuleSite& site, FaultRule rule) {
     rule.is_follower = true;
   }
   if (rule.action == FaultAction::kPartition && !site.names.empty()) {
+    // An address that peer= gives need not have a name: a script may have added it to a host.
+    if (rule.peers.empty())
+      rule.peers = addresses_where(site.names, [](const auto&) { return true; });
     // The processes of one host go on reaching each other.
-    rule.peers = addresses_where(site.names, [&](const NamedAddress& entry) {
-      return rule.has_peer(entry.address) && !equal_ignoring_case(entry.host, site.host);
-    });
+    for (const NamedAddress& entry : site.names.entries()) {
+      if (equal_ignoring_case(entry.host, site.host)) std::erase(rule.peers, entry.address);
+    }
     if (rule.peers.empty()) return std::nullopt;
   }
   return rule;

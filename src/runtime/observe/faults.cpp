@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "core/base/words.hpp"
+#include "os/after_unlock.hpp"
 #include "os/clock.hpp"
 #include "os/exit_lock.hpp"
 #include "os/socket_names.hpp"
@@ -170,7 +171,7 @@ void Faults::on_first_firing(const adapter::FaultRule& rule) {
   if (const std::string_view effect = effect_to_announce(rule.action); !effect.empty()) {
     log_.notice(fmt::format("fault rule {} {}", name, effect));
   }
-  if (!cluster_ && rule.id != 0) note_fault_firing(rule.id);
+  if (!cluster_ && rule.id != 0) AfterUnlock::run([id = rule.id] { note_fault_firing(id); });
   if (!rule.counts && tally_.is_kept() && std::ranges::count(settings_.faults, rule.text) != 0) {
     log_.notice(fmt::format("fault rule {} fires, but softhca run cannot be told", name));
   }
@@ -186,6 +187,9 @@ void Faults::finish(std::span<Faults* const> devices) {
     const auto lock = lock_for_exit(faults->mutex());
     if (!lock) return;
     for (const auto& entry : faults->plan().entries()) {
+      // The thread in which the rule fired may not get to this before the process has gone.
+      if (entry.fired != 0 && entry.rule.id != 0 && !faults->cluster_)
+        note_fault_firing(entry.rule.id);
       if (!entry.rule.counts) has_fired[entry.rule.text] |= entry.fired != 0;
     }
   }

@@ -206,6 +206,17 @@ TEST(FaultPlan, MatchesThePeerAndTheQpByItsPlace) {
   EXPECT_FALSE(drops(plan, packet(wire::Operation::kSendOnly, Qpn{7}, kOtherPeer)));
 }
 
+TEST(FaultPlan, ANumberThatIsUsedAgainMatchesOnlyARuleThatGaveTheNumber) {
+  for (const auto& [rule, still_matches] : {std::pair{"drop,qp=#2", false}, {"drop,qp=7", true}}) {
+    FaultPlan plan = plan_of({rule});
+    plan.note_qp(2, Qpn{7});
+    plan.note_qp(2, Qpn{7});
+    EXPECT_TRUE(drops(plan)) << rule;
+    plan.note_qp(2050, Qpn{7});
+    EXPECT_EQ(drops(plan), still_matches) << rule;
+  }
+}
+
 TEST(FaultPlan, TellsAnAckFromANakAndASendFromAConnectionMessage) {
   const Traffic ack = packet(wire::Operation::kAcknowledge);
   const Traffic nak = packet(wire::Operation::kAcknowledge, Qpn{7}, kPeer,
@@ -278,6 +289,12 @@ TEST(FaultPlan, WithNthAnEventWaitsForThatRequest) {
   EXPECT_EQ(plan.judge_request(kSend, kStart), nullptr);
 }
 
+TEST(FaultPlan, WithAnyChanceAnEventWaitsForARequest) {
+  FaultPlan plan = plan_of({"fatal,chance=100%"});
+  EXPECT_EQ(plan.deadline(kStart), kNever);
+  EXPECT_NE(plan.judge_request(kSend, kStart), nullptr);
+}
+
 TEST(FaultPlan, OneRequestSetsOffEveryRuleThatItMatches) {
   FaultPlan plan = plan_of({"port-down,nth=1", "gid-change,nth=1", "complete=12,nth=1"});
   EXPECT_EQ(plan.judge_request(kSend, kStart), &plan.entries()[2].rule);
@@ -344,6 +361,13 @@ TEST(RuleScope, APartitionHasTwoSidesAndSparesTheOtherHosts) {
   EXPECT_EQ(effect_on("host2", "partition,host=host1"), "10.0.0.2 10.1.0.2");
 }
 
+TEST(RuleScope, APartitionTakesAnAddressWhetherOrNotItHasAName) {
+  EXPECT_EQ(effect_on("host0", "partition,host=host0,peer=10.0.0.99"), "10.0.0.99");
+  EXPECT_EQ(effect_on("host1", "partition,host=host0,peer=10.0.0.99"), "");
+  EXPECT_EQ(effect_on("host0", "partition,peer=10.1.0.2"), "10.1.0.2");
+  EXPECT_EQ(effect_on("host1", "partition,peer=10.1.0.2"), "");
+}
+
 TEST(RuleScope, AHostThatIsDownIsCutOffFromAllAndAProgramIsOneOfSeveral) {
   EXPECT_EQ(effect_on("host1", "host-down,host=host1,program=client,nth=5"), "down");
   EXPECT_EQ(effect_on("host0", "host-down,host=host1"), "10.0.0.2 10.1.0.2");
@@ -368,6 +392,8 @@ TEST(RuleScope, ANameMustBeThatOfAHost) {
       error_of("port-down,device=b,host=host1", uneven).starts_with("device: 'b' is not a"));
   EXPECT_TRUE(error_of("host-down").starts_with("host-down needs host="));
   EXPECT_TRUE(error_of("partition,host=host1,peer=host1").starts_with("a partition needs two"));
+  EXPECT_TRUE(error_of("partition,host=host1,peer=10.0.0.2").starts_with("a partition needs two"));
+  EXPECT_EQ(error_of("partition,host=host1"), "");
 }
 
 }  // namespace
