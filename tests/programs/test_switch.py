@@ -45,6 +45,16 @@ sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
 for _ in range(100):
     sender.sendto(bytes(8000), ("10.0.0.255", 9))
 """
+# It polls the clock, and sends too little to fill a port of 10 Mb/s.
+POLLING_SENDER = """
+import socket, time
+sender = socket.socket(type=socket.SOCK_DGRAM)
+for _ in range(50):
+    sender.sendto(bytes(8000), ("host1-rail0", 9))
+    until = time.monotonic() + 0.04
+    while time.monotonic() < until:
+        pass
+"""
 
 
 class Switch(ProgramTest):
@@ -119,6 +129,15 @@ class Switch(ProgramTest):
         self.assertIn("did not keep up with 1 Gb/s", process.stderr)
         self.assertIn("late", self.report()["warning"])
         self.assertNotIn("utilization", self.report()["rails"][0])
+
+    def test_programs_that_other_work_keeps_waiting_are_reported(self):
+        if not Path("/proc/self/schedstat").exists():
+            self.skipTest("the kernel keeps no statistics of its scheduler")
+        processor = str(min(os.sched_getaffinity(0)))
+        run = self.host.run(["taskset", "-c", processor, "sh", "-c", """
+            nice -n 5 sh -c 'while :; do :; done' &
+            softhca cluster --rate 10mbit -- python3 -Sc "$0"; kill $!""", POLLING_SENDER])
+        self.assertIn("waited for a processor longer than they ran", run.stderr)
 
     def test_the_printed_switch_can_be_read_again(self):
         first = self.start("--print --rate 2.5gbit", "switch = {rate = '1gbit', pfc = false}")

@@ -46,14 +46,17 @@ RailSwitch::RailSwitch(const SwitchJob& job, const Network& network)
 }
 
 void RailSwitch::start() {
-  thread_ = std::thread{[this] { loop_.run(stop_.get()); }};
+  thread_ = std::thread{[this] { loop_.run(stop_.get(), meter_); }};
   pthread_setname_np(thread_.native_handle(), "softhca-switch");
+  meter_thread_ = std::thread{[this] { meter_.run(stop_.get()); }};
+  pthread_setname_np(meter_thread_.native_handle(), "softhca-load");
 }
 
 void RailSwitch::stop() {
   if (!thread_.joinable()) return;
   eventfd_write(stop_.get(), 1);
   thread_.join();
+  if (meter_thread_.joinable()) meter_thread_.join();
 }
 
 void RailSwitch::finish() {

@@ -41,8 +41,10 @@ class RailSwitch {
 
   const SwitchJob& job_;
   SwitchLoop loop_;
+  LoadMeter meter_;
   Descriptor stop_;
   std::thread thread_;
+  std::thread meter_thread_;
 };
 
 }  // namespace softhca::cli

@@ -81,16 +81,16 @@ SwitchLoop::SwitchLoop(FrameSocket socket, const sim::RailSettings& settings,
   }
 }
 
-void SwitchLoop::run(int stop) {
+void SwitchLoop::run(int stop, LoadMeter& meter) {
   ask_to_wake_promptly();
   period_start_ = now();
   processor_time_ = thread_processor_time();
   for (bool goes_on = true; goes_on;) {
     const Instant start = now();
-    if (start - period_start_ >= kPacePeriod) end_period();
+    if (start - period_start_ >= kPacePeriod) end_period(meter);
     goes_on = wait(start, make_pass(), stop);
   }
-  end_period();
+  end_period(meter);
 }
 
 bool SwitchLoop::make_pass() {
@@ -123,7 +123,7 @@ bool SwitchLoop::wait(Instant last_pass, bool has_caught_up, int stop) const {
          !poll_until(descriptors, scheduler_.next_due());
 }
 
-void SwitchLoop::end_period() {
+void SwitchLoop::end_period(LoadMeter& meter) {
   std::uint64_t busiest_load = 0;
   for (sim::Rail& rail : rails_) busiest_load = std::max(busiest_load, rail.take_busiest_load());
   const Instant end = now();
@@ -132,7 +132,8 @@ void SwitchLoop::end_period() {
   pace_.end_period({.length = end - std::exchange(period_start_, end),
                     .processor_time = spent - std::exchange(processor_time_, spent),
                     .passes = std::exchange(passes_, 0),
-                    .busiest_load = busiest_load});
+                    .busiest_load = busiest_load,
+                    .threads = busiest_load != 0 ? meter.ask() : sim::ThreadLoad{}});
 }
 
 std::vector<sim::RailOutcome> SwitchLoop::outcomes() const {

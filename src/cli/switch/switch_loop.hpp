@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "cli/switch/frame_socket.hpp"
+#include "cli/switch/load_meter.hpp"
 #include "sim/rail/pace_check.hpp"
 #include "sim/rail/rail.hpp"
 
@@ -25,7 +26,7 @@ class SwitchLoop {
   SwitchLoop& operator=(const SwitchLoop&) = delete;
 
   /// Returns once the descriptor `stop` is readable.
-  void run(int stop);
+  void run(int stop, LoadMeter& meter);
 
   std::optional<std::string> complaint() const { return pace_.complaint(); }
   std::vector<sim::RailOutcome> outcomes() const;
@@ -40,7 +41,7 @@ class SwitchLoop {
   bool make_pass();
   /// Returns false if it is time to stop.
   bool wait(Instant last_pass, bool has_caught_up, int stop) const;
-  void end_period();
+  void end_period(LoadMeter& meter);
 
   FrameSocket socket_;
   sim::Scheduler scheduler_;

@@ -11,6 +11,7 @@ namespace softhca::sim {
 // The tolerance is as long as a port takes to send the default buffer.
 PaceCheck::PaceCheck(const RailSettings& settings, unsigned processors)
     : rate_{settings.rate},
+      processors_{processors},
       tolerance_{stretch_for(settings.rate, 3ms)},
       budget_{std::min(processors / 4.0, 1.0)} {}
 
@@ -19,6 +20,12 @@ void PaceCheck::count_frame(std::size_t bytes, Duration lateness) {
   bytes_in_period_ += bytes;
   bytes_ += bytes;
   if (lateness > tolerance_) late_bytes_ += bytes;
+}
+
+/// Programs that poll always wait for each other if they outnumber the processors, and can fill a
+/// port all the same. So waiting counts only if the cluster did not get most of the machine.
+bool PaceCheck::is_starved(const ThreadLoad& threads) const {
+  return threads.waiting > std::max(threads.running, 0.5) && threads.running < 0.75 * processors_;
 }
 
 void PaceCheck::end_period(const Period& period) {
@@ -30,11 +37,17 @@ void PaceCheck::end_period(const Period& period) {
   if (is_loaded && utilization < 0.9 && processor_share > budget_ * utilization) {
     limited_bytes_ += bytes_in_period_;
   }
+  if (bytes_in_period_ != 0 && utilization < 0.9 && is_starved(period.threads)) {
+    starved_bytes_ += bytes_in_period_;
+    ++starved_periods_;
+  }
   frames_in_period_ = bytes_in_period_ = 0;
 }
 
 std::optional<std::string> PaceCheck::complaint() const {
   constexpr std::uint64_t kNegligibleBytes = 100'000;
+  // No port is full throughout the periods in which a transfer starts and ends.
+  constexpr std::uint64_t kNegligiblePeriods = 4;
   const auto matters = [&](std::uint64_t bytes) {
     return bytes > std::max(bytes_ / 10, kNegligibleBytes);
   };
@@ -49,6 +62,11 @@ std::optional<std::string> PaceCheck::complaint() const {
         "for {}% of the traffic the switch had too little processor time to fill "
         "a port",
         100 * limited_bytes_ / bytes_);
+  } else if (matters(starved_bytes_) && starved_periods_ > kNegligiblePeriods) {
+    reason = fmt::format(
+        "for {}% of the traffic no port was full, and the hosts' programs waited for a processor "
+        "longer than they ran",
+        100 * starved_bytes_ / bytes_);
   } else {
     return std::nullopt;
   }

@@ -7,6 +7,12 @@
 
 namespace softhca::sim {
 
+/// How many of a cluster's threads had a processor, and how many waited for one, on average.
+struct ThreadLoad {
+  double running = 0;
+  double waiting = 0;
+};
+
 /// Decides whether the machine ran a switch fast enough for its rates and queues to be those of
 /// the model, and not those of the machine.
 class PaceCheck {
@@ -19,6 +25,7 @@ class PaceCheck {
     std::uint64_t passes;
     /// The most bytes that any one port sent.
     std::uint64_t busiest_load;
+    ThreadLoad threads{};
   };
 
   PaceCheck(const RailSettings& settings, unsigned processors);
@@ -33,7 +40,10 @@ class PaceCheck {
   std::optional<std::string> complaint() const;
 
  private:
+  bool is_starved(const ThreadLoad& threads) const;
+
   double rate_;
+  unsigned processors_;
   Duration tolerance_;
   /// The share of one processor that the switch can count on. The hosts need several times as much.
   double budget_;
@@ -43,6 +53,9 @@ class PaceCheck {
   std::uint64_t late_bytes_ = 0;
   /// Of the periods in which the switch could not have filled a port.
   std::uint64_t limited_bytes_ = 0;
+  /// Of the periods in which the hosts had too little processor time, and filled no port.
+  std::uint64_t starved_bytes_ = 0;
+  std::uint64_t starved_periods_ = 0;
   std::uint64_t unread_frames_ = 0;
 };
 

@@ -212,6 +212,25 @@ TEST(PaceCheck, ItNamesLatenessLossAndWantOfProcessorTime) {
   EXPECT_THAT(complaint_after(5000, 1ms, 60ms), Optional(HasSubstr("too little processor time")));
 }
 
+/// The same, for several such periods in which the switch itself has little to do.
+std::optional<std::string> complaint_under(ThreadLoad threads, std::uint64_t bytes, int periods) {
+  PaceCheck check{{.rate = 1e9}, 2};
+  for (int i = 0; i < periods; ++i) {
+    check.count_frame(bytes, 1ms);
+    check.end_period({100ms, 1ms, 500, bytes, threads});
+  }
+  return check.complaint();
+}
+
+TEST(PaceCheck, ItNamesHostsThatOtherWorkKeptFromFillingAPort) {
+  const ThreadLoad starved{.running = 0.3, .waiting = 4};
+  EXPECT_THAT(complaint_under(starved, 1'000'000, 10), Optional(HasSubstr("no port was full")));
+  EXPECT_EQ(complaint_under(starved, 12'500'000, 10), std::nullopt) << "a full port";
+  EXPECT_EQ(complaint_under(starved, 1'000'000, 2), std::nullopt) << "a short transfer";
+  EXPECT_EQ(complaint_under({1.9, 7}, 1'000'000, 10), std::nullopt) << "many that poll";
+  EXPECT_EQ(complaint_under({0.05, 0.1}, 1'000'000, 10), std::nullopt) << "little to send";
+}
+
 TEST(RailRate, ParametersFollowTheRateUnlessTheyWereChosen) {
   const congestion::Parameters adapted = adapt_to_rate({.swift_target = 7ms}, 1e8);
   EXPECT_EQ(adapted.dcqcn_line_rate, 1e8);
