@@ -40,13 +40,17 @@ Connector::Connector(Process& process, std::function<Endpoint&()> make_endpoint)
     const std::optional<wire::CmMessage> message = wire::decode_mad(packet.payload);
     TORTURE_EXPECT(message, "a message of the connection manager cannot be decoded");
     TORTURE_TRACE("    node {} gets {}", process_.node.index(), wire::name_of(message->body));
+    if (std::holds_alternative<wire::Req>(message->body) && is_backlog_full()) {
+      world_.network.note_full_backlog();
+    }
     manager_.agent().handle_packet({packet.path->source, packet.path->destination, *message},
                                    now());
     settle();
   };
   cm::Id& listener = create_id();
+  backlog_ = world_.dice.one_of({1, 16});
   TORTURE_EXPECT(listener.addressing().bind({process.node.address(), kListeningPort}) &&
-                     listener.listen(world_.dice.one_of({1, 16})),
+                     listener.listen(backlog_),
                  "an id cannot listen");
 }
 
@@ -63,6 +67,11 @@ Result<cm::Route> Connector::find_route(const Gid& /*source*/,
 cm::Id& Connector::create_id() {
   const auto handle = manager_.create_id(channel_, kCookie, wire::PortSpace::kTcp, IBV_QPT_RC);
   return *manager_.find(channel_, handle.value()).value();
+}
+
+bool Connector::is_backlog_full() const {
+  return std::ranges::count(channel_.events, cm::EventType::kConnectRequest, &cm::Event::type) >=
+         backlog_;
 }
 
 void Connector::settle() {
@@ -181,10 +190,12 @@ void Connector::take_response(Call& call, const cm::Event& event, bool is_fickle
 }
 
 bool Connector::excuses(const Call& call, const cm::Event& ending) const {
-  constexpr std::uint32_t kTries = 16;
+  // Of 16 tries, a program that is slow to answer uses up two: one queues the event, and the next
+  // draws an MRA.
+  constexpr std::uint32_t kTriesToHarm = 14;
   // No QP is in two connections.
   if (ending.status == static_cast<int>(wire::RejectReason::kStaleConnection)) return false;
-  if (mishaps() - call.earlier_mishaps >= kTries) return true;
+  if (mishaps() - call.earlier_mishaps >= kTriesToHarm) return true;
 
   // A program that hangs up stops its QP first.
   const Endpoint* peer = call.endpoint->peer();

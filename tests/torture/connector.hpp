@@ -43,6 +43,7 @@ class Connector final : private cm::Environment {
   Instant now() const { return world_.scheduler.now(); }
   std::uint32_t mishaps() const { return world_.network.mishaps(kManagementQpn); }
   cm::Id& create_id();
+  bool is_backlog_full() const;
   void settle();
   void take_request(const cm::Event& event, bool is_fickle);
   void take_response(Call& call, const cm::Event& event, bool is_fickle);
@@ -56,6 +57,7 @@ class Connector final : private cm::Environment {
   World& world_;
   std::function<Endpoint&()> make_endpoint_;
   int claims_ = 0;
+  int backlog_ = 0;
   cm::Channel channel_;
   cm::Manager manager_;
   sim::Alarm alarm_;

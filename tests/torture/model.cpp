@@ -173,9 +173,10 @@ bool QpModel::excuses(const Request& request, ibv_wc_status status) {
 }
 
 bool QpModel::excuses_silence(const Request& request) const {
-  // Each attempt needs a mishap of its own.
-  if (silence_.was_last_attempt_harmed && silence_.mishaps - request.earlier_mishaps > retry_count_)
-    return true;
+  // Each attempt needs a mishap of its own. That of a first attempt need not be recent, since the
+  // timer starts afresh while a slow peer works through the packets ahead of the lost one.
+  const bool was_last_harmed = silence_.was_last_attempt_harmed || retry_count_ == 0;
+  if (was_last_harmed && silence_.mishaps - request.earlier_mishaps > retry_count_) return true;
   const bool is_faithful = witness_.is_network_faithful();
   // A read that has been answered once is not refused when it comes again, but ignored.
   if (is_revoked(request.remote) && !is_faithful) return true;

@@ -56,6 +56,8 @@ class Network final : public adapter::PacketRecorder {
   Instant last_mishap(Qpn qp) { return accounts_[qp].last_mishap; }
   /// The QP waits for a third process, which is stopped. No link shows that to its peer.
   void excuse_silence(Qpn qp) { accounts_[qp].mishaps += kMostAttempts; }
+  /// The listener drops a request unanswered, as Linux does.
+  void note_full_backlog() { accounts_[kManagementQpn].note_mishap(scheduler_.now()); }
   void note_harm(const wire::Header& header, std::string_view harm);
   /// A ring into the shard of `qp` may have had no room.
   void note_full_ring(Qpn qp) { full_rings_.insert(first_of_shard(qp)); }

@@ -116,6 +116,12 @@ void Rq::stock(std::size_t count) {
   }
 }
 
+bool Rq::is_exhausted() const {
+  if (!inbox_.is_shared) return false;
+  transport::ReceiveQueue& queue = srq_.object->queue;
+  return queue.empty() && queue.occupancy().slots == capacity_;
+}
+
 void Rq::set_limit(std::uint32_t limit) {
   process_.node.execute(command::ArmSrq{handle(), limit});
   is_armed_ = true;

@@ -54,6 +54,8 @@ class Rq final : private transport::Listener {
   bool post();
   /// Sees to it that so many receives are waiting, if there is room.
   void stock(std::size_t count);
+  /// Whether it is a shared one, and every slot has a receive that was taken and has not ended.
+  bool is_exhausted() const;
   void set_limit(std::uint32_t limit);
   /// For a shared one whose QPs have gone: every receive has completed or is still there.
   void expect_no_leak();

@@ -260,11 +260,22 @@ class Run {
     return nullptr;
   }
 
+  /// A QP keeps the receive of a message whose end never comes. Once such QPs have all the slots of
+  /// an SRQ, its other senders wait until the program stops them.
+  void free_exhausted_srqs() {
+    for (Endpoint& endpoint : endpoints_) {
+      if (endpoint.is_down() || endpoint.peer() == nullptr) continue;
+      if (endpoint.model().is_reliable() && !endpoint.peer()->is_down()) continue;
+      if (std::ranges::any_of(endpoint.receive_queues(), &Rq::is_exhausted)) endpoint.stop();
+    }
+  }
+
   void await_quiet() {
     const Instant start = world_.scheduler.now();
     while (const char* unrest = serve_all()) {
       const Duration waited = world_.scheduler.now() - start;
       TORTURE_EXPECT(waited < kPatience, "after {} s of calm, {}", kPatience / 1s, unrest);
+      if (waited > 1s) free_exhausted_srqs();
       world_.scheduler.run_for(50us + waited / 4);
     }
   }
