@@ -8,7 +8,7 @@ set_target_properties(softhca_sim_files PROPERTIES UNITY_BUILD ON)
 target_compile_options(softhca_sim_files PRIVATE -O0)
 
 if(NOT SOFTHCA_WITH_CHARTJS)
-  set(CHART_JS /dev/null)
+  set(CHART_JS "")
 endif()
 set(page "${CMAKE_CURRENT_SOURCE_DIR}/report/report.html")
 set(script "${CMAKE_CURRENT_SOURCE_DIR}/report/report.js")

@@ -1,10 +1,13 @@
-// The parts of the report, each as a string that ends with a zero byte. The build gives the paths.
+// The parts of the report, each as a string that ends with a zero byte. The build gives the paths,
+// and an empty one for a part that is left out.
 
 .macro text name, file
   .globl \name
   .hidden \name
 \name:
-  .incbin "\file"
+  .ifnc "\file",""
+    .incbin "\file"
+  .endif
   .byte 0
 .endm
 
