@@ -68,11 +68,10 @@ class PathTest(ProgramTest):
 
 class AcrossARouter(PathTest):
     def test_a_connected_qp_ignores_its_hop_limit_and_a_datagram_is_told_of_it(self):
+        # The pingpong programs ask for a hop limit of 1.
         ends = self.start()
         finish(*ends)
         assert_silent(*ends)
-        # Older versions of the program give their address handle a hop limit of 1 themselves.
-        add_rule(self.client, "output", "udp dport 4791 ip ttl set 1")
         self.assertRegex(self.client_says(arguments="-g 1 -s 512", service="ud"),
                          r"^packets cannot arrive: .*router 10.9.1.254.* 0x1805 hop-limit")
 
