@@ -1,4 +1,5 @@
 // A server that takes its device from its listener, which on Linux has none on the loopback.
+// --check notes that, and --fail-on loopback-device makes it an error.
 #include <arpa/inet.h>
 #include <rdma/rdma_cma.h>
 

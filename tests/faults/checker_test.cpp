@@ -35,6 +35,35 @@ TEST(Checker, AnUnsignaledBufferMayChangeOnceThePeerHasAnswered) {
   EXPECT_TRUE(says(findings_of_a_change(false), "send-buffer-changed: .* the unsignaled SEND"));
 }
 
+TEST(Checker, AnAnswerMayLandInTheBufferOfItsRequest) {
+  for (const bool polls_answer_first : {false, true}) {
+    EXPECT_EQ("", findings_of([&] {
+                auto [a, b] = connected_pair();
+                b.buffer.bytes()[0] = a.buffer.bytes()[0] + 1;
+                a.receive(a.buffer.sge(0, 8));
+                b.receive(b.buffer.sge(64, 8));
+                a.post(Send{a.buffer.sge(0, 8)});
+                b.receive_cq.next();
+                b.run(Send{b.buffer.sge(0, 8)});
+                (polls_answer_first ? a.receive_cq : a.send_cq).next();
+                (polls_answer_first ? a.send_cq : a.receive_cq).next();
+              }));
+  }
+}
+
+TEST(Checker, OnlyAReceiveOfTheSameQpInTheSameBytesExcusesAChange) {
+  const std::string log = findings_of([] {
+    auto [a, b] = connected_pair();
+    a.receive(a.buffer.sge(0, 8));
+    a.receive(a.buffer.sge(16, 8));
+    b.receive(a.buffer.sge(8, 4));
+    a.post(Write{a.buffer.sge(8, 8), b.buffer.remote()});
+    ++a.buffer.bytes()[8];
+    a.send_cq.next();
+  });
+  EXPECT_TRUE(says(log, "send-buffer-changed"));
+}
+
 TEST(Checker, AFencedRequestMaySendWhatAReadBrings) {
   EXPECT_EQ("", findings_of([] {
               auto [a, b] = connected_pair();

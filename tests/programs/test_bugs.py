@@ -47,7 +47,8 @@ NAMED = {
     "read_depth_mismatch": (["read-depth-mismatch"], ["connect_ends("]),
 }
 # The examples whose finding is only a note.
-OPTIONS = {"leak_per_connection": "--fail-on alive-at-exit"}
+OPTIONS = {"leak_per_connection": "--fail-on alive-at-exit",
+           "loopback_device": "--fail-on loopback-device"}
 HANGS = {"lost_wakeup", "unacknowledged_events", "unacknowledged_cm_event"}
 
 # The one behaviour of --hostile that is enough to expose each, and the REQUIRE that then fails.
@@ -230,6 +231,11 @@ class Reports(BugTest):
         self.install("data_before_established-fixed")
         run = self.host.run("softhca run --check -- ./data_before_established-fixed")
         self.assertRegex(run.stderr, "note: alive-at-exit: .*2 QPs")
+
+    def test_the_device_of_a_loopback_id_is_a_note_since_a_test_for_null_cannot_be_seen(self):
+        self.install("loopback_device")
+        run = self.host.run("softhca run --check -- ./loopback_device")
+        self.assertRegex(run.stderr, "note: loopback-device: .* only after a test")
 
     def test_fail_on_promotes_only_the_notes_that_it_names(self):
         self.install("leak_per_connection")

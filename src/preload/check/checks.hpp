@@ -112,7 +112,7 @@ inline constexpr CheckEntry kChecks[] = {
     {"read-depth-mismatch", Severity::kWarning,
      "a responder rejects reads and atomics beyond its max_dest_rd_atomic, which happens only "
      "under load. Keep max_rd_atomic within the peer's max_dest_rd_atomic"},
-    {"loopback-device", Severity::kWarning,
+    {"loopback-device", Severity::kNote,
      "on Linux an id that is bound to a loopback address has no device, so its verbs and pd are "
      "null. Bind to an address of the adapter, or take the device from a connection's own id"},
     {"window-rkey", Severity::kWarning,

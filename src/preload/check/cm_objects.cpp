@@ -96,7 +96,7 @@ void CmObjects::report_loopback_context(const void* context) {
   if (found == loopback_.end()) return;
   findings_.add(Check::kLoopbackDevice, {{"used", stacks_.here()}, {"bound", found->second}},
                 "a verb was given id->verbs or id->pd of an id that is bound to a loopback "
-                "address; on Linux they are NULL");
+                "address; on Linux they are NULL, so that is safe only after a test");
   on_given_device(nullptr, context);
 }
 
@@ -106,7 +106,7 @@ void CmObjects::check_has_device(const void* id, const void* context) {
   findings_.add(Check::kLoopbackDevice,
                 {{"used", stacks_.here()}, {"bound", known->bound_to_loopback}},
                 "a queue was made for an id that is bound to a loopback address; on Linux its "
-                "id->verbs is NULL");
+                "id->verbs is NULL, so that is safe only after a test");
   on_given_device(id, context);
 }
 

@@ -31,8 +31,9 @@ class CmObjects {
   /// For a forked child that has been denied access to the id.
   void check_is_own(const void* id);
 
-  // An id on a loopback address has a device here, and none on Linux. A program relies on that if
-  // it gives the id a queue, or uses a context that it has got in no other way.
+  // An id on a loopback address has a device here, and none on Linux. A program may rely on that if
+  // it gives the id a queue, or uses a context that it has got in no other way. We cannot see
+  // whether it has tested for null first, so this is only a note.
 
   void on_bound_to_loopback(const void* id, const void* context);
   /// The program has got `context` as it would on Linux. `id` may be null.

@@ -164,10 +164,27 @@ void WorkQueues::accept_answer(Pair& pair) {
     --left;
     for (std::uint32_t index = 0; index < send->buffer_count; ++index) {
       auto& buffer = *sent++;
-      if (send->is_signaled && pair.qp.qp_type != IBV_QPT_UD) continue;
-      release_buffer(pair, *send, buffer);
+      if (!send->is_signaled || pair.qp.qp_type == IBV_QPT_UD) {
+        release_buffer(pair, *send, buffer);
+      } else if (buffer.checksum && awaits_answer_in(pair, buffer.buffer)) {
+        buffer.checksum.reset();
+      }
     }
   }
+}
+
+/// Whether one of the QP's own receives covers some of the buffer. The adapter may then write the
+/// peer's answer over the request that it answers, which does no harm. perftest works that way.
+bool WorkQueues::awaits_answer_in(const Pair& pair, const ibv_sge& buffer) const {
+  const std::optional<Extent> extent = regions_.locate(buffer);
+  const auto receives = receives_.find(pair.receive_queue);
+  if (!extent || receives == receives_.end()) return false;
+  for (auto claim =
+           std::make_reverse_iterator(claims_.lower_bound(extent->memory + extent->length));
+       claim != claims_.rend() && claim->second.end > extent->memory; ++claim) {
+    if (claim->second.queue == &receives->second) return true;
+  }
+  return false;
 }
 
 void WorkQueues::abandon_sends(Pair& pair) {
@@ -185,7 +202,7 @@ void WorkQueues::release_buffer(const Pair& pair, const Send& send, SendBuffer& 
   const auto posted = std::exchange(sent.checksum, std::nullopt);
   if (!posted || pair.has_failed) return;
   const auto checksum = checksum_of(regions_.locate(sent.buffer));
-  if (!checksum || checksum == posted) return;
+  if (!checksum || checksum == posted || awaits_answer_in(pair, sent.buffer)) return;
   findings_.add(
       Check::kSendBufferChanged, {{"posted", send.post}, {"polled", stacks_.here()}},
       "the {} bytes at {:#x} of {}{} with wr_id {:#x} on {} changed before {} completion was "
@@ -256,7 +273,7 @@ void WorkQueues::claim(Extent extent, std::uint64_t wr_id, const Receives& queue
   const auto next = claims_.lower_bound(end);
   if (next == claims_.begin() || std::prev(next)->second.end <= extent.memory) {
     receive.claims.push_back(
-        claims_.emplace_hint(next, extent.memory, Claim{end, wr_id, receive.post}));
+        claims_.emplace_hint(next, extent.memory, Claim{end, wr_id, receive.post, &queue}));
     return;
   }
   if (std::ranges::count(receive.claims, std::prev(next)) != 0) return;
@@ -317,9 +334,10 @@ void WorkQueues::on_polled(const ibv_wc& wc, std::uint32_t requests) {
   if (found == pairs_.end()) return;
   Pair& pair = found->second;
   if ((wc.opcode & IBV_WC_RECV) != 0) {
+    // This comes first, since it needs to know where the message may have landed.
+    if (wc.status == IBV_WC_SUCCESS) accept_answer(pair);
     const auto receives = receives_.find(pair.receive_queue);
     if (receives != receives_.end()) retire_receive(receives->second, wc);
-    if (wc.status == IBV_WC_SUCCESS) accept_answer(pair);
   } else {
     for (; requests != 0 && !pair.sends.empty(); --requests) {
       retire_send(pair, requests == 1 ? &wc : nullptr, wc.status == IBV_WC_SUCCESS);

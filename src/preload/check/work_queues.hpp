@@ -57,11 +57,13 @@ class WorkQueues {
     RegionUse region;
   };
 
+  struct Receives;
   /// The bytes that a posted receive may fill. They are keyed by their first, and never overlap.
   struct Claim {
     std::uintptr_t end;
     std::uint64_t wr_id;
     const Stack* post;
+    const Receives* queue;
   };
   using Claims = std::map<std::uintptr_t, Claim>;
 
@@ -96,6 +98,7 @@ class WorkQueues {
 
   void retire_send(Pair& pair, const ibv_wc* completion, bool was_delivered);
   void accept_answer(Pair& pair);
+  bool awaits_answer_in(const Pair& pair, const ibv_sge& buffer) const;
   void release_buffer(const Pair& pair, const Send& send, SendBuffer& sent);
   void abandon_sends(Pair& pair);
   void retire_receive(Receives& receives, const ibv_wc& wc);
