@@ -3,6 +3,7 @@ add_executable(fault_tests
   cause_test.cpp
   checker_test.cpp
   firmware_test.cpp
+  hostile_test.cpp
   infiniband_test.cpp
   message_test.cpp
   rule_test.cpp

@@ -14,6 +14,7 @@ namespace softhca::cli {
 namespace {
 
 constexpr std::size_t kMostChoicesShown = 10;
+constexpr std::size_t kMostCuresShown = 3;
 
 std::string as_xml(std::string_view text) {
   std::string markup_free;
@@ -49,6 +50,8 @@ std::string describe_choices(const ChoiceList& choices, bool names_process) {
   if (choices.size() > kMostChoicesShown) {
     text += fmt::format("    and {} more\n", choices.size() - kMostChoicesShown);
   }
+  // Most of so many would be about choices that do not matter.
+  if (cures.size() > kMostCuresShown) return text;
   for (const std::string_view cure : cures) {
     text += fmt::format("  try: {}\n", wrap_words(cure, kWidth, "       "));
   }

@@ -16,7 +16,7 @@ void raise_event(EventQueue<ibv_async_event>& queue, const ibv_async_event& even
 }
 
 void CompletionQueue::on_completion_event() {
-  history.promised = object->queue.size();
+  history.vouch_for(object->queue.size());
   if (channel != nullptr) behind(channel).events.push(this);
 }
 

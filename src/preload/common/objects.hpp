@@ -56,6 +56,16 @@ struct PollingHistory {
   Instant hidden_until = kNever;
   std::uint64_t flushes_seen = 0;
 
+  /// A completion that stays out of sight for one poll, so that it races with the arming.
+  struct ArmRace {
+    std::uint64_t completion;
+    Duration delay;
+    bool has_emptied_poll = false;
+  };
+  std::optional<ArmRace> arm_race;
+  /// The completions up to this one have had their chance to race, or have been vouched for.
+  std::uint64_t past_racing = 0;
+
   /// How long the next event is held back. It needs no lock.
   std::atomic<Duration> lateness_of_event{};
 
@@ -66,6 +76,13 @@ struct PollingHistory {
   std::uint64_t armings_in_vain = 0;
   /// Whether its successful completions are, once that has been chosen.
   std::optional<bool> is_scrambled;
+
+  /// The program can know that the next `count` completions are there, so none may be hidden.
+  void vouch_for(std::uint64_t count) {
+    promised = count;
+    past_racing = std::max(past_racing, taken + count);
+    arm_race.reset();
+  }
 };
 
 /// What --hostile keeps about a QP or an SRQ.

@@ -22,10 +22,11 @@ ChoiceSubject subject_in(const Object& object, Hostility behaviour, std::string_
           .device = object.device->profile().device().name};
 }
 
-/// How long the next arming waits for the next completion to come in front of it, if it does.
-std::optional<Duration> choose_arm_race(const Chooser& chooser, CompletionQueue& cq) {
-  ChoiceSubject awaited = subject_in(cq, Hostility::kArmRace, "completion", cq.history.taken + 1);
-  awaited.attempt = ++cq.history.armings_in_vain;
+/// How long an arming waits for that completion to come in front of it, if it does.
+std::optional<Duration> choose_arm_race(const Chooser& chooser, const CompletionQueue& cq,
+                                        std::uint64_t completion, std::uint64_t attempt = 1) {
+  ChoiceSubject awaited = subject_in(cq, Hostility::kArmRace, "completion", completion);
+  awaited.attempt = attempt;
   return chooser.delay(awaited, 1. / 2, {250us, 5});
 }
 
@@ -183,19 +184,32 @@ void HostileAdapter::before_arming(CompletionQueue& cq) {
   std::optional<Duration> delay;
   {
     const std::scoped_lock lock{std::adopt_lock, path.lock(*cq.object)};
-    if (!history.was_found_empty || !cq.object->queue.empty()) return;
-    delay = choose_arm_race(chooser_, cq);
+    const auto race = std::exchange(history.arm_race, std::nullopt);
+    if (!history.was_found_empty) return;
+    const std::uint64_t next = history.taken + 1;
+    if (race && race->completion == next) {
+      delay = race->delay;
+    } else if (cq.object->queue.empty() || history.past_racing < next) {
+      history.past_racing = next;
+      delay = choose_arm_race(chooser_, cq, next, ++history.armings_in_vain);
+    }
   }
   if (!delay) return;
 
   release_sends();
-  const auto has_nothing = [&] {
+  const Instant latest = now() + *delay;
+  Instant deadline = latest;
+  std::uint32_t seen = 0;
+  // The next completion would raise an event, and so hide the loss of this one. So the arming also
+  // waits for those that follow closely.
+  const auto expects_more = [&] {
     const std::scoped_lock lock{std::adopt_lock, path.poll(*cq.object)};
-    return history.was_found_empty && cq.object->queue.empty();
+    const std::uint32_t size = cq.object->queue.size();
+    if (std::exchange(seen, size) != size) deadline = std::min(latest, now() + *delay / 4);
+    return history.was_found_empty && now() < deadline;
   };
   const NoCancel guard;
-  const Instant deadline = now() + *delay;
-  while (now() < deadline && has_nothing()) std::this_thread::sleep_for(50us);
+  while (expects_more()) std::this_thread::sleep_for(50us);
 }
 
 /// Which completion raises an event is a matter of timing, so the choice is about one that was
@@ -223,19 +237,35 @@ std::uint32_t HostileAdapter::visible_in(CompletionQueue& cq) {
   const transport::CompletionQueue& queue = cq.object->queue;
   PollingHistory& history = cq.history;
   if (!settings_.is_hostile_in(Hostility::kBursts) || queue.is_armed()) return queue.size();
-  if (queue.empty()) return 0;
-
   if (std::exchange(history.flushes_seen, flush_count_) != flush_count_) {
-    history.promised = std::max<std::uint64_t>(history.promised, queue.size());
+    history.vouch_for(queue.size());
   }
-  // The race with the arming needs an empty poll, which must not depend on the scheduler.
-  if (settings_.is_hostile_in(Hostility::kArmRace) && cq.channel != nullptr &&
-      history.promised == 0 && history.armings_in_vain == 0 && choose_arm_race(chooser_, cq)) {
-    return 0;
-  }
+  const std::uint32_t in_front = in_front_of_arm_race(cq);
+  if (in_front == 0) return 0;
   const bool hides_some = history.considered > history.taken + history.promised;
   if (!hides_some || now() >= history.hidden_until) choose_what_to_hide(cq);
-  return std::min<std::uint64_t>(history.promised, queue.size());
+  return std::min<std::uint64_t>(history.promised, in_front);
+}
+
+/// The race needs a poll to run dry just before the chosen completion. That must not depend on how
+/// many happen to come together, or a replay would not make the same choice.
+std::uint32_t HostileAdapter::in_front_of_arm_race(CompletionQueue& cq) {
+  const std::uint32_t size = cq.object->queue.size();
+  if (!settings_.is_hostile_in(Hostility::kArmRace) || cq.channel == nullptr) return size;
+  PollingHistory& history = cq.history;
+  auto& race = history.arm_race;
+  if (race && (race->has_emptied_poll || race->completion <= history.taken)) race.reset();
+  history.past_racing = std::max(history.past_racing, history.taken);
+  while (!race && history.past_racing < history.taken + size) {
+    const std::uint64_t completion = ++history.past_racing;
+    if (const auto delay = choose_arm_race(chooser_, cq, completion)) {
+      race = PollingHistory::ArmRace{completion, *delay};
+    }
+  }
+  if (!race) return size;
+  const std::uint64_t in_front = race->completion - 1 - history.taken;
+  race->has_emptied_poll = in_front == 0;
+  return std::min<std::uint64_t>(in_front, size);
 }
 
 /// Shows what was hidden. Of the newer completions, it hides the first chosen and all behind it.

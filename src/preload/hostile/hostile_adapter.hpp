@@ -53,6 +53,7 @@ class HostileAdapter {
   void release_when_due();
   void release_locked();
   void delay_receive(const ChoiceSubject& receive);
+  std::uint32_t in_front_of_arm_race(CompletionQueue& cq);
   void choose_what_to_hide(CompletionQueue& cq);
   void choose_late_wakeup(CompletionQueue& cq);
 
