@@ -1,6 +1,7 @@
 #!/bin/sh
 # A rail dies while a remote disk is being written. Every byte must still arrive, by the other rail.
 #   softhca cluster --hosts 2 --rails 2 -- examples/failover/failover.sh
+# It needs qemu-img and nbdkit.
 set -eu
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -18,8 +19,6 @@ softhca block map disk --nbd disk.sock --policy round-robin \
 await 'test -S disk.sock'
 
 # The copy takes over 30 writes on each rail. The tenth on rail 0 takes host0's port down.
-# A message will say that a connection on rail 1 "was rejected (reason 28)". That is no second
-# failure: it is how RTRS asks whether the server has closed the dead path (docs/rtrs.md, Failover).
 fault=$(softhca fault add port-down,host=host0,device=softhca0,opcode=WRITE,nth=10)
 qemu-img convert -n -f raw -O raw data 'nbd+unix:///?socket=disk.sock'
 
@@ -28,4 +27,3 @@ softhca fault wait "$fault" --timeout 1s
 softhca block status --json | grep -q '"failed_over": *[1-9]'
 cmp data disk
 echo "Rail 0 died in mid-transfer, and all 8 MiB arrived."
-echo "A rejected connection on rail 1 is no failure: RTRS asks that way if the dead path is closed."

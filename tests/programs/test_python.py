@@ -40,3 +40,4 @@ class Python(ProgramTest):
     def test_the_failover_example_in_shell(self):
         process = self.host.run("softhca cluster --hosts 2 --rails 2 -- failover/failover.sh")
         self.assertIn("all 8 MiB arrived", process.stdout)
+        self.assertNotIn("rejected", process.stderr)

@@ -90,6 +90,20 @@ TEST(Explanation, ARefusalCarriesItsPrivateData) {
   EXPECT_THAT(text, HasSubstr("(reason 28): the peer refused: its program called rdma_reject"));
 }
 
+TEST(Explanation, AListenerThatServesUsAlreadyMayAnswerInARejection) {
+  static constexpr auto kBeRejected = [](std::string_view answer) {
+    const Loopback loopback;
+    const Loopback::Ends served = loopback.connect();
+    const CmId active{loopback.client};
+    active.dial(loopback.client, loopback.port);
+    const CmId passive{loopback.server.expect(RDMA_CM_EVENT_CONNECT_REQUEST)};
+    must(rdma_reject(passive.get(), answer.data(), static_cast<std::uint8_t>(answer.size())));
+    loopback.client.expect(RDMA_CM_EVENT_REJECTED, 28);
+  };
+  EXPECT_EQ(stderr_of([](const Mailbox&) { kBeRejected("full"); }), "");
+  EXPECT_THAT(stderr_of([](const Mailbox&) { kBeRejected(""); }), HasSubstr("(reason 28)"));
+}
+
 TEST(Explanation, ARejectionSaysWhatFailedAtThePeer) {
   const std::string text = stderr_of([](const Mailbox&) {
     const Loopback loopback;

@@ -52,6 +52,8 @@ class Agent {
   const Connection* find(CommId id) const;
   /// Whether the process that sent `rej` is, or has just been, connecting the other way too.
   bool is_crossed(const Connection& rejected, const wire::Rej& rej, Instant now) const;
+  /// Whether the listener that `dialling` has asked has accepted another connection of ours.
+  bool is_connected_to_port_of(const Connection& dialling) const;
   std::size_t size() const { return entries_.size(); }
 
   void handle_packet(const Packet& packet, Instant now);
@@ -86,7 +88,6 @@ class Agent {
   void take_request(const Packet& packet, Instant now);
   void take_reply(Entry& entry, const Packet& packet, Instant now);
   void take_cancellation(const Packet& packet, Instant now);
-  bool is_connected_to_port_of(const Connection& dialling) const;
   bool end_stale_connection(const RemoteKey& qp_key, Instant now);
   void reject_unseen(const Packet& packet, wire::Subject subject, wire::RejectReason reason);
   void probe(CommId id, Instant now);

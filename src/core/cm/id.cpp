@@ -1,5 +1,6 @@
 #include "core/cm/id.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <tuple>
 
@@ -9,6 +10,21 @@
 #include "core/cm/explanation.hpp"
 
 namespace softhca::cm {
+namespace {
+
+/// Whether healthy programs are rejected like this. When two processes dial each other at once,
+/// middleware keeps one call and refuses the other. And a listener that already serves a program
+/// may answer a further request in the data of a rejection, as RTRS does in a failover.
+bool is_part_of_protocol(const Agent& agent, const Connection& rejected, const wire::Rej& rej,
+                         Instant now) {
+  const bool has_answer =
+      rejected.is_active() && rej.reason == wire::RejectReason::kConsumer &&
+      std::ranges::any_of(rej.private_data, [](auto byte) { return byte != 0; });
+  return (has_answer && agent.is_connected_to_port_of(rejected)) ||
+         agent.is_crossed(rejected, rej, now);
+}
+
+}  // namespace
 
 using Stage = Addressing::Stage;
 
@@ -223,11 +239,12 @@ void Id::handle(const Indication& indication, Instant now) {
                                 ? context_.environment.rules_behind_silence(path.local.address)
                                 : "";
   if (const auto text = explain(indication, *connection(), path, rules)) {
-    // When two processes dial each other at once, middleware keeps one call and refuses the other.
     const auto* rej = std::get_if<wire::Rej>(&indication.answer);
-    rej != nullptr&& context_.agent.is_crossed(*connection(), *rej, now)
-        ? context_.environment.explain_if_program_fails(*text)
-        : context_.environment.explain(*text);
+    if (rej != nullptr && is_part_of_protocol(context_.agent, *connection(), *rej, now)) {
+      context_.environment.explain_if_program_fails(*text);
+    } else {
+      context_.environment.explain(*text);
+    }
   }
   post(event_for(indication));
   if (indication.kind == Indication::Kind::kReply) {
