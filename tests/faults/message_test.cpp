@@ -236,6 +236,17 @@ TEST(WrongKey, IsShownAsTheProgramPostedItWhereTheTwoKeysDiffer) {
   EXPECT_TRUE(says(log, "lkey " + lkey + "; [^\n]*\n  cause 0x1105[^\n]*outside key " + lkey));
 }
 
+TEST(Flush, PointsToTheEarlierErrorAndRepeatsNoneOfIt) {
+  const std::string log = run_scene({}, [] {
+    auto [a, b] = connected_pair();
+    a.receive(a.buffer.sge(0, 8));
+    a.run(Send{ibv_sge{8, 8, 0x1234}}, IBV_WC_LOC_PROT_ERR);
+    a.receive_cq.next(IBV_WC_WR_FLUSH_ERR);
+  });
+  EXPECT_TRUE(says(log, "WR_FLUSH_ERR .status 5.\n  cause 0x1602 [^\n]*0x1101 unknown-key"));
+  EXPECT_EQ(log.find("try:"), log.rfind("try:")) << log;
+}
+
 TEST(WrongKey, InTheOtherByteOrderIsSaidToBe) {
   const std::string log = run_scene({}, [] {
     Endpoint a;

@@ -56,7 +56,8 @@ constexpr Gloss kCompletionGlosses[] = {
      "Check the GID index at both ends, that the peer is alive, that its QP exists, has reached "
      "RTR and is not in error, and for packet loss."},
     {13, "RNR retry counter exceeded", "the peer had no receive posted",
-     "Post receives before the peer sends, or raise rnr_retry; 7 means for ever."},
+     "Post receives before the peer sends, or raise rnr_retry; 7 means for ever. "
+     "With rdma_cm it is the rnr_retry_count that the receiver gives."},
     {14, "local RDD violation error", kOnlyReliableDatagram},
     {15, "remote invalid RD request", "the peer refused a reliable datagram or an XRC request",
      "With XRC, check the number of the remote SRQ and its domain."},

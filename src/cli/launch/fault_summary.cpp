@@ -12,6 +12,13 @@
 #include "runtime/observe/log.hpp"
 
 namespace softhca::cli {
+namespace {
+
+constexpr std::string_view kOnlySendersCount =
+    "\n  note: no request matched it. It counts the requests that a process posts, and not those "
+    "that it receives, so give it to the sender";
+
+}  // namespace
 
 bool take_charge_of_cluster_faults() {
   const auto table = runtime::FaultTable::of_cluster();
@@ -73,10 +80,13 @@ bool FaultSummary::report(bool has_program_failed) const {
   bool has_unfired = false;
   bool has_random_rule = false;
   for (const runtime::FaultTotals& rule : own) {
-    log.tell(fmt::format("fault rule {} {}", quote_word(rule.text),
-                         rule.fired == 0 ? "never fired" : "fired " + runtime::times(rule.fired)));
-    has_unfired |= rule.fired == 0;
     const auto parsed = adapter::parse_fault_rule(rule.text);
+    const bool saw_no_request =
+        parsed && parsed->waits_for_request && rule.matched == 0 && rule.fired == 0;
+    log.tell(fmt::format("fault rule {} {}{}", quote_word(rule.text),
+                         rule.fired == 0 ? "never fired" : "fired " + runtime::times(rule.fired),
+                         saw_no_request ? kOnlySendersCount : ""));
+    has_unfired |= rule.fired == 0;
     has_random_rule |= rule.fired != 0 && parsed && parsed->probability < 1;
   }
   // Under --replay the file makes the choices, and the seed makes others.

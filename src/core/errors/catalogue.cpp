@@ -78,7 +78,8 @@ constexpr std::array kEntries{
         [](auto c) {
           return fmt::format("the target QP takes only {} reads and atomics at a time", c.limit);
         },
-        "Make the target's max_dest_rd_atomic at least the requester's max_rd_atomic, and not 0."),
+        "Make the target's max_dest_rd_atomic at least the requester's max_rd_atomic, and not 0. "
+        "With rdma_cm they are responder_resources and initiator_depth."),
     entry<FlushFailed>(
         "flush-failed", "memory could not be made persistent",
         [](auto c) {
@@ -137,7 +138,8 @@ constexpr std::array kEntries{
                              attempts(c.attempts),
                              c.attempts == 1 ? "" : fmt::format(", {} us apart", c.delay_us));
         },
-        "Post receives before the peer sends, or raise rnr_retry; 7 means for ever."),
+        "Post receives before the peer sends, or raise rnr_retry; 7 means for ever. "
+        "With rdma_cm it is the rnr_retry_count that the receiver gives."),
     entry<BadResponse>(
         "bad-response", "a response does not fit its request",
         [](auto c) {

@@ -124,7 +124,10 @@ std::string rules_behind_silence(std::span<const adapter::FaultPlan::Entry> rule
 }
 
 std::string explanation_of(const transport::Failure& failure, const HostFacts& facts) {
-  std::string text = headline_of(failure) + path_line(facts, failure.peer_address);
+  // The earlier error has been explained with the path, and with advice that is of more use.
+  const bool is_sequel = failure.cause.as<cause::FlushedAfterError>().has_value();
+  std::string text = headline_of(failure);
+  if (!is_sequel) text += path_line(facts, failure.peer_address);
   if (failure.request && failure.status != IBV_WC_WR_FLUSH_ERR) {
     const std::string addresses = addresses_of(*failure.request);
     if (!addresses.empty()) text += "\n  request: " + addresses;
@@ -132,7 +135,7 @@ std::string explanation_of(const transport::Failure& failure, const HostFacts& f
   const std::uint32_t number = failure.cause.number();
   text += fmt::format("\n  cause {}{}: {}", cause_title(number),
                       failure.found_by_peer ? ", found by the peer" : "", describe(failure.cause));
-  return text + last_lines(facts, advice_about(failure, facts));
+  return is_sequel ? text : text + last_lines(facts, advice_about(failure, facts));
 }
 
 std::string explanation_of_path(const Gid& destination, const Cause& cause,
