@@ -34,7 +34,11 @@ install(FILES softhca.zsh DESTINATION "${data}/zsh/vendor-completions" RENAME _s
 install(FILES softhca.fish DESTINATION "${data}/fish/vendor_completions.d")
 
 install(FILES ../README.md ../CONTRIBUTING.md TYPE DOC)
-install(DIRECTORY ../docs ../examples TYPE DOC PATTERN .clang-tidy EXCLUDE)
+install(DIRECTORY ../docs ../examples TYPE DOC PATTERN .clang-tidy EXCLUDE
+        PATTERN *.sh PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE
+                                 WORLD_READ WORLD_EXECUTE)
+install(DIRECTORY ../python DESTINATION "${data}/softhca"
+        REGEX "(/python/build|egg-info|__pycache__)$" EXCLUDE)
 
 # These libraries are compiled into ours, so their notices go with it.
 foreach(library libcli11-dev libexpected-dev libfmt-dev libjs-chart.js libtomlplusplus-dev

@@ -21,7 +21,7 @@ from .process import DEFAULT_TIMEOUT, Process, wait_until
 
 StrPath = Union[str, "os.PathLike[str]"]
 #: A string is split into words as a shell would split it, but no shell runs it.
-Command = Union[str, Sequence[StrPath]]
+Command = Union[str, Sequence[Union[StrPath, int]]]
 
 _NO_SUCH_NAME = 2  # From getent.
 _TIMED_OUT = 124
@@ -30,7 +30,7 @@ _TIMED_OUT = 124
 def _words(command: Command) -> list[str]:
     if isinstance(command, str):
         return shlex.split(command)
-    return [os.fspath(word) for word in command]
+    return [str(word) if isinstance(word, int) else os.fspath(word) for word in command]
 
 
 @dataclass(frozen=True)
@@ -239,14 +239,22 @@ class Host:
             raise Error(f"{self.name} has no rail {rail!r}; rails are counted from 0") from None
 
     def wait_for_port(self, port: int, timeout: float = DEFAULT_TIMEOUT) -> None:
-        """Waits until a program here listens on that TCP port, and does not connect to it."""
-        def listens() -> bool:
+        """Waits until a program here listens on that port, with TCP or with rdma_cm. It does not
+        connect to it."""
+        def listens_with_rdma_cm() -> bool:
+            listing = self._cluster._softhca("ps", "--json", "--host", self.name).stdout
+            return any(id["state"] == "LISTEN" and id["local"].endswith(f":{port}")
+                       for process in json.loads(listing)["processes"]
+                       for id in process.get("cm_ids", []))
+
+        def listens_with_tcp() -> bool:
             # A kernel without IPv6 lacks the second.
             table = self.run(["cat", "/proc/net/tcp", "/proc/net/tcp6"], check=False).stdout
             return any(row[1].endswith(f":{port:04X}") and row[3] == "0A"
                        for row in map(str.split, table.splitlines()))
 
-        wait_until(listens, f"a listener on TCP port {port} of {self.name}", timeout)
+        wait_until(lambda: listens_with_tcp() or listens_with_rdma_cm(),
+                   f"a listener on port {port} of {self.name}", timeout)
 
     def counters(self) -> Counter[str]:
         """As Cluster.counters(), for this host alone."""

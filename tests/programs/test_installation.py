@@ -43,6 +43,12 @@ class Installation(ProgramTest):
         self.build_example("bugs", "--target", "stale_key-fixed")
         self.testbed.host().run("softhca run --check -- bugs/stale_key-fixed")
 
+    def test_a_failover_test_needs_no_source_tree(self):
+        self.assertTrue((self.examples / "failover/failover.sh").stat().st_mode & 0o001)
+        package = output_of("python3", "-c", "import softhca; print(softhca.__file__)",
+                            PYTHONPATH=str(self.prefix / "share/softhca/python"))
+        self.assertTrue(package.startswith(str(self.prefix)), package)
+
     def test_the_links_of_the_guides_stay_within_the_installation(self):
         for page in (self.prefix / "share/doc/softhca").rglob("*.md"):
             for path in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):

@@ -48,6 +48,30 @@ def test_a_program_can_be_awaited_and_signalled(shared):
     assert process.wait(check=False) == -signal.SIGTERM
 
 
+def test_a_listener_of_rdma_cm_can_be_awaited(shared):
+    client, server, _ = shared.hosts
+    program = server.start(["rping", "-s", "-p", 7471, "-C", 1])
+    server.wait_for_port(7471)
+    for host, port in (client, 7471), (server, 471):
+        with pytest.raises(Timeout, match=f"a listener on port {port}"):
+            host.wait_for_port(port, timeout=0.01)
+    client.run(["rping", "-c", "-a", server.address(), "-p", 7471, "-C", 1])
+    program.wait()
+
+
+def test_a_rule_that_waits_for_requests_at_their_receiver_is_explained(capsys):
+    with Cluster(hosts=2) as cluster:
+        client, server = cluster.hosts
+        for host in cluster.hosts:
+            cluster.add_fault(f"gid-change,host={host.name},opcode=READ,nth=99")
+        server.start("rping -s -C 1")
+        server.wait_for_port(7174)
+        client.run("rping -c -a host1-rail0 -C 1")
+    # Only the server of rping reads.
+    lines = capsys.readouterr().err.splitlines()
+    assert ["no request matched it" in line for line in lines] == [False, True, False]
+
+
 def test_a_fault_is_added_awaited_counted_and_removed(shared):
     client, server, idle = shared.hosts
     with shared.add_fault("drop,host=host0,opcode=SEND,nth=2") as fault:
