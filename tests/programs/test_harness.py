@@ -1,7 +1,11 @@
 """The conditions that the other tests claim to run under, and their ability to fail."""
 
-from harness import Place, ProgramTest
-from testbed.process import ProgramFailed, finish
+import os
+import select
+
+from harness import BUILD, Place, ProgramTest
+from testbed.network import Testbed
+from testbed.process import PATIENCE, ProgramFailed, finish
 
 
 class Harness(ProgramTest):
@@ -21,6 +25,18 @@ class Harness(ProgramTest):
         third.run(["bash", "-c", f": >/dev/tcp/{first.address}/7000"])
         finish(server)
         self.assertEqual(server.stdout.strip(), third.address)
+
+    def test_a_daemon_ends_with_its_own_testbed_only(self):
+        def start_daemon(testbed):
+            script = "echo $(setsid -f sh -c 'echo $$; exec >&-; sleep 600; :')"
+            descriptor = os.pidfd_open(int(testbed.host().run(["sh", "-c", script]).stdout))
+            self.addCleanup(os.close, descriptor)
+            return descriptor
+
+        spared = start_daemon(self.testbed)
+        with Testbed(BUILD) as inner:
+            ended = start_daemon(inner)
+        self.assertEqual(select.select([ended, spared], [], [], PATIENCE)[0], [ended])
 
     def test_a_bad_status_a_message_or_a_hang_fails_the_test(self):
         host = self.testbed.host()

@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 from testbed.network import Host
-from testbed.process import PATIENCE
+from testbed.process import PATIENCE, processes_with
 
 # Keeps the testbed's directory, which is the current one, and empties the temporary directories.
 _OWN_FILES = """mount -t tmpfs none /tmp && mount -t tmpfs none /dev/shm && mkdir -p "$PWD" &&
@@ -26,17 +26,6 @@ while :; do
   wait $!
   echo round
 done"""
-
-
-def _processes_with(mark: str) -> list[str]:
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if mark.encode() in (process / "environ").read_bytes():
-                found.append(f"process {process.name}: {(process / 'cmdline').read_text()!r}")
-        except OSError:
-            continue  # It has ended, or is another user's.
-    return found
 
 
 def _traces(host: Host, holder: int) -> set[str]:
@@ -77,6 +66,7 @@ def leftovers_of_killed_clusters(host: Host, work: Path, count: int, seed: int) 
             _kill_one(host, mark, 1.5 * first_round * dice.random() ** 2)
 
         deadline = time.monotonic() + PATIENCE
-        while _processes_with(mark) and time.monotonic() < deadline:
+        while processes_with(mark) and time.monotonic() < deadline:
             time.sleep(0.01)
-        return _processes_with(mark) + sorted(_traces(host, holder.pid) - before)
+        left = [f"process {pid}: {command!r}" for pid, command in processes_with(mark).items()]
+        return left + sorted(_traces(host, holder.pid) - before)

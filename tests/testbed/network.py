@@ -3,16 +3,17 @@
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Mapping
 
 from testbed import rdma_cm
-from testbed.process import PATIENCE, Process, finish
+from testbed.process import PATIENCE, Process, finish, processes_with
 
 NOBODY = 65534
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -134,6 +135,7 @@ class Testbed:
         self._cleanup = ExitStack()
         scratch = tempfile.TemporaryDirectory(prefix="softhca-")
         self._directory = Path(self._cleanup.enter_context(scratch))
+        self._cleanup.callback(self._kill_orphans)
         for folder in [prefix / "bin", *prefix.glob("lib*/")]:
             shutil.copytree(folder, self._directory / folder.name)
         for path in [self._directory, *self._directory.rglob("*")]:
@@ -142,6 +144,16 @@ class Testbed:
         self.work = self._directory / "work"  # The programs' current directory.
         self.work.mkdir()
         os.chown(self.work, NOBODY, NOBODY)
+
+    def _kill_orphans(self) -> None:
+        """Those that outlived their parent or left its group. Only ours have this PATH."""
+        deadline = time.monotonic() + PATIENCE
+        mark = f"PATH={self._directory}/bin:"
+        # One may fork meanwhile.
+        while (orphans := processes_with(mark)) and time.monotonic() < deadline:
+            for pid in orphans:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
 
     def __enter__(self) -> "Testbed":
         return self

@@ -26,6 +26,17 @@ def _contents(file: IO[bytes]) -> str:
     return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")
 
 
+def processes_with(mark: str) -> dict[int, str]:
+    """The command lines, by pid, of the processes whose environment contains `mark`."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        # It may have ended, or be another user's.
+        with contextlib.suppress(OSError):
+            if mark.encode() in (process / "environ").read_bytes():
+                found[int(process.name)] = (process / "cmdline").read_text(errors="replace")
+    return found
+
+
 class Process:
     def __init__(self, wrapper: Sequence[str], command: Sequence[str],
                  environment: Mapping[str, str], directory: Path):
