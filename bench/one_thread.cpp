@@ -1,6 +1,6 @@
 // Both ends of a connection in one thread, for bench/instructions to count what a message takes.
 //
-// Usage: one_thread send|write|read|atomic MESSAGES
+// Usage: one_thread send|write|read|atomic MESSAGES ROUNDS
 #include <map>
 #include <string_view>
 
@@ -8,8 +8,7 @@
 
 namespace {
 
-inline void await_one(ibv_cq* cq) {
-  ibv_wc completion;
+inline void await_one(ibv_cq* cq, ibv_wc& completion) {
   while (ibv_poll_cq(cq, 1, &completion) == 0) {
   }
   bench::check(completion.status == IBV_WC_SUCCESS, "a request");
@@ -22,17 +21,21 @@ extern "C" [[gnu::noinline]] void counted_messages(long count, ibv_qp* from, ibv
                                                    ibv_qp* to, ibv_recv_wr* receive) {
   ibv_send_wr* refused_request = nullptr;
   ibv_recv_wr* refused_receive = nullptr;
-  ibv_wc none;
-  const bool is_send = request->opcode == IBV_WR_SEND;
-  for (; count > 0; --count) {
-    if (is_send) bench::check(ibv_post_recv(to, receive, &refused_receive) == 0, "ibv_post_recv");
-    bench::check(ibv_post_send(from, request, &refused_request) == 0, "ibv_post_send");
-    if (is_send) {
-      await_one(to->recv_cq);
-    } else {
-      ibv_poll_cq(to->recv_cq, 1, &none);
+  ibv_wc completion;
+  ibv_cq* const sends = from->send_cq;
+  ibv_cq* const receives = to->recv_cq;
+  if (request->opcode == IBV_WR_SEND) {
+    for (; count > 0; --count) {
+      bench::check(ibv_post_recv(to, receive, &refused_receive) == 0, "ibv_post_recv");
+      bench::check(ibv_post_send(from, request, &refused_request) == 0, "ibv_post_send");
+      await_one(receives, completion);
+      await_one(sends, completion);
     }
-    await_one(from->send_cq);
+  }
+  for (; count > 0; --count) {
+    bench::check(ibv_post_send(from, request, &refused_request) == 0, "ibv_post_send");
+    ibv_poll_cq(receives, 1, &completion);
+    await_one(sends, completion);
   }
 }
 
@@ -41,8 +44,8 @@ int main(int argc, char** argv) {
                                                           {"write", IBV_WR_RDMA_WRITE},
                                                           {"read", IBV_WR_RDMA_READ},
                                                           {"atomic", IBV_WR_ATOMIC_FETCH_AND_ADD}};
-  if (argc != 3 || !opcodes.contains(argv[1])) {
-    std::fputs("Usage: one_thread send|write|read|atomic MESSAGES\n", stderr);
+  if (argc != 4 || !opcodes.contains(argv[1])) {
+    std::fputs("Usage: one_thread send|write|read|atomic MESSAGES ROUNDS\n", stderr);
     return 2;
   }
 
@@ -59,5 +62,11 @@ int main(int argc, char** argv) {
                       .wr = {.rdma = {from.peer.buffer, from.peer.key}}};
   if (request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
     request.wr.atomic = {from.peer.buffer, 1, 0, from.peer.key};
-  counted_messages(std::atol(argv[2]), from.qp, &request, to.qp, &receive);
+  for (long round = std::atol(argv[3]); round > 0; --round) {
+    // These show the device that the program polls. It would otherwise have its own thread do some
+    // of the work, which callgrind would not count.
+    for (int poll = 0; poll < 16; ++poll)
+      bench::check(sender.poll() + receiver.poll() == 0, "a poll");
+    counted_messages(std::atol(argv[2]), from.qp, &request, to.qp, &receive);
+  }
 }

@@ -4,17 +4,18 @@ option(SOFTHCA_MERGE_LAYERS "Compile neighbouring layers as one unit, which is q
 # A link that an earlier configuration left could show a layer headers that it may not use.
 file(REMOVE_RECURSE "${PROJECT_BINARY_DIR}/layers")
 
-# softhca_layer([TARGET name] [USES layer...] [WITHOUT file...] [APART file...])
+# softhca_layer([HOT] [TARGET name] [USES layer...] [WITHOUT file...] [APART file...])
 #
 # Declares the current folder, with its subfolders, as the static library softhca_NAME. NAME is that
 # of the folder unless it is given. The headers are included by their path from src/, through a
 # directory that holds nothing but a link to this folder. So a layer that includes one which it does
-# not use fails to compile. The layer is one unit, but for the files APART.
+# not use fails to compile. The layer is one unit, but for the files APART. A HOT layer has
+# the path of a message.
 #
 # With SOFTHCA_MERGE_LAYERS, a layer is compiled in the unit of the earlier one that `softhca_group`
 # names, if any. Nothing checks the includes within that group then.
 function(softhca_layer)
-  cmake_parse_arguments(PARSE_ARGV 0 layer "" "TARGET" "USES;WITHOUT;APART")
+  cmake_parse_arguments(PARSE_ARGV 0 layer "HOT" "TARGET" "USES;WITHOUT;APART")
   if(NOT layer_TARGET)
     cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME layer_TARGET)
   endif()
@@ -32,6 +33,12 @@ function(softhca_layer)
     softhca_show_headers(${target})
     target_link_libraries(${target} PUBLIC ${layer_USES})
     softhca_steer_fuzzers(${target})
+  endif()
+  if(layer_HOT AND NOT SOFTHCA_MERGE_LAYERS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # GCC would pack pairs of fields into vectors, save registers around each copy, and pad loops
+    # that seldom turn twice. Each of those adds instructions to a message.
+    target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize -fno-caller-saves
+                                             -fno-align-loops)
   endif()
   foreach(file IN LISTS layer_APART)
     set_source_files_properties(${file} TARGET_DIRECTORY ${target}

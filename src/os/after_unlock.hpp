@@ -4,6 +4,8 @@
 #include <functional>
 #include <vector>
 
+#include "os/thread_flags.hpp"
+
 namespace softhca {
 
 /// Nothing that can block may run under a shard's spin lock. Code that finds such work to do there
@@ -14,31 +16,29 @@ class AfterUnlock {
 
   /// Does `work` at once if this thread has no shard locked. It may lock one itself.
   static void run(Work work);
-  static bool is_shard_locked() { return state.is_shard_locked; }
+  static bool is_shard_locked() { return (thread_flags::word & thread_flags::kShardLocked) != 0; }
   /// Whether this thread is doing such work. Any more that it finds waits until that has ended.
   static bool is_running() { return state.is_running; }
 
   // For the lock. A thread holds one at a time.
   static void on_locked() {
-    assert(!state.is_shard_locked);
-    state.is_shard_locked = true;
+    assert(!is_shard_locked());
+    thread_flags::word += thread_flags::kShardLocked;
   }
-  static void on_unlocked() {
-    assert(state.is_shard_locked);
-    state.is_shard_locked = false;
-    if (state.waiting != nullptr) [[unlikely]]
-      run_waiting();
+  /// Returns false if the caller need not run_waiting().
+  [[nodiscard]] static bool on_unlocked() {
+    assert(is_shard_locked());
+    thread_flags::word -= thread_flags::kShardLocked;
+    return thread_flags::word != 0;
   }
+  static void run_waiting();
 
  private:
   /// Trivial, so that no thread needs a constructor or a destructor for it.
   struct State {
-    bool is_shard_locked;
     bool is_running;
     std::vector<Work>* waiting;
   };
-
-  static void run_waiting();
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local State state{};
 };

@@ -147,7 +147,7 @@ void take_default_action(int signal, bool will_fault_again) {
 
   if (handler.runs_once) set_plain_action(signal, with_guard({}));
   // The signal is blocked now, and stays so if the handler leaves by longjmp.
-  detail::thread_is_guarded = false;
+  thread_flags::word |= thread_flags::kUnguarded;
   if (handler.takes_info) {
     reinterpret_cast<void (*)(int, siginfo_t*, void*)>(address)(signal, info, context);
   } else {
@@ -173,7 +173,7 @@ void detail::unblock_fault_signals() {
   sigaddset(&faults, SIGSEGV);
   sigaddset(&faults, SIGBUS);
   pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
-  thread_is_guarded = true;
+  thread_flags::word &= ~thread_flags::kUnguarded;
 }
 
 int exchange_fault_action(SigactionFunction* real_sigaction, int signal,

@@ -4,6 +4,8 @@
 
 #include <csignal>
 
+#include "os/thread_flags.hpp"
+
 namespace softhca {
 
 /// Puts the guard in front of the program's handlers. Call before the first guarded access; later
@@ -14,14 +16,13 @@ void install_fault_guard();
 void observe_fatal_faults(void (*observer)(int signal));
 
 namespace detail {
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool thread_is_guarded = false;
 void unblock_fault_signals();
 }  // namespace detail
 
 /// Call on entry to anything that may make a guarded access: the kernel kills a process whose
 /// thread faults with the signal blocked. Costs one load, unless the thread has just blocked it.
 inline void guard_this_thread() {
-  if (!detail::thread_is_guarded) [[unlikely]] {
+  if ((thread_flags::word & thread_flags::kUnguarded) != 0) [[unlikely]] {
     detail::unblock_fault_signals();
   }
 }
@@ -40,7 +41,7 @@ int exchange_fault_action(SigactionFunction* real_sigaction, int signal,
 /// Call when the thread has added `blocked` to its mask, or made it its mask.
 inline void note_blocked_signals(const sigset_t& blocked) {
   if (sigismember(&blocked, SIGSEGV) == 1 || sigismember(&blocked, SIGBUS) == 1) {
-    detail::thread_is_guarded = false;
+    thread_flags::word |= thread_flags::kUnguarded;
   }
 }
 

@@ -22,7 +22,7 @@ void back_off(unsigned tries) {
 bool SpinLock::wait_and_lock() {
   constexpr unsigned kSpins = 200;
   ++waiters_;
-  for (unsigned tries = 0; held_.load(std::memory_order_relaxed) || !try_lock(); ++tries) {
+  for (unsigned tries = 0; is_held() || !try_lock(); ++tries) {
     if (is_retired_) return false;
     if (tries < kSpins) {
       relax();

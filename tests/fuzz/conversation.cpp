@@ -210,7 +210,7 @@ void Conversation::post_receive(transport::QueuePair& qp, Input& input) {
   const auto length = input.take<std::uint16_t>();
   std::array entries{last_bytes(length / 3), last_bytes(length - length / 3)};
   const ibv_recv_wr request{++requests_, nullptr, entries.data(), entries.size()};
-  if (shared_receives_ ? shared_receives_->post(request) : qp.post_receive(request)) {
+  if (shared_receives_ ? shared_receives_->post_receive(request) : qp.post_receive(request)) {
     receives_[request.wr_id] = length;
   }
 }

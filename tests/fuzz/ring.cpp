@@ -94,7 +94,7 @@ class RingScene {
   RingSlot& unread_slot(Input& input) { return ring_.slot_at(read_ + input.byte() % 8); }
   static void relabel(RingSlot& slot, Input& input) {
     RingSeal seal = input.take<RingSeal>();
-    seal.lap = slot.seal.load().lap;
+    seal.lap = slot.lap();
     slot.seal = seal;
   }
   void decline(std::uint32_t position) { ring_.declined[position % Ring::kSlots] = 1; }
@@ -121,7 +121,8 @@ class RingScene {
   Ring& ring_;
   std::uint32_t read_ = 0;
   PayloadBounds bounds_;
-  transport::OutgoingRings outgoing_{kSteadyClock};
+  transport::DeferredWork deferred_;
+  transport::OutgoingRings outgoing_{kSteadyClock, deferred_};
   std::shared_ptr<transport::RingLink> writer_ =
       outgoing_.add({}, std::make_unique<LivePeer>(), map_shared_ring());
   Conversation conversation_;

@@ -1,6 +1,7 @@
 #include "torture/endpoint.hpp"
 
 #include "core/errors/names.hpp"
+#include "core/transport/requester/ring_sending.hpp"
 
 namespace softhca::torture {
 
@@ -192,12 +193,14 @@ bool Endpoint::is_full() {
 }
 
 void Endpoint::post(const ibv_send_wr& request) {
+  transport::SendQueue& queue = qp_->requester().queue();
+  if (queue.takes_plainly(request) && queue.post_plain(request)) return;
   const Result<> posted = qp_->post_send(request);
   TORTURE_EXPECT(posted, "request {} was refused: {}", request.wr_id, describe(posted.error()));
 }
 
 void Endpoint::transmit() {
-  process_.node.act([&] { return qp_->transmit(), true; });
+  process_.node.act([&] { return qp_->requester().transmit_posted(), true; });
 }
 
 void Endpoint::poll() {

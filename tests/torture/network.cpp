@@ -10,7 +10,7 @@ using transport::RingSeal;
 using transport::RingSlot;
 
 bool is_published(Ring& ring, std::uint32_t position) {
-  return ring.slot_at(position).seal.load().lap == Ring::lap_of(position);
+  return ring.slot_at(position).seal.lap == Ring::lap_of(position);
 }
 
 /// Calls `visit(header, seal)` for each packet or probe from `position` on, and returns where they

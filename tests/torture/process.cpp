@@ -86,9 +86,9 @@ bool Rq::post() {
   const bool looks_full = inbox_.posted.size() >= capacity_;
   const bool is_sure = !inbox_.may_have_lost_receives;
   const auto offer = [&](const ibv_recv_wr& request) {
-    return qp_ != nullptr ? qp_->post_receive(request) : srq_.object->queue.post(request);
+    return qp_ != nullptr ? qp_->post_receive(request) : srq_.object->queue.post_receive(request);
   };
-  if (is_sure ? looks_full : qp_ != nullptr || srq_.object->queue.occupancy().slots == capacity_) {
+  if (is_sure ? looks_full : qp_ != nullptr || srq_.object->queue.slots_in_use() == capacity_) {
     TORTURE_EXPECT(!is_sure || !offer({}), "a full receive queue took another request");
     return false;
   }
@@ -119,7 +119,7 @@ void Rq::stock(std::size_t count) {
 bool Rq::is_exhausted() const {
   if (!inbox_.is_shared) return false;
   transport::ReceiveQueue& queue = srq_.object->queue;
-  return queue.empty() && queue.occupancy().slots == capacity_;
+  return queue.empty() && queue.slots_in_use() == capacity_;
 }
 
 void Rq::set_limit(std::uint32_t limit) {
@@ -135,8 +135,8 @@ void Rq::on_async_event(ibv_event_type type) {
 
 void Rq::expect_no_leak() {
   transport::ReceiveQueue& queue = srq_.object->queue;
-  TORTURE_EXPECT(queue.occupancy().slots == queue.size(), "an SRQ has leaked {} slots",
-                 queue.occupancy().slots - queue.size());
+  TORTURE_EXPECT(queue.slots_in_use() == queue.size(), "an SRQ has leaked {} slots",
+                 queue.slots_in_use() - queue.size());
   if (inbox_.may_have_lost_receives) return;
   TORTURE_EXPECT(inbox_.posted.size() == queue.size(), "{} receives of an SRQ never completed",
                  inbox_.posted.size() - queue.size());

@@ -62,6 +62,7 @@ softhca_unit_tests(congestion lossy
 softhca_unit_tests(transport sim
   completion_queue_test.cpp
   congestion_state_test.cpp
+  dma_engine_test.cpp
   faulty_wire.cpp
   flush_test.cpp
   reliable_test.cpp

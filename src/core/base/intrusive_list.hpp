@@ -57,10 +57,9 @@ class IntrusiveList {
   /// `action` may take its own element out of the list, and add others.
   template <typename Action>
   void for_each(Action action) {
-    for (ListHook<T>* hook = &head_.next(); hook != &head_;) {
-      T& element = *hook->owner();
+    for (ListHook<T>* hook = &head_.next(); T* element = hook->owner();) {
       hook = &hook->next();
-      action(element);
+      action(*element);
     }
   }
 

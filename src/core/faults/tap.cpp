@@ -59,7 +59,7 @@ class Tap::TappedLink final : public transport::Link,
       if (!is_lost(entry->remark)) {
         std::uint8_t* place = inner_->begin(path, header, payload.size(), mtu);
         if (place == nullptr) return;
-        std::ranges::copy(payload, place);
+        std::copy(payload.begin(), payload.end(), place);
       }
       tap_.recorder_.record_sent(path, {header, payload}, entry->remark);
       if (entry->remark == PacketRemark::kCorrupted) {

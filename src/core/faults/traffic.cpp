@@ -121,7 +121,7 @@ Traffic Traffic::of_request(const Gid& destination, Qpn qp, wire::Opcode only, P
 }
 
 std::string_view Traffic::packet_noun() const {
-  constexpr NamedKinds kNouns[] = {
+  static constexpr NamedKinds kNouns[] = {
       {"ACK of packet", kinds_of(kAcknowledge, kAtomicAcknowledge)},
       {"NAK of packet", kNakKind},
       {"RNR NAK of packet", kRnrNakKind},

@@ -144,10 +144,9 @@ label softhca_guarded_begin
 function softhca_guarded_copy
         lea     r8d, [rdi + rdx]
         and     r8d, 7
-        lea     rax, [r8 + 8]
-        mov     r9, rdx
-        sub     r9, rax
-        jb      .Lno_word
+        lea     r9, [rdx - 8]
+        sub     r9, r8
+        jl      .Lno_word
         jz      .Llast_word
         cmp     r9, 32
         ja      .Lbody_over_32

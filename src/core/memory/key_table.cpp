@@ -35,6 +35,16 @@ KeyTable::KeyTable(std::uint64_t seed)
       unscramble_{inverse_of(scramble_)},
       secret_{mix(~seed)} {}
 
+void KeyTable::add_watcher(Watcher& watcher) {
+  const std::scoped_lock lock{mutex_};
+  watchers_.push_back(&watcher);
+}
+
+void KeyTable::remove_watcher(Watcher& watcher) {
+  const std::scoped_lock lock{mutex_};
+  std::erase(watchers_, &watcher);
+}
+
 void KeyTable::set_surroundings(std::string_view device, std::vector<const KeyTable*> of_process,
                                 bool has_distinct_keys) {
   device_ = cause::NameFact::of(device);
@@ -99,6 +109,7 @@ Result<> KeyTable::revoke(Key key) {
   entry.use = Use::kRevoked;
   entry.is_alias_used = nullptr;
   entry.published.store(0, std::memory_order_release);
+  for (Watcher* watcher : watchers_) watcher->on_revocation();
   return {};
 }
 

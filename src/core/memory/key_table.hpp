@@ -73,7 +73,18 @@ class KeyTable {
  public:
   static constexpr std::uint32_t kCapacity = 1 << 20;
 
+  /// Keeps copies of grants.
+  class Watcher {
+   public:
+    virtual ~Watcher() = default;
+    /// Called by the thread that has revoked a key.
+    virtual void on_revocation() = 0;
+  };
+
   explicit KeyTable(std::uint64_t seed);
+
+  void add_watcher(Watcher& watcher);
+  void remove_watcher(Watcher& watcher);
 
   /// What a wrong key is compared with, to explain it. Call before any key is used. With
   /// `has_distinct_keys`, the program's lkeys are other_form_of() the keys here.
@@ -184,6 +195,7 @@ class KeyTable {
   mutable std::mutex mutex_;
   std::uint32_t slots_used_ = 0;
   std::deque<std::uint32_t> free_slots_;
+  std::vector<Watcher*> watchers_;
 };
 
 }  // namespace softhca::transport

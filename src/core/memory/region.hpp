@@ -41,6 +41,8 @@ class Region {
 
   /// Where the first byte was when the program registered it.
   std::uintptr_t address() const { return address_; }
+  /// Whether all its pages are still there. This changes only while the DMA engines are paused.
+  bool is_in_place() const { return is_in_place_; }
 
   /// `copier` may be null.
   [[nodiscard]] bool read(std::uint64_t offset, MutableBytes into, Copier* copier) const {

@@ -26,49 +26,51 @@ class SgeList {
       : entries_{entries}, dma_{dma}, who_{who} {}
 
   [[nodiscard]] bool check(std::uint64_t length) const {
-    return visit(0, length, 0,
-                 [](DmaEngine& dma, const Access& entry, auto...) { return dma.check(entry); });
+    return visit(0, length, 0, [&](const Access& entry, auto...) { return dma_.check(entry); });
   }
 
   [[nodiscard]] bool gather(std::uint64_t offset, MutableBytes into, Copier* copier) const {
     return visit(
         offset, into.size(), 0,
-        [data = into.data(), copier](DmaEngine& dma, const Access& entry, std::uint64_t skipped,
-                                     std::size_t done, std::size_t size) {
-          return dma.read(entry, skipped, {data + done, size}, copier);
+        [&](const Access& entry, std::uint64_t skipped, std::size_t done, std::size_t size) {
+          return dma_.read(entry, skipped, into.subspan(done, size), copier);
         });
   }
 
   [[nodiscard]] bool scatter(std::uint64_t offset, Bytes from) const {
-    return visit(offset, from.size(), IBV_ACCESS_LOCAL_WRITE,
-                 [data = from.data()](DmaEngine& dma, const Access& entry, std::uint64_t skipped,
-                                      std::size_t done, std::size_t size) {
-                   return dma.write(entry, skipped, {data + done, size});
-                 });
+    return visit(
+        offset, from.size(), IBV_ACCESS_LOCAL_WRITE,
+        [&](const Access& entry, std::uint64_t skipped, std::size_t done, std::size_t size) {
+          return dma_.write(entry, skipped, from.subspan(done, size));
+        });
+  }
+
+  // These fail with no cause unless the first entry has all of the range, and its key is in the
+  // cache. That entry must be there to read, even in an empty list.
+  [[nodiscard]] bool gather_cached(std::uint64_t offset, MutableBytes into, Copier* copier) const {
+    if (offset + into.size() > entries_->length) [[unlikely]]
+      return false;
+    return dma_.read_cached(access_to(*entries_, 0, who_), offset, into, copier);
+  }
+  [[nodiscard]] bool scatter_cached(std::uint64_t offset, Bytes from) const {
+    if (offset + from.size() > entries_->length) [[unlikely]]
+      return false;
+    return dma_.write_cached(access_to(*entries_, IBV_ACCESS_LOCAL_WRITE, who_), offset, from);
   }
 
  private:
-  /// Calls `action(dma, entry, offset in the entry, offset in the range, size)` for each piece of a
+  /// Calls `action(entry, offset in the entry, offset in the range, size)` for each piece of a
   /// range.
   template <typename Action>
   bool visit(std::uint64_t offset, std::uint64_t size, std::uint32_t rights, Action action) const {
-    if (size == 0) return true;
-    if (offset + size > entries_->length) [[unlikely]]
-      return visit_several(entries_, dma_, who_, offset, size, rights, action);
-    return action(dma_, access_to(*entries_, rights, who_), offset, 0, size);
-  }
-
-  template <typename Action>
-  [[gnu::noinline]] static bool visit_several(const ibv_sge* entry, DmaEngine& dma, Accessor who,
-                                              std::uint64_t offset, std::uint64_t size,
-                                              std::uint32_t rights, Action action) {
+    const ibv_sge* entry = entries_;
     for (std::uint64_t done = 0; done != size; ++entry) {
       if (offset >= entry->length) {
         offset -= entry->length;
         continue;
       }
       const std::uint64_t piece = std::min(entry->length - offset, size - done);
-      if (!action(dma, access_to(*entry, rights, who), offset, done, piece)) return false;
+      if (!action(access_to(*entry, rights, who_), offset, done, piece)) return false;
       done += piece;
       offset = 0;
     }
@@ -77,7 +79,7 @@ class SgeList {
 
   const ibv_sge* entries_;
   DmaEngine& dma_;
-  Accessor who_;
+  const Accessor& who_;
 };
 
 }  // namespace softhca::transport

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
 
 namespace softhca::progress {
 
@@ -9,14 +8,18 @@ namespace softhca::progress {
 /// that watches its memory sees a WRITE in that time, and must not end before the sender is told.
 class BatchMarker {
  public:
-  // These two need the shard's lock.
+  // These three need the shard's lock.
   void begin() { receiver_.store(__builtin_thread_pointer(), std::memory_order_relaxed); }
   void end() {
     receiver_.store(nullptr, std::memory_order_release);
-    ended_.store(ended_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+    is_watched_.store(false, std::memory_order_release);
   }
 
-  std::uint32_t batches_ended() const { return ended_.load(); }
+  bool is_open() const { return receiver_.load(std::memory_order_relaxed) != nullptr; }
+
+  /// The batch in progress, if there is one, has ended once is_watched() is false.
+  void watch() { is_watched_ = true; }
+  bool is_watched() const { return is_watched_; }
   /// A batch of this thread's does not count: a signal handler has then interrupted it.
   bool is_open_on_another_thread() const {
     const void* receiver = receiver_.load();
@@ -25,7 +28,7 @@ class BatchMarker {
 
  private:
   std::atomic<const void*> receiver_ = nullptr;
-  std::atomic<std::uint32_t> ended_ = 0;
+  std::atomic<bool> is_watched_ = false;
 };
 
 }  // namespace softhca::progress

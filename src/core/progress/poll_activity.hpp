@@ -20,7 +20,7 @@ class PollActivity {
   // For the program's threads, with the shard locked.
 
   void on_poll() { bump(polls_); }
-  void on_post() { bump(posts_); }
+  void on_post() { has_posted_.store(true, kRelaxed); }
   /// `thread` keeps finding nothing.
   void on_idle_polls(const void* thread) {
     if (poller_.load(kRelaxed) == thread) return;
@@ -59,15 +59,14 @@ class PollActivity {
   /// call.
   void update(Instant now) {
     const std::uint32_t polls = polls_.load(kRelaxed);
-    const std::uint32_t posts = posts_.load(kRelaxed);
+    const bool has_posted = has_posted_.load(kRelaxed) && has_posted_.exchange(false, kRelaxed);
     has_just_polled_ = polls != polls_seen_;
     if (has_just_polled_) last_poll_ = now;
-    if (posts != posts_seen_ || has_just_polled_) active_until_ = now + kTick / 2;
+    if (has_posted || has_just_polled_) active_until_ = now + kTick / 2;
     // A sender with a deep queue is busy posting for a long time between its polls.
     const bool is_poller = polls - polls_at_leaving_.load(kRelaxed) >= kPollsOfAPoller &&
                            now - last_poll_ < 10 * kTick;
     polls_seen_ = polls;
-    posts_seen_ = posts;
     is_active_ = now < active_until_;
     if (!is_active_) forget_threads();
     is_polled_.store(is_poller && is_active_, kRelaxed);
@@ -93,7 +92,7 @@ class PollActivity {
   }
 
   std::atomic<std::uint32_t> polls_ = 0;
-  std::atomic<std::uint32_t> posts_ = 0;
+  std::atomic<bool> has_posted_ = false;
   std::atomic<std::uint32_t> polls_at_leaving_ = 0;
   std::atomic<std::uint32_t> sleepers_ = 0;
   std::atomic<const void*> waiter_ = nullptr;
@@ -103,7 +102,6 @@ class PollActivity {
   bool is_active_ = false;
   bool has_just_polled_ = false;
   std::uint32_t polls_seen_ = 0;
-  std::uint32_t posts_seen_ = 0;
   Instant last_poll_{};
   Instant active_until_{};
 };

@@ -6,13 +6,16 @@ void ShardDriver::finish_batch() {
   shard_.send_acknowledgements();
   if (shard_.is_blocked()) shard_.resume_blocked();
   flush_links();
+  if (!shard_.owes_acknowledgements() && !shard_.is_blocked())
+    shard_.deferred().remove(transport::DeferredWork::kQueued);
   batch_.end();
 }
 
 bool ShardDriver::catch_up() {
-  const std::uint64_t sent_before = shard_.packets_sent();
+  const bool may_send = shard_.owes_acknowledgements() || shard_.is_blocked();
+  const std::uint64_t sent_before = may_send ? shard_.packets_sent() : 0;
   finish_batch();
-  return shard_.packets_sent() != sent_before;
+  return may_send && shard_.packets_sent() != sent_before;
 }
 
 void ShardDriver::advance(Instant now) {
@@ -23,26 +26,26 @@ void ShardDriver::advance(Instant now) {
 
 void ShardDriver::add_ring(std::unique_ptr<transport::RingPeer> writer,
                            std::shared_ptr<transport::Ring> ring) {
-  incoming_.push_back(std::make_unique<transport::RingReader>(std::move(writer), std::move(ring),
-                                                              shard_, outgoing_));
+  const auto last = std::next(incoming_.before_begin(), std::ranges::distance(incoming_));
+  incoming_.emplace_after(last, std::move(writer), std::move(ring), shard_, outgoing_);
 }
 
 bool ShardDriver::request_doorbells(transport::Doorbell doorbell) {
   bool is_new = outgoing_.request_doorbells(doorbell);
-  for (const auto& ring : incoming_) is_new |= ring->request_doorbell(doorbell);
+  for (transport::RingReader& ring : incoming_) is_new |= ring.request_doorbell(doorbell);
   return is_new;
 }
 
 void ShardDriver::on_hang_up(transport::PeerId peer) {
-  for (const auto& ring : incoming_) {
-    if (ring->writer() != peer) continue;
+  for (transport::RingReader& ring : incoming_) {
+    if (ring.writer() != peer) continue;
     // Another process may go on writing to the memory, but a ring holds at most this many batches.
-    for (std::uint32_t batch = 0; batch < transport::Ring::kSlots && ring->has_packets(); ++batch)
-      ring->read();
+    for (std::uint32_t batch = 0; batch < transport::Ring::kSlots && ring.has_packets(); ++batch)
+      ring.read();
   }
   outgoing_.take_cursors(false);
   flush();
-  std::erase_if(incoming_, [&](const auto& ring) { return ring->writer() == peer; });
+  std::erase_if(incoming_, [&](const auto& ring) { return ring.writer() == peer; });
   outgoing_.forget(peer);
 }
 

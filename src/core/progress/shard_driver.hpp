@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vector>
+#include <forward_list>
 
 #include "core/faults/tap.hpp"
 #include "core/progress/batch_marker.hpp"
@@ -39,7 +39,10 @@ class ShardDriver final : private transport::Environment {
   };
 
   ShardDriver(Host& host, const Clock& clock, transport::KeyTable& keys, double timeout_scale = 1)
-      : host_{host}, clock_{clock}, outgoing_{clock}, shard_{*this, keys, timeout_scale} {}
+      : host_{host},
+        clock_{clock},
+        shard_{*this, keys, timeout_scale},
+        outgoing_{clock, shard_.deferred()} {}
 
   transport::Shard& shard() { return shard_; }
   transport::OutgoingRings& outgoing_rings() { return outgoing_; }
@@ -48,17 +51,31 @@ class ShardDriver final : private transport::Environment {
   /// Takes a batch from each ring, answers, and continues what was held up. Returns whether
   /// anything moved. A caller that `will_return` soon lets acknowledgements come with the answers.
   bool serve(bool will_return = false) {
+    const bool has_moved = take_arrivals(will_return);
+    return finish_serving() || has_moved;
+  }
+
+  // The two halves of serve(). With no deferred work, end_batch() will do for the second.
+  bool take_arrivals(bool will_return) {
     bool has_moved = false;
-    for (const auto& ring : incoming_) {
-      if (!ring->has_packets()) continue;
+    for (transport::RingReader& ring : incoming_) {
+      if (!ring.has_packets()) continue;
       batch_.begin();
-      ring->read();
+      ring.read();
       has_moved = true;
     }
-    has_moved |= outgoing_.take_cursors(will_return);
-    if (!has_moved) return has_leftovers() && catch_up();
-    has_leftovers() ? finish_batch() : batch_.end();
-    return true;
+    return outgoing_.take_cursors(will_return) || has_moved;
+  }
+  bool finish_serving() {
+    if (has_leftovers()) return catch_up();
+    end_batch();
+    return false;
+  }
+  /// Between the two, for a caller that has not kept the answer of the first.
+  bool may_have_moved() const { return batch_.is_open() || outgoing_.is_awaiting(); }
+  void end_batch() {
+    assert(!shard_.owes_acknowledgements() && !needs_watching());
+    batch_.end();
   }
 
   /// For a packet from the network. Call finish_batch() after the last, before unlocking.
@@ -89,7 +106,10 @@ class ShardDriver final : private transport::Environment {
   /// Delivers what the peer left in its rings, and forgets its rings in both directions.
   void on_hang_up(transport::PeerId peer);
 
-  void note_network_use() { uses_network_ = true; }
+  void note_network_use() {
+    uses_network_ = true;
+    shard_.deferred().add(transport::DeferredWork::kNetwork);
+  }
   /// Any thread may ask.
   bool uses_network() const { return uses_network_.load(std::memory_order_relaxed); }
 
@@ -115,17 +135,20 @@ class ShardDriver final : private transport::Environment {
     outgoing_.publish();
     if (uses_network()) host_.flush_network();
   }
-  bool has_leftovers() const { return shard_.owes_acknowledgements() || needs_watching(); }
+  bool has_leftovers() {
+    return shard_.deferred().has(transport::DeferredWork::kQueued) ||
+           (uses_network() && host_.has_unsent_datagrams());
+  }
   /// Continues what was held up, and returns whether that sent anything.
   bool catch_up();
 
-  std::vector<std::unique_ptr<transport::RingReader>> incoming_;
+  std::forward_list<transport::RingReader> incoming_;
   BatchMarker batch_;
   std::atomic<bool> uses_network_ = false;
   Host& host_;
   const Clock& clock_;
-  transport::OutgoingRings outgoing_;
   transport::Shard shard_;
+  transport::OutgoingRings outgoing_;
   std::unique_ptr<adapter::Tap> tap_;
 };
 

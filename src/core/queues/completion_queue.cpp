@@ -1,52 +1,59 @@
 #include "core/queues/completion_queue.hpp"
 
+#include <algorithm>
 #include <bit>
 
 namespace softhca::transport {
 
 CompletionQueue::CompletionQueue(std::uint32_t capacity, bool wants_timestamps, Listener& listener)
-    : mask_{std::bit_ceil(capacity + 1) - 1},
-      wants_timestamps_{wants_timestamps},
-      entries_{mask_ + 1},
-      listener_{listener} {
-  update_quiet_capacity();
+    : wants_timestamps_{wants_timestamps}, listener_{listener} {
+  replace_array(capacity);
 }
 
-void CompletionQueue::update_quiet_capacity() {
-  quiet_capacity_ = is_armed() || overrun_ || wants_timestamps_ ? 0 : capacity_;
+/// Adapters round the size up to a power of two, and keep one entry free.
+void CompletionQueue::replace_array(std::uint32_t capacity) {
+  const std::uint32_t count = std::bit_ceil(capacity + 1);
+  ZeroedArray<Completion> entries{count};
+  Completion* tail = &entries[0];
+  for (Completion* entry = head_; entry != tail_; entry = after(entry)) *tail++ = *entry;
+  entries_ = std::move(entries);
+  head_ = begin_ = &entries_[0];
+  tail_ = tail;
+  end_ = begin_ + count;
+  trim(count - 1);
+}
+
+void CompletionQueue::update_quiet_end() {
+  const bool has_effects = is_armed() || overrun_ || wants_timestamps_;
+  const std::ptrdiff_t room = std::min<std::ptrdiff_t>(capacity_ - size(), end_ - tail_ - 1);
+  quiet_end_ = has_effects ? begin_ : tail_ + room;
 }
 
 bool CompletionQueue::commit(bool solicited) {
   assert(size() <= capacity_);
   if (size() == capacity_ || overrun_) return false;
-  ++tail_;
-  if (armed_ == Armed::kForAny || (armed_ == Armed::kForSolicited && solicited)) {
-    armed_ = Armed::kNo;
-    update_quiet_capacity();
-    listener_.on_completion_event();
-  }
+  tail_ = after(tail_);
+  const bool has_event = armed_ == Armed::kForAny || (armed_ == Armed::kForSolicited && solicited);
+  if (has_event) armed_ = Armed::kNo;
+  update_quiet_end();
+  if (has_event) listener_.on_completion_event();
   return true;
 }
 
 void CompletionQueue::arm(bool solicited_only) {
   // Asking for solicited events does not narrow an earlier request for all.
   armed_ = std::max(armed_, solicited_only ? Armed::kForSolicited : Armed::kForAny);
-  update_quiet_capacity();
+  update_quiet_end();
 }
 
 void CompletionQueue::trim(std::uint32_t capacity) {
   capacity_ = capacity;
-  update_quiet_capacity();
+  update_quiet_end();
 }
 
 Result<> CompletionQueue::resize(std::uint32_t capacity) {
   if (capacity < size()) return bad_value("cqe", capacity, "the CQ holds more entries than that");
-  const std::uint32_t mask = std::bit_ceil(capacity + 1) - 1;
-  ZeroedArray<Completion> entries{mask + 1};
-  for (std::uint32_t at = head_; at != tail_; ++at) entries[at & mask] = entries_[at & mask_];
-  entries_ = std::move(entries);
-  mask_ = mask;
-  trim(mask);
+  replace_array(capacity);
   return {};
 }
 
@@ -54,22 +61,23 @@ void CompletionQueue::purge(Qpn qp) {
   purge_if([&](const Completion& completion) { return completion.wc.qp_num == qp.value(); });
 }
 
-void CompletionQueue::purge(const Occupancy& queue) {
+void CompletionQueue::purge(const PostLimit& queue) {
   purge_if([&](const Completion& completion) { return completion.queue == &queue; });
 }
 
 template <typename Predicate>
 void CompletionQueue::purge_if(Predicate is_unwanted) {
-  std::uint32_t kept = head_;
-  for (std::uint32_t at = head_; at != tail_; ++at) {
-    const Completion& completion = entries_[at & mask_];
-    if (is_unwanted(completion)) {
-      completion.queue->release(completion.slots);
+  Completion* kept = head_;
+  for (Completion* entry = head_; entry != tail_; entry = after(entry)) {
+    if (is_unwanted(*entry)) {
+      entry->queue->release(entry->slots);
     } else {
-      entries_[kept++ & mask_] = completion;
+      *kept = *entry;
+      kept = after(kept);
     }
   }
   tail_ = kept;
+  update_quiet_end();
 }
 
 bool CompletionQueue::declare_overrun() {
@@ -83,7 +91,7 @@ bool CompletionQueue::declare_overrun() {
 void CompletionQueue::enter_error() {
   if (overrun_) return;
   overrun_ = true;
-  update_quiet_capacity();
+  update_quiet_end();
   listener_.on_async_event(IBV_EVENT_CQ_ERR);
 }
 

@@ -14,15 +14,13 @@ namespace softhca::transport {
 
 class QueuePair;
 
-/// How full a work queue is. As on hardware, a request keeps its slot until its completion, or a
-/// later one of the same queue, has been polled.
-struct Occupancy {
-  std::uint32_t slots = 0;
+/// How far a work queue may be filled. As on hardware, a request keeps its slot until its
+/// completion, or a later one of the same queue, has been polled.
+struct PostLimit {
+  /// The first position that has no slot.
+  std::uint32_t end = 0;
 
-  void release(std::uint32_t count) {
-    assert(count <= slots);
-    slots -= count;
-  }
+  void release(std::uint32_t slots) { end += slots; }
 };
 
 /// The result of a post that succeeds. `{}` would also zero the room for a refusal.
@@ -34,7 +32,7 @@ inline Result<> accepted() {
 struct Completion {
   ibv_wc wc;
   /// Polling this frees `slots` slots of `queue`.
-  Occupancy* queue;
+  PostLimit* queue;
   std::uint32_t slots;
   Instant time;
 };
@@ -45,26 +43,26 @@ class CompletionQueue {
   CompletionQueue(std::uint32_t capacity, bool wants_timestamps, Listener& listener);
 
   std::uint32_t capacity() const { return capacity_; }
-  std::uint32_t size() const { return tail_ - head_; }
+  std::uint32_t size() const { return tail_ - head_ + (tail_ < head_ ? end_ - begin_ : 0); }
   bool empty() const { return tail_ == head_; }
   bool wants_timestamps() const { return wants_timestamps_; }
   /// For a trace, which wants the time of every completion.
   void keep_timestamps() {
     wants_timestamps_ = true;
-    update_quiet_capacity();
+    update_quiet_end();
   }
 
   /// The place for the next completion, to be filled in and then committed. There is always one,
   /// even in a full queue.
-  Completion& next() { return entries_[tail_ & mask_]; }
+  Completion& next() { return *tail_; }
 
   /// Returns false if the completion is lost because the queue is, or has ever been, overrun.
   [[nodiscard]] bool commit(bool solicited);
 
-  /// Returns false, with nothing changed, if there is more to do than count it: the queue is full,
-  /// overrun or armed, or wants timestamps.
+  /// Returns false, with nothing changed, if there may be more to do than count it: the queue is
+  /// full, overrun or armed, wants timestamps, or has come to the end of its array.
   [[nodiscard]] bool commit_quietly() {
-    if (size() >= quiet_capacity_) return false;
+    if (tail_ >= quiet_end_) return false;
     ++tail_;
     return true;
   }
@@ -72,7 +70,8 @@ class CompletionQueue {
   /// Takes the oldest completion, which stays valid until the next is added.
   const Completion& pop() {
     assert(!empty());
-    const Completion& completion = entries_[head_++ & mask_];
+    const Completion& completion = *head_;
+    head_ = after(head_);
     completion.queue->release(completion.slots);
     return completion;
   }
@@ -87,7 +86,7 @@ class CompletionQueue {
   /// Drops the completions of a queue pair that is being reset or destroyed.
   void purge(Qpn qp);
   /// Drops the completions of a work queue that is being destroyed.
-  void purge(const Occupancy& queue);
+  void purge(const PostLimit& queue);
 
   /// From now on a completion that finds the queue full is lost, and nothing fails.
   void ignore_overruns() { ignores_overruns_ = true; }
@@ -105,21 +104,28 @@ class CompletionQueue {
  private:
   enum class Armed : std::uint8_t { kNo, kForSolicited, kForAny };
 
-  void update_quiet_capacity();
+  Completion* after(Completion* entry) const {
+    if (entry + 1 == end_) [[unlikely]]
+      return begin_;
+    return entry + 1;
+  }
+  void replace_array(std::uint32_t capacity);
+  void update_quiet_end();
   template <typename Predicate>
   void purge_if(Predicate is_unwanted);
 
-  std::uint32_t mask_;
-  std::uint32_t capacity_ = mask_;
-  /// `capacity_`, or 0 if a new completion has effects.
-  std::uint32_t quiet_capacity_ = 0;
-  std::uint32_t head_ = 0;
-  std::uint32_t tail_ = 0;
+  Completion* head_ = nullptr;
+  Completion* tail_ = nullptr;
+  /// The entries from `tail_` up to here can be committed quietly.
+  Completion* quiet_end_ = nullptr;
+  Completion* end_ = nullptr;
+  Completion* begin_ = nullptr;
+  std::uint32_t capacity_ = 0;
   Armed armed_ = Armed::kNo;
   bool overrun_ = false;
   bool wants_timestamps_;
   bool ignores_overruns_ = false;
-  ZeroedArray<Completion> entries_;
+  ZeroedArray<Completion> entries_{0};
   Listener& listener_;
   std::unordered_set<QueuePair*> users_;
 };

@@ -10,14 +10,15 @@ ReceiveQueue::ReceiveQueue(std::uint32_t capacity, std::uint32_t max_sges, PdId 
       domain_{domain},
       listener_{listener} {}
 
-Result<> ReceiveQueue::refusal_of(const ibv_recv_wr& wr) const {
-  if (occupancy_.slots != capacity_) return check_limit("num_sge", wr.num_sge, max_sges_);
+Result<> ReceiveQueue::post_receive(const ibv_recv_wr& wr) {
+  if (queue_receive(wr)) return {};
+  if (posted_ != post_limit_.end) return check_limit("num_sge", wr.num_sge, max_sges_);
   return refuse(ENOMEM, refusal::QueueFull{"receive queue", capacity_, capacity_ - size()});
 }
 
 void ReceiveQueue::clear() {
   taken_ = posted_;
-  occupancy_ = {};
+  post_limit_ = {posted_ + capacity_};
 }
 
 Result<> ReceiveQueue::set_limit(std::uint32_t limit) {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/memory/key_table.hpp"
+#include "core/memory/sge_list.hpp"
 #include "core/queues/completion_queue.hpp"
 #include "core/queues/request_ring.hpp"
 
@@ -12,12 +12,12 @@ inline constexpr std::uint32_t kMaxSges = 32;
 
 struct ReceiveRequest {
   std::uint64_t wr_id;
-  std::uint64_t length;
   std::uint32_t sge_count;
 
   std::span<const ibv_sge> sges() const {
     return {reinterpret_cast<const ibv_sge*>(this + 1), sge_count};
   }
+  std::uint64_t length() const { return total_length(sges()); }
 };
 
 /// The receive queue of one queue pair, or a shared one (SRQ).
@@ -25,21 +25,25 @@ class ReceiveQueue {
  public:
   ReceiveQueue(std::uint32_t capacity, std::uint32_t max_sges, PdId domain, Listener& listener);
 
-  Result<> post(const ibv_recv_wr& wr) {
-    assert(size() <= occupancy_.slots && occupancy_.slots <= capacity_);
-    if (occupancy_.slots == capacity_ || static_cast<std::uint32_t>(wr.num_sge) > max_sges_)
-        [[unlikely]]
-      return refusal_of(wr);
-    ReceiveRequest& request = ring_[posted_++];
+  Result<> post_receive(const ibv_recv_wr& wr);
+  /// The first half of that. It returns false for a receive that must be refused.
+  [[nodiscard]] bool queue_receive(const ibv_recv_wr& wr) {
+    assert(size() <= slots_in_use() && slots_in_use() <= capacity_);
+    const auto count = static_cast<std::uint32_t>(wr.num_sge);
+    if (posted_ == post_limit_.end || count > max_sges_) [[unlikely]]
+      return false;
+    ReceiveRequest& request = ring_[posted_];
     request.wr_id = wr.wr_id;
-    request.sge_count = wr.num_sge;
-    request.length = copy_sges({wr.sg_list, request.sge_count}, &request + 1);
-    ++occupancy_.slots;
-    return accepted();
+    request.sge_count = count;
+    ++posted_;
+    copy_sges(wr.sg_list, count, &request + 1);
+    return true;
   }
 
   bool empty() const { return posted_ == taken_; }
   std::uint32_t size() const { return posted_ - taken_; }
+  /// Those requests too that have been taken, and whose completions have not been polled.
+  std::uint32_t slots_in_use() const { return capacity_ - (post_limit_.end - posted_); }
 
   const ReceiveRequest& oldest() const {
     assert(!empty());
@@ -47,12 +51,17 @@ class ReceiveQueue {
   }
   /// Removes the oldest request, which stays valid until the next post.
   const ReceiveRequest& take() {
-    const ReceiveRequest& request = oldest();
-    ++taken_;
-    if (size() < limit_) [[unlikely]] {
+    if (!can_take_quietly()) {
       limit_ = 0;
       listener_.on_async_event(IBV_EVENT_SRQ_LIMIT_REACHED);
     }
+    return take_quietly();
+  }
+  /// Whether there is a request, and taking it raises no event.
+  bool can_take_quietly() const { return size() > limit_; }
+  const ReceiveRequest& take_quietly() {
+    const ReceiveRequest& request = oldest();
+    ++taken_;
     return request;
   }
 
@@ -64,18 +73,16 @@ class ReceiveQueue {
   ibv_srq_attr attributes() const { return {capacity_, max_sges_, limit_}; }
 
   PdId domain() const { return domain_; }
-  Occupancy& occupancy() { return occupancy_; }
+  PostLimit& post_limit() { return post_limit_; }
 
  private:
-  [[gnu::cold]] Result<> refusal_of(const ibv_recv_wr& wr) const;
-
   RequestRing<ReceiveRequest> ring_;
   std::uint32_t capacity_;
   std::uint32_t max_sges_;
   std::uint32_t posted_ = 0;
   std::uint32_t taken_ = 0;
   std::uint32_t limit_ = 0;
-  Occupancy occupancy_;
+  PostLimit post_limit_{capacity_};
   PdId domain_;
   Listener& listener_;
 };

@@ -2,25 +2,27 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <span>
 
 #include "core/base/zeroed_array.hpp"
 
 namespace softhca::transport {
 
-/// Copies `sges` to the room after a request, and returns their total length.
-inline std::uint64_t copy_sges(std::span<const ibv_sge> sges, void* room) {
+/// Copies `sges` to the room after a request, and returns their total length. The first entry of an
+/// empty list is given no bytes.
+inline std::uint64_t copy_sges(const ibv_sge* sges, std::uint32_t count, void* room) {
   auto* stored = static_cast<ibv_sge*>(room);
-  if (sges.size() == 1) [[likely]] {
-    *stored = sges.front();
+  if (count == 1) [[likely]] {
+    *stored = *sges;
     return stored->length;
   }
+  stored->length = 0;
   std::uint64_t length = 0;
-  for (const ibv_sge& sge : sges) {
-    *stored++ = sge;
-    length += sge.length;
+  for (; count != 0; --count) {
+    stored[count - 1] = sges[count - 1];
+    length += stored[count - 1].length;
   }
   return length;
 }
@@ -32,7 +34,7 @@ class RequestRing {
  public:
   RequestRing(std::uint32_t capacity, std::size_t trailing_bytes)
       : mask_{std::bit_ceil(capacity) - 1},
-        stride_(sizeof(Request) + (trailing_bytes + 7) / 8 * 8),
+        stride_{sizeof(Request) + (std::max(trailing_bytes, sizeof(ibv_sge)) + 7) / 8 * 8},
         bytes_{(std::size_t{mask_} + 1) * stride_} {}
 
   Request& operator[](std::uint32_t position) const {
@@ -41,7 +43,7 @@ class RequestRing {
 
  private:
   std::uint32_t mask_;
-  std::uint32_t stride_;
+  std::size_t stride_;
   ZeroedArray<std::uint8_t> bytes_;
 };
 

@@ -46,14 +46,13 @@ SendQueue::SendQueue(ibv_qp_type type, const ibv_qp_cap& capacities, bool signal
       max_inline_{capacities.max_inline_data},
       type_{type},
       opcodes_{opcodes_of(type) & ~rules.missing_opcodes},
-      opcodes_with_more_{type == IBV_QPT_UD ? ~0U : ~0U << (IBV_WR_RDMA_READ + 1)},
       max_message_{rules.max_message},
       forced_flags_(signals_all ? IBV_SEND_SIGNALED : 0),
       binds_update_rkey_{rules.binds_update_rkey} {}
 
 Result<> SendQueue::post_unexpected(const ibv_send_wr& wr) {
-  const auto opcode = load_unaligned<std::uint32_t>(&wr.opcode);
-  if (occupancy_.slots == capacity_) {
+  const std::uint32_t opcode = opcode_of(wr);
+  if (!has_room()) {
     return refuse(ENOMEM, refusal::QueueFull{"send queue", capacity_, capacity_ - size()});
   }
   if (opcode < kVerbs.size() && (opcodes_of(type_) >> opcode & 1) != 0) {
@@ -66,20 +65,42 @@ Result<> SendQueue::post_unexpected(const ibv_send_wr& wr) {
   request.wr_id = wr.wr_id;
   request.verb = {.opcode = static_cast<std::uint16_t>(opcode)};
   request.length = request.sge_count = request.flags = 0;
-  ++occupancy_.slots;
   return accepted();
 }
 
-Result<> SendQueue::refuse_list(const ibv_send_wr& wr) const {
-  return refuse(ENOMEM,
-                refusal::OverLimit{"num_sge", static_cast<std::uint64_t>(wr.num_sge), max_sges_});
+void SendQueue::set_open(bool is_open) {
+  constexpr std::uint32_t kUpToRead = (2U << IBV_WR_RDMA_READ) - 1;
+  const bool needs_no_address = type_ == IBV_QPT_RC || type_ == IBV_QPT_UC;
+  plain_opcodes_ = is_open && needs_no_address ? opcodes_ & kUpToRead : 0;
 }
 
-Result<> SendQueue::refuse_inline_length(std::uint64_t length) const {
-  return refuse(ENOMEM, refusal::OverLimit{"the inline length", length, max_inline_});
+const ibv_sge* SendQueue::copy_inline(std::span<const ibv_sge> sges, SendRequest& request,
+                                      std::uint32_t room) {
+  auto* stored = reinterpret_cast<std::uint8_t*>(&request + 1);
+  std::uint32_t length = 0;
+  for (const ibv_sge& sge : sges) {
+    if (sge.length > room - length ||
+        !guarded_copy(stored + length, reinterpret_cast<const void*>(sge.addr), sge.length))
+      return &sge;
+    length += sge.length;
+  }
+  request.sge_count = 0;
+  request.length = length;
+  return nullptr;
 }
 
-Result<> SendQueue::refuse_inline_data(const ibv_sge& sge) {
+Result<> SendQueue::refuse_data(const ibv_send_wr& wr, SendRequest& request) const {
+  const auto count = static_cast<std::uint32_t>(wr.num_sge);
+  if (count > max_sges_) {
+    return refuse(ENOMEM,
+                  refusal::OverLimit{"num_sge", static_cast<std::uint64_t>(wr.num_sge), max_sges_});
+  }
+  const std::span<const ibv_sge> sges{wr.sg_list, count};
+  if (const std::uint64_t length = total_length(sges); length > max_inline_)
+    return refuse(ENOMEM, refusal::OverLimit{"the inline length", length, max_inline_});
+  // The program may have mapped the memory since.
+  const ibv_sge* unreadable = copy_inline(sges, request, max_inline_);
+  const ibv_sge& sge = unreadable != nullptr ? *unreadable : sges.front();
   return refuse(EFAULT, refusal::Inaccessible{sge.addr, sge.length, false});
 }
 
@@ -118,12 +139,11 @@ std::optional<refusal::BadValue> SendQueue::copy_operands(const ibv_send_wr& wr,
 void SendQueue::withdraw(std::uint32_t count) {
   assert(count <= size());
   posted_ -= count;
-  occupancy_.release(count);
 }
 
 void SendQueue::clear() {
   oldest_ = reported_ = posted_;
-  occupancy_ = {};
+  post_limit_ = {posted_ + capacity_};
 }
 
 }  // namespace softhca::transport

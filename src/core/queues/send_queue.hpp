@@ -30,33 +30,37 @@ class SendQueue {
             const SendRules& rules);
 
   Result<> post(const ibv_send_wr& wr) {
-    assert(size() <= occupancy_.slots && occupancy_.slots <= capacity_);
-    const auto opcode = load_unaligned<std::uint32_t>(&wr.opcode);
-    if (occupancy_.slots == capacity_ || opcode >= kVerbs.size() || (opcodes_ >> opcode & 1) == 0)
-        [[unlikely]]
+    const std::uint32_t opcode = opcode_of(wr);
+    if (!has_room() || opcode >= kVerbs.size() || (opcodes_ >> opcode & 1) == 0) [[unlikely]]
       return post_unexpected(wr);
-
-    const Verb verb = kVerbs[opcode];
-    SendRequest& request = ring_[posted_];
-    request.wr_id = wr.wr_id;
-    request.verb = verb;
-    request.flags = (wr.send_flags | forced_flags_) & verb.flags;
-    request.immediate = be32toh(wr.imm_data);
+    SendRequest& request = begin_request(wr);
     request.xrc_srq = wr.qp_type.xrc.remote_srqn & kMask24;
-    request.remote.address = wr.wr.rdma.remote_addr;
-    request.remote.key = Key{wr.wr.rdma.rkey};
-    if ((opcodes_with_more_ >> opcode & 1) == 0) [[likely]] {
-      SOFTHCA_TRY(copy_data(wr, request));
-    } else {
-      request.length = request.sge_count = 0;
-      if (!verb.is_local() && verb.kind != wire::Kind::kFlush) SOFTHCA_TRY(copy_data(wr, request));
-      if (const auto wrong = copy_operands(wr, request)) [[unlikely]]
-        return refuse(EINVAL, *wrong);
-    }
+    request.length = request.sge_count = 0;
+    const bool has_data = !request.verb.is_local() && request.verb.kind != wire::Kind::kFlush;
+    if (has_data && !copy_data(wr, request)) [[unlikely]]
+      return refuse_data(wr, request);
+    if (const auto wrong = copy_operands(wr, request)) [[unlikely]]
+      return refuse(EINVAL, *wrong);
     ++posted_;
-    ++occupancy_.slots;
     return accepted();
   }
+
+  /// A plain request has no more than data, an immediate and an RDMA address.
+  bool takes_plainly(const ibv_send_wr& wr) const {
+    const std::uint32_t opcode = opcode_of(wr);
+    if (!has_room() || opcode >= kVerbs.size()) [[unlikely]]
+      return false;
+    return (plain_opcodes_ >> opcode & 1) != 0;
+  }
+  /// As post(), for one of those. If this returns false, post() says why.
+  [[nodiscard]] bool post_plain(const ibv_send_wr& wr) {
+    if (!copy_data(wr, begin_request(wr))) [[unlikely]]
+      return false;
+    ++posted_;
+    return true;
+  }
+  /// A queue that is not open takes no request plainly.
+  void set_open(bool is_open);
 
   /// Takes back the last `count` requests, which the requester must not have seen.
   void withdraw(std::uint32_t count);
@@ -78,7 +82,7 @@ class SendQueue {
   void retire_silently() { ++oldest_; }
   /// Retires the oldest request, and makes `completion` free its slot and the silent ones before.
   void retire(Completion& completion) {
-    completion.queue = &occupancy_;
+    completion.queue = &post_limit_;
     completion.slots = ++oldest_ - reported_;
     reported_ = oldest_;
   }
@@ -87,51 +91,59 @@ class SendQueue {
   void clear();
 
  private:
-  Result<> copy_data(const ibv_send_wr& wr, SendRequest& request) const {
-    const auto count = static_cast<std::uint32_t>(wr.num_sge);
-    if (count > max_sges_) [[unlikely]]
-      return refuse_list(wr);
-    if (request.has(IBV_SEND_INLINE)) return copy_inline({wr.sg_list, count}, request);
-    request.sge_count = count;
-    request.length = copy_sges({wr.sg_list, count}, &request + 1);
-    return accepted();
+  static std::uint32_t opcode_of(const ibv_send_wr& wr) {
+    return load_unaligned<std::uint32_t>(&wr.opcode);
+  }
+  bool has_room() const {
+    assert(post_limit_.end - posted_ <= capacity_ - size());
+    return posted_ != post_limit_.end;
   }
 
-  Result<> copy_inline(std::span<const ibv_sge> sges, SendRequest& request) const {
-    request.sge_count = 0;
-    request.length = total_length(sges);
-    if (request.length > max_inline_) [[unlikely]]
-      return refuse_inline_length(request.length);
-    auto* stored = reinterpret_cast<std::uint8_t*>(&request + 1);
-    for (const ibv_sge& sge : sges) {
-      if (!guarded_copy(stored, reinterpret_cast<const void*>(sge.addr), sge.length)) [[unlikely]]
-        return refuse_inline_data(sge);
-      stored += sge.length;
-    }
-    return accepted();
+  SendRequest& begin_request(const ibv_send_wr& wr) {
+    const Verb& verb = kVerbs[opcode_of(wr)];
+    SendRequest& request = ring_[posted_];
+    request.wr_id = wr.wr_id;
+    request.verb = verb;
+    request.flags = (wr.send_flags | forced_flags_) & verb.flags;
+    request.immediate = be32toh(wr.imm_data);
+    static_assert(offsetof(SendRequest::Remote, key) == offsetof(decltype(wr.wr.rdma), rkey));
+    store_unaligned(&request.remote, wr.wr.rdma);
+    return request;
   }
+
+  bool copy_data(const ibv_send_wr& wr, SendRequest& request) const {
+    const auto count = static_cast<std::uint32_t>(wr.num_sge);
+    if (count > max_sges_) [[unlikely]]
+      return false;
+    if (request.has(IBV_SEND_INLINE)) [[unlikely]]
+      return copy_inline({wr.sg_list, count}, request, max_inline_) == nullptr;
+    request.sge_count = count;
+    request.length = copy_sges(wr.sg_list, count, &request + 1);
+    return true;
+  }
+  /// Returns the entry that is too long or cannot be read, or null.
+  static const ibv_sge* copy_inline(std::span<const ibv_sge> sges, SendRequest& request,
+                                    std::uint32_t room);
 
   /// Returns what is wrong, if anything is. A Result that is not inlined is slow to fill.
   std::optional<refusal::BadValue> copy_operands(const ibv_send_wr& wr, SendRequest& request) const;
-  [[gnu::cold]] Result<> refuse_inline_length(std::uint64_t length) const;
-  [[gnu::cold]] static Result<> refuse_inline_data(const ibv_sge& sge);
+  [[gnu::cold]] Result<> refuse_data(const ibv_send_wr& wr, SendRequest& request) const;
   /// For a full queue, or an opcode that this one cannot execute.
   [[gnu::cold]] Result<> post_unexpected(const ibv_send_wr& wr);
-  [[gnu::cold]] Result<> refuse_list(const ibv_send_wr& wr) const;
 
   RequestRing<SendRequest> ring_;
   std::uint32_t posted_ = 0;
   std::uint32_t oldest_ = 0;
   std::uint32_t reported_ = 0;
-  Occupancy occupancy_;
   std::uint32_t capacity_;
+  PostLimit post_limit_{capacity_};
   std::uint32_t max_sges_;
   std::uint32_t max_inline_;
   ibv_qp_type type_;
   /// A bit for each opcode that may be posted.
   std::uint32_t opcodes_;
-  /// A bit for each opcode whose requests have more than data, an immediate and an RDMA address.
-  std::uint32_t opcodes_with_more_;
+  /// Those of them whose requests are plain, while the queue is open.
+  std::uint32_t plain_opcodes_ = 0;
   std::uint32_t max_message_;
   std::uint8_t forced_flags_;
   bool binds_update_rkey_;

@@ -124,6 +124,8 @@ struct SendRequest {
   std::uint32_t rest_of_piece(std::uint32_t packet) const {
     return std::min(packets, ((packet >> piece_bits) + 1) << piece_bits) - packet;
   }
+  /// `psn` must not precede the request.
+  bool ends_before(Psn psn) const { return psn.since(first_psn) >= packets; }
   bool has(ibv_send_flags flag) const { return (flags & flag) != 0; }
   std::span<const ibv_sge> sges() const {
     return {reinterpret_cast<const ibv_sge*>(this + 1), sge_count};

@@ -1,1 +1,1 @@
-softhca_layer(USES queues lossy)
+softhca_layer(HOT USES queues lossy)

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <iterator>
 
 namespace softhca::transport {
 
@@ -39,13 +39,18 @@ class Counters {
     return values_[static_cast<std::size_t>(counter)];
   }
 
+  void add(Counter counter, std::uint64_t amount) {
+    values_[static_cast<std::size_t>(counter)] += amount;
+  }
+
   Counters& operator+=(const Counters& other) {
-    for (std::size_t i = 0; i < values_.size(); ++i) values_[i] += other.values_[i];
+    for (std::size_t i = 0; i < std::size(values_); ++i) values_[i] += other.values_[i];
     return *this;
   }
 
  private:
-  std::array<std::uint64_t, static_cast<std::size_t>(Counter::kCount)> values_{};
+  /// With a std::array, the compiler would take each count for a store to any other number.
+  std::uint64_t values_[static_cast<std::size_t>(Counter::kCount)]{};
 };
 
 }  // namespace softhca::transport

@@ -19,13 +19,15 @@ struct QpContext {
   /// For a datagram QP these describe the latest destination, and the port's MTU.
   wire::Path path;
   Qpn peer_qp;
+  /// What most requests to that peer start with, but for the opcode and the PSN.
+  wire::HeaderStart header_start{};
   std::uint32_t mtu = wire::kMaxMtu;
   std::shared_ptr<Link> link;
   /// For a reliable QP: the ring that `link` is, or leads into through a tap.
   RingLink* ring = nullptr;
   /// Whether `link` is that ring itself, whose cursor then acknowledges requests.
   bool is_on_ring = false;
-  /// Stands for `path` and `mtu`.
+  /// Stands for `path` and `mtu` in `ring`.
   std::uint64_t path_id = 0;
   /// Null on a lossless link.
   CongestionState* congestion = nullptr;
@@ -35,7 +37,7 @@ struct QpContext {
 
   /// A QP that has yet to be given a port counts as one of the first.
   PortNumber port() const { return std::max<PortNumber>(attributes.port_num, 1); }
-  void count(Counter counter, std::uint64_t amount = 1) const { (*counters)[counter] += amount; }
+  void count(Counter counter, std::uint64_t amount = 1) const { counters->add(counter, amount); }
   void count_sent(std::uint32_t packets, std::uint32_t bytes) const {
     count(Counter::kSentPackets, packets);
     count(Counter::kSentBytes, bytes);
@@ -78,7 +80,7 @@ struct QpContext {
     const std::size_t size = arrival.payload.size();
     const bool is_last = opcode.has(wire::kLast);
     if (arrival.is_run()) return arrival.run_mtu == mtu && (is_last || (size & (mtu - 1)) == 0);
-    return is_last ? size <= mtu : size == mtu;
+    return is_last ? size <= wire::kMinMtu || size <= mtu : size == mtu;
   }
 };
 

@@ -90,10 +90,12 @@ class QueuePair final : public CongestionState::Owner {
   void withdraw_sends(std::uint32_t count) { requester_.queue().withdraw(count); }
   void transmit();
 
-  Result<> post_receive(const ibv_recv_wr& wr) {
-    if (!own_receives_ || state() == IBV_QPS_RESET || state() == IBV_QPS_ERR) [[unlikely]]
-      return post_receive_slow(wr);
-    return own_receives_->post(wr);
+  Requester& requester() { return requester_; }
+
+  Result<> post_receive(const ibv_recv_wr& wr);
+  /// The first half of that. It returns false for a receive that must be refused or flushed.
+  [[nodiscard]] bool queue_receive(const ibv_recv_wr& wr) {
+    return open_receives_ != nullptr && open_receives_->queue_receive(wr);
   }
 
   /// What became of a packet.
@@ -104,12 +106,12 @@ class QueuePair final : public CongestionState::Owner {
   };
   Receipt receive(const Arrival& packet);
   /// The checks of receive() hold for a whole route through a ring, so they are made once.
-  bool has_admitted(const Arrival& packet) const {
+  bool has_admitted(const Arrival& packet, wire::Opcode opcode) const {
     return packet.route == admitted_route_ && packet.header.source_qp == context_.peer_qp &&
-           packet.header.opcode.service() == wire::Service::kRc;
+           opcode.service() == wire::Service::kRc;
   }
   /// Returns whether the ring's cursor is the packet's acknowledgement.
-  bool receive_admitted(const Arrival& packet);
+  bool receive_admitted(const Arrival& packet, wire::Opcode opcode);
 
   /// Enters ERR because of `cause`, raising `event` first if there is one.
   void fail(const Cause& cause, std::optional<ibv_event_type> event = std::nullopt);
@@ -131,7 +133,11 @@ class QueuePair final : public CongestionState::Owner {
   void resume();
   void relink();
   void fail_for_overrun();
-  void forget_admission() { admitted_route_ = kNoRoute; }
+  /// Something has changed, so the next packet in each direction gets every check.
+  void forget_checks() {
+    admitted_route_ = kNoRoute;
+    requester_.unsettle();
+  }
 
   // For its requester and responder.
 
@@ -148,7 +154,7 @@ class QueuePair final : public CongestionState::Owner {
   static constexpr std::uint64_t kNoRoute = ~std::uint64_t{0};
 
   [[gnu::cold]] Result<> post_send_early(const ibv_send_wr& wr);
-  Result<> post_receive_slow(const ibv_recv_wr& wr);
+  void open_or_close_queues();
   void leave_completion_queues();
   void make_congestion_state();
   bool is_from_peer(const Arrival& packet) const {
@@ -174,6 +180,8 @@ class QueuePair final : public CongestionState::Owner {
   QpContext context_;
   Hooks hooks_{ListHook{this}, ListHook{this}};
   std::unique_ptr<ReceiveQueue> own_receives_;
+  /// The same, or null in RESET and ERR.
+  ReceiveQueue* open_receives_ = nullptr;
   std::unique_ptr<CongestionState> congestion_;
   Requester requester_;
   Responder responder_;

@@ -8,8 +8,8 @@ namespace softhca::transport {
 namespace {
 
 void count_received(const Arrival& packet, Counters& counters) {
-  counters[Counter::kReceivedPackets] += packet.packets();
-  counters[Counter::kReceivedBytes] += packet.payload.size();
+  counters.add(Counter::kReceivedPackets, packet.packets());
+  counters.add(Counter::kReceivedBytes, packet.payload.size());
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ void Shard::add(QueuePair& qp) {
 void Shard::remove(QueuePair& qp) {
   queue_pairs_.erase(qp.number().value());
   shortcut_for(qp.number()) = latest_ = nullptr;
-  latest_number_ = {};
+  latest_number_ = kNoNumber;
 }
 
 [[gnu::noinline]] QueuePair* Shard::look_up(Qpn number) {
@@ -53,10 +53,14 @@ std::optional<PortNumber> Shard::port_of(Qpn qp) {
 }
 
 bool Shard::deliver(const Arrival& packet) {
-  QueuePair* qp = find(packet.header.dest_qp);
-  if (qp == nullptr || !qp->has_admitted(packet)) return admit_and_deliver(packet);
+  return deliver(find(packet.header.dest_qp), packet, packet.header.opcode);
+}
+
+bool Shard::deliver(QueuePair* qp, const Arrival& packet, wire::Opcode opcode) {
+  if (qp == nullptr || !qp->has_admitted(packet, opcode)) [[unlikely]]
+    return admit_and_deliver(packet);
   count_received(packet, *qp->context().counters);
-  return qp->receive_admitted(packet);
+  return qp->receive_admitted(packet, opcode);
 }
 
 [[gnu::noinline]] bool Shard::admit_and_deliver(const Arrival& packet) {
@@ -102,7 +106,7 @@ bool Shard::owes_answer(Qpn qp, Qpn peer) {
 
 void Shard::set_inspector(Inspector& inspector) {
   inspector_ = &inspector;
-  for (const auto& [number, qp] : queue_pairs_) qp->forget_admission();
+  for (const auto& [number, qp] : queue_pairs_) qp->forget_checks();
 }
 
 void Shard::relink() {
@@ -144,6 +148,7 @@ void Shard::detach(QueuePair& qp, const Gid& group) {
   Link& link = *qp.context().link;
   link.waiters().queue_pairs.push_back(qp.hooks().link);
   blocked_.push_back(link.waiters().hook);
+  deferred_.add(DeferredWork::kQueued);
 }
 
 /// On a lossy link requesters also wait for its window, which an answer does not need and may be
@@ -151,6 +156,7 @@ void Shard::detach(QueuePair& qp, const Gid& group) {
 void Shard::wait_to_answer(QueuePair& qp) {
   if (!qp.context().link->is_lossy()) return wait_for_link(qp);
   unable_to_answer_.push_back(qp.hooks().acknowledgement);
+  deferred_.add(DeferredWork::kQueued);
 }
 
 void Shard::resume_blocked() {
@@ -178,9 +184,8 @@ void Shard::advance(Instant now) {
   timers_.advance(now);
 }
 
-[[gnu::noinline]] void Shard::publish_with_effects(CompletionQueue& queue, Completion& completion,
-                                                   bool solicited) {
-  if (queue.wants_timestamps()) completion.time = environment_.timestamp();
+[[gnu::noinline]] void Shard::commit(CompletionQueue& queue, bool solicited) {
+  if (queue.wants_timestamps()) queue.next().time = environment_.timestamp();
   if (queue.commit(solicited)) return;
   if (!queue.declare_overrun()) return;
   for (QueuePair* user : queue.users()) overrun_.push_back(user->overrun_hook());

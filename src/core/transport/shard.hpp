@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/transport/counters.hpp"
+#include "core/transport/deferred_work.hpp"
 #include "core/transport/inspector.hpp"
 #include "core/transport/placer.hpp"
 #include "core/transport/queue_pair.hpp"
@@ -20,10 +21,18 @@ namespace softhca::transport {
 class Shard {
  public:
   Shard(Environment& environment, KeyTable& keys, double timeout_scale = 1)
-      : environment_{environment}, keys_{keys}, dma_{keys}, timeout_scale_{timeout_scale} {}
+      : environment_{environment}, keys_{keys}, timeout_scale_{timeout_scale}, dma_{keys} {}
 
   /// Returns whether the cursor of the packet's ring is its acknowledgement.
   bool deliver(const Arrival& packet);
+  /// The same in two steps. `opcode` is the packet's, which a caller may know as a constant.
+  QueuePair* find(Qpn number) {
+    if (number.value() != latest_number_) [[unlikely]]
+      return search(number);
+    if (latest_ == nullptr) __builtin_unreachable();
+    return latest_;
+  }
+  bool deliver(QueuePair* qp, const Arrival& packet, wire::Opcode opcode);
   /// Whether `qp` is connected to `peer`, which has anything still to hear from it.
   bool owes_answer(Qpn qp, Qpn peer);
 
@@ -35,6 +44,8 @@ class Shard {
 
   void resume_blocked();
   bool is_blocked() const { return !blocked_.empty() || !unable_to_answer_.empty(); }
+
+  DeferredWork& deferred() { return deferred_; }
 
   void advance(Instant now);
   Instant deadline() const { return overrun_.empty() ? timers_.deadline() : timers_.now(); }
@@ -74,7 +85,7 @@ class Shard {
       return;
     qp.prefetch();
     latest_ = &qp;
-    latest_number_ = qp.number();
+    latest_number_ = qp.number().value();
   }
 
   DmaEngine& dma() { return dma_; }
@@ -97,7 +108,10 @@ class Shard {
 
   void add(QueuePair& qp);
   void remove(QueuePair& qp);
-  void acknowledge_later(QueuePair& qp) { owing_.push_back(qp.hooks().acknowledgement); }
+  void acknowledge_later(QueuePair& qp) {
+    owing_.push_back(qp.hooks().acknowledgement);
+    deferred_.add(DeferredWork::kQueued);
+  }
   void wait_for_link(QueuePair& qp);
   void wait_to_answer(QueuePair& qp);
   /// Tickets are the shard's, so that a late outcome cannot reach a later QP of the same number.
@@ -105,17 +119,15 @@ class Shard {
   void count_silent_write() { ++silent_writes_; }
 
   /// Never 0, and never the same twice.
-  std::uint64_t next_path_id() { return ++path_ids_; }
+  std::uint64_t next_route_id() { return ++route_ids_; }
 
-  /// Commits `completion`, which is `queue.next()`.
-  void publish(CompletionQueue& queue, Completion& completion, bool solicited) {
-    if (!queue.commit_quietly()) [[unlikely]]
-      publish_with_effects(queue, completion, solicited);
-  }
+  /// Commits `queue.next()`, with all its effects.
+  void commit(CompletionQueue& queue, bool solicited);
 
  private:
-  QueuePair* find(Qpn number) {
-    if (number == latest_number_) return latest_;
+  static constexpr std::uint32_t kNoNumber = ~0U;
+
+  QueuePair* search(Qpn number) {
     QueuePair* guess = shortcut_for(number);
     if (guess == nullptr) return look_up(number);
     turn_to(*guess);
@@ -129,16 +141,15 @@ class Shard {
   QueuePair* look_up(Qpn number);
   bool admit_and_deliver(const Arrival& packet);
   bool deliver_to_group(const Arrival& packet);
-  void publish_with_effects(CompletionQueue& queue, Completion& completion, bool solicited);
 
   Environment& environment_;
   KeyTable& keys_;
-  DmaEngine dma_;
+  DeferredWork deferred_;
   /// In front of `queue_pairs_`, where a search costs three cache misses once there are thousands.
   std::vector<QueuePair*> shortcuts_{nullptr};
   std::uint32_t shortcut_mask_ = 0;
-  /// The latest that was found. No QP has the number 0.
-  Qpn latest_number_;
+  /// The latest that was found.
+  std::uint32_t latest_number_ = kNoNumber;
   QueuePair* latest_ = nullptr;
   Inspector* inspector_ = nullptr;
   std::unique_ptr<wire::infiniband::Receiver> infiniband_;
@@ -149,7 +160,7 @@ class Shard {
   IntrusiveList<QueuePair> unable_to_answer_;
   std::uint32_t silent_writes_ = 0;
   std::uint32_t tickets_ = 0;
-  std::uint64_t path_ids_ = 0;
+  std::uint64_t route_ids_ = 0;
   /// Queue pairs whose completion queue has overrun. They fail at the next advance(), because an
   /// overrun is found in the middle of their work.
   IntrusiveList<QueuePair> overrun_;
@@ -160,6 +171,7 @@ class Shard {
   std::map<Gid, std::vector<QueuePair*>> groups_;
   std::unordered_map<std::uint32_t, XrcQueue*> xrc_queues_;
   std::array<Counters, PortSet::kMost> counters_;
+  DmaEngine dma_;
 };
 
 }  // namespace softhca::transport

@@ -193,6 +193,10 @@ class Opcode {
   std::uint8_t value_ = 0;
 };
 
+// The commonest requests.
+inline constexpr Opcode kRcSend{Service::kRc, Operation::kSendOnly};
+inline constexpr Opcode kRcWrite{Service::kRc, Operation::kWriteOnly};
+
 inline constexpr Opcode kCnp{detail::kCnpByte};
 
 /// Carries the cause of the negative acknowledgement that follows it. The opcode is in the range

@@ -68,6 +68,10 @@ static_assert(offsetof(Header, remote_key) == kBaseDescriptorSize &&
               offsetof(Header, operand) == kRdmaDescriptorSize &&
               sizeof(Header) == kAtomicDescriptorSize);
 
+/// The first words of a Header: its opcode with the flags, `dest_qp`, `psn` and `source_qp`.
+using HeaderStart [[gnu::vector_size(16)]] = std::uint32_t;
+static_assert(offsetof(Header, dest_qp) == 4 && offsetof(Header, immediate) == sizeof(HeaderStart));
+
 /// A packet that has been parsed. It borrows its payload.
 struct Packet {
   Header header;

@@ -95,19 +95,26 @@ struct PostingHistory {
 
 /// What links a public structure to the firmware's object.
 struct ObjectHandle {
+  static constexpr std::uint32_t kNoGeneration = ~0U;
+
   /// Null once the object has been destroyed.
   runtime::Device* device = nullptr;
   adapter::Handle issued_handle = 0;
-  std::uint32_t generation = 0;
+  /// The fork_generation() in which it is alive.
+  std::uint32_t generation = kNoGeneration;
   ObjectTrace trace;
 
-  bool is_live() const { return device != nullptr && generation == fork_generation(); }
+  bool is_live() const { return generation == fork_generation(); }
   bool is_inherited() const { return device != nullptr && generation != fork_generation(); }
 
   void attach(runtime::Device* owner, adapter::Handle handle) {
     device = owner;
     issued_handle = handle;
     generation = fork_generation();
+  }
+  void detach() {
+    generation = kNoGeneration;
+    device = nullptr;
   }
 };
 
@@ -153,6 +160,8 @@ struct CompletionQueue final : transport::Listener, Extensible<ibv_cq, ibv_cq_ex
   void on_completion_event() override;
 
   adapter::CqObject* object = nullptr;
+  /// Where the latest poll found it.
+  std::atomic<runtime::DeviceShard*> shard = nullptr;
   std::atomic<std::uint32_t> completion_events_taken = 0;
   std::atomic<std::uint32_t> async_events_taken = 0;
 

@@ -29,8 +29,9 @@ inline void note_success(std::string_view call, const void* subject = nullptr) {
   if (detail::has_kept_call.load(std::memory_order_relaxed)) [[unlikely]]
     detail::drop_refusals_of(call, subject);
 }
+inline bool has_kept_post() { return detail::has_kept_post.load(std::memory_order_relaxed); }
 inline void note_successful_post(const char* verb) {
-  if (detail::has_kept_post.load(std::memory_order_relaxed)) [[unlikely]]
+  if (has_kept_post()) [[unlikely]]
     detail::drop_refusals_of(verb, nullptr);
 }
 /// A QP has reached RTS, so the program has done without whatever it probed for.

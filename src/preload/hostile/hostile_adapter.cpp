@@ -126,8 +126,7 @@ void HostileAdapter::release_locked() {
   for (QueuePair* qp : held_) {
     qp->posting.is_held = false;
     if (!qp->is_live()) continue;
-    runtime::DataPath& path = qp->device->data_path();
-    path.transmit_and_unlock(runtime::DataPath::lock(*qp->shard), *qp->object, false);
+    runtime::DataPath::transmit_and_unlock(runtime::DataPath::lock(*qp->shard), *qp->object);
   }
   held_.clear();
 }

@@ -1,1 +1,1 @@
-softhca_layer(TARGET preload_verbs USES preload_libc)
+softhca_layer(HOT TARGET preload_verbs USES preload_libc)

@@ -75,7 +75,7 @@ Result<> Context::close() {
   const std::scoped_lock tracking{tracking_handles};
   for (const auto& [handle, free_it] : handles_) {
     if (!handle->is_live()) continue;
-    handle->device = nullptr;
+    handle->detach();
     handle->trace.has_lost_context = true;
   }
   return {};

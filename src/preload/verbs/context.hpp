@@ -145,7 +145,7 @@ Result<> destroy(Public* object, Action before_retiring) {
     }
     return destroyed;
   }
-  wrapper.device = nullptr;
+  wrapper.detach();
   if (instrumentation != nullptr) instrumentation->on_destroyed(wrapper);
   before_retiring(wrapper);
   if (instrumentation != nullptr) instrumentation->after_destroy(wrapper, object, true);

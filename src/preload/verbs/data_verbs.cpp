@@ -1,5 +1,6 @@
 #include "preload/verbs/data_verbs.hpp"
 
+#include "preload/verbs/polling.hpp"
 #include "preload/verbs/posting.hpp"
 
 namespace softhca::preload {
@@ -24,16 +25,26 @@ namespace {
   return post_sends<false>("ibv_post_send", pair, wr, bad_wr, Unobserved{});
 }
 
-[[gnu::hot, gnu::flatten]] int post_recv(ibv_qp* qp, ibv_recv_wr* wr,
-                                         ibv_recv_wr** bad_wr) noexcept {
+/// With this apart, the usual post needs no stack frame.
+[[gnu::noinline]] int wait_and_post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
   const QueuePair& pair = behind(qp);
-  if (!pair.is_live()) [[unlikely]] {
+  if (!pair.is_live()) {
     if (bad_wr != nullptr) *bad_wr = wr;
     return refuse_dead_object("ibv_post_recv", pair);
   }
-  return post_receives(
-      "ibv_post_recv", runtime::DataPath::lock(*pair.shard), wr, bad_wr,
-      [&](const ibv_recv_wr& one) { return pair.object->post_receive(one); }, Unobserved{});
+  pair.shard->lock();
+  return post_receives("ibv_post_recv", *pair.shard, *pair.object, wr, bad_wr, Unobserved{});
+}
+
+[[gnu::hot, gnu::flatten]] int post_recv(ibv_qp* qp, ibv_recv_wr* wr,
+                                         ibv_recv_wr** bad_wr) noexcept {
+  const QueuePair& pair = behind(qp);
+  if (!pair.is_live()) [[unlikely]]
+    return wait_and_post_recv(qp, wr, bad_wr);
+  runtime::DeviceShard& shard = *pair.shard;
+  if (!shard.try_own_lock()) [[unlikely]]
+    return wait_and_post_recv(qp, wr, bad_wr);
+  return post_receives("ibv_post_recv", shard, *pair.object, wr, bad_wr, Unobserved{});
 }
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
@@ -42,16 +53,15 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept 
     if (bad_wr != nullptr) *bad_wr = wr;
     return refuse_dead_object("ibv_post_srq_recv", shared);
   }
-  return post_receives(
-      "ibv_post_srq_recv", shared.device->data_path().lock(*shared.object), wr, bad_wr,
-      [&](const ibv_recv_wr& one) { return shared.object->queue.post(one); }, Unobserved{});
+  return post_receives("ibv_post_srq_recv", shared.device->data_path().lock(*shared.object),
+                       shared.object->queue, wr, bad_wr, Unobserved{});
 }
 
 [[gnu::hot, gnu::flatten]] int poll_cq(ibv_cq* cq, int wanted, ibv_wc* completions) noexcept {
   CompletionQueue& polled = behind(cq);
   if (!polled.is_live()) [[unlikely]]
     return -refuse_dead_object("ibv_poll_cq", polled);
-  return poll_completions(polled, wanted, completions, nullptr, Unobserved{});
+  return poll_completions(polled, wanted, completions, nullptr, UnobservedPoll{});
 }
 
 int req_notify_cq(ibv_cq* cq, int solicited_only) noexcept {

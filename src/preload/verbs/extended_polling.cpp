@@ -5,7 +5,7 @@
 
 #include "os/clock.hpp"
 #include "preload/verbs/instrumented_verbs.hpp"
-#include "preload/verbs/posting.hpp"
+#include "preload/verbs/polling.hpp"
 
 namespace softhca::preload {
 namespace {
@@ -21,7 +21,7 @@ CompletionQueue& queue_behind(ibv_cq_ex* cq) { return behind(ibv_cq_ex_to_cq(cq)
   transport::Completion& current = polled.current;
   const int count = polled.is_instrumented
                         ? poll_instrumented(polled, 1, &current.wc, &current.time)
-                        : poll_completions(polled, 1, &current.wc, &current.time, Unobserved{});
+                        : poll_completions(polled, 1, &current.wc, &current.time, UnobservedPoll{});
   if (count == 0) return ENOENT;
   cq->status = current.wc.status;
   cq->wr_id = current.wc.wr_id;

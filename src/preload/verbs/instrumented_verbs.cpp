@@ -4,6 +4,7 @@
 #include "preload/hostile/hostile_adapter.hpp"
 #include "preload/instrument/queue_call.hpp"
 #include "preload/instrument/window_aliases.hpp"
+#include "preload/verbs/polling.hpp"
 #include "preload/verbs/posting.hpp"
 
 namespace softhca::preload {
@@ -66,12 +67,13 @@ bool has_buffers(const ibv_send_wr& wr) {
 bool has_buffers(const ibv_recv_wr& /*wr*/) { return true; }
 
 /// Watches a post to `Queue`: a QueuePair for sends, and the program's QP or SRQ for receives.
-template <typename Queue>
+template <typename Queue, typename Request>
 class PostObserver {
  public:
-  explicit PostObserver(Queue& queue) : queue_{queue} {}
+  PostObserver(Queue& queue, const Request* first) : queue_{queue}, first_{first} {}
 
-  template <typename Request>
+  const Request* first() const { return first_; }
+
   WithAdaptersKeys<Request> translate(const Request& wr) {
     if constexpr (std::is_same_v<Request, ibv_send_wr>) aliases_.before_posting(wr);
     return {wr, has_buffers(wr), instrumentation_.hostile()};
@@ -81,9 +83,8 @@ class PostObserver {
     if (const auto* full = std::get_if<refusal::QueueFull>(&refusal.reason)) full_ = *full;
   }
 
-  template <typename Request>
-  void on_posted(const Request* first, const Request* end) {
-    for (const Request* wr = first; wr != end; wr = wr->next) {
+  void on_posted(const Request* end) {
+    for (const Request* wr = first_; wr != end; wr = wr->next) {
       if constexpr (std::is_same_v<Request, ibv_send_wr>) {
         hold_ = std::max(hold_, instrumentation_.hostile().on_send(queue_));
       } else {
@@ -91,7 +92,7 @@ class PostObserver {
       }
     }
     Instrumentation::trace([&](runtime::RequestTrace& requests) {
-      for (const Request* wr = first; wr != end; wr = wr->next) trace_post(requests, queue_, *wr);
+      for (const Request* wr = first_; wr != end; wr = wr->next) trace_post(requests, queue_, *wr);
     });
     if constexpr (std::is_same_v<Request, ibv_send_wr>) {
       if (check::Checker* checker = instrumentation_.checker()) {
@@ -101,11 +102,11 @@ class PostObserver {
     record_locked(instrumentation_, [&](check::Records& records) {
       const check::Stack* stack = records.stacks.here();
       if constexpr (std::is_same_v<Request, ibv_send_wr>) {
-        for (const Request* wr = first; wr != end; wr = wr->next)
+        for (const Request* wr = first_; wr != end; wr = wr->next)
           records.queues.on_send(queue_, *wr, stack);
         if (full_) records.queues.on_send_queue_full(queue_, *full_, stack);
       } else {
-        for (const Request* wr = first; wr != end; wr = wr->next)
+        for (const Request* wr = first_; wr != end; wr = wr->next)
           records.queues.on_receive(&queue_, *wr, stack);
         if (full_) records.queues.on_receive_queue_full(&queue_, *full_, stack);
       }
@@ -121,6 +122,7 @@ class PostObserver {
  private:
   const Instrumentation& instrumentation_ = *Instrumentation::get();
   Queue& queue_;
+  const Request* first_;
   std::optional<refusal::QueueFull> full_;
   WindowAliases aliases_;
   std::optional<Duration> hold_;
@@ -130,8 +132,8 @@ class PollObserver {
  public:
   explicit PollObserver(CompletionQueue& cq) : cq_{cq}, history_{cq.history} {}
 
-  std::uint32_t visible_in(CompletionQueue& cq) const {
-    return instrumentation_.hostile().visible_in(cq);
+  int most_to_take(CompletionQueue& cq, int room) const {
+    return std::min(room, static_cast<int>(instrumentation_.hostile().visible_in(cq)));
   }
 
   void on_polled(const transport::Completion& completion, ibv_wc& copy) const {
@@ -146,7 +148,7 @@ class PollObserver {
   void on_poll_end(int count, int room) const {
     ++history_.polls;
     history_.was_found_empty = count < room;
-    history_.promised -= std::min<std::uint64_t>(history_.promised, std::max(count, 0));
+    history_.promised -= std::min<std::uint64_t>(history_.promised, count);
   }
 
  private:
@@ -181,7 +183,7 @@ int post_observed_sends(const char* verb, QueuePair& pair, ibv_send_wr* wr, ibv_
       if (address != nullptr && !behind(address).is_live())
         instrumentation.on_dead_object(behind(address));
     }
-    PostObserver observer{pair};
+    PostObserver observer{pair, wr};
     const int error = post_sends<kIsAllOrNone>(verb, pair, wr, bad_wr, observer);
     observer.hand_over_held_sends();
     return error;
@@ -197,9 +199,8 @@ int instrumented_post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) no
   QueuePair& pair = behind(qp);
   return post_to(kVerb, pair, "QP", wr, bad_wr, [&] {
     Instrumentation::get()->hostile().before_receive(*qp);
-    return post_receives(
-        kVerb, runtime::DataPath::lock(*pair.shard), wr, bad_wr,
-        [&](const ibv_recv_wr& one) { return pair.object->post_receive(one); }, PostObserver{*qp});
+    return post_receives(kVerb, runtime::DataPath::lock(*pair.shard), *pair.object, wr, bad_wr,
+                         PostObserver{*qp, wr});
   });
 }
 
@@ -208,9 +209,8 @@ int instrumented_post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_
   SharedReceiveQueue& shared = behind(srq);
   return post_to(kVerb, shared, "SRQ", wr, bad_wr, [&] {
     Instrumentation::get()->hostile().before_receive(*srq);
-    return post_receives(
-        kVerb, shared.device->data_path().lock(*shared.object), wr, bad_wr,
-        [&](const ibv_recv_wr& one) { return shared.object->queue.post(one); }, PostObserver{*srq});
+    return post_receives(kVerb, shared.device->data_path().lock(*shared.object),
+                         shared.object->queue, wr, bad_wr, PostObserver{*srq, wr});
   });
 }
 

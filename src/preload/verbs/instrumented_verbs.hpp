@@ -1,4 +1,5 @@
-// Posting and polling under --check, --hostile or --trace. These are posting.hpp with an observer.
+// Posting and polling under --check, --hostile or --trace. These are posting.hpp and polling.hpp
+// with an observer.
 #pragma once
 
 #include "preload/verbs/context.hpp"

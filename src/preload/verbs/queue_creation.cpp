@@ -45,6 +45,7 @@ Result<ibv_cq*> create_cq(ibv_context* context, const ibv_cq_init_attr_ex& wante
   cq->channel = channel;
   cq->cq_context = wanted.cq_context;
   cq->object = created->object;
+  cq->shard = &Context::of(context).bind()->device->data_path().latest_shard_of(*cq->object);
   cq->cqe = static_cast<int>(created->object->queue.capacity());
   cq->is_shared = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0 &&
                   (parent == nullptr || !behind(parent).is_single_threaded);

@@ -51,9 +51,9 @@ Routers Device::make_routers(UdpReceiver& udp) const {
 
 DeviceShards Device::make_shards(Capture& capture) {
   DeviceShards made{ports()};
-  for (auto& shard : made.shards) {
-    shard = std::make_unique<DeviceShard>(settings_, keys_, routers_, faults_, capture, log_,
-                                          [this] { progress_.unpark(); });
+  for (adapter::ShardIndex index = 0; index < adapter::kShardCount; ++index) {
+    made.shards[index] = std::make_unique<DeviceShard>(
+        index, settings_, keys_, routers_, faults_, capture, log_, [this] { progress_.unpark(); });
   }
   return made;
 }

@@ -120,8 +120,9 @@ void Capture::write(const wire::Path& path, const wire::Packet& packet, PacketRe
   store_be16(udp + 2, kRocePort);
   store_be16(udp + 4, wire::kUdpHeaderSize + size);
   const MutableBytes datagram{udp + wire::kUdpHeaderSize, size};
-  std::ranges::copy(packet.payload, wire::write_headers(packet.header, packet.payload.size(),
-                                                        datagram.data(), packet.partition_key));
+  std::copy(packet.payload.begin(), packet.payload.end(),
+            wire::write_headers(packet.header, packet.payload.size(), datagram.data(),
+                                packet.partition_key));
   wire::write_icrc({path, kCapturedSourcePort, kRocePort}, 0, datagram);
   if (remark == PacketRemark::kCorrupted) datagram.back() ^= 1;
 

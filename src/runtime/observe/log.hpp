@@ -47,9 +47,10 @@ class Log {
   /// the program a failure that another thread may have found, and before the process may end.
   /// It waits only briefly, since the writer may be stuck on a full pipe. Safe in a signal handler.
   void finish_writing() const {
-    if (unwritten_since_.load(std::memory_order_relaxed) != kNever) [[unlikely]]
+    if (has_unwritten()) [[unlikely]]
       wait_for_writer();
   }
+  bool has_unwritten() const { return unwritten_since_.load(std::memory_order_relaxed) != kNever; }
 
  private:
   struct FormerRegion {

@@ -15,16 +15,20 @@ constexpr Duration kNetworkLinger = 100us;
 
 }  // namespace
 
-DeviceShard& DataPath::follow(const adapter::SharedQueueObject& queue, DeviceShard& shard) {
-  shard.unlock();
-  return lock(queue);
-}
-
-DeviceShard& DataPath::keep_polling(DeviceShard& shard, adapter::CqObject& cq) {
+DeviceShard& DataPath::finish_poll(DeviceShard& shard, adapter::CqObject& cq) {
+  const bool may_have_moved = shard.driver().may_have_moved();
+  if (shard.finish_serving(true) || may_have_moved) {
+    shard.deferred().remove(transport::DeferredWork::kParkedThread);
+    progress_.unpark();
+  }
   DeviceShard* current = &serve_network(shard, cq);
-  const bool has_idle_work = cq.queue.empty() && idleness.on_empty_poll();
-  if (has_idle_work) current = &do_idle_work(*current, cq);
-  return cq.queue.empty() ? *current : on_completion(*current, cq);
+  if (cq.queue.empty() && idleness.on_empty_poll()) current = &do_idle_work(*current, cq);
+  if (cq.queue.empty()) return *current;
+
+  idleness.on_completion();
+  if (current->awaits_answer()) current = &linger(*current, cq);
+  current->review_deferred_work();
+  return *current;
 }
 
 inline DeviceShard& DataPath::serve_network(DeviceShard& shard, adapter::CqObject& cq) {

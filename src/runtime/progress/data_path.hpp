@@ -2,6 +2,7 @@
 
 #include "core/device/objects.hpp"
 #include "core/progress/idleness.hpp"
+#include "core/transport/requester/ring_sending.hpp"
 #include "os/fault_guard.hpp"
 #include "runtime/progress/progress_thread.hpp"
 
@@ -15,39 +16,58 @@ class DataPath {
       : shards_{shards}, udp_{udp}, progress_{progress} {}
 
   static DeviceShard& lock(DeviceShard& shard) {
-    guard_this_thread();
     shard.lock();
+    guard_this_thread();
     return shard;
   }
 
   DeviceShard& lock(const adapter::SharedQueueObject& queue) {
-    const adapter::ShardIndex index = queue.shard.load(std::memory_order_relaxed);
-    DeviceShard& shard = lock(shards_[index]);
-    if (queue.shard.load(std::memory_order_relaxed) == index) [[likely]]
-      return shard;
-    return follow(queue, shard);
+    for (;;) {
+      DeviceShard& shard = lock(shards_[queue.shard.load(std::memory_order_relaxed)]);
+      if (holds(shard, queue)) [[likely]]
+        return shard;
+      shard.unlock();
+    }
+  }
+  /// A queue can move until a QP uses it, but not out of a shard that is locked.
+  static bool holds(const DeviceShard& shard, const adapter::SharedQueueObject& queue) {
+    return queue.shard.load(std::memory_order_relaxed) == shard.index();
+  }
+  DeviceShard& latest_shard_of(const adapter::SharedQueueObject& queue) const {
+    return shards_[queue.shard];
   }
 
-  /// Sends what has been posted to `qp`, and unlocks its shard. `ends_with_write` says whether the
-  /// last request was a signalled write with no immediate data.
-  void transmit_and_unlock(DeviceShard& shard, transport::QueuePair& qp, bool ends_with_write) {
-    qp.transmit();
-    if (!qp.context().is_on_ring) shard.flush();
+  /// Sends what has been posted to `qp`, whose shard is locked. If work is then deferred, the
+  /// caller must end with DeviceShard::flush_and_unlock().
+  static void transmit(DeviceShard& shard, transport::QueuePair& qp) {
     shard.activity().on_post();
-    if (ends_with_write) shard.ping_pong().on_write_posted(shard.core().silent_writes());
-    shard.unlock_with_no_failure_seen();
-    progress_.unpark();
+    qp.requester().transmit_posted();
+  }
+  static void transmit_and_unlock(DeviceShard& shard, transport::QueuePair& qp) {
+    transmit(shard, qp);
+    shard.flush_and_unlock();
   }
 
   /// Gives `cq` its chance to fill, and returns its shard, locked.
   DeviceShard& poll(adapter::CqObject& cq) {
     DeviceShard& shard = lock(cq);
-    if (cq.queue.empty()) {
-      serve(shard);
-      if (cq.queue.empty()) return keep_polling(shard, cq);
-    }
-    return on_completion(shard, cq);
+    begin_poll(shard, cq);
+    return finish_poll(shard, cq);
   }
+
+  // The steps of that, with the shard locked: begin_poll(), and then one of the other two.
+  static void begin_poll(DeviceShard& shard, const adapter::CqObject& cq) {
+    if (!cq.queue.empty()) return;
+    shard.activity().on_poll();
+    shard.driver().take_arrivals(true);
+  }
+  /// For a poll that has taken a completion, from a shard with no deferred work.
+  static void end_poll(DeviceShard& shard) {
+    shard.driver().end_batch();
+    idleness.on_completion();
+  }
+  /// It may let go of the shard, and returns the one that `cq` is in afterwards, locked.
+  DeviceShard& finish_poll(DeviceShard& shard, adapter::CqObject& cq);
 
   /// The program will sleep until `cq` has a new completion.
   void arm(adapter::CqObject& cq, bool solicited_only);
@@ -62,23 +82,8 @@ class DataPath {
   ProgressThread& progress() const { return progress_; }
 
  private:
-  void serve(DeviceShard& shard) {
-    shard.activity().on_poll();
-    if (shard.serve(true)) progress_.unpark();
-  }
-
-  /// For a queue that has left `shard`, which is locked.
-  [[gnu::cold]] DeviceShard& follow(const adapter::SharedQueueObject& queue, DeviceShard& shard);
-
   // Each of these may let go of the shard, and returns the one that `cq` is in afterwards.
 
-  DeviceShard& on_completion(DeviceShard& shard, adapter::CqObject& cq) {
-    idleness.on_completion();
-    if (shard.ping_pong().awaits_answer(shard.core().silent_writes())) [[unlikely]]
-      return linger(shard, cq);
-    return shard;
-  }
-  DeviceShard& keep_polling(DeviceShard& shard, adapter::CqObject& cq);
   DeviceShard& serve_network(DeviceShard& shard, adapter::CqObject& cq);
   DeviceShard& do_idle_work(DeviceShard& shard, adapter::CqObject& cq);
   DeviceShard& linger(DeviceShard& shard, adapter::CqObject& cq);

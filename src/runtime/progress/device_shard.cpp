@@ -11,20 +11,26 @@
 
 namespace softhca::runtime {
 
-DeviceShard::DeviceShard(const Settings& settings, transport::KeyTable& keys,
-                         const Routers& routers, Faults& faults, Capture& capture, Log& log,
-                         std::function<void()> unpark)
-    : log_{log},
+using transport::DeferredWork;
+
+DeviceShard::DeviceShard(adapter::ShardIndex index, const Settings& settings,
+                         transport::KeyTable& keys, const Routers& routers, Faults& faults,
+                         Capture& capture, Log& log, std::function<void()> unpark)
+    : index_{index},
+      log_{log},
       driver_{*this, kSteadyClock, keys, settings.timeout_scale},
       links_{*this, routers, driver_.outgoing_rings(), log, settings.port},
       routers_{routers},
       faults_{faults},
       capture_{capture},
-      unpark_{std::move(unpark)} {}
+      unpark_{std::move(unpark)} {
+  deferred().add(DeferredWork::kParkedThread);
+}
 
-/// The shard may be joined to another while we wait, and then has that one's lock.
+/// The shard may be joined to another, even while we wait, and then has that one's lock.
 void DeviceShard::wait_and_lock() {
-  for (bool is_locked = false; !is_locked;) is_locked = lock_.load()->wait_and_lock();
+  for (bool is_locked = lock_.load()->try_lock(); !is_locked;)
+    is_locked = lock_.load()->wait_and_lock();
 }
 
 void DeviceShard::join(DeviceShard& other) {
@@ -37,6 +43,7 @@ void DeviceShard::join(DeviceShard& other) {
   other.for_each_joined([&](DeviceShard& shard) { shard.lock_ = &kept; });
   dropped.retire();
   std::swap(next_, other.next_);
+  for_each_joined([](DeviceShard& shard) { shard.deferred().add(DeferredWork::kJoinedShards); });
   if (uses_network() || other.uses_network()) note_network_use();
 }
 
@@ -75,6 +82,18 @@ void DeviceShard::on_hang_up(const PeerChannel& peer) {
   links_.forget(id_of(peer));
 }
 
+void DeviceShard::review_deferred_work() {
+  if (!awaits_answer()) deferred().remove(DeferredWork::kLingering);
+  if (!log_.has_unwritten()) deferred().remove(DeferredWork::kUnwrittenLog);
+}
+
+void DeviceShard::flush_and_unlock() {
+  flush();
+  deferred().remove(DeferredWork::kParkedThread);
+  unlock_with_no_failure_seen();
+  unpark_();
+}
+
 void DeviceShard::begin_command() {
   update_tap();
   serve();
@@ -90,9 +109,9 @@ void DeviceShard::finish_command() {
 void DeviceShard::wait_for_batch() {
   constexpr timespec kNap{.tv_nsec = 10'000};
   const Instant deadline = now() + 1s;
-  const progress::BatchMarker& batch = driver_.batch();
-  const std::uint32_t ended = batch.batches_ended();
-  while (batch.is_open_on_another_thread() && batch.batches_ended() == ended && now() < deadline) {
+  progress::BatchMarker& batch = driver_.batch();
+  batch.watch();
+  while (batch.is_open_on_another_thread() && batch.is_watched() && now() < deadline) {
     raw_call(SYS_nanosleep, &kNap, nullptr);
   }
 }
@@ -130,6 +149,7 @@ void DeviceShard::report(const transport::Failure& failure) {
   const bool explains_silence = !known.empty();
   if (known.empty())
     known = router.note_on({failure.own_address, failure.peer_address}, failure.cause);
+  deferred().add(DeferredWork::kUnwrittenLog);
   log_.explain(failure, {port.describe(failure.own_address), known, explains_silence});
 }
 

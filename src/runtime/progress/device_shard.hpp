@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/device/qp_numbers.hpp"
 #include "core/progress/ping_pong_detector.hpp"
 #include "core/progress/poll_activity.hpp"
 #include "core/progress/shard_driver.hpp"
@@ -19,13 +20,24 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
                                                              private ShardLinks::Owner {
  public:
   /// `unpark` tells the progress thread of work that nobody else has seen.
-  DeviceShard(const Settings& settings, transport::KeyTable& keys, const Routers& routers,
-              Faults& faults, Capture& capture, Log& log, std::function<void()> unpark);
+  DeviceShard(adapter::ShardIndex index, const Settings& settings, transport::KeyTable& keys,
+              const Routers& routers, Faults& faults, Capture& capture, Log& log,
+              std::function<void()> unpark);
+
+  /// Needs no lock.
+  adapter::ShardIndex index() const { return index_; }
 
   void lock() {
-    if (!lock_.load(std::memory_order_relaxed)->try_lock()) [[unlikely]]
+    if (!own_lock_.try_lock()) [[unlikely]]
       wait_and_lock();
     AfterUnlock::on_locked();
+  }
+  /// Fails also if the shard has another's lock, since it has been joined to that.
+  bool try_own_lock() {
+    if (!own_lock_.try_lock()) [[unlikely]]
+      return false;
+    AfterUnlock::on_locked();
+    return true;
   }
   bool try_lock() {
     const bool is_locked = lock_.load(std::memory_order_relaxed)->try_lock();
@@ -40,8 +52,13 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   /// For a caller that shows the program no failure, and so need not wait for the log to tell of
   /// one.
   void unlock_with_no_failure_seen() {
+    if (release()) [[unlikely]]
+      AfterUnlock::run_waiting();
+  }
+  /// The first half of that. Returns whether the caller must do the second.
+  [[nodiscard]] bool release() {
     lock_.load(std::memory_order_relaxed)->unlock();
-    AfterUnlock::on_unlocked();
+    return AfterUnlock::on_unlocked();
   }
   /// Needs no lock.
   bool is_wanted() const { return lock_.load(std::memory_order_relaxed)->is_wanted(); }
@@ -52,13 +69,18 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
 
   progress::ShardDriver& driver() { return driver_; }
   transport::Shard& core() { return driver_.shard(); }
+  transport::DeferredWork& deferred() { return core().deferred(); }
   progress::PingPongDetector& ping_pong() { return ping_pong_; }
   /// PollActivity says which of its functions need the lock.
   progress::PollActivity& activity() { return activity_; }
 
   // As those of ShardDriver and OutgoingRings, for all the shards that are joined.
   bool serve(bool will_return = false) {
-    const bool has_moved = driver_.serve(will_return);
+    const bool has_moved = driver_.take_arrivals(will_return);
+    return finish_serving(will_return) || has_moved;
+  }
+  bool finish_serving(bool will_return) {
+    const bool has_moved = driver_.finish_serving();
     if (next_ != this) [[unlikely]]
       return serve_joined(will_return) || has_moved;
     return has_moved;
@@ -78,6 +100,16 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
   void update_tap() { driver_.update_tap(faults_, capture_); }
   void on_hang_up(const PeerChannel& peer);
   void forget_routes() { links_.forget_routes(); }
+
+  void on_signaled_write() {
+    ping_pong_.on_write_posted(core().silent_writes());
+    if (awaits_answer()) deferred().add(transport::DeferredWork::kLingering);
+  }
+  bool awaits_answer() { return ping_pong_.awaits_answer(core().silent_writes()); }
+  /// Takes back the notes of deferred work whose reason has passed.
+  void review_deferred_work();
+  /// Sends what a post has left, unlocks, and tells the progress thread if that is parked.
+  void flush_and_unlock();
 
   // A firmware command works between these two.
   void begin_command();
@@ -126,6 +158,7 @@ class alignas(2 * transport::kCacheLine) DeviceShard final : private progress::S
 
   SpinLock own_lock_;
   std::atomic<SpinLock*> lock_ = &own_lock_;
+  adapter::ShardIndex index_;
   Log& log_;
   /// Joined shards form a circle.
   DeviceShard* next_ = this;

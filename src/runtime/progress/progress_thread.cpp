@@ -58,6 +58,8 @@ ProgressThread::Round ProgressThread::serve_all(bool asks_for_doorbells) {
       return;
     }
     if (asks_for_doorbells) round.found.needs_tick |= shard.request_doorbells();
+    if (is_parked_.load(std::memory_order_relaxed))
+      shard.deferred().add(transport::DeferredWork::kParkedThread);
     round.found.has_moved |= shard.serve();
     shard.advance(now());
     round.found.needs_tick |= shard.needs_watching();

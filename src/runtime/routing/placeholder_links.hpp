@@ -50,7 +50,7 @@ class ProvisionalLink final : public transport::Link {
     std::uint8_t* place =
         is_committed_ ? successor.begin(path_, header_, payload_.size(), wire::kMinMtu) : nullptr;
     if (place == nullptr) return;
-    std::ranges::copy(payload_, place);
+    std::copy(payload_.begin(), payload_.end(), place);
     successor.commit();
   }
 

@@ -3,6 +3,7 @@
 
 #include "core/progress/shard_driver.hpp"
 #include "core/transport/qp_transitions.hpp"
+#include "core/transport/requester/ring_sending.hpp"
 
 namespace softhca::transport {
 namespace {
@@ -82,7 +83,7 @@ struct RingSide final : progress::ShardDriver::Host, Listener {
                               .opcode = opcode,
                               .send_flags = flags,
                               .wr = {.rdma = {far.address(), far.key.value()}}}));
-    qp.transmit();
+    qp.requester().transmit_posted();
   }
 
   void post_receive(QueuePair& qp) const {
@@ -246,6 +247,53 @@ TEST_F(Rings, ASlotThatWasDeclinedOnceIsAcknowledgedOnTheNextLap) {
     a.driver.serve();
     ASSERT_EQ(a.completions(), (Results{{IBV_WC_RDMA_WRITE, IBV_WC_SUCCESS}})) << slot;
   }
+}
+
+TEST_F(Rings, BurstsOfEverySizeArriveInOrderAcrossLaps) {
+  std::uint32_t sent = 0;
+  for (std::uint32_t burst = 1; sent < 3 * Ring::kSlots; burst = burst % 63 + 1) {
+    for (std::uint32_t index = 0; index < burst; ++index, ++sent) {
+      store_unaligned(&a.memory[4 * sent], sent);
+      ibv_sge sge{a.address() + 4 * sent, 4, a.key.value()};
+      ASSERT_TRUE(qp_a->post_send({.wr_id = sent,
+                                   .sg_list = &sge,
+                                   .num_sge = 1,
+                                   .opcode = IBV_WR_RDMA_WRITE,
+                                   .send_flags = IBV_SEND_SIGNALED,
+                                   .wr = {.rdma = {b.address() + 4 * sent, b.key.value()}}}));
+    }
+    qp_a->requester().transmit_posted();
+    while (b.driver.serve()) a.driver.serve();
+    ASSERT_EQ(a.cq.size(), burst);
+    for (std::uint32_t id = sent - burst; id != sent; ++id) ASSERT_EQ(a.cq.pop().wc.wr_id, id);
+  }
+  EXPECT_EQ(a.memory, b.memory);
+}
+
+TEST_F(Rings, AKeyThatIsRevokedInAStreamOfWritesFailsTheNext) {
+  accept(a, b);
+  for (int turn = 0; turn < 4; ++turn) {
+    a.post(*qp_a, IBV_WR_RDMA_WRITE, b);
+    run(1ms, {&b, &a});
+    ASSERT_EQ(a.completions(), (Results{{IBV_WC_RDMA_WRITE, IBV_WC_SUCCESS}}));
+  }
+  ASSERT_TRUE(b.keys.revoke(b.key));
+  a.memory.front() = 1;
+  a.post(*qp_a, IBV_WR_RDMA_WRITE, b);
+  run(1ms, {&b, &a});
+  EXPECT_EQ(a.completions(), (Results{{IBV_WC_RDMA_WRITE, IBV_WC_REM_ACCESS_ERR}}));
+  EXPECT_EQ(b.memory.front(), 0);
+}
+
+TEST_F(Rings, AQpThatIsDrainedInAStreamOfWritesSendsNoMore) {
+  for (int turn = 0; turn < 4; ++turn) {
+    a.post(*qp_a, IBV_WR_RDMA_WRITE, b);
+    run(1ms, {&b, &a});
+  }
+  ASSERT_EQ(a.completions().size(), 4U);
+  ASSERT_TRUE(qp_a->modify({.attributes = {.qp_state = IBV_QPS_SQD}, .mask = IBV_QP_STATE}));
+  a.post(*qp_a, IBV_WR_RDMA_WRITE, b);
+  EXPECT_FALSE(b.driver.serve());
 }
 
 TEST_F(Rings, AWriterThatSleepsIsWokenOnceWhenItsRequestsAreExecuted) {

@@ -254,7 +254,7 @@ TEST(Reliable, AnXrcQueueCompletesEachReceiveOnceWhateverTheOrderOfRequests) {
     Testbed net{{}};
     CompletionQueue cq{4, false, nobody};
     ReceiveQueue receives{1, 1, PdId{net.b.host.domain()}, nobody};
-    ASSERT_TRUE(receives.post({.wr_id = 7}));
+    ASSERT_TRUE(receives.post_receive({.wr_id = 7}));
     XrcQueue queue{net.b.host.shard(), {.receives = &receives, .completions = &cq}};
     const auto run = [&](wire::Operation operation) {
       const wire::Header header{.opcode = {wire::Service::kXrc, operation},

@@ -19,15 +19,14 @@ bool RequestTracker::start(SendRequest& request, Psn first_psn) {
   assert(&request == &queue_[unstarted_] && unstarted_ != queue_.end());
   if (context_.attributes.qp_state != IBV_QPS_RTS) [[unlikely]]
     return false;
-  request.first_psn = first_psn;
-  request.packets = 1;
+  give_one_psn(request, first_psn);
   // The SGEs of one packet of data are checked as they are read.
   if (!request.verb.carries_data() || request.length > context_.mtu) {
     if (!prepare(request)) return false;
   }
   if (shard_.inspector() != nullptr && !passes_inspection(request)) [[unlikely]]
     return false;
-  ++unstarted_;
+  count_started();
   return true;
 }
 
@@ -108,18 +107,31 @@ const SendRequest& RequestTracker::request_at(Psn psn) const {
   return queue_[queue_.begin() + *found];
 }
 
-void RequestTracker::retire_before(Psn unacked) {
+[[gnu::noinline, gnu::flatten]] void RequestTracker::retire_before(Psn unacked) {
   while (!is_drained()) {
     const SendRequest& request = queue_.oldest();
-    if (unacked.since(request.first_psn) < request.packets) return;
-    if (request.has(IBV_SEND_SIGNALED)) {
-      complete(request, IBV_WC_SUCCESS, 0);
-    } else {
-      queue_.retire_silently();
-    }
+    if (!request.ends_before(unacked)) return;
+    request.has(IBV_SEND_SIGNALED) ? complete(request, IBV_WC_SUCCESS, 0)
+                                   : queue_.retire_silently();
   }
   if (context_.attributes.qp_state == IBV_QPS_SQD) [[unlikely]]
     qp_.on_drained();
+}
+
+void RequestTracker::retire_started_before(Psn unacked) {
+  const SendRequest& request = queue_.oldest();
+  if (!request.ends_before(unacked) || !request.has(IBV_SEND_SIGNALED)) [[unlikely]]
+    return retire_before(unacked);
+  describe_completion(request, IBV_WC_SUCCESS, 0);
+  if (!completions_.commit_quietly()) [[unlikely]]
+    return commit_and_retire_before(unacked);
+  if (!is_drained()) [[unlikely]]
+    retire_before(unacked);
+}
+
+[[gnu::noinline]] void RequestTracker::commit_and_retire_before(Psn unacked) {
+  shard_.commit(completions_, false);
+  retire_before(unacked);
 }
 
 void RequestTracker::fail_in_turn(const SendRequest& request, const RequestError& error) {
@@ -146,6 +158,14 @@ void RequestTracker::flush() {
 
 void RequestTracker::complete(const SendRequest& oldest, ibv_wc_status status,
                               std::uint32_t vendor_err) {
+  describe_completion(oldest, status, vendor_err);
+  if (!completions_.commit_quietly()) [[unlikely]]
+    shard_.commit(completions_, status != IBV_WC_SUCCESS);
+}
+
+/// Retires the request, and leaves its completion to be committed.
+void RequestTracker::describe_completion(const SendRequest& oldest, ibv_wc_status status,
+                                         std::uint32_t vendor_err) {
   Completion& completion = completions_.next();
   completion.wc = {.wr_id = oldest.wr_id,
                    .status = status,
@@ -154,7 +174,6 @@ void RequestTracker::complete(const SendRequest& oldest, ibv_wc_status status,
                    .byte_len = static_cast<std::uint32_t>(oldest.length),
                    .qp_num = context_.self.qp.value()};
   queue_.retire(completion);
-  shard_.publish(completions_, completion, status != IBV_WC_SUCCESS);
 }
 
 Failure::Request RequestTracker::facts_of_oldest() const {

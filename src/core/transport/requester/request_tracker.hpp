@@ -27,11 +27,20 @@ class RequestTracker {
   /// Checks `request`, which is the next, and gives it PSNs. Returns false if it has failed or must
   /// wait.
   bool start(SendRequest& request, Psn first_psn);
+  // The same in two steps, for one packet of data, whose SGEs are checked as they are read. The QP
+  // must be in RTS, and have no inspector.
+  static void give_one_psn(SendRequest& request, Psn psn) {
+    request.first_psn = psn;
+    request.packets = 1;
+  }
+  void count_started() { ++unstarted_; }
   /// The started request that has this PSN.
   const SendRequest& request_at(Psn psn) const;
 
   /// Completes the requests whose packets all precede `unacked`.
   void retire_before(Psn unacked);
+  /// The same for a QP that is in RTS and has started a request, with the first turn inline.
+  void retire_started_before(Psn unacked);
   /// Fails `request` if it is the oldest. Otherwise does nothing, since completions are in order,
   /// and the fault is found again once the earlier requests are complete.
   void fail_in_turn(const SendRequest& request, const RequestError& error);
@@ -44,6 +53,9 @@ class RequestTracker {
   bool prepare(SendRequest& request);
   std::optional<RequestError> check_or_execute(SendRequest& request);
   bool passes_inspection(const SendRequest& request);
+  void commit_and_retire_before(Psn unacked);
+  void describe_completion(const SendRequest& oldest, ibv_wc_status status,
+                           std::uint32_t vendor_err);
   void complete(const SendRequest& oldest, ibv_wc_status status, std::uint32_t vendor_err);
 
   QueuePair& qp_;

@@ -11,8 +11,6 @@ namespace {
 constexpr Duration kPeerStateCheck = 1ms;
 constexpr Duration kPatienceWithReceiver = 2s;
 constexpr Duration kWaitForRoomToProbe = 10ms;
-/// A lossless link needs no window but a part of the sequence space.
-constexpr std::uint32_t kMostInFlight = 1 << 21;
 
 }  // namespace
 
@@ -29,12 +27,13 @@ void Requester::connect(Psn first_psn) {
 }
 
 void Requester::join_link() {
+  unsettle();
   lossy_.reset();
   if (!context_.is_reliable() || context_.congestion == nullptr) return;
   lossy_ =
       std::make_unique<LossyDelivery>(*this, context_.link->account(), context_.mtu,
                                       *context_.congestion, shard_.timers(), context_.link->load());
-  lossy_->window().set_in_flight(in_flight_);
+  lossy_->window().set_in_flight(in_flight());
 }
 
 [[gnu::noinline]] void Requester::flush() {
@@ -54,191 +53,19 @@ void Requester::reset() {
   leave_link();
 }
 
-inline void Requester::assert_invariants() {
+void Requester::assert_invariants() {
   assert(next_ - queue().begin() <= requests_.unstarted() - queue().begin());
   assert(requests_.unstarted() - queue().begin() <= queue().size());
-  assert(ever_sent_ >= in_flight_ && (!lossy_ || lossy_->window().in_flight() == in_flight_));
+  assert(ever_sent_ >= to_resend_ && (!lossy_ || lossy_->window().in_flight() == in_flight()));
   assert(ever_sent_ == 0 || !is_drained());
+  assert(!is_settled_ || may_settle());
 }
 
-// ---- Sending ----
-
-void Requester::transmit() {
-  if (pause_ == Pause::kReceiverNotReady) [[unlikely]]
-    return;
-  if (context_.is_on_ring) {
-    RingLink& ring = *context_.ring;
-    send_reliably(ring);
-    ring.publish();
-  } else {
-    send_over_any_link();
-  }
-  assert_invariants();
-}
-
-[[gnu::noinline, gnu::flatten]] void Requester::send_over_any_link() {
-  context_.is_reliable() ? send_reliably(*context_.link) : send_unreliably();
-}
-
-inline bool Requester::start(SendRequest& request) {
-  if (request.has(IBV_SEND_FENCE) && replies_awaited_ != 0) [[unlikely]]
-    return false;
-  if (!requests_.start(request, next_psn())) return false;
-  if (request.verb.kind == wire::Kind::kRead) {
-    request.piece_bits =
-        lossy_ ? lossy_->window().read_piece_bits() : std::countr_zero(kMostInFlight);
-  }
-  return true;
-}
-
-/// With no acknowledgements to wait for, a request is complete once it has left.
-inline void Requester::send_unreliably() {
-  for (; !queue().empty(); next_ = queue().begin()) {
-    SendRequest& request = queue().oldest();
-    if (is_drained() && !start(request)) return;
-    if (request.packets != 0) {
-      if (qp_.type() == IBV_QPT_UD) qp_.address_to(request.datagram.path, request.datagram.qp);
-      CongestionState* congestion = context_.congestion;
-      if (congestion != nullptr && !congestion->may_send()) return;
-      const Piece piece = Piece::at(context_, request, unacked_);
-      if (!send(*context_.link, request, piece, false)) return;
-      if (congestion != nullptr) congestion->on_sent(piece.payload_size);
-      unacked_ += piece.packets;
-    }
-    requests_.retire_before(unacked_);
-  }
-}
-
-template <typename AnyLink>
-void Requester::send_reliably(AnyLink& link) {
-  while (next_ != queue().end()) {
-    SendRequest& request = queue()[next_];
-    if (next_ == requests_.unstarted() && !start(request)) return;
-    if (request.packets == 1) [[likely]] {
-      if (!send_next(link, request, Piece::whole(request))) return;
-    } else if (request.packets != 0) {
-      if (!send_next(link, request, Piece::at(context_, request, unacked_ + in_flight_))) return;
-    } else {
-      ++next_;
-      requests_.retire_before(unacked_);
-    }
-  }
-}
-
-template <typename AnyLink>
-bool Requester::send_next(AnyLink& link, const SendRequest& request, const Piece& piece) {
-  const bool expects_reply = request.verb.expects_reply();
-  // Like hardware, take a depth of 0 to mean 1.
-  if (expects_reply &&
-      replies_awaited_ >= std::max<std::uint32_t>(context_.attributes.max_rd_atomic, 1))
-    return false;
-  // With none in flight any number may go, or a long read never could.
-  if (in_flight_ + piece.packets > kMostInFlight && in_flight_ != 0) [[unlikely]]
-    return false;
-
-  const bool is_lossy = !std::is_same_v<AnyLink, RingLink> && lossy_;
-  if (is_lossy && !is_cleared(piece)) return false;
-  const bool ack_requested = piece.is_last ||
-                             piece.psn.value() % kAckInterval + piece.packets >= kAckInterval ||
-                             (is_lossy && lossy_->needs_acknowledgement(piece.packets));
-  if (!send(link, request, piece, ack_requested)) [[unlikely]]
-    return false;
-
-  if (is_lossy) {
-    const bool is_repeated = in_flight_ < ever_sent_;
-    if (is_repeated) count_resent(piece.packets);
-    lossy_->on_sent(piece.payload_size,
-                    ack_requested && !is_repeated ? std::optional{piece.psn} : std::nullopt);
-    lossy_->window().set_in_flight(in_flight_ + piece.packets);
-  }
-  in_flight_ += piece.packets;
-  ever_sent_ = std::max(ever_sent_, in_flight_);
-  replies_awaited_ += expects_reply ? 1 : 0;
-  next_ += piece.is_last ? 1 : 0;
-  if (!timer_.is_running() || (is_lossy && pause_ != Pause::kNone)) [[unlikely]]
-    start_ack_timer();
-  return true;
-}
-
-/// When this returns false, something is sure to bring us back: an acknowledgement or the timeout,
-/// the pacing timer, or the link.
-inline bool Requester::is_cleared(const Piece& piece) {
-  const LossyDelivery::Clearance clearance = lossy_->clear(piece.packets);
-  if (clearance == LossyDelivery::Clearance::kWaitForLink) {
-    shard_.wait_for_link(qp_);
-    const bool is_idle = in_flight_ == 0 && pause_ == Pause::kNone;
-    if (is_idle) pause(Pause::kSharedWindow, lossy_->window().time_to_next_check());
-  }
-  return clearance == LossyDelivery::Clearance::kGo;
-}
-
-template <typename AnyLink>
-bool Requester::send(AnyLink& link, const SendRequest& request, const Piece& piece,
-                     bool ack_requested) {
-  constexpr bool kIsRing = std::is_same_v<AnyLink, RingLink>;
-  const QpContext& context = context_;
-  const wire::Opcode opcode{context.service, piece.operation};
-  const auto write_header = [&](wire::Header& header) {
-    header.opcode = opcode;
-    header.solicited = piece.is_last && request.has(IBV_SEND_SOLICITED);
-    header.ack_requested = ack_requested;
-    header.flush_scope = 0;
-    header.syndrome = wire::Syndrome{0};
-    header.signals = !kIsRing && lossy_ ? lossy_->signals() : 0;
-    describe(context, request, piece, header);
-  };
-
-  std::uint8_t* payload = nullptr;
-  if constexpr (kIsRing) {
-    payload = link.begin_in_place(context.path, context.mtu, context.path_id, opcode,
-                                  piece.payload_size, write_header);
-  } else {
-    constexpr std::uint32_t kUseOwnQueueKey = 1U << 31;
-    wire::Header header;
-    write_header(header);
-    if (context.service == wire::Service::kUd) {
-      const std::uint32_t key = request.datagram.queue_key;
-      header.queue_key = (key & kUseOwnQueueKey) != 0 ? context.attributes.qkey : key;
-    }
-    payload = context.begin(header, piece.payload_size);
-  }
-  if (payload == nullptr) [[unlikely]] {
-    shard_.wait_for_link(qp_);
-    return false;
-  }
-  Copier* copier = kIsRing && piece.packets == 1 ? nullptr : link.copier();
-  if (!gather(shard_.dma(), context, request, piece, payload, copier)) [[unlikely]] {
-    fail_to_gather(request);
-    return false;
-  }
-
-  if constexpr (kIsRing) {
-    // The cursor could overtake a reply, so behind a read or an atomic the peer sends an ACK.
-    const bool needs_no_packet = replies_awaited_ == 0 && !request.verb.expects_reply();
-    link.commit_request(needs_no_packet ? this : nullptr, piece.psn + piece.packets);
-  } else {
-    link.commit();
-  }
-  context_.count_sent(piece.packets, piece.payload_size);
-  return true;
-}
-
-[[gnu::cold, gnu::noinline]] void Requester::fail_to_gather(const SendRequest& request) {
-  requests_.fail_in_turn(request, {IBV_WC_LOC_PROT_ERR, shard_.dma().cause()});
-}
-
-std::uint32_t Requester::resend(std::uint32_t position) {
-  const SendRequest& request = requests_.request_at(unacked_ + position);
-  const Piece piece = Piece::at(context_, request, unacked_ + position);
-  if (!send(*context_.link, request, piece, true)) return 0;
-  context_.congestion->on_sent(piece.payload_size);
-  count_resent(piece.packets);
-  return piece.packets;
-}
-
-void Requester::count_resent(std::uint32_t packets) {
-  context_.congestion->count_resent(packets);
-  context_.count(Counter::kResentPackets, packets);
+bool Requester::may_settle() {
+  return replies_awaited_ == 0 && to_resend_ == 0 && next_ == requests_.unstarted() &&
+         context_.is_on_ring && qp_.state() == IBV_QPS_RTS && shard_.inspector() == nullptr &&
+         pause_ == Pause::kNone && !recovering_ && retries_.is_whole() &&
+         (timer_.is_running() || context_.attributes.timeout == 0);
 }
 
 // ---- Responses ----
@@ -248,12 +75,21 @@ void Requester::on_executed(Psn end) {
   // A packet may have told us already.
   if (packets == 0 || packets > ever_sent_) [[unlikely]]
     return;
+  if (!is_settled_) [[unlikely]]
+    return advance_and_transmit(packets);
+  pass(packets, end);
+  requests_.retire_started_before(end);
+  assert_invariants();
+}
+
+[[gnu::noinline, gnu::flatten]] void Requester::advance_and_transmit(std::uint32_t packets) {
   advance(packets);
   if (next_ != queue().end()) qp_.transmit();
 }
 
 [[gnu::noinline, gnu::flatten]] void Requester::receive(const Arrival& response) {
   using enum wire::Kind;
+  unsettle();
   const wire::Header& header = response.header;
   const bool is_sequence_nak = header.opcode.kind() == kAcknowledge &&
                                header.syndrome == wire::Syndrome::nak(wire::NakCode::kSequence);
@@ -315,7 +151,7 @@ void Requester::receive_reply(const Arrival& reply) {
   // After going back we no longer count on the piece, though its packets may still come.
   const std::uint32_t rest =
       request.packets == 1 ? 1 : request.rest_of_piece(unacked_.since(request.first_psn));
-  if (reply.packets() >= rest && in_flight_ != 0) --replies_awaited_;
+  if (reply.packets() >= rest && in_flight() != 0) --replies_awaited_;
   advance(reply.packets());
 }
 
@@ -335,25 +171,30 @@ inline bool Requester::acknowledge_until(Psn end) {
   return true;
 }
 
-void Requester::advance(std::uint32_t packets) {
-  assert(packets <= ever_sent_);
-  unacked_ += packets;
+inline void Requester::pass(std::uint32_t packets, Psn end) {
+  assert(packets <= ever_sent_ && end == unacked_ + packets);
+  unacked_ = end;
   ever_sent_ -= packets;
-  in_flight_ -= std::min(in_flight_, packets);
+  progressed_ = true;
+}
+
+void Requester::advance(std::uint32_t packets) {
+  pass(packets, unacked_ + packets);
+  to_resend_ = std::min(to_resend_, ever_sent_);
   if (lossy_) lossy_->on_acknowledged(unacked_, packets);
   retries_.on_progress();
-  progressed_ = true;
   recovering_ = false;
   if (pause_ == Pause::kReceiverNotReady) [[unlikely]]
     start_ack_timer();
   requests_.retire_before(unacked_);
-  if (in_flight_ == 0) next_ = queue().begin();
+  if (in_flight() == 0) next_ = queue().begin();
   assert_invariants();
 }
 
 // ---- Silence and loss ----
 
 void Requester::on_timer() {
+  unsettle();
   const Pause pause = std::exchange(pause_, Pause::kNone);
   const Instant now = shard_.timers().now();
   if (pause == Pause::kSharedWindow && lossy_) {
@@ -361,7 +202,7 @@ void Requester::on_timer() {
     // This sends out of turn, since sending is also what restarts the check.
     return transmit();
   }
-  if (pause != Pause::kNone || in_flight_ == 0) return qp_.transmit();
+  if (pause != Pause::kNone || in_flight() == 0) return qp_.transmit();
   if (progressed_) return start_ack_timer();
 
   // Hardware would answer for a process that is stopped, so its silence is no failure.
@@ -416,7 +257,9 @@ void Requester::time_out() {
 }
 
 void Requester::go_back() {
-  in_flight_ = replies_awaited_ = 0;
+  unsettle();
+  to_resend_ = ever_sent_;
+  replies_awaited_ = 0;
   next_ = queue().begin();
   recovering_ = true;
   probe_.reset();

@@ -10,10 +10,13 @@ namespace softhca::transport {
 ///
 ///     oldest request        next_          first unstarted  end of queue
 ///     | sent, unanswered    | to be resent | not begun      |
-///     unacked_              + in_flight_   + ever_sent_
+///     unacked_              + in_flight()  + ever_sent_
 ///
 /// After a loss it goes back to `unacked_` and sends everything again, unless SelectiveRepeat can
 /// do better.
+///
+/// On a ring there is usually nothing to wait for, to repeat or to recover from. The requester is
+/// then settled, and does not ask about those things again for each request and acknowledgement.
 class Requester final : public SelectiveRepeat::Sender {
  public:
   Requester(QueuePair& qp, SendQueue queue, CompletionQueue& completions);
@@ -30,11 +33,17 @@ class Requester final : public SelectiveRepeat::Sender {
   void leave_link() {
     lossy_.reset();
     probe_.reset();
+    unsettle();
   }
   void join_link();
 
+  /// Call when anything changes that may_settle() looks at.
+  void unsettle() { is_settled_ = false; }
+
   /// Sends what the window and the link allow.
   void transmit();
+  /// As QueuePair::transmit(), with the first turn of its loop inline. It is in ring_sending.hpp.
+  void transmit_posted();
   void receive(const Arrival& response);
   /// Sends what the peer has reported missing. Returns whether none is left.
   bool resend_missing() { return !lossy_ || lossy_->resend_missing(); }
@@ -59,15 +68,35 @@ class Requester final : public SelectiveRepeat::Sender {
     Psn unacked;
   };
 
-  // These are compiled once for a ring, whose calls are inline, and once for any link.
+  /// How a piece is to be acknowledged.
+  struct Answer {
+    bool is_requested = false;
+    bool is_by_cursor = false;
+  };
+
+  // These are compiled once for a ring, whose calls are inline, and once for any link. They return
+  // whether to go on with the next piece.
   template <typename AnyLink>
-  void send_reliably(AnyLink& link);
-  /// Returns whether the piece was sent.
+  bool start_and_send(AnyLink& link, SendRequest& request);
   template <typename AnyLink>
   bool send_next(AnyLink& link, const SendRequest& request, const Piece& piece);
-  template <typename AnyLink>
-  bool send(AnyLink& link, const SendRequest& request, const Piece& piece, bool ack_requested);
+  bool send(Link& link, const SendRequest& request, const Piece& piece, Answer answer);
+  bool send(RingLink& ring, const SendRequest& request, const Piece& piece, Answer answer);
+  bool send_unsettled(RingLink& ring);
 
+  /// Sends the next request if it is one packet of data, the requester is settled, and `gather`
+  /// succeeds. Otherwise nothing has changed.
+  template <typename Gather>
+  bool send_settled(Gather gather);
+  bool is_open_for(const RingLink& ring, const Piece& piece) const;
+  /// The ring must be open for the piece. Returns false if `gather` does.
+  template <typename Gather>
+  bool write(RingLink& ring, const SendRequest& request, const Piece& piece, Answer answer,
+             Gather gather);
+
+  std::uint32_t in_flight() const { return ever_sent_ - to_resend_; }
+  bool may_settle();
+  void send_on_ring();
   void send_over_any_link();
   void send_unreliably();
   bool start(SendRequest& request);
@@ -80,7 +109,9 @@ class Requester final : public SelectiveRepeat::Sender {
   void receive_rnr_nak(Duration delay);
   void receive_reply(const Arrival& reply);
   bool acknowledge_until(Psn end);
+  void pass(std::uint32_t packets, Psn end);
   void advance(std::uint32_t packets);
+  void advance_and_transmit(std::uint32_t packets);
 
   void on_timer();
   void probe();
@@ -103,10 +134,11 @@ class Requester final : public SelectiveRepeat::Sender {
 
   std::uint32_t next_ = 0;
   Psn unacked_;
-  std::uint32_t in_flight_ = 0;
   std::uint32_t ever_sent_ = 0;
+  std::uint32_t to_resend_ = 0;
   std::uint32_t replies_awaited_ = 0;
   Pause pause_ = Pause::kNone;
+  bool is_settled_ = false;
   /// There has been progress since the timer was started. Progress never touches the timer itself.
   bool progressed_ = false;
   /// We went back, and ignore further news of the same loss until there is progress.

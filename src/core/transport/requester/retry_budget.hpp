@@ -27,6 +27,11 @@ class RetryBudget {
     peer_expects_.reset();
   }
   bool has_progressed() const { return has_progressed_; }
+  /// Whether on_progress() would change nothing.
+  bool is_whole() const {
+    return has_progressed_ && retries_spent_ == 0 && rnr_retries_spent_ == 0 &&
+           stall_ == Stall::kNone && !peer_expects_;
+  }
   void on_sequence_nak(Psn expected) { peer_expects_ = expected; }
   void on_explanation(const std::optional<Cause>& cause) { peer_cause_ = cause; }
   RequestError error_of_nak(const QpContext& context, wire::Syndrome syndrome) const;

@@ -1,19 +1,6 @@
 #include "core/transport/requester/segmenter.hpp"
 
 namespace softhca::transport {
-namespace {
-
-bool has_payload(const Verb& verb) {
-  return verb.carries_data() || verb.kind == wire::Kind::kAtomicWrite;
-}
-
-}  // namespace
-
-Piece Piece::whole(const SendRequest& request) {
-  assert(request.packets == 1);
-  const auto size = static_cast<std::uint32_t>(has_payload(request.verb) ? request.length : 0);
-  return {request.first_psn, request.verb.only, 0, 1, size, true};
-}
 
 Piece Piece::at(const QpContext& context, const SendRequest& request, Psn psn) {
   using enum wire::Operation;
@@ -21,11 +8,11 @@ Piece Piece::at(const QpContext& context, const SendRequest& request, Psn psn) {
   const std::uint32_t first_packet = psn.since(request.first_psn);
   assert(first_packet < request.packets);
 
-  Piece piece{psn, verb.only, std::uint64_t{first_packet} * context.mtu, 1, 0};
+  Piece piece{psn, verb.kind, verb.only, std::uint64_t{first_packet} * context.mtu, 1, 0};
   if (verb.kind == wire::Kind::kRead) {
     // Pieces have fixed boundaries, so that a repeated request lies within the original.
     piece.packets = request.rest_of_piece(first_packet);
-  } else if (has_payload(verb)) {
+  } else if (has_payload(verb.kind)) {
     piece.payload_size =
         std::min<std::uint64_t>(request.length - piece.offset, context.max_payload());
     piece.packets = context.packets_for(piece.payload_size);
@@ -41,39 +28,11 @@ Piece Piece::at(const QpContext& context, const SendRequest& request, Psn psn) {
   return piece;
 }
 
-void describe(const QpContext& context, const SendRequest& request, const Piece& piece,
-              wire::Header& header) {
-  header.dest_qp = context.peer_qp;
-  header.psn = piece.psn;
-  header.source_qp = context.self.qp;
-  header.immediate = request.immediate;
-  header.xrc_srq = request.xrc_srq;
-  if (request.verb.kind == wire::Kind::kSend) return;
-
-  header.remote_key = request.remote.key;
-  header.length = request.length;
-  header.remote_address = request.remote.address;
-  if (request.verb.kind == wire::Kind::kWrite) return;
-
-  if (request.verb.kind == wire::Kind::kRead) {
-    header.length =
-        std::min(request.length - piece.offset, std::uint64_t{piece.packets} * context.mtu);
-    header.remote_address = request.remote.address + piece.offset;
-  } else if (request.verb.kind == wire::Kind::kAtomic) {
-    header.operand = request.remote.operand;
-    header.compare = request.remote.compare;
-  } else if (request.verb.kind == wire::Kind::kFlush) {
-    header.flush_scope = request.remote.flush_scope;
-  }
-}
-
 bool gather(DmaEngine& dma, const QpContext& context, const SendRequest& request,
             const Piece& piece, std::uint8_t* payload, Copier* copier) {
-  if (!request.has(IBV_SEND_INLINE)) {
-    return SgeList{request.sges().data(), dma, context.self}.gather(
-        piece.offset, {payload, piece.payload_size}, copier);
-  }
-  return guarded_copy(payload, request.inline_data() + piece.offset, piece.payload_size);
+  return piece.payload_size == 0 || gather_cached(dma, context, request, piece, payload, copier) ||
+         SgeList{request.sges().data(), dma, context.self}.gather(
+             piece.offset, {payload, piece.payload_size}, copier);
 }
 
 Checked<> check_reply(const QpContext& context, const SendRequest& request, const Arrival& reply,
@@ -99,10 +58,12 @@ Checked<> check_reply(const QpContext& context, const SendRequest& request, cons
 
 bool place_reply(DmaEngine& dma, const QpContext& context, const SendRequest& request,
                  const Arrival& reply) {
-  const std::uint64_t packets_before = reply.header.psn.since(request.first_psn);
+  const std::uint64_t offset =
+      std::uint64_t{reply.header.psn.since(request.first_psn)} * context.mtu;
   const bool is_atomic = request.verb.kind == wire::Kind::kAtomic;
-  return SgeList{request.sges().data(), dma, context.self}.scatter(
-      packets_before * context.mtu, is_atomic ? bytes_of(reply.header.operand) : reply.payload);
+  const Bytes data = is_atomic ? bytes_of(reply.header.operand) : reply.payload;
+  const SgeList list{request.sges().data(), dma, context.self};
+  return data.empty() || list.scatter_cached(offset, data) || list.scatter(offset, data);
 }
 
 }  // namespace softhca::transport

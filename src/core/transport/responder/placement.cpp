@@ -35,6 +35,17 @@ bool Placement::refuse(Fault fault, const Cause& cause) {
   return false;
 }
 
+[[gnu::noinline]] bool Placement::refuse_receive(const ReceiveRequest& receive, Fault fault,
+                                                 const Cause& cause) {
+  if (!holds_receive_) hold(receive);
+  return refuse(fault, cause);
+}
+
+[[gnu::noinline]] bool Placement::refuse_size(const ReceiveRequest& receive, std::uint64_t size) {
+  return refuse_receive(receive, Fault::kReceiveTooSmall,
+                        cause::ReceiveTooSmall{size, receive.length()});
+}
+
 bool Placement::refuse_access(Fault fault) { return refuse(fault, shard_.dma().cause()); }
 
 bool Placement::refuse_word() {
@@ -44,56 +55,64 @@ bool Placement::refuse_word() {
 
 // ---- Sends and writes ----
 
-inline const ReceiveRequest& Placement::take_receive() {
-  const ReceiveRequest& request = target_.receives->take();
+void Placement::hold(const ReceiveRequest& receive) {
   holds_receive_ = true;
-  wr_id_ = request.wr_id;
-  capacity_ = request.length;
-  return request;
+  held_ = receive;
+  copy_sges(receive.sges().data(), receive.sge_count, sges_.data());
 }
 
 bool Placement::hold_receive() {
-  if (holds_receive_) return true;
-  if (target_.receives->empty()) return false;
-  copy_sges(take_receive().sges(), sges_.data());
-  return true;
+  if (!holds_receive_ && !target_.receives->empty()) hold(target_.receives->take());
+  return holds_receive_;
 }
 
-inline bool Placement::fill_receive(const ibv_sge* sges, Bytes data) {
-  const std::uint64_t start = placed_;
-  if (start + data.size() > capacity_) [[unlikely]]
-    return refuse(Fault::kReceiveTooSmall, cause::ReceiveTooSmall{start + data.size(), capacity_});
-  placed_ = start + data.size();
-  const SgeList list{sges, shard_.dma(), {target_.receives->domain(), target_.accessor.qp}};
-  return list.scatter(start, data) || refuse_access(Fault::kBadReceive);
+[[gnu::noinline]] bool Placement::fill(const ReceiveRequest& receive, std::uint64_t offset,
+                                       const Arrival& packet) {
+  return fill(receive, offset, packet.payload);
 }
 
-bool Placement::send(const Arrival& packet, wire::Opcode opcode) {
+bool Placement::fill(const ReceiveRequest& receive, std::uint64_t offset, Bytes data) {
+  if (offset + data.size() > receive.length()) return refuse_size(receive, offset + data.size());
+  return SgeList{receive.sges().data(), shard_.dma(), receiver_}.scatter(offset, data) ||
+         refuse_receive(receive, Fault::kBadReceive, shard_.dma().cause());
+}
+
+/// The message ends its receive, so that needs no copy.
+bool Placement::send_whole(const Arrival& packet, wire::Opcode opcode) {
+  assert(!holds_receive_ && opcode.has(wire::kFirst) && opcode.has(wire::kLast));
+  if (!target_.receives->can_take_quietly()) [[unlikely]]
+    return send(packet);
+  return send_into(target_.receives->take_quietly(), packet, opcode);
+}
+
+[[gnu::noinline, gnu::flatten]] bool Placement::send(const Arrival& packet) {
+  if (!hold_receive()) return refuse(Fault::kNoReceive, cause::ReceiverNotReady{});
+  return send_into(held_, packet, packet.header.opcode);
+}
+
+inline bool Placement::send_into(const ReceiveRequest& receive, const Arrival& packet,
+                                 wire::Opcode opcode) {
   const wire::Header& header = packet.header;
-  const bool is_last = opcode.has(wire::kLast);
-  const ibv_sge* sges = sges_.data();
-  if (opcode.has(wire::kFirst)) {
-    placed_ = 0;
-    // Whatever becomes of a last packet ends its receive, so the SGEs need no copy.
-    if (is_last && !holds_receive_ && !target_.receives->empty()) [[likely]] {
-      sges = take_receive().sges().data();
-    } else if (!hold_receive()) {
-      return refuse(Fault::kNoReceive, cause::ReceiverNotReady{});
-    }
+  const std::uint64_t offset = opcode.has(wire::kFirst) ? 0 : placed_;
+  const Bytes& data = packet.payload;
+  const SgeList list{receive.sges().data(), shard_.dma(), receiver_};
+  if (!list.scatter_cached(offset, data) && !fill(receive, offset, packet)) [[unlikely]]
+    return false;
+  if (!opcode.has(wire::kLast)) {
+    placed_ = offset + data.size();
+    return true;
   }
-  if (!fill_receive(sges, packet.payload)) return false;
-  if (!is_last) return true;
 
-  Completion& completion =
-      start_completion(IBV_WC_RECV, packet, opcode.has(wire::kImmediateHeader));
+  Completion& completion = start_completion(receive.wr_id, IBV_WC_RECV, offset + data.size(),
+                                            packet, opcode.has(wire::kImmediateHeader));
   if (opcode.has(wire::kInvalidateHeader)) [[unlikely]] {
     const auto done =
         shard_.keys().invalidate(Key{header.immediate}, target_.accessor, Invalidator::kPeer);
-    if (!done) return refuse(Fault::kAccess, done.error());
+    if (!done) return refuse_receive(receive, Fault::kAccess, done.error());
     completion.wc.wc_flags = IBV_WC_WITH_INV;
     completion.wc.invalidated_rkey = header.immediate;
   }
-  finish_completion(completion, header.solicited);
+  finish_completion(completion, header);
   return true;
 }
 
@@ -106,15 +125,12 @@ bool Placement::datagram(const Arrival& packet) {
   const wire::RoutingHeader routing = infiniband != nullptr
                                           ? infiniband->routing_header(*packet.path, wire_size)
                                           : wire::make_routing_header(*packet.path, wire_size);
-  if (const std::size_t size = routing.size() + packet.payload.size(); size > capacity_) {
-    return refuse(Fault::kReceiveTooSmall, cause::ReceiveTooSmall{size, capacity_});
-  }
-  placed_ = 0;
-  if (!fill_receive(sges_.data(), routing)) return false;
-  if (!fill_receive(sges_.data(), packet.payload)) return false;
+  const std::size_t size = routing.size() + packet.payload.size();
+  if (size > held_.length()) return refuse_size(held_, size);
+  if (!fill(held_, 0, routing) || !fill(held_, routing.size(), packet.payload)) return false;
 
-  Completion& completion =
-      start_completion(IBV_WC_RECV, packet, header.opcode.has(wire::kImmediateHeader));
+  Completion& completion = start_completion(held_.wr_id, IBV_WC_RECV, size, packet,
+                                            header.opcode.has(wire::kImmediateHeader));
   completion.wc.src_qp = header.source_qp.value();
   if (infiniband == nullptr) {
     completion.wc.wc_flags |= IBV_WC_GRH;
@@ -122,7 +138,7 @@ bool Placement::datagram(const Arrival& packet) {
   } else if (wire::infiniband::Receiver::has_routing_header(*packet.path)) {
     completion.wc.wc_flags |= IBV_WC_GRH;
   }
-  finish_completion(completion, header.solicited);
+  finish_completion(completion, header);
   return true;
 }
 
@@ -136,18 +152,21 @@ bool Placement::write(const Arrival& packet, wire::Opcode opcode) {
     return refuse_access();
   }
   if (has_immediate && !hold_receive()) return refuse(Fault::kNoReceive, cause::ReceiverNotReady{});
-  if (opcode.has(wire::kFirst)) {
-    write_ = {header.remote_address, header.remote_key, header.length};
-    placed_ = 0;
+  const bool is_first = opcode.has(wire::kFirst);
+  const Write whole =
+      is_first ? Write{header.remote_address, header.remote_key, header.length} : write_;
+  const std::uint64_t offset = is_first ? 0 : placed_;
+  const std::uint64_t arrived = offset + packet.payload.size();
+  if (is_last ? arrived != whole.length : arrived >= whole.length) [[unlikely]]
+    return refuse(Fault::kInvalidAccess, cause::LengthMismatch{whole.length, arrived});
+  if (!is_last) {
+    write_ = whole;
+    placed_ = arrived;
   }
-  const std::uint64_t arrived = placed_ + packet.payload.size();
-  if (is_last ? arrived != write_.length : arrived >= write_.length) [[unlikely]]
-    return refuse(Fault::kInvalidAccess, cause::LengthMismatch{write_.length, arrived});
 
   // All that remains is checked, so a write that would end out of bounds changes nothing.
-  const Access rest{write_.key, IBV_ACCESS_REMOTE_WRITE, write_.address + placed_,
-                    write_.length - placed_, target_.accessor};
-  placed_ = arrived;
+  const Access rest{whole.key, IBV_ACCESS_REMOTE_WRITE, whole.address + offset,
+                    whole.length - offset, target_.accessor};
   // The key and address of an empty write are ignored (InfiniBand C9-88).
   if (rest.length != 0) {
     Placer* placer = shard_.placer();
@@ -158,7 +177,8 @@ bool Placement::write(const Arrival& packet, wire::Opcode opcode) {
   }
 
   if (has_immediate) {
-    finish_completion(start_completion(IBV_WC_RECV_RDMA_WITH_IMM, packet, true), header.solicited);
+    finish_completion(
+        start_completion(held_.wr_id, IBV_WC_RECV_RDMA_WITH_IMM, arrived, packet, true), header);
   } else if (is_last) {
     shard_.count_silent_write();
   }
@@ -225,40 +245,40 @@ bool Placement::atomic(const wire::Header& header, std::uint64_t& found) {
 
 // ---- Completions ----
 
-Completion& Placement::start_completion(ibv_wc_opcode opcode, const Arrival& packet,
+Completion& Placement::start_completion(std::uint64_t wr_id, ibv_wc_opcode opcode,
+                                        std::uint32_t length, const Arrival& packet,
                                         bool has_immediate) {
   Completion& completion = target_.completions->next();
-  completion.wc = {.wr_id = wr_id_,
-                   .opcode = opcode,
-                   .byte_len = static_cast<std::uint32_t>(placed_),
-                   .qp_num = target_.accessor.qp.value()};
+  completion.wc = {
+      .wr_id = wr_id, .opcode = opcode, .byte_len = length, .qp_num = target_.accessor.qp.value()};
   if (has_immediate) {
     completion.wc.wc_flags = IBV_WC_WITH_IMM;
     completion.wc.imm_data = htobe32(packet.header.immediate);
   }
-  if (shard_.infiniband() != nullptr && packet.path != nullptr) [[unlikely]] {
-    wire::infiniband::Receiver::describe_sender(*packet.path, completion.wc);
+  if (shard_.infiniband() != nullptr) [[unlikely]] {
+    if (packet.path != nullptr)
+      wire::infiniband::Receiver::describe_sender(*packet.path, completion.wc);
   }
   return completion;
 }
 
-void Placement::finish_completion(Completion& completion, bool solicited) {
-  completion.queue = &target_.receives->occupancy();
+void Placement::finish_completion(Completion& completion, const wire::Header& header) {
+  completion.queue = &target_.receives->post_limit();
   completion.slots = 1;
   holds_receive_ = false;
-  shard_.publish(*target_.completions, completion, solicited);
+  if (!target_.completions->commit_quietly()) [[unlikely]]
+    shard_.commit(*target_.completions, header.solicited);
 }
 
 void Placement::fail_receive(ibv_wc_status status, std::uint32_t vendor_err) {
-  Completion& completion = start_completion(IBV_WC_RECV, {}, false);
+  Completion& completion = start_completion(held_.wr_id, IBV_WC_RECV, 0, {}, false);
   completion.wc.status = status;
   completion.wc.vendor_err = vendor_err;
-  completion.wc.byte_len = 0;
-  finish_completion(completion, true);
+  finish_completion(completion, {.solicited = true});
 }
 
 void Placement::drop_receive() {
-  if (holds_receive_) target_.receives->occupancy().release(1);
+  if (holds_receive_) target_.receives->post_limit().release(1);
   holds_receive_ = false;
 }
 

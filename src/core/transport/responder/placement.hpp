@@ -60,7 +60,8 @@ struct Target {
 /// A function that returns false has refused the request, and rejection() then says why.
 class Placement {
  public:
-  Placement(Shard& shard, const Target& target) : shard_{shard}, target_{target} {}
+  Placement(Shard& shard, const Target& target)
+      : shard_{shard}, target_{target}, receiver_{target.receives->domain(), target.accessor.qp} {}
 
   const Target& target() const { return target_; }
 
@@ -70,7 +71,11 @@ class Placement {
 
   /// For a send or a write. `opcode` is the packet's, which a caller may know as a constant.
   [[nodiscard]] bool place(const Arrival& packet, wire::Opcode opcode) {
-    return opcode.kind() == wire::Kind::kSend ? send(packet, opcode) : write(packet, opcode);
+    return opcode.kind() == wire::Kind::kSend ? send(packet) : write(packet, opcode);
+  }
+  /// The same for a message of one packet, while no receive is held.
+  [[nodiscard]] bool place_whole(const Arrival& packet, wire::Opcode opcode) {
+    return opcode.kind() == wire::Kind::kSend ? send_whole(packet, opcode) : write(packet, opcode);
   }
   /// Executes a request that has a reply, but only checks a read. `found` is for an atomic. A flush
   /// has succeeded only once the extents that it adds to `write_back` are written back.
@@ -88,32 +93,42 @@ class Placement {
   /// Takes a receive request unless one is held already. Returns false if there is none.
   bool hold_receive();
   bool holds_receive() const { return holds_receive_; }
-  Failure::Request held_receive() const { return {wr_id_, std::nullopt, capacity_}; }
+  Failure::Request held_receive() const { return {held_.wr_id, std::nullopt, held_.length()}; }
   void fail_receive(ibv_wc_status status, std::uint32_t vendor_err);
   /// Lets go of the receive request, with no completion.
   void drop_receive();
 
  private:
-  bool send(const Arrival& packet, wire::Opcode opcode);
+  bool send(const Arrival& packet);
+  bool send_whole(const Arrival& packet, wire::Opcode opcode);
   bool write(const Arrival& packet, wire::Opcode opcode);
   bool atomic(const wire::Header& header, std::uint64_t& found);
   bool atomic_write(const Arrival& packet);
   bool flush(const wire::Header& header, WriteBack& write_back);
-  const ReceiveRequest& take_receive();
-  bool fill_receive(const ibv_sge* sges, Bytes data);
+  bool send_into(const ReceiveRequest& receive, const Arrival& packet, wire::Opcode opcode);
+  bool fill(const ReceiveRequest& receive, std::uint64_t offset, const Arrival& packet);
+  bool fill(const ReceiveRequest& receive, std::uint64_t offset, Bytes data);
+  void hold(const ReceiveRequest& receive);
   Access word_for(const wire::Header& request, std::uint32_t rights) const;
-  Completion& start_completion(ibv_wc_opcode opcode, const Arrival& packet, bool has_immediate);
-  void finish_completion(Completion& completion, bool solicited);
+  Completion& start_completion(std::uint64_t wr_id, ibv_wc_opcode opcode, std::uint32_t length,
+                               const Arrival& packet, bool has_immediate);
+  void finish_completion(Completion& completion, const wire::Header& header);
+  /// Holds `receive`, which must then be failed.
+  [[gnu::cold]] bool refuse_receive(const ReceiveRequest& receive, Rejection::Fault fault,
+                                    const Cause& cause);
+  [[gnu::cold]] bool refuse_size(const ReceiveRequest& receive, std::uint64_t size);
   // These give the DMA engine's cause.
   [[gnu::cold]] bool refuse_access(Rejection::Fault fault = Rejection::Fault::kAccess);
   [[gnu::cold]] bool refuse_word();
 
   Shard& shard_;
   Target target_;
+  /// The keys of a receive are those of its queue's domain.
+  Accessor receiver_;
 
   /// Bytes placed of the message in progress.
   std::uint64_t placed_ = 0;
-  struct {
+  struct Write {
     std::uint64_t address;
     Key key;
     std::uint32_t length;
@@ -122,9 +137,9 @@ class Placement {
   /// A receive request that is kept for later packets is copied, since other queue pairs go on
   /// using a shared queue.
   bool holds_receive_ = false;
-  std::uint64_t wr_id_ = 0;
-  std::uint64_t capacity_ = 0;
-  std::array<ibv_sge, kMaxSges> sges_{};
+  ReceiveRequest held_{};
+  /// They must follow `held_`.
+  [[maybe_unused]] std::array<ibv_sge, kMaxSges> sges_{};
   Rejection rejection_{{}, {0, {}}};
 };
 

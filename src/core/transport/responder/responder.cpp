@@ -1,6 +1,5 @@
 #include "core/transport/responder/responder.hpp"
 
-#include "core/transport/diagnosis/diagnosis.hpp"
 #include "core/transport/shard.hpp"
 
 namespace softhca::transport {
@@ -29,7 +28,7 @@ Responder::Responder(QueuePair& qp, const Target& target, bool owns_receives,
 
 void Responder::connect(Psn first_psn) {
   execution_.expected = first_psn;
-  execution_.last_placed = first_psn - 1;
+  execution_.end_of_placed = first_psn;
   execution_.message_count = 0;
 }
 
@@ -47,7 +46,7 @@ void Responder::set_reply_depth(std::uint32_t depth) {
   // No route is admitted under an inspector, so every request that it must see comes this way.
   if (shard_.inspector() != nullptr && is_in_turn(request) && !inspect(request)) [[unlikely]]
     return refuse(placement().rejection());
-  receive_reliably(request);
+  receive_unsettled(request, false);
 }
 
 void Responder::receive_marked(const Arrival& request) {
@@ -60,21 +59,37 @@ void Responder::receive_marked(const Arrival& request) {
   transmit();
 }
 
-bool Responder::receive_reliably(const Arrival& request, bool by_cursor) {
-  if (!is_in_turn(request)) [[unlikely]] {
+bool Responder::receive_reliably(const Arrival& request, wire::Opcode opcode, bool by_cursor) {
+  const bool is_whole =
+      is_placed(opcode.kind()) && opcode.has(wire::kFirst) && opcode.has(wire::kLast);
+  if (!by_cursor || !is_whole || !execution_.is_settled ||
+      request.header.psn != execution_.expected) [[unlikely]]
+    return receive_unsettled(request, by_cursor);
+  assert(may_settle());
+  const std::uint32_t packets = request.packets();
+  if (!check(request, opcode) || !placement().place_whole(request, opcode)) [[unlikely]]
+    return refuse();
+  count_placed(opcode, packets);
+  return true;
+}
+
+bool Responder::may_settle() {
+  return !sender_.is_due() && in_progress_ == wire::Kind::kInvalid && !has_sent_nak_ &&
+         !sender_.has_refused() && !execution_.held && !execution_.async &&
+         !placement().holds_receive();
+}
+
+[[gnu::noinline, gnu::flatten]] bool Responder::receive_unsettled(const Arrival& request,
+                                                                  bool by_cursor) {
+  bool is_acknowledged = false;
+  if (is_in_turn(request)) {
+    is_acknowledged = execute(request, by_cursor);
+    if (execution_.held) [[unlikely]]
+      execute_held();
+  } else {
     receive_out_of_sequence(request);
-    return false;
   }
-  // The two commonest opcodes are passed as constants, which spares them every test of a trait.
-  constexpr wire::Opcode kSend{wire::Service::kRc, wire::Operation::kSendOnly};
-  constexpr wire::Opcode kWrite{wire::Service::kRc, wire::Operation::kWriteOnly};
-  const wire::Opcode opcode = request.header.opcode;
-  const bool is_acknowledged =
-      opcode == kSend && !request.is_run()    ? execute(request, kSend, by_cursor)
-      : opcode == kWrite && !request.is_run() ? execute(request, kWrite, by_cursor)
-                                              : execute_any(request, by_cursor);
-  if (execution_.held) [[unlikely]]
-    execute_held();
+  execution_.is_settled = by_cursor && may_settle();
   return is_acknowledged;
 }
 
@@ -113,7 +128,7 @@ void Responder::hold(const Arrival& request) {
     if (const HoldPool::Loan packet = execution_.held->take(execution_.expected)) {
       const Arrival request{{packet->header, packet->payload}};
       if (!passes_inspection(request)) return refuse(placement().rejection());
-      execute_any(request, false);
+      execute(request, false);
     } else if (execution_.held->empty()) {
       execution_.held.reset();
     } else {
@@ -129,9 +144,9 @@ void Responder::hold(const Arrival& request) {
     in_progress_ = wire::Kind::kInvalid;
     execution_.expected = header.psn;
   }
-  const bool is_done = check(request, header.opcode) && passes_inspection(request) &&
-                       placement().place(request, header.opcode);
-  if (is_done) return count_placed(header.opcode, request.packets());
+  const bool is_done = is_in_order(header.opcode) && check(request, header.opcode) &&
+                       passes_inspection(request) && place(request, header.opcode);
+  if (is_done) return;
   in_progress_ = wire::Kind::kInvalid;
   drop_or_fail(request, placement().rejection());
 }
@@ -154,7 +169,11 @@ void Responder::on_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Byte
   if (async == nullptr) return;
   if (!async->accept(ticket, outcome, fetched)) return;
   transmit();
-  while (const auto request = async->next_in_turn()) receive(request->arrival());
+  while (const auto request = async->next_in_turn()) {
+    receive(request->arrival());
+    // A reply that has found the link full must not wait for all the requests behind it.
+    transmit();
+  }
   const bool has_lost_some = async->take_overflow();
   if (has_lost_some && !has_sent_nak_) send_nak(wire::Syndrome::nak(wire::NakCode::kSequence));
   transmit();
@@ -162,14 +181,12 @@ void Responder::on_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Byte
 
 // ---- Execution ----
 
-inline bool Responder::execute(const Arrival& request, wire::Opcode opcode, bool by_cursor) {
-  const std::uint32_t packets = request.packets();
+bool Responder::execute(const Arrival& request, bool by_cursor) {
   const wire::Header& header = request.header;
+  const wire::Opcode opcode = header.opcode;
   assert(header.psn == execution_.expected && !sender_.has_refused());
-  if (!check(request, opcode)) [[unlikely]] {
-    refuse(placement().rejection());
-    return false;
-  }
+  if (!is_in_order(opcode) || !check(request, opcode)) [[unlikely]]
+    return refuse();
   if (opcode.service() == wire::Service::kXrc) [[unlikely]] {
     execute_async(request);
     return false;
@@ -178,18 +195,18 @@ inline bool Responder::execute(const Arrival& request, wire::Opcode opcode, bool
     execute_with_reply(request);
     return false;
   }
-  if (!placement().place(request, opcode)) [[unlikely]] {
-    refuse(placement().rejection());
-    return false;
-  }
-  count_placed(opcode, packets);
+  if (!place(request, opcode)) [[unlikely]]
+    return refuse();
   acknowledge_placed(!by_cursor && header.ack_requested);
   return by_cursor;
 }
 
-[[gnu::noinline, gnu::flatten]] bool Responder::execute_any(const Arrival& request,
-                                                            bool by_cursor) {
-  return execute(request, request.header.opcode, by_cursor);
+inline bool Responder::place(const Arrival& request, wire::Opcode opcode) {
+  const std::uint32_t packets = request.packets();
+  if (!placement().place(request, opcode)) [[unlikely]]
+    return false;
+  count_placed(opcode, packets);
+  return true;
 }
 
 inline void Responder::execute_with_reply(const Arrival& request) {
@@ -210,11 +227,15 @@ inline void Responder::execute_with_reply(const Arrival& request) {
   acknowledge_placed(request.header.ack_requested);
 }
 
+inline bool Responder::is_in_order(wire::Opcode opcode) {
+  return in_progress_ == (opcode.has(wire::kFirst) ? wire::Kind::kInvalid : opcode.kind()) ||
+         placement().refuse(Rejection::Fault::kInvalidRequest,
+                            cause::OpcodeOutOfOrder{opcode.value()});
+}
+
 inline bool Responder::check(const Arrival& request, wire::Opcode opcode) {
   using enum Rejection::Fault;
   const wire::Kind kind = opcode.kind();
-  if (in_progress_ != (opcode.has(wire::kFirst) ? wire::Kind::kInvalid : kind)) [[unlikely]]
-    return placement().refuse(kInvalidRequest, cause::OpcodeOutOfOrder{opcode.value()});
   if (kind != wire::Kind::kSend) {
     const std::uint32_t needed = right_needed_for(kind);
     const std::uint32_t granted = context_.attributes.qp_access_flags;
@@ -233,8 +254,8 @@ inline bool Responder::check(const Arrival& request, wire::Opcode opcode) {
 }
 
 inline void Responder::count_placed(wire::Opcode opcode, std::uint32_t packets) {
-  execution_.last_placed = execution_.expected + (packets - 1);
   execution_.expected += packets;
+  execution_.end_of_placed = execution_.expected;
   in_progress_ = opcode.has(wire::kLast) ? wire::Kind::kInvalid : opcode.kind();
   execution_.message_count += opcode.has(wire::kLast) ? 1 : 0;
 }
@@ -280,83 +301,6 @@ void Responder::send_nak(wire::Syndrome syndrome) {
   has_sent_nak_ = true;
   sender_.set_due(syndrome);
   transmit();
-}
-
-// ---- Faults ----
-
-inline bool Responder::passes_inspection(const Arrival& request) {
-  return shard_.inspector() == nullptr || inspect(request);
-}
-
-[[gnu::cold, gnu::noinline]] bool Responder::inspect(const Arrival& request) {
-  const wire::Opcode opcode = request.header.opcode;
-  const bool takes_receive =
-      opcode.has(opcode.kind() == wire::Kind::kSend ? wire::kFirst : wire::kImmediateHeader);
-  // Where there is really no receive, there is nothing to fail or to hide.
-  const bool has_receive = context_.service == wire::Service::kXrc || placement().holds_receive() ||
-                           !target().receives->empty();
-  if (!takes_receive || !has_receive) return true;
-  const Gid& peer =
-      context_.service == wire::Service::kUd ? request.path->source : context_.path.destination;
-  const auto rejection = shard_.inspector()->judge_receive(peer, qp_.number(), opcode);
-  if (!rejection) return true;
-  if (rejection->fault != Rejection::Fault::kNoReceive) placement().hold_receive();
-  return placement().refuse(rejection->fault, rejection->cause);
-}
-
-/// The lack of a receive is an error of InfiniBand's class B, which leaves the queue pair as it is.
-/// The others are of classes A and C, which end it.
-[[gnu::cold, gnu::noinline]] void Responder::refuse(const Rejection& rejection) {
-  if (rejection.fault != Rejection::Fault::kNoReceive) {
-    has_sent_nak_ = true;
-    sender_.refuse(rejection, execution_.expected);
-    return transmit();
-  }
-  execution_.held.reset();
-  context_.count(Counter::kOutOfBuffer);
-  send_nak(wire::Syndrome::receiver_not_ready(context_.attributes.min_rnr_timer));
-}
-
-/// On an unreliable service the sender's faults only lose the message; the receiver's own are
-/// fatal.
-void Responder::drop_or_fail(const Arrival& request, const Rejection& rejection) {
-  using enum Rejection::Fault;
-  if (rejection.fault == kReceiveTooSmall || rejection.fault == kBadReceive) {
-    return fail(rejection, &request);
-  }
-  context_.count(rejection.fault == kNoReceive ? Counter::kOutOfBuffer : Counter::kDroppedPackets);
-  // Later on, a sender that outruns its receiver or a lost packet is part of the service.
-  if (rejection.fault == kNoReceive) {
-    if (execution_.message_count == 0) report_drop(request, cause::NoReceiveYet{});
-  } else if (!rejection.cause.as<cause::OpcodeOutOfOrder>()) {
-    report_drop(request, rejection.cause);
-  }
-}
-
-/// A group may have members that only send, or that use other keys.
-[[gnu::cold, gnu::noinline]] void Responder::report_drop(const Arrival& request,
-                                                         const Cause& cause) {
-  if (request.header.dest_qp == kMulticastQpn) return;
-  Failure drop = failure_of_arrival(request, context_.port(), cause);
-  if (context_.service == wire::Service::kUc) drop.peer_qp = context_.peer_qp;
-  shard_.environment().report_drop(drop);
-}
-
-[[gnu::cold, gnu::noinline]] void Responder::fail(const Rejection& rejection,
-                                                  const Arrival* request) {
-  context_.count(Counter::kResponderErrors);
-  const Consequence consequence = consequence_of(rejection.fault);
-  Failure failure{.cause = rejection.cause};
-  if (request != nullptr) failure = failure_of_arrival(*request, context_.port(), rejection.cause);
-  if (placement().holds_receive()) {
-    failure.status = consequence.status;
-    failure.request = placement().held_receive();
-    placement().fail_receive(consequence.status, rejection.cause.number());
-  }
-  const bool has_event = !failure.status || rejection.fault == Rejection::Fault::kAccess;
-  if (has_event) failure.event = consequence.event;
-  qp_.report(failure);
-  qp_.fail(failure.cause, failure.event);
 }
 
 // ---- Ending ----

@@ -18,8 +18,9 @@ class Responder {
   void set_reply_depth(std::uint32_t depth);
 
   void receive(const Arrival& request);
-  /// For RC. If `by_cursor`, returns true for a request that has been executed, and sends no ACK.
-  bool receive_reliably(const Arrival& request, bool by_cursor = false);
+  /// For RC. `opcode` is the request's, which a caller may know as a constant. If `by_cursor`,
+  /// returns true for a request that has been executed, and sends no ACK.
+  bool receive_reliably(const Arrival& request, wire::Opcode opcode, bool by_cursor);
   /// Gives the packet an acknowledgement of its own that echoes the mark, if it asks for one.
   void receive_marked(const Arrival& request);
   void on_outcome(std::uint32_t ticket, const XrcOutcome& outcome, Bytes fetched);
@@ -37,6 +38,7 @@ class Responder {
  private:
   void receive_unreliably(const Arrival& request);
   void receive_datagram(const Arrival& request);
+  bool receive_unsettled(const Arrival& request, bool by_cursor);
   void receive_out_of_sequence(const Arrival& request);
   void hold(const Arrival& request);
   void execute_held();
@@ -49,12 +51,15 @@ class Responder {
   bool passes_inspection(const Arrival& request);
   bool inspect(const Arrival& request);
 
-  // `opcode` is the request's.
-  bool execute(const Arrival& request, wire::Opcode opcode, bool by_cursor);
-  bool execute_any(const Arrival& request, bool by_cursor);
+  bool may_settle();
+
+  bool execute(const Arrival& request, bool by_cursor);
   void execute_with_reply(const Arrival& request);
   void execute_async(const Arrival& request);
+  // `opcode` is the request's.
+  bool is_in_order(wire::Opcode opcode);
   bool check(const Arrival& request, wire::Opcode opcode);
+  bool place(const Arrival& request, wire::Opcode opcode);
   void count_placed(wire::Opcode opcode, std::uint32_t packets);
   void add_reply(const wire::Header& request, std::uint64_t found);
   std::uint32_t reply_packets(const wire::Header& request) const;
@@ -62,6 +67,8 @@ class Responder {
   void acknowledge_placed(bool is_requested);
   void acknowledge_soon();
   void send_nak(wire::Syndrome syndrome);
+  /// For the reason that the placement has. Returns false.
+  bool refuse();
   void refuse(const Rejection& rejection);
   void drop_or_fail(const Arrival& request, const Rejection& rejection);
   void report_drop(const Arrival& request, const Cause& cause);

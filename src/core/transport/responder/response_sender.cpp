@@ -21,6 +21,7 @@ ResponseSender::ResponseSender(QueuePair& qp, Execution& execution)
 
 [[gnu::noinline]] void ResponseSender::refuse(const Rejection& rejection, Psn psn) {
   execution_.held.reset();
+  execution_.is_settled = false;
   fatal_ = {rejection, psn};
   due_ = wire::Syndrome::nak(consequence_of(rejection.fault).nak);
 }
@@ -127,7 +128,7 @@ bool ResponseSender::send_reply(Reply& reply) {
   header.message_count = execution_.message_count;
   // There is no gap to report while the next request is here, waiting for its outcome.
   if (execution_.held && !execution_.is_waiting()) return send_gap_report(header);
-  if (due_->type() == wire::Syndrome::Type::kAck) header.psn = execution_.last_placed;
+  if (due_->type() == wire::Syndrome::Type::kAck) header.psn = execution_.end_of_placed - 1;
   if (*due_ == wire::Syndrome::nak(wire::NakCode::kSequence) && context_.offers_to_hold()) {
     header.signals |= wire::kSelectiveRepair;
   }

@@ -8,9 +8,13 @@ namespace softhca::transport {
 /// How far a responder has got with its requests, which is what its responses tell of.
 struct Execution {
   Psn expected;
-  /// A plain ACK names this. Linux would take one that names a read or atomic as its completion.
-  Psn last_placed;
+  /// A plain ACK names the PSN before this. Linux would take one that names a read or an atomic as
+  /// its completion.
+  Psn end_of_placed;
   std::uint32_t message_count = 0;
+  /// The responder is between messages, holds nothing, and has no refusal or acknowledgement to
+  /// send. It then need not ask about those things again for each request.
+  bool is_settled = false;
   /// Present while any packet is held.
   std::unique_ptr<HeldPackets> held;
   /// Present in an XRC receive QP, whose requests do not land in `placement`, and after a flush.

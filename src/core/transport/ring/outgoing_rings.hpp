@@ -14,7 +14,8 @@ class OutgoingRings {
   /// A reader that polls takes a slot well within this.
   static constexpr Duration kPatienceWithReader = 15us;
 
-  explicit OutgoingRings(const Clock& clock) : clock_{clock} {}
+  OutgoingRings(const Clock& clock, DeferredWork& deferred)
+      : lists_{.deferred = deferred}, clock_{clock} {}
 
   /// Null if there is no such ring, or if its reader has failed to take it.
   std::shared_ptr<RingLink> find(Qpn reader) const {
@@ -43,6 +44,8 @@ class OutgoingRings {
   }
   bool has_unpublished() const { return !lists_.unpublished.empty(); }
 
+  /// Whether any ring has lately had a request.
+  bool is_awaiting() const { return !lists_.awaiting.empty(); }
   /// As RingLink::take_cursor(), for all.
   bool take_cursors(bool can_wait) {
     bool has_news = false;

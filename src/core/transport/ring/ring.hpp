@@ -20,7 +20,7 @@ namespace softhca::transport {
 
 inline constexpr std::size_t kCacheLine = 64;
 
-/// The first word of a slot, which the writer stores last.
+/// The first word of a slot.
 struct alignas(8) RingSeal {
   enum class Content : std::uint8_t {
     kPacket,
@@ -29,12 +29,12 @@ struct alignas(8) RingSeal {
     kRoute,    ///< A RingRoute, for the slots that follow.
   };
 
-  /// How often the writer has gone round, plus one.
-  std::uint8_t lap;
-  Content content;
-  std::uint16_t payload_size;
+  /// How often the writer has gone round, plus one. It is stored last of all.
+  std::uint8_t lap = 0;
+  Content content = Content::kPacket;
+  std::uint16_t payload_size = 0;
   /// The writer's own cursor in the opposite ring, which spares its peer a look at that.
-  std::uint32_t cursor;
+  std::uint32_t cursor = 0;
 };
 
 struct RingRoute {
@@ -45,12 +45,21 @@ struct RingRoute {
 };
 
 struct alignas(kCacheLine) RingSlot {
-  std::atomic<RingSeal> seal;
+  RingSeal seal;
   /// A payload that fits takes the place of the fields that its opcode does not use.
   wire::Header header;
 
-  static bool holds_payload(wire::Opcode opcode, std::uint32_t payload_size) {
-    return opcode.descriptor_size() + payload_size <= sizeof header;
+  /// `descriptor_size` is that of the opcode.
+  static bool holds_payload(std::size_t descriptor_size, std::uint32_t payload_size) {
+    return payload_size <= sizeof header - descriptor_size;
+  }
+  std::uint8_t lap() { return std::atomic_ref{seal.lap}.load(std::memory_order_acquire); }
+  void set_lap(std::uint8_t lap) {
+    std::atomic_ref{seal.lap}.store(lap, std::memory_order_release);
+  }
+  /// The writer can still change it, so each use needs a reading of its own.
+  std::uint32_t payload_size() {
+    return std::atomic_ref{seal.payload_size}.load(std::memory_order_relaxed);
   }
   std::uint8_t* bytes() { return reinterpret_cast<std::uint8_t*>(&header); }
 };

@@ -31,19 +31,29 @@ RingLink::RingLink(std::unique_ptr<RingPeer> peer, std::shared_ptr<Ring> ring, c
 
 // ---- Writing ----
 
+std::uint64_t RingLink::id_of(const wire::Path& path, std::uint32_t mtu) {
+  if (named_.path != path || named_.mtu != mtu) ++latest_path_id_;
+  named_ = {path, mtu};
+  return latest_path_id_;
+}
+
 [[gnu::hot]] std::uint8_t* RingLink::begin(const wire::Path& path, const wire::Header& header,
                                            std::uint32_t payload_size, std::uint32_t mtu) {
-  if (!has_announced(path, mtu) || !is_clear_for(header.opcode, payload_size)) [[unlikely]] {
+  if (unpublished_hook_.is_linked()) stage();
+  if (!has_announced(path, mtu) || !is_clear_for(header.opcode.descriptor_size(), payload_size))
+      [[unlikely]] {
     if (!make_way(path, mtu, header.opcode, payload_size)) return discarded_payload();
   }
-  return begin_slot(header.opcode, payload_size, [&](wire::Header& place) { place = header; });
+  return begin_packet(header.opcode, payload_size, [&](wire::Header& place) { place = header; });
 }
 
 [[gnu::hot]] void RingLink::commit() {
   if (is_discarding_) [[unlikely]]
     return;
   seal(RingSeal::Content::kPacket);
+  if (pending_bytes_ != 0) commit_in_data_area(pending_bytes_);
   lists_.unpublished.push_back(unpublished_hook_);
+  lists_.deferred.add(DeferredWork::kQueued);
 }
 
 /// A ring has no checksum, so the reader gets a slot that makes no sense.
@@ -54,45 +64,73 @@ void RingLink::commit_damaged() {
   if (place != nullptr) commit();
 }
 
+bool RingLink::open_for_request(const wire::Path& path, std::uint32_t mtu, std::uint64_t path_id,
+                                wire::Opcode opcode, std::uint32_t payload_size) {
+  const bool is_open =
+      has_announced(path, mtu) && is_clear_for(opcode.descriptor_size(), payload_size);
+  if (!is_open && !make_way(path, mtu, opcode, payload_size)) return false;
+  lists_.awaiting.push_back(awaiting_hook_);
+  requests_path_id_ = has_waiters() ? 0 : path_id;
+  return true;
+}
+
 [[gnu::noinline]] bool RingLink::make_way(const wire::Path& path, std::uint32_t mtu,
                                           wire::Opcode opcode, std::uint32_t payload_size) {
-  if (!Ring::precedes(written_.slot + 1, slot_limit_) || !has_room_for(payload_size)) {
-    consumed_ = ring_->consumed.load(std::memory_order_acquire);
-  }
+  const bool was_staging = is_staging();
+  if (was_staging) publish();
   // One slot more than the packet's, for a change of route.
-  const std::uint32_t kept =
-      opcode.kind() == wire::Kind::kAcknowledge ? 0 : kSlotsForAcknowledgements;
-  const bool has_room =
-      free_slots() >= 2 + kept &&
-      (RingSlot::holds_payload(opcode, payload_size) || has_room_for(payload_size));
-  if (!has_room) {
+  const std::uint32_t needed =
+      2 + (opcode.kind() == wire::Kind::kAcknowledge ? 0 : kSlotsForAcknowledgements);
+  const auto has_room = [&] {
+    return free_slots() >= needed &&
+           (RingSlot::holds_payload(opcode.descriptor_size(), payload_size) ||
+            has_room_for(payload_size));
+  };
+  if (!has_room()) consumed_ = ring_->consumed.load(std::memory_order_acquire);
+  if (!has_room()) {
     const bool is_unreliable =
         opcode.service() == wire::Service::kUc || opcode.service() == wire::Service::kUd;
     is_discarding_ =
         peer_->is_gone() || is_refused() ||
         (is_unreliable && full_.length(consumed_.slot, clock_.now()) > kWaitBeforeDiscarding);
     // So the next packet comes here too.
-    slot_limit_ = written_.slot;
+    end_ = next_;
+    requests_path_id_ = 0;
     return false;
   }
 
   is_discarding_ = false;
-  slot_limit_ = written_.slot + free_slots() - kSlotsForAcknowledgements;
-  if (has_announced(path, mtu)) return true;
-  route_ = {path, mtu, opposite_ ? opposite_->id : 0};
-  path_id_ = 0;
-  store_unaligned(&next_slot().header, *route_);
-  pending_ = {};
-  seal(RingSeal::Content::kRoute);
-  lists_.unpublished.push_back(unpublished_hook_);
+  if (!has_announced(path, mtu)) {
+    route_ = {path, mtu, opposite_ ? opposite_->id : 0};
+    path_id_ = requests_path_id_ = 0;
+    open_window(1);
+    begin_slot(sizeof(wire::Header), 0,
+               [&](wire::Header& place) { store_unaligned(&place, *route_); });
+    seal(RingSeal::Content::kRoute);
+  }
+  open_window(std::max(free_slots(), kSlotsForAcknowledgements + 1) - kSlotsForAcknowledgements);
+  if (was_staging) stage();
   return true;
+}
+
+/// Nothing may be staged. The window gets at least one slot, and at most `slots`.
+void RingLink::open_window(std::uint32_t slots) {
+  if (!is_awaiting()) {
+    oldest_ = newest_ = std::begin(awaited_);
+  } else if (newest_ == std::end(awaited_)) {
+    newest_ = std::begin(awaited_);
+  }
+  const auto rest_of_awaited = static_cast<std::uint32_t>(std::end(awaited_) - newest_);
+  const std::uint32_t rest_of_lap = Ring::kSlots - written_.slot % Ring::kSlots;
+  lap_ = Ring::lap_of(written_.slot);
+  next_ = &ring_->slot_at(written_.slot);
+  end_ = next_ + std::min({slots, rest_of_lap, rest_of_awaited});
 }
 
 /// A slot is free once the reader has passed it, and its requester has been told.
 std::uint32_t RingLink::free_slots() const {
   std::uint32_t used = written_.slot - consumed_.slot;
-  if (is_awaiting())
-    used = std::max(used, written_.slot - awaited_[oldest_ % Ring::kSlots].position);
+  if (is_awaiting()) used = std::max(used, written_.slot - oldest_->position);
   return Ring::kSlots - std::min(used, Ring::kSlots);
 }
 
@@ -102,21 +140,32 @@ std::uint32_t RingLink::free_slots() const {
   return discarded_->data();
 }
 
-[[gnu::noinline]] std::uint8_t* RingLink::begin_in_data_area() {
-  set_copier(pending_.size == Ring::kRunBytes && copies_.streams() ? &streaming_copier : nullptr);
-  return ring_->data_at(Ring::place(written_.byte, pending_.size));
-}
+Copier* RingLink::copier_for_run() const { return copies_.streams() ? &streaming_copier : nullptr; }
 
-[[gnu::noinline]] void RingLink::commit_in_data_area() {
-  written_.byte = Ring::place(written_.byte, pending_.size) + pending_.size;
-  set_copier(nullptr);
+[[gnu::noinline]] void RingLink::commit_in_data_area(std::uint32_t payload_size) {
+  written_.byte = Ring::place(written_.byte, payload_size) + payload_size;
   // The reader should copy one run out while we copy the next in.
-  if (pending_.size >= kBytesWorthPublishing || written_.slot - published_ == kMostStaged)
-    publish();
-  if (pending_.size == Ring::kRunBytes) copies_.on_run(clock_);
+  if (payload_size >= kBytesWorthPublishing) publish();
+  if (payload_size == Ring::kRunBytes) copies_.on_run(clock_);
 }
 
-[[gnu::noinline]] void RingLink::publish_now() { publish(); }
+/// The reader gets to none of the slots until the first has its lap.
+[[gnu::noinline]] void RingLink::copy_staged() {
+  RingSlot* const place = in_ring_.next;
+  const RingSlot& first = staged_.front();
+  const std::ptrdiff_t count = next_ - &first;
+  if (count != 0) {
+    std::copy_n(&first + 1, count - 1, place + 1);
+    place->header = first.header;
+    place->seal.content = first.seal.content;
+    place->seal.payload_size = first.seal.payload_size;
+    place->seal.cursor = first.seal.cursor;
+    place->set_lap(first.seal.lap);
+  }
+  next_ = place + count;
+  end_ = in_ring_.end;
+  in_ring_ = {};
+}
 
 [[gnu::noinline]] void RingLink::ring_doorbell() {
   is_waiter_waking_ = peer_->answer(ring_->reader_doorbell);
@@ -125,49 +174,56 @@ std::uint32_t RingLink::free_slots() const {
 // ---- The reader's cursor ----
 
 [[gnu::hot, gnu::flatten, gnu::noinline]] void RingLink::tell_requesters(std::uint32_t cursor) {
+  if (oldest_ + 1 != newest_) return tell_of_burst(cursor);
+  const Awaited& slot = *oldest_++;
+  was_executed(slot) ? slot.requester->on_executed(slot.end) : tell_of_other(slot);
+}
+
+[[gnu::hot, gnu::flatten, gnu::noinline]] void RingLink::tell_of_burst(std::uint32_t cursor) {
   // The cursor may be a lie, and a requester that is told may send more.
-  for (std::uint32_t left = newest_ - oldest_; left != 0 && has_passed_oldest(cursor); --left) {
-    const Awaited slot = awaited_[oldest_ % Ring::kSlots];
-    ++oldest_;
-    std::atomic<std::uint32_t>& mark = ring_->declined[slot.position % Ring::kSlots];
-    const bool is_declined = mark.load(std::memory_order_relaxed) != 0;
-    if (is_declined) [[unlikely]]
-      mark.store(0, std::memory_order_relaxed);
-    if (slot.requester == nullptr) continue;
-    if (slot.is_probe) [[unlikely]] {
-      slot.requester->on_probe_reply(slot.position, !is_declined);
-    } else if (!is_declined) [[likely]] {
-      if (left == 1 || !is_oldest_executed_for(*slot.requester, cursor))
-        slot.requester->on_executed(Psn{slot.end_psn});
+  for (std::uint32_t left = Ring::kSlots; left != 0; --left) {
+    const Awaited slot = *oldest_;
+    oldest_ = after(oldest_);
+    const bool is_last = left == 1 || !is_awaiting() || !has_passed_oldest(cursor);
+    if (!was_executed(slot)) [[unlikely]] {
+      tell_of_other(slot);
+    } else if (is_last || oldest_->requester != slot.requester || !was_executed(*oldest_)) {
+      // Otherwise the news of the next request includes this one.
+      slot.requester->on_executed(slot.end);
     }
+    if (is_last) return;
   }
 }
 
-/// News of a later request includes the earlier ones, so a burst is told of once.
-inline bool RingLink::is_oldest_executed_for(const Requester& requester,
-                                             std::uint32_t cursor) const {
-  const Awaited& slot = awaited_[oldest_ % Ring::kSlots];
-  return slot.requester == &requester && !slot.is_probe && Ring::precedes(slot.position, cursor) &&
-         ring_->declined[slot.position % Ring::kSlots].load(std::memory_order_relaxed) == 0;
+/// For a slot that was declined or forgotten, or is a probe.
+[[gnu::cold, gnu::noinline]] void RingLink::tell_of_other(Awaited slot) {
+  const bool is_declined = mark_of(slot).exchange(0, std::memory_order_relaxed) != 0;
+  if (probes_.empty() || probes_.front().position != slot.position) return;
+  Requester* requester = probes_.front().requester;
+  probes_.erase(probes_.begin());
+  requester->on_probe_reply(slot.position, !is_declined);
 }
 
 std::optional<std::uint32_t> RingLink::probe(Requester& requester, const wire::Header& header) {
+  publish();
   consumed_ = ring_->consumed.load(std::memory_order_acquire);
   if (free_slots() == 0) return std::nullopt;
   const std::uint32_t position = written_.slot;
-  next_slot().header = header;
-  pending_ = {};
-  await({&requester, position, 0, true});
+  open_window(1);
+  begin_slot(sizeof header, 0, [&](wire::Header& place) { place = header; });
+  lists_.awaiting.push_back(awaiting_hook_);
+  probes_.push_back({&requester, position});
+  *newest_++ = {nullptr, position, {}};
   seal(RingSeal::Content::kProbe);
   publish();
   return position;
 }
 
 void RingLink::forget(const Requester& requester) {
-  for (std::uint32_t index = oldest_; index != newest_; ++index) {
-    Awaited& slot = awaited_[index % Ring::kSlots];
-    if (slot.requester == &requester) slot.requester = nullptr;
+  for (Awaited* slot = oldest_; slot != newest_; slot = after(slot)) {
+    if (slot->requester == &requester) slot->requester = nullptr;
   }
+  std::erase_if(probes_, [&](const Probe& probe) { return probe.requester == &requester; });
 }
 
 void RingLink::carry_cursor_of(const std::shared_ptr<Ring>& opposite) {
@@ -175,11 +231,13 @@ void RingLink::carry_cursor_of(const std::shared_ptr<Ring>& opposite) {
   opposite_ = opposite;
   own_cursor_ = &opposite->consumed;
   route_.reset();
-  path_id_ = 0;
+  path_id_ = requests_path_id_ = 0;
 }
 
 void RingLink::leave_if_idle() {
-  if (!is_awaiting()) awaiting_hook_.unlink();
+  if (is_awaiting()) return;
+  awaiting_hook_.unlink();
+  requests_path_id_ = 0;
 }
 
 bool RingLink::has_unread_before(std::uint32_t end) {

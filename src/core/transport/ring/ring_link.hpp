@@ -2,9 +2,11 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "core/base/backoff.hpp"
 #include "core/base/clock.hpp"
+#include "core/transport/deferred_work.hpp"
 #include "core/transport/link.hpp"
 #include "core/transport/ring/copy_chooser.hpp"
 #include "core/transport/ring/ring.hpp"
@@ -16,9 +18,9 @@ class Requester;
 
 /// The writing end of a ring: a lossless link to one shard of a process on this host.
 ///
-/// Slots are staged in private memory and published together. A store to a line that the reader has
-/// is slow, and stalls much of what follows it; in a burst, those waits overlap. And a reader that
-/// is watching a slot would take its line back while the slot was being filled.
+/// A slot that comes alone is written in its place. The later ones of a burst are staged in private
+/// memory and copied together: a store to a line that the reader has is slow, and stalls much of
+/// what follows it, and in one copy those waits overlap.
 class RingLink final : public Link {
  public:
   /// The lists of a shard in which a link puts itself.
@@ -27,11 +29,14 @@ class RingLink final : public Link {
     IntrusiveList<RingLink> unpublished;
     /// Those that may need a call of take_cursor().
     IntrusiveList<RingLink> awaiting;
+    DeferredWork& deferred;
   };
 
   RingLink(std::unique_ptr<RingPeer> peer, std::shared_ptr<Ring> ring, const Clock& clock,
            Lists& lists);
-  ~RingLink() override { publish(); }
+  ~RingLink() override {
+    if (unpublished_hook_.is_linked()) publish();
+  }
 
   std::uint8_t* begin(const wire::Path& path, const wire::Header& header,
                       std::uint32_t payload_size, std::uint32_t mtu) override;
@@ -40,26 +45,66 @@ class RingLink final : public Link {
   PeerState peer_state() override { return peer_->state(); }
   RingLink* ring() override { return this; }
 
-  /// As begin(), but `describe(header)` writes the header in its place. `path_id` stands for this
-  /// path and MTU and for no others.
+  /// A number other than 0 that stands for this path and MTU, and for no others. QPs that are
+  /// connected one after another get the same one, and can then take turns at no cost.
+  std::uint64_t id_of(const wire::Path& path, std::uint32_t mtu);
+
+  /// As begin(), but `describe(header)` writes the header in its place.
   template <typename Describe>
   std::uint8_t* begin_in_place(const wire::Path& path, std::uint32_t mtu, std::uint64_t path_id,
                                wire::Opcode opcode, std::uint32_t payload_size, Describe describe) {
-    if (path_id != path_id_ || !is_clear_for(opcode, payload_size)) [[unlikely]] {
+    if (unpublished_hook_.is_linked()) stage();
+    if (path_id != path_id_ || !is_clear_for(opcode.descriptor_size(), payload_size)) [[unlikely]] {
       if (!make_way(path, mtu, opcode, payload_size)) return discarded_payload();
       path_id_ = path_id;
     }
-    return begin_slot(opcode, payload_size, describe);
+    return begin_packet(opcode, payload_size, describe);
   }
 
-  /// As commit(), for a request that ends before the PSN `end`. The requester, if one is given,
-  /// will be told once it has been executed. The caller must publish().
-  void commit_request(Requester* requester, Psn end) {
-    if (is_discarding_) [[unlikely]]
-      return;
-    if (requester == nullptr) return seal(RingSeal::Content::kPacket);
-    await({requester, written_.slot, end.value(), false});
-    seal(RingSeal::Content::kRequest);
+  // ---- Requests, which the cursor can acknowledge. The caller must publish() them ----
+
+  bool is_open_for_request(std::uint64_t path_id, std::size_t descriptor_size,
+                           std::uint32_t payload_size) const {
+    if (path_id != requests_path_id_) [[unlikely]]
+      return false;
+    return is_clear_for(descriptor_size, payload_size);
+  }
+  /// Returns false if the ring is full.
+  bool open_for_request(const wire::Path& path, std::uint32_t mtu, std::uint64_t path_id,
+                        wire::Opcode opcode, std::uint32_t payload_size);
+  /// Whether a full ring takes what begin() is given and throws it away, since nobody will read it.
+  bool is_discarding() const { return is_discarding_; }
+
+  /// The link must be open for it. Returns where the payload goes.
+  template <typename Describe>
+  std::uint8_t* begin_slot(std::size_t descriptor_size, std::uint32_t payload_size,
+                           Describe describe) {
+    assert(payload_size <= Ring::kRunBytes && is_clear_for(descriptor_size, payload_size));
+    RingSlot& slot = *next_;
+    slot.seal.payload_size = payload_size;
+    describe(slot.header);
+    if (!RingSlot::holds_payload(descriptor_size, payload_size)) [[unlikely]]
+      return ring_->data_at(Ring::place(written_.byte, payload_size));
+    return slot.bytes() + descriptor_size;
+  }
+
+  /// The best way to copy in a payload of that size, or null if that is the ordinary one.
+  Copier* copier_for(std::uint32_t payload_size) const {
+    return payload_size == Ring::kRunBytes ? copier_for_run() : nullptr;
+  }
+
+  /// For a request that ends before the PSN `end`. If it is committed as awaited, the requester
+  /// will be told once it has been executed.
+  void prepare_request(Requester* requester, Psn end) {
+    *newest_ = {requester, written_.slot, end};
+  }
+  /// The sizes are those that begin_slot() was given.
+  void commit_request(bool is_awaited, std::size_t descriptor_size, std::uint32_t payload_size) {
+    assert(newest_ != std::end(awaited_) && awaiting_hook_.is_linked());
+    if (is_awaited) ++newest_;
+    seal(is_awaited ? RingSeal::Content::kRequest : RingSeal::Content::kPacket);
+    if (!RingSlot::holds_payload(descriptor_size, payload_size)) [[unlikely]]
+      commit_in_data_area(payload_size);
   }
 
   /// Asks whether the QP that `header` names still owes `requester` an answer. Returns the position
@@ -68,17 +113,25 @@ class RingLink final : public Link {
   /// The requester is told nothing more.
   void forget(const Requester& requester);
 
-  /// Lets the reader see what has been committed.
+  /// The slots from now until publish() are part of a burst.
+  void stage() {
+    if (is_staging() || next_ == end_) return;
+    in_ring_ = {next_, end_};
+    end_ = staged_.data() + std::min(end_ - next_, std::ssize(staged_));
+    next_ = staged_.data();
+  }
+
+  void unstage() {
+    if (is_staging()) copy_staged();
+  }
+
+  /// Lets the reader see what has been committed, and wakes it if it has asked for that.
   void publish() {
-    if (published_ == written_.slot) return;
-    // The first seal is stored last, so the reader finds all or nothing.
-    for (std::uint32_t count = written_.slot - published_; count != 0; --count) {
-      const StagedSlot& staged = staged_[count - 1];
-      RingSlot& slot = ring_->slot_at(published_ + count - 1);
-      slot.header = staged.header;
-      slot.seal.store(staged.seal, std::memory_order_release);
-    }
-    published_ = written_.slot;
+    unstage();
+    wake_reader();
+  }
+  /// The same, where nothing is staged.
+  void wake_reader() {
     // With no fence here we can miss a request that is just being made. So a reader looks once
     // more, a tick after making it.
     if (ring_->reader_doorbell.is_pending()) [[unlikely]]
@@ -93,7 +146,7 @@ class RingLink final : public Link {
   /// So while the two sides take turns, one that `can_wait` does so for the copy in the answer.
   bool take_cursor(bool can_wait) {
     if (!is_awaiting()) return false;
-    if (can_wait && patience_ != 0) {
+    if (can_wait && patience_ != 0) [[unlikely]] {
       --patience_;
       if (patience_ == 0) waiting_for_answers_.on_outcome(false);
       return false;
@@ -135,20 +188,18 @@ class RingLink final : public Link {
   static constexpr std::uint32_t kMostStaged = 32;
   static constexpr std::atomic<Ring::Position> kNoCursor{};
   /// That many polls take about as long as a round trip between distant cores.
-  static constexpr std::uint32_t kLooksSkipped = 100;
-
-  struct alignas(kCacheLine) StagedSlot {
-    RingSeal seal;
-    wire::Header header;
-  };
+  static constexpr std::uint8_t kLooksSkipped = 100;
 
   /// A slot whose fate a requester wants to know.
   struct Awaited {
-    /// Null once it has been forgotten.
+    /// Null for a probe, and once it has been forgotten.
     Requester* requester;
     std::uint32_t position;
-    std::uint32_t end_psn : 31;
-    bool is_probe : 1;
+    Psn end;
+  };
+  struct Probe {
+    Requester* requester;
+    std::uint32_t position;
   };
 
   /// Since when the reader has stayed at one slot.
@@ -167,52 +218,45 @@ class RingLink final : public Link {
            Ring::kDataBytes;
   }
 
-  bool is_clear_for(wire::Opcode opcode, std::uint32_t payload_size) const {
-    return Ring::precedes(written_.slot, slot_limit_) &&
-           (RingSlot::holds_payload(opcode, payload_size) || has_room_for(payload_size));
+  bool is_clear_for(std::size_t descriptor_size, std::uint32_t payload_size) const {
+    if (next_ == end_) [[unlikely]]
+      return false;
+    if (RingSlot::holds_payload(descriptor_size, payload_size)) [[likely]]
+      return true;
+    return has_room_for(payload_size);
   }
 
   bool has_announced(const wire::Path& path, std::uint32_t mtu) const {
     return route_ && route_->path == path && route_->mtu == mtu;
   }
 
-  template <typename Describe>
-  std::uint8_t* begin_slot(wire::Opcode opcode, std::uint32_t payload_size, Describe describe) {
-    assert(payload_size <= Ring::kRunBytes);
-    const bool is_inline = RingSlot::holds_payload(opcode, payload_size);
-    StagedSlot& slot = next_slot();
-    std::uint8_t* after_header =
-        reinterpret_cast<std::uint8_t*>(&slot.header) + opcode.descriptor_size();
-    describe(slot.header);
-    pending_ = {payload_size, is_inline};
-    return is_inline ? after_header : begin_in_data_area();
-  }
+  bool is_staging() const { return in_ring_.next != nullptr; }
 
-  StagedSlot& next_slot() {
-    assert(written_.slot - published_ < kMostStaged);
-    return staged_[written_.slot - published_];
+  /// For commit(), which is not told the size.
+  template <typename Describe>
+  std::uint8_t* begin_packet(wire::Opcode opcode, std::uint32_t payload_size, Describe describe) {
+    const std::size_t descriptor_size = opcode.descriptor_size();
+    pending_bytes_ = RingSlot::holds_payload(descriptor_size, payload_size) ? 0 : payload_size;
+    set_copier(copier_for(payload_size));
+    return begin_slot(descriptor_size, payload_size, describe);
   }
 
   void seal(RingSeal::Content content) {
-    const std::uint32_t burst = written_.slot - published_;
-    staged_[burst].seal = {Ring::lap_of(written_.slot), content,
-                           static_cast<std::uint16_t>(pending_.size),
-                           own_cursor_->load(std::memory_order_relaxed).slot};
+    RingSlot& slot = *next_;
+    slot.seal.content = content;
+    slot.seal.cursor = own_cursor_->load(std::memory_order_relaxed).slot;
+    slot.set_lap(lap_);
+    ++next_;
     ++written_.slot;
-    if (!pending_.is_inline) return commit_in_data_area();
-    if (burst == kMostStaged - 1) [[unlikely]]
-      publish_now();
   }
 
-  void await(const Awaited& slot) {
-    assert(newest_ - oldest_ < Ring::kSlots);
-    awaited_[newest_ % Ring::kSlots] = slot;
-    ++newest_;
-    lists_.awaiting.push_back(awaiting_hook_);
-  }
   bool is_awaiting() const { return oldest_ != newest_; }
+  Awaited* after(Awaited* slot) {
+    ++slot;
+    return slot != newest_ && slot == std::end(awaited_) ? std::begin(awaited_) : slot;
+  }
   bool has_passed_oldest(std::uint32_t cursor) const {
-    return Ring::precedes(awaited_[oldest_ % Ring::kSlots].position, cursor);
+    return Ring::precedes(oldest_->position, cursor);
   }
   bool take(std::uint32_t cursor) {
     if (!has_passed_oldest(cursor)) return false;
@@ -220,53 +264,71 @@ class RingLink final : public Link {
     return true;
   }
   void tell_requesters(std::uint32_t cursor);
-  bool is_oldest_executed_for(const Requester& requester, std::uint32_t cursor) const;
+  void tell_of_burst(std::uint32_t cursor);
+  bool was_executed(const Awaited& slot) const {
+    return mark_of(slot).load(std::memory_order_relaxed) == 0 && slot.requester != nullptr;
+  }
+  void tell_of_other(Awaited slot);
+  std::atomic<std::uint32_t>& mark_of(const Awaited& slot) const {
+    return ring_->declined[slot.position % Ring::kSlots];
+  }
 
   /// Makes room and announces the route. Returns false if the ring is full.
   bool make_way(const wire::Path& path, std::uint32_t mtu, wire::Opcode opcode,
                 std::uint32_t payload_size);
+  void open_window(std::uint32_t slots);
   std::uint32_t free_slots() const;
   /// Null if the sender should wait for room, and otherwise a place that nobody reads.
   std::uint8_t* discarded_payload();
-  std::uint8_t* begin_in_data_area();
-  void commit_in_data_area();
-  void publish_now();
+  void commit_in_data_area(std::uint32_t payload_size);
+  Copier* copier_for_run() const;
+  void copy_staged();
   void ring_doorbell();
   bool look_for_refusal();
 
   std::shared_ptr<Ring> ring_;
   /// In the opposite ring, once there is one.
   const std::atomic<Ring::Position>* own_cursor_ = &kNoCursor;
+  /// The window: slots that can be written with no further thought. They are free, they are all in
+  /// one lap, and `awaited_` has room for as many before it wraps. It is in the ring or in
+  /// `staged_`.
+  RingSlot* next_ = nullptr;
+  RingSlot* end_ = nullptr;
+  /// While slots are staged, the window as it was before.
+  struct {
+    RingSlot* next = nullptr;
+    RingSlot* end = nullptr;
+  } in_ring_;
+  /// Of the route that was announced last, or 0.
+  std::uint64_t path_id_ = 0;
+  /// The same, but also 0 unless the link is in `Lists::awaiting` and has kept no QP waiting.
+  std::uint64_t requests_path_id_ = 0;
   Ring::Position written_;
-  /// The slots from here to `written_` are staged.
-  std::uint32_t published_ = 0;
   /// The reader's position as last seen, which may be a lie. Looking takes the cache line from
   /// the reader, so it is done only when the ring seems full.
   Ring::Position consumed_;
-  /// The slots before this are known to be free.
-  std::uint32_t slot_limit_ = 0;
-  /// The payload that has been begun.
-  struct {
-    std::uint32_t size = 0;
-    bool is_inline = true;
-  } pending_;
+  /// What the packet that has been begun has in the data area.
+  std::uint16_t pending_bytes_ = 0;
+  std::uint8_t lap_ = 0;
   bool is_discarding_ = false;
   bool is_accepted_ = false;
-  /// Of the route that was announced last, or 0.
-  std::uint64_t path_id_ = 0;
-  /// Positions in `awaited_`.
-  std::uint32_t oldest_ = 0;
-  std::uint32_t newest_ = 0;
-  std::uint32_t patience_ = 0;
+  Awaited* oldest_ = awaited_;
+  Awaited* newest_ = awaited_;
+  std::uint8_t patience_ = 0;
   Backoff waiting_for_answers_;
   Lists& lists_;
   ListHook<RingLink> awaiting_hook_{this};
   ListHook<RingLink> unpublished_hook_{this};
-  std::array<StagedSlot, kMostStaged> staged_{};
+  std::array<RingSlot, kMostStaged> staged_{};
 
   std::uint64_t id_ = ring_->id;
   std::shared_ptr<Ring> opposite_;
   std::optional<RingRoute> route_;
+  /// What id_of() was last asked about, and its answer.
+  RingRoute named_{};
+  std::uint64_t latest_path_id_ = 0;
+  /// Those in `awaited_`, oldest first.
+  std::vector<Probe> probes_;
   std::unique_ptr<RingPeer> peer_;
   const Clock& clock_;
   CopyChooser copies_;
@@ -280,7 +342,9 @@ class RingLink final : public Link {
   /// Takes the payloads of packets that are discarded. It is made for the first.
   std::unique_ptr<std::array<std::uint8_t, Ring::kRunBytes>> discarded_;
   /// Left as it is until used, since most rings never need all of it.
-  std::array<Awaited, Ring::kSlots> awaited_;
+  union {
+    Awaited awaited_[Ring::kSlots + 1];
+  };
 };
 
 }  // namespace softhca::transport

@@ -11,52 +11,34 @@ RingReader::RingReader(std::unique_ptr<RingPeer> writer, std::shared_ptr<Ring> r
       shard_{shard},
       outgoing_{outgoing},
       writer_{std::move(writer)} {
+  arrival_.path = &route_.path;
   ring_->is_accepted = 1;
 }
 
-[[gnu::hot, gnu::flatten]] void RingReader::read() {
-  constexpr std::uint32_t kBatchSlots = 64;
-  constexpr std::uint32_t kSlotsOfABurst = 3;
-  constexpr std::uint32_t kSlotsFetchedAhead = 8;
-  constexpr std::uint32_t kBatchBytes = 2 * Ring::kRunBytes;
-  constexpr std::uint32_t kLongCopy = 4096;
+[[gnu::hot, gnu::flatten, gnu::noinline]] void RingReader::read() {
+  take_and_step();
+  if (has_packets()) [[unlikely]]
+    read_burst();
 
-  const Ring::Position first = read_;
-  for (;;) {
-    const RingSeal seal = next_->seal.load(std::memory_order_acquire);
-    const bool is_declined = !take(seal.content, seal.payload_size, seal.cursor);
-    if (is_declined) [[unlikely]]
-      ring_->declined[read_.slot % Ring::kSlots].store(1, std::memory_order_relaxed);
-    step();
-
-    if (!has_packets()) break;
-    const std::uint32_t slots = read_.slot - first.slot;
-    const std::uint32_t bytes = read_.byte - first.byte;
-    // The program may see a flag that has been placed, and crash, while a long copy goes on.
-    const bool must_acknowledge =
-        next_->seal.load(std::memory_order_relaxed).payload_size > kLongCopy;
-    if (slots == kBatchSlots || bytes >= kBatchBytes || (must_acknowledge && bytes == 0)) break;
-    if (must_acknowledge) ring_->consumed.store(read_, std::memory_order_release);
-
-    // In a burst, the lines ahead are full already. Otherwise they are best left to the writer.
-    if (slots < kSlotsOfABurst) continue;
-    for (auto ahead = slots == kSlotsOfABurst ? 1 : kSlotsFetchedAhead; ahead <= kSlotsFetchedAhead;
-         ++ahead) {
-      __builtin_prefetch(&ring_->slot_at(read_.slot + ahead));
-    }
-  }
-
-  ring_->consumed.store(read_, std::memory_order_release);
+  Ring& ring = *ring_;
+  ring.consumed.store(read_, std::memory_order_release);
   if (opposite_) opposite_->on_answer();
   // As in RingLink::publish(), there is no fence.
-  if (ring_->writer_doorbell.is_pending() && is_awaited_) [[unlikely]]
+  if (ring.writer_doorbell.is_pending() && is_awaited_) [[unlikely]]
     ring_doorbell();
   is_awaited_ = false;
 }
 
+[[gnu::hot, gnu::flatten, gnu::noinline]] void RingReader::read_burst() {
+  const Ring::Position start = ring_->consumed.load(std::memory_order_relaxed);
+  while (has_packets() && continues_batch(start)) take_and_step();
+}
+
 [[gnu::noinline]] void RingReader::ring_doorbell() { writer_->answer(ring_->writer_doorbell); }
 
-inline void RingReader::step() {
+inline void RingReader::take_and_step() {
+  if (!take()) [[unlikely]]
+    ring_->declined[read_.slot % Ring::kSlots].store(1, std::memory_order_relaxed);
   ++read_.slot;
   ++next_;
   if (read_.slot % Ring::kSlots != 0) [[likely]]
@@ -65,34 +47,84 @@ inline void RingReader::step() {
   lap_ = Ring::lap_of(read_.slot);
 }
 
-inline bool RingReader::take(RingSeal::Content content, std::uint32_t size, std::uint32_t cursor) {
-  // The writer can still change the slot, so it is read once.
-  std::memcpy(&arrival_.header, next_->bytes(), sizeof arrival_.header);
+inline bool RingReader::continues_batch(Ring::Position start) {
+  constexpr std::uint32_t kBatchSlots = 64;
+  constexpr std::uint32_t kSlotsOfABurst = 3;
+  constexpr std::uint32_t kSlotsFetchedAhead = 8;
+  constexpr std::uint32_t kBatchBytes = 2 * Ring::kRunBytes;
+  constexpr std::uint32_t kLongCopy = 4096;
+
+  const std::uint32_t slots = read_.slot - start.slot;
+  const std::uint32_t bytes = read_.byte - start.byte;
+  // The program may see a flag that has been placed, and crash, while a long copy goes on.
+  const bool must_acknowledge = next_->payload_size() > kLongCopy;
+  if (slots >= kBatchSlots || bytes >= kBatchBytes || (must_acknowledge && bytes == 0))
+    return false;
+  if (must_acknowledge) ring_->consumed.store(read_, std::memory_order_release);
+
+  // In a burst, the lines ahead are full already. Otherwise they are best left to the writer.
+  if (slots < kSlotsOfABurst) return true;
+  for (auto ahead = slots == kSlotsOfABurst ? 1 : kSlotsFetchedAhead; ahead <= kSlotsFetchedAhead;
+       ++ahead) {
+    __builtin_prefetch(&ring_->slot_at(read_.slot + ahead));
+  }
+  return true;
+}
+
+inline void RingReader::read_rest_of_header(std::size_t size) {
+  constexpr std::size_t kStart = sizeof(wire::HeaderStart);
+  std::memcpy(reinterpret_cast<std::uint8_t*>(&arrival_.header) + kStart, next_->bytes() + kStart,
+              size - kStart);
+}
+
+inline bool RingReader::take() {
+  // The writer can still change the slot, so each byte is read once. The transport relies on the
+  // numbers having 24 bits.
+  store_unaligned(&arrival_.header, load_unaligned<wire::HeaderStart>(next_->bytes()) &
+                                        wire::HeaderStart{~0U, kMask24, kMask24, kMask24});
+  const RingSeal::Content content = next_->seal.content;
+  // The two commonest opcodes are passed as constants, which spares them every test of a trait.
+  if (content == RingSeal::Content::kRequest) [[likely]] {
+    if (arrival_.header.opcode == wire::kRcSend) [[likely]]
+      return take_request(wire::kRcSend);
+    if (arrival_.header.opcode == wire::kRcWrite) return take_request(wire::kRcWrite);
+  }
+  return take_any(content);
+}
+
+inline bool RingReader::take_request(wire::Opcode opcode) {
+  read_rest_of_header(opcode.descriptor_size());
+  return take_packet(opcode, true);
+}
+
+[[gnu::noinline, gnu::flatten]] bool RingReader::take_any(RingSeal::Content content) {
+  read_rest_of_header(sizeof(wire::Header));
   const wire::Opcode opcode = arrival_.header.opcode;
   if (content > RingSeal::Content::kRequest || opcode.descriptor_size() == 0) [[unlikely]]
     return take_control(content);
+  return take_packet(opcode, content == RingSeal::Content::kRequest);
+}
 
-  // The transport relies on these having 24 bits.
-  wire::Header& header = arrival_.header;
-  header.psn = Psn{header.psn.value()};
-  header.dest_qp = Qpn{header.dest_qp.value()};
-  header.source_qp = Qpn{header.source_qp.value()};
-
+inline bool RingReader::take_packet(wire::Opcode opcode, bool awaits_cursor) {
   // What the writer has acknowledged comes before what it sent afterwards.
-  if (opposite_) opposite_->take_copy_of_cursor(cursor);
+  if (opposite_) opposite_->take_copy_of_cursor(next_->seal.cursor);
 
-  if (RingSlot::holds_payload(opcode, size)) {
-    arrival_.payload = {next_->bytes() + opcode.descriptor_size(), size};
-    arrival_.run_mtu = 0;
-  } else {
-    const std::uint32_t start = Ring::place(read_.byte, size);
-    arrival_.payload = {ring_->data_at(start), size};
-    arrival_.run_mtu = size > route_.mtu ? route_.mtu : 0;
-    read_.byte = start + size;
-  }
-  arrival_.awaits_cursor = content == RingSeal::Content::kRequest;
-  is_awaited_ |= arrival_.awaits_cursor;
-  return shard_.deliver(arrival_) || !arrival_.awaits_cursor;
+  QueuePair* qp = shard_.find(arrival_.header.dest_qp);
+  RingSlot& slot = *next_;
+  const std::uint32_t size = slot.payload_size();
+  arrival_.awaits_cursor = awaits_cursor;
+  is_awaited_ |= awaits_cursor;
+
+  const auto deliver = [&](const std::uint8_t* payload, std::uint32_t run_mtu) {
+    arrival_.payload = {payload, size};
+    arrival_.run_mtu = run_mtu;
+    return shard_.deliver(qp, arrival_, opcode) || !awaits_cursor;
+  };
+  if (RingSlot::holds_payload(opcode.descriptor_size(), size)) [[likely]]
+    return deliver(slot.bytes() + opcode.descriptor_size(), 0);
+  const std::uint32_t start = Ring::place(read_.byte, size);
+  read_.byte = start + size;
+  return deliver(ring_->data_at(start), size > route_.mtu ? route_.mtu : 0);
 }
 
 [[gnu::noinline]] bool RingReader::take_control(RingSeal::Content content) {
@@ -105,12 +137,12 @@ inline bool RingReader::take(RingSeal::Content content, std::uint32_t size, std:
     return content != RingSeal::Content::kRequest;
   }
 
-  const RingRoute old = std::exchange(route_, load_unaligned<RingRoute>(&arrival_.header));
+  const RingRoute old = std::exchange(route_, load_unaligned<RingRoute>(next_->bytes()));
   if (route_.opposite != old.opposite) opposite_ = outgoing_.find_by_id(route_.opposite);
   const bool is_same_way = route_.path.source == old.path.source &&
                            route_.path.destination == old.path.destination &&
                            route_.path.ecn() == old.path.ecn();
-  if (!is_same_way || arrival_.route == 0) arrival_.route = shard_.next_path_id();
+  if (!is_same_way || arrival_.route == 0) arrival_.route = shard_.next_route_id();
   return true;
 }
 

@@ -14,7 +14,7 @@ class RingReader {
   RingReader(const RingReader&) = delete;
   RingReader& operator=(const RingReader&) = delete;
 
-  bool has_packets() const { return next_->seal.load(std::memory_order_acquire).lap == lap_; }
+  bool has_packets() const { return next_->lap() == lap_; }
   /// Delivers a batch: short enough that acknowledgements and other rings get their turn. Call it
   /// only if there are packets.
   void read();
@@ -26,12 +26,20 @@ class RingReader {
   const std::shared_ptr<Ring>& ring() const { return ring_; }
 
  private:
-  /// Returns false for a request or a probe that is to be declined.
-  bool take(RingSeal::Content content, std::uint32_t size, std::uint32_t cursor);
+  // These return false for a request or a probe that is to be declined.
+  bool take();
+  bool take_request(wire::Opcode opcode);
+  bool take_any(RingSeal::Content content);
+  bool take_packet(wire::Opcode opcode, bool awaits_cursor);
   bool take_control(RingSeal::Content content);
-  void step();
+  void read_rest_of_header(std::size_t size);
+  void take_and_step();
+  void read_burst();
+  bool continues_batch(Ring::Position start);
   void ring_doorbell();
 
+  /// Kept here because clearing one takes as long as delivering a packet.
+  Arrival arrival_{.reader = this};
   RingSlot* next_;
   std::uint8_t lap_ = Ring::lap_of(0);
   /// Whether the writer waits for any slot of this batch.
@@ -42,8 +50,6 @@ class RingReader {
   /// Our ring whose cursor the slots carry, if there is one.
   std::shared_ptr<RingLink> opposite_;
   RingRoute route_{.mtu = wire::kMaxMtu};
-  /// Kept here because clearing one takes as long as delivering a packet.
-  Arrival arrival_{.path = &route_.path, .reader = this};
   const OutgoingRings& outgoing_;
   std::unique_ptr<RingPeer> writer_;
 };

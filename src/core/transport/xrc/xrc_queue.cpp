@@ -25,7 +25,7 @@ XrcQueue::XrcQueue(Shard& shard, const Config& config) : shard_{shard}, config_{
 
 XrcQueue::~XrcQueue() {
   shard_.xrc_queues().erase(config_.number.value());
-  config_.completions->purge(config_.receives->occupancy());
+  config_.completions->purge(config_.receives->post_limit());
 }
 
 Target XrcQueue::target_for(Qpn qp) const {
