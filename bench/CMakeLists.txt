@@ -6,6 +6,9 @@ target_link_libraries(rtrs_rate PRIVATE softhca::rtrs)
 add_executable(connection_rate connection_rate.cpp)
 target_link_libraries(connection_rate PRIVATE rdmacm ibverbs)
 
+add_executable(core_distance core_distance.cpp)
+target_link_libraries(core_distance PRIVATE Threads::Threads)
+
 add_executable(one_thread one_thread.cpp)
 target_link_libraries(one_thread PRIVATE ibverbs)
 

@@ -51,6 +51,9 @@ POST_LIST = 16  # perftest wants a whole number of lists.
 MOST_LATENCY_SAMPLES = 500_000  # perftest prints them all.
 TRIAL_ITERATIONS = {"us": 4000, "M/s": 32000, "GB/s": 32000}
 MOST_TRIAL_BYTES = 1 << 25
+# Cores that share a cache and cores that do not differ by far more than this factor.
+SAME_DISTANCE = 2
+MOST_TRIES_OF_A_ROUND = 5
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Sample:
     seconds_per_iteration: float
     cores: float  # Processor time of both processes, over the time that the client ran.
     p99_us: float | None = None
+    distance_ns: float = 0  # What a cache line took to cross between the cores in that round.
 
 
 class Contender(Protocol):
@@ -187,14 +191,42 @@ class Race:
                 return max(fitting, iterations)
             iterations = fitting
 
+    def _distance_ns(self) -> float:
+        cores = map(str, sorted(os.sched_getaffinity(0))[:2])
+        program = self._arguments.build / "bench/core_distance"
+        return float(subprocess.check_output([program, *cores]))
+
+    def _round(self, order: list[Contender], iterations: dict[str, int]) -> dict[str, Sample]:
+        """A hypervisor may move the cores at any time. A round that it does so in is repeated."""
+        for _attempt in range(MOST_TRIES_OF_A_ROUND):
+            distances = [self._distance_ns()]
+            samples = {}
+            for each in order:
+                samples[each.name] = self._measure(each, iterations[each.name])
+                distances.append(self._distance_ns())
+            if max(distances) < SAME_DISTANCE * min(distances):
+                break
+        for sample in samples.values():
+            sample.distance_ns = median(distances)
+        return samples
+
     def run(self) -> dict[str, list[Sample]]:
         iterations = {each.name: self._iterations_for(each) for each in self._contenders}
         samples: dict[str, list[Sample]] = {each.name: [] for each in self._contenders}
         for round_number in range(self._arguments.rounds):
             first = round_number % len(self._contenders)
-            for each in self._contenders[first:] + self._contenders[:first]:
-                samples[each.name].append(self._measure(each, iterations[each.name]))
+            order = self._contenders[first:] + self._contenders[:first]
+            for name, sample in self._round(order, iterations).items():
+                samples[name].append(sample)
         return samples
+
+
+def by_distance(samples: dict[str, list[Sample]]) -> list[dict[str, list[Sample]]]:
+    """The rounds in which the cores were nearest, and then the others, if there were any."""
+    limit = SAME_DISTANCE * min(each.distance_ns for each in samples[Softhca.name])
+    groups = [{name: [each for each in rounds if (each.distance_ns < limit) == is_near]
+               for name, rounds in samples.items()} for is_near in (True, False)]
+    return [group for group in groups if group[Softhca.name]]
 
 
 def parse_with_build_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
