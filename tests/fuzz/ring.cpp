@@ -112,7 +112,7 @@ class RingScene {
     relabel(slot, input);
     slot.header = input.take<wire::Header>();
     const transport::RingRoute route{conversation_.aim(slot.header, input),
-                                     input.take<std::uint16_t>(), input.byte()};
+                                     input.take<std::uint16_t>(), input.byte() % 2U, input.byte()};
     store_unaligned(ring_.slot_at(read_).bytes(), route);
     ring_.slot_at(read_).seal = RingSeal{Ring::lap_of(read_), RingSeal::Content::kRoute};
     read();

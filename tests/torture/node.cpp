@@ -311,8 +311,9 @@ void Node::crowd_any_ring() {
   const Shard::KnownLink& ring = *dice.among(rings);
   // Empty packets use up the slots, and long ones the data area.
   const std::uint32_t size = dice.one_in(4) ? 0 : dice.between(2000, transport::Ring::kRunBytes);
-  const std::uint32_t fitting =
-      size == 0 ? transport::Ring::kSlots : transport::Ring::kDataBytes / size;
+  const std::uint32_t room =
+      ring.link->ring()->is_wide() ? transport::Ring::kDataBytes : transport::Ring::kNarrowBytes;
+  const std::uint32_t fitting = size == 0 ? transport::Ring::kSlots : room / size;
   const wire::Header header{.opcode = {wire::Service::kRc, wire::Operation::kSendOnly},
                             .dest_qp = kNobody};
   TORTURE_TRACE("node {} crowds its ring to QP {:#x} with packets of {} bytes", index(),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "core/memory/sge_list.hpp"
 #include "core/queues/completion_queue.hpp"
 #include "core/queues/request_ring.hpp"
@@ -105,7 +107,9 @@ class SendQueue {
     request.wr_id = wr.wr_id;
     request.verb = verb;
     request.flags = (wr.send_flags | forced_flags_) & verb.flags;
-    request.immediate = be32toh(wr.imm_data);
+    // One store sets the SRQ's number too, since one load will take both.
+    static_assert(std::endian::native == std::endian::little);
+    store_unaligned(&request.immediate, std::uint64_t{be32toh(wr.imm_data)});
     static_assert(offsetof(SendRequest::Remote, key) == offsetof(decltype(wr.wr.rdma), rkey));
     store_unaligned(&request.remote, wr.wr.rdma);
     return request;

@@ -5,9 +5,9 @@
 namespace softhca::transport {
 namespace {
 
-/// The share of 10,000 runs that are streamed, when each way takes the given time.
+/// The share of 40,000 runs that are streamed, when each way takes the given time.
 double streamed_share(CopyChooser& chooser, Duration cached, Duration streaming) {
-  constexpr int kRuns = 10'000;
+  constexpr int kRuns = 40'000;
   static struct : Clock {
     Instant now() const override { return time; }
     Instant time{};

@@ -1,4 +1,6 @@
 // Two shards and their rings, of which a test decides when each is served.
+#include <numeric>
+
 #include <gtest/gtest.h>
 
 #include "core/progress/shard_driver.hpp"
@@ -268,6 +270,25 @@ TEST_F(Rings, BurstsOfEverySizeArriveInOrderAcrossLaps) {
     for (std::uint32_t id = sent - burst; id != sent; ++id) ASSERT_EQ(a.cq.pop().wc.wr_id, id);
   }
   EXPECT_EQ(a.memory, b.memory);
+}
+
+TEST_F(Rings, OnlyBulkUsesMoreThanTheFirstPartOfTheDataArea) {
+  const auto rest_is_untouched = [&] {
+    return std::all_of(a.ring->data.begin() + Ring::kNarrowBytes, a.ring->data.end(),
+                       [](std::uint8_t byte) { return byte == 0; });
+  };
+  const auto write = [&](std::uint32_t size, std::uint8_t first) {
+    std::iota(a.memory.begin(), a.memory.begin() + size, first);
+    a.memory[size / 3] = 0xff;
+    a.post(*qp_a, IBV_WR_RDMA_WRITE, b, size);
+    while (b.driver.serve()) a.driver.serve();
+    ASSERT_EQ(a.completions(), (Results{{IBV_WC_RDMA_WRITE, IBV_WC_SUCCESS}}));
+    ASSERT_TRUE(std::equal(a.memory.data(), a.memory.data() + size, b.memory.data()));
+  };
+  for (std::uint8_t turn = 0; turn < 100; ++turn) write(30'001, turn);
+  EXPECT_TRUE(rest_is_untouched());
+  for (std::uint8_t turn = 0; turn < 3; ++turn) write(kMemorySize - 100 * turn - 1, turn);
+  EXPECT_FALSE(rest_is_untouched());
 }
 
 TEST_F(Rings, AKeyThatIsRevokedInAStreamOfWritesFailsTheNext) {

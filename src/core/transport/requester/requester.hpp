@@ -84,10 +84,9 @@ class Requester final : public SelectiveRepeat::Sender {
   bool send(RingLink& ring, const SendRequest& request, const Piece& piece, Answer answer);
   bool send_unsettled(RingLink& ring);
 
-  /// Sends the next request if it is one packet of data, the requester is settled, and `gather`
-  /// succeeds. Otherwise nothing has changed.
-  template <typename Gather>
-  bool send_settled(Gather gather);
+  /// Sends the next request if the requester is settled, and it is one packet of data that
+  /// gather_cached() can read. Otherwise nothing has changed.
+  bool send_settled();
   bool is_open_for(const RingLink& ring, const Piece& piece) const;
   /// The ring must be open for the piece. Returns false if `gather` does.
   template <typename Gather>

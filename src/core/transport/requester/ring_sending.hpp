@@ -10,13 +10,12 @@ inline void Requester::transmit_posted() {
   RingLink* ring = context_.ring;
   if (next_ + 1 != queue().end()) [[unlikely]]
     return qp_.transmit();
-  if (!send_settled(gather_cached)) [[unlikely]]
+  if (!send_settled()) [[unlikely]]
     return qp_.transmit();
   ring->wake_reader();
 }
 
-template <typename Gather>
-bool Requester::send_settled(Gather gather) {
+inline bool Requester::send_settled() {
   SendRequest& request = queue()[next_];
   if (!is_settled_ || request.length > context_.mtu) [[unlikely]]
     return false;
@@ -24,7 +23,7 @@ bool Requester::send_settled(Gather gather) {
     RingLink& ring = *context_.ring;
     const Piece piece = Piece::whole(request, kind, next_psn());
     RequestTracker::give_one_psn(request, piece.psn);
-    if (!is_open_for(ring, piece) || !write(ring, request, piece, {true, true}, gather))
+    if (!is_open_for(ring, piece) || !write(ring, request, piece, {true, true}, gather_cached))
         [[unlikely]]
       return false;
     requests_.count_started();

@@ -24,8 +24,9 @@ struct Piece {
 
   wire::Opcode opcode(const QpContext& context) const { return {context.service, operation}; }
   std::size_t descriptor_size(const QpContext& context) const {
-    return kind == wire::Kind::kSend ? wire::kBaseDescriptorSize
-                                     : opcode(context).descriptor_size();
+    if (kind == wire::Kind::kSend) return wire::kBaseDescriptorSize;
+    if (kind == wire::Kind::kWrite && offset == 0) return wire::kRdmaDescriptorSize;
+    return opcode(context).descriptor_size();
   }
 
   Psn psn;

@@ -18,11 +18,9 @@ void Requester::transmit() {
 [[gnu::flatten]] void Requester::send_on_ring() {
   RingLink& ring = *context_.ring;
   const std::uint32_t start = ring.position();
-  const bool is_burst = queue().end() - next_ > 1;
-  while (next_ != queue().end()) {
-    if (is_burst) ring.stage();
-    if (!send_settled([](auto&&... all) { return gather(all...); }) && !send_unsettled(ring)) break;
-  }
+  if (queue().end() - next_ > 1) ring.stage();
+  for (bool goes_on = true; goes_on && next_ != queue().end();)
+    goes_on = send_settled() || send_unsettled(ring);
   // With nothing new, the reader is left asleep.
   ring.position() != start ? ring.publish() : ring.unstage();
   assert_invariants();

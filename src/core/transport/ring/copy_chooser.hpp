@@ -36,10 +36,10 @@ class CopyChooser {
 
  private:
   // In runs. A cycle begins with a timed spell of the usual way, and then one of the other.
-  static constexpr std::uint32_t kCycle = 2048;
-  static constexpr std::uint32_t kSpell = 64;
+  static constexpr std::uint32_t kCycle = 8192;
+  static constexpr std::uint32_t kSpell = 128;
   /// Until the ring has gone round, it still shows the effects of the way before.
-  static constexpr std::uint32_t kWarmUp = 16;
+  static constexpr std::uint32_t kWarmUp = 64;
   /// A longer one is a pause of the program, or a preemption.
   static constexpr Duration kLongestInterval = 40us;
 

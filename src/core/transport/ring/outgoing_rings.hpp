@@ -37,6 +37,8 @@ class OutgoingRings {
 
   void forget(PeerId gone) {
     std::erase_if(rings_, [&](const auto& entry) { return entry.second->peer().id() == gone; });
+    lists_.wide =
+        std::ranges::count_if(rings_, [](const auto& entry) { return entry.second->is_wide(); });
   }
 
   void publish() {

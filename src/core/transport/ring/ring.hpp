@@ -40,6 +40,8 @@ struct alignas(8) RingSeal {
 struct RingRoute {
   wire::Path path;
   std::uint32_t mtu;
+  /// Whether payloads use the whole data area, and not only its first part.
+  std::uint32_t is_wide;
   /// The id of the opposite ring, or 0.
   std::uint64_t opposite;
 };
@@ -68,11 +70,15 @@ static_assert(sizeof(RingSlot) == kCacheLine && sizeof(RingRoute) <= sizeof(wire
 
 struct Ring {
   static constexpr std::uint32_t kSlots = 1024;
-  /// Small enough to stay in the cache, and cut so that both cores copy at once.
-  static constexpr std::uint32_t kDataBytes = 512 * 1024;
+  /// Bulk is twice as fast if a line has left the reader's own cache by the time it is written
+  /// again, which takes a data area that is larger than that cache.
+  static constexpr std::uint32_t kDataBytes = 2 * 1024 * 1024;
+  /// Most rings keep to this much of it, and the other pages are then never allocated.
+  static constexpr std::uint32_t kNarrowBytes = 512 * 1024;
+  /// A long message is cut so that both cores copy at once.
   static constexpr std::uint32_t kRunBytes = 32 * 1024;
 
-  static_assert(kDataBytes > UINT16_MAX, "any size that a seal can hold must fit");
+  static_assert(kNarrowBytes > UINT16_MAX, "any size that a seal can hold must fit");
 
   /// Positions count up for ever and wrap at 2^32.
   struct Position {
@@ -81,10 +87,11 @@ struct Ring {
   };
 
   /// Where a payload of `size` goes, if the last one ended at `end`. It never wraps.
-  static std::uint32_t place(std::uint32_t end, std::uint32_t size) {
+  static std::uint32_t place(std::uint32_t end, std::uint32_t size, bool is_wide) {
     const std::uint32_t start = (end + kCacheLine - 1) & ~(kCacheLine - 1);
-    const std::uint32_t room = kDataBytes - start % kDataBytes;
-    const std::uint32_t placed = size <= room ? start : start + room;
+    const std::uint32_t offset = start % kDataBytes;
+    const bool fits = offset + size <= (is_wide ? kDataBytes : kNarrowBytes);
+    const std::uint32_t placed = fits ? start : start - offset + kDataBytes;
     assert(placed % kCacheLine == 0 && placed % kDataBytes + size <= kDataBytes);
     return placed;
   }

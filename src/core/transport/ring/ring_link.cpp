@@ -52,6 +52,10 @@ std::uint64_t RingLink::id_of(const wire::Path& path, std::uint32_t mtu) {
     return;
   seal(RingSeal::Content::kPacket);
   if (pending_bytes_ != 0) commit_in_data_area(pending_bytes_);
+  publish_later();
+}
+
+void RingLink::publish_later() {
   lists_.unpublished.push_back(unpublished_hook_);
   lists_.deferred.add(DeferredWork::kQueued);
 }
@@ -78,6 +82,8 @@ bool RingLink::open_for_request(const wire::Path& path, std::uint32_t mtu, std::
                                           wire::Opcode opcode, std::uint32_t payload_size) {
   const bool was_staging = is_staging();
   if (was_staging) publish();
+  // No payload is written between this and the route that tells of it.
+  is_wide_ = wants_width_;
   // One slot more than the packet's, for a change of route.
   const std::uint32_t needed =
       2 + (opcode.kind() == wire::Kind::kAcknowledge ? 0 : kSlotsForAcknowledgements);
@@ -101,12 +107,13 @@ bool RingLink::open_for_request(const wire::Path& path, std::uint32_t mtu, std::
 
   is_discarding_ = false;
   if (!has_announced(path, mtu)) {
-    route_ = {path, mtu, opposite_ ? opposite_->id : 0};
+    route_ = {path, mtu, is_wide_, opposite_ ? opposite_->id : 0};
     path_id_ = requests_path_id_ = 0;
     open_window(1);
     begin_slot(sizeof(wire::Header), 0,
                [&](wire::Header& place) { store_unaligned(&place, *route_); });
     seal(RingSeal::Content::kRoute);
+    publish_later();
   }
   open_window(std::max(free_slots(), kSlotsForAcknowledgements + 1) - kSlotsForAcknowledgements);
   if (was_staging) stage();
@@ -143,10 +150,26 @@ std::uint32_t RingLink::free_slots() const {
 Copier* RingLink::copier_for_run() const { return copies_.streams() ? &streaming_copier : nullptr; }
 
 [[gnu::noinline]] void RingLink::commit_in_data_area(std::uint32_t payload_size) {
-  written_.byte = Ring::place(written_.byte, payload_size) + payload_size;
+  written_.byte = place(payload_size) + payload_size;
   // The reader should copy one run out while we copy the next in.
   if (payload_size >= kBytesWorthPublishing) publish();
-  if (payload_size == Ring::kRunBytes) copies_.on_run(clock_);
+  if (payload_size == Ring::kRunBytes) count_run();
+}
+
+/// The first few rings that carry bulk get the memory for it.
+void RingLink::count_run() {
+  constexpr std::uint32_t kRunsBeforeWidening = 2 * Ring::kNarrowBytes / Ring::kRunBytes;
+  constexpr std::uint32_t kMostWideRings = 4;
+  copies_.on_run(clock_);
+  if (wants_width_ || ++runs_ < kRunsBeforeWidening || lists_.wide >= kMostWideRings) return;
+  wants_width_ = true;
+  ++lists_.wide;
+  announce_anew();
+}
+
+void RingLink::announce_anew() {
+  route_.reset();
+  path_id_ = requests_path_id_ = 0;
 }
 
 /// The reader gets to none of the slots until the first has its lap.
@@ -182,17 +205,28 @@ Copier* RingLink::copier_for_run() const { return copies_.streams() ? &streaming
 [[gnu::hot, gnu::flatten, gnu::noinline]] void RingLink::tell_of_burst(std::uint32_t cursor) {
   // The cursor may be a lie, and a requester that is told may send more.
   for (std::uint32_t left = Ring::kSlots; left != 0; --left) {
-    const Awaited slot = *oldest_;
-    oldest_ = after(oldest_);
-    const bool is_last = left == 1 || !is_awaiting() || !has_passed_oldest(cursor);
-    if (!was_executed(slot)) [[unlikely]] {
-      tell_of_other(slot);
-    } else if (is_last || oldest_->requester != slot.requester || !was_executed(*oldest_)) {
-      // Otherwise the news of the next request includes this one.
-      slot.requester->on_executed(slot.end);
-    }
+    const bool is_executed = was_executed(*oldest_);
+    const Awaited slot =
+        is_executed ? take_run_of_executed(cursor) : *std::exchange(oldest_, after(oldest_));
+    const bool is_last = !is_awaiting() || !has_passed_oldest(cursor);
+    is_executed ? slot.requester->on_executed(slot.end) : tell_of_other(slot);
     if (is_last) return;
   }
+}
+
+/// Takes the oldest slot and those like it, and returns the last, whose news includes the others.
+inline RingLink::Awaited RingLink::take_run_of_executed(std::uint32_t cursor) {
+  const Requester* const requester = oldest_->requester;
+  const Awaited* const end = oldest_ < newest_ ? newest_ : std::end(awaited_);
+  const auto& marks = ring_->declined;
+  Awaited* last = oldest_;
+  for (Awaited* next = last + 1; next != end; last = next++) {
+    if (next->requester != requester || !Ring::precedes(next->position, cursor) ||
+        marks[next->position % Ring::kSlots].load(std::memory_order_relaxed) != 0)
+      break;
+  }
+  oldest_ = after(last);
+  return *last;
 }
 
 /// For a slot that was declined or forgotten, or is a probe.
@@ -230,8 +264,7 @@ void RingLink::carry_cursor_of(const std::shared_ptr<Ring>& opposite) {
   if (opposite_ == opposite) return;
   opposite_ = opposite;
   own_cursor_ = &opposite->consumed;
-  route_.reset();
-  path_id_ = requests_path_id_ = 0;
+  announce_anew();
 }
 
 void RingLink::leave_if_idle() {

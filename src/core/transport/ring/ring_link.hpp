@@ -18,7 +18,7 @@ class Requester;
 
 /// The writing end of a ring: a lossless link to one shard of a process on this host.
 ///
-/// A slot that comes alone is written in its place. The later ones of a burst are staged in private
+/// A slot that comes alone is written in its place. Those of a burst are staged in private
 /// memory and copied together: a store to a line that the reader has is slow, and stalls much of
 /// what follows it, and in one copy those waits overlap.
 class RingLink final : public Link {
@@ -30,6 +30,8 @@ class RingLink final : public Link {
     /// Those that may need a call of take_cursor().
     IntrusiveList<RingLink> awaiting;
     DeferredWork& deferred;
+    /// How many of the shard's links are wide.
+    std::uint32_t wide = 0;
   };
 
   RingLink(std::unique_ptr<RingPeer> peer, std::shared_ptr<Ring> ring, const Clock& clock,
@@ -84,7 +86,7 @@ class RingLink final : public Link {
     slot.seal.payload_size = payload_size;
     describe(slot.header);
     if (!RingSlot::holds_payload(descriptor_size, payload_size)) [[unlikely]]
-      return ring_->data_at(Ring::place(written_.byte, payload_size));
+      return ring_->data_at(place(payload_size));
     return slot.bytes() + descriptor_size;
   }
 
@@ -164,6 +166,8 @@ class RingLink final : public Link {
 
   /// From now on each slot carries our cursor in `opposite`.
   void carry_cursor_of(const std::shared_ptr<Ring>& opposite);
+  /// Whether it uses the whole data area, or will from its next slot on.
+  bool is_wide() const { return wants_width_; }
   std::uint64_t id() const { return id_; }
   /// Leaves `Lists::awaiting` if no slot is awaited.
   void leave_if_idle();
@@ -213,9 +217,11 @@ class RingLink final : public Link {
     }
   };
 
+  std::uint32_t place(std::uint32_t payload_size) const {
+    return Ring::place(written_.byte, payload_size, is_wide_);
+  }
   bool has_room_for(std::uint32_t payload_size) const {
-    return Ring::place(written_.byte, payload_size) + payload_size - consumed_.byte <=
-           Ring::kDataBytes;
+    return place(payload_size) + payload_size - consumed_.byte <= Ring::kDataBytes;
   }
 
   bool is_clear_for(std::size_t descriptor_size, std::uint32_t payload_size) const {
@@ -268,6 +274,7 @@ class RingLink final : public Link {
   bool was_executed(const Awaited& slot) const {
     return mark_of(slot).load(std::memory_order_relaxed) == 0 && slot.requester != nullptr;
   }
+  Awaited take_run_of_executed(std::uint32_t cursor);
   void tell_of_other(Awaited slot);
   std::atomic<std::uint32_t>& mark_of(const Awaited& slot) const {
     return ring_->declined[slot.position % Ring::kSlots];
@@ -282,6 +289,9 @@ class RingLink final : public Link {
   std::uint8_t* discarded_payload();
   void commit_in_data_area(std::uint32_t payload_size);
   Copier* copier_for_run() const;
+  void publish_later();
+  void count_run();
+  void announce_anew();
   void copy_staged();
   void ring_doorbell();
   bool look_for_refusal();
@@ -310,6 +320,7 @@ class RingLink final : public Link {
   /// What the packet that has been begun has in the data area.
   std::uint16_t pending_bytes_ = 0;
   std::uint8_t lap_ = 0;
+  bool is_wide_ = false;
   bool is_discarding_ = false;
   bool is_accepted_ = false;
   Awaited* oldest_ = awaited_;
@@ -332,6 +343,8 @@ class RingLink final : public Link {
   std::unique_ptr<RingPeer> peer_;
   const Clock& clock_;
   CopyChooser copies_;
+  std::uint32_t runs_ = 0;
+  bool wants_width_ = false;
   Stall unread_;
   Stall full_;
   std::optional<std::uint32_t> woken_at_;

@@ -122,7 +122,7 @@ inline bool RingReader::take_packet(wire::Opcode opcode, bool awaits_cursor) {
   };
   if (RingSlot::holds_payload(opcode.descriptor_size(), size)) [[likely]]
     return deliver(slot.bytes() + opcode.descriptor_size(), 0);
-  const std::uint32_t start = Ring::place(read_.byte, size);
+  const std::uint32_t start = Ring::place(read_.byte, size, route_.is_wide != 0);
   read_.byte = start + size;
   return deliver(ring_->data_at(start), size > route_.mtu ? route_.mtu : 0);
 }
