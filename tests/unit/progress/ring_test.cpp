@@ -255,14 +255,15 @@ TEST_F(Rings, BurstsOfEverySizeArriveInOrderAcrossLaps) {
   std::uint32_t sent = 0;
   for (std::uint32_t burst = 1; sent < 3 * Ring::kSlots; burst = burst % 63 + 1) {
     for (std::uint32_t index = 0; index < burst; ++index, ++sent) {
-      store_unaligned(&a.memory[4 * sent], sent);
-      ibv_sge sge{a.address() + 4 * sent, 4, a.key.value()};
+      const std::size_t offset = sent * sizeof(sent);
+      store_unaligned(&a.memory[offset], sent);
+      ibv_sge sge{a.address() + offset, 4, a.key.value()};
       ASSERT_TRUE(qp_a->post_send({.wr_id = sent,
                                    .sg_list = &sge,
                                    .num_sge = 1,
                                    .opcode = IBV_WR_RDMA_WRITE,
                                    .send_flags = IBV_SEND_SIGNALED,
-                                   .wr = {.rdma = {b.address() + 4 * sent, b.key.value()}}}));
+                                   .wr = {.rdma = {b.address() + offset, b.key.value()}}}));
     }
     qp_a->requester().transmit_posted();
     while (b.driver.serve()) a.driver.serve();
