@@ -1,6 +1,6 @@
 // Reaches the device through dlopen and dlsym, whose hooks are written in assembly for each
 // processor.
-#define _GNU_SOURCE
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
