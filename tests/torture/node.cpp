@@ -181,6 +181,10 @@ void Node::settle() {
   if (!management_backlog_.empty()) send_management_packets();
   for (const auto& shard : shards_) {
     progress::ShardDriver& driver = shard->driver;
+    // A real poll looks only at this flag.
+    TORTURE_EXPECT(!driver.shard().owes_acknowledgements() ||
+                       driver.shard().deferred().has(transport::DeferredWork::kQueued),
+                   "node {} owes an acknowledgement that no poll would send", index());
     // The transport must not rely on its acknowledgements leaving before the next command.
     if (driver.shard().owes_acknowledgements() &&
         (now() <= holding_until_ || network_.dice().one_in(4))) {

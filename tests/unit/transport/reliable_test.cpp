@@ -180,6 +180,23 @@ TEST(Reliable, AFatalNakGetsOntoALinkThatTakesOnePacketAtATime) {
   EXPECT_EQ(net.b.tap.count(Kind::kExplanation), 1U);
 }
 
+TEST(Reliable, AQpThatStopsSendsTheAcknowledgementThatItOwes) {
+  for (const ibv_qp_state state : {IBV_QPS_ERR, IBV_QPS_RESET}) {
+    Testbed net{{}};
+    bool is_full = true;
+    net.b.tap.is_full = [&] { return is_full; };
+    net.b.post_receive(64);
+    net.a.post(IBV_WR_SEND, 64);
+    net.scheduler.run_for(1ms);
+    ASSERT_EQ(statuses(net.b.receives()), successes(1));
+    ASSERT_EQ(net.b.tap.count(Kind::kAcknowledge), 0U);
+
+    is_full = false;
+    ASSERT_TRUE(net.b.endpoint.move_to(state));
+    EXPECT_EQ(net.await_send(net.a).status, IBV_WC_SUCCESS) << state;
+  }
+}
+
 TEST(Reliable, AnAnswerDoesNotQueueBehindRequestsThatWaitForTheWindow) {
   Testbed net{{.host{.limits{.window_bytes = 8 << 10}}}};
   const Endpoint deaf{net.a.host, {}};
