@@ -25,13 +25,12 @@ class CopyChooser {
       if (run_ % kSpell >= kWarmUp) (is_trial() ? trial_ : usual_) += interval;
     }
     run_ = (run_ + 1) % kCycle;
-    if (run_ != kSpell * 2) return;
-
-    // Streaming leaves the reader's cache cold, so it has to win clearly.
-    const Duration streaming = prefers_streaming_ ? usual_ : trial_;
-    const Duration cached = prefers_streaming_ ? trial_ : usual_;
-    prefers_streaming_ = streaming * 5 < cached * 4;
-    usual_ = trial_ = {};
+    if (run_ == kSpell && !needs_trial()) {
+      run_ += kSpell;
+      usual_ = {};
+    } else if (run_ == kSpell * 2) {
+      choose();
+    }
   }
 
  private:
@@ -40,16 +39,38 @@ class CopyChooser {
   static constexpr std::uint32_t kSpell = 128;
   /// Until the ring has gone round, it still shows the effects of the way before.
   static constexpr std::uint32_t kWarmUp = 64;
+  /// Page faults would count against ordinary stores, until the widened ring has gone round.
+  static constexpr std::uint32_t kRunsBeforeFirstCycle = 128;
+  static constexpr std::uint32_t kMostCyclesBetweenTrials = 8;
   /// A longer one is a pause of the program, or a preemption.
   static constexpr Duration kLongestInterval = 40us;
 
   bool is_trial() const { return run_ / kSpell == 1; }
 
+  /// Ordinary stores slow down if the cores move apart. Streaming shows no sign if they come close.
+  bool needs_trial() {
+    ++cycles_since_trial_;
+    return prefers_streaming_ || usual_ > cached_ * 3 / 2 ||
+           cycles_since_trial_ == kMostCyclesBetweenTrials;
+  }
+
+  void choose() {
+    // Streaming leaves the reader's cache cold, so it has to win clearly.
+    const Duration streaming = prefers_streaming_ ? usual_ : trial_;
+    cached_ = prefers_streaming_ ? trial_ : usual_;
+    prefers_streaming_ = streaming * 5 < cached_ * 4;
+    usual_ = trial_ = {};
+    cycles_since_trial_ = 0;
+  }
+
   bool prefers_streaming_ = false;
-  std::uint32_t run_ = 0;
+  std::uint32_t run_ = kCycle - kRunsBeforeFirstCycle;
+  std::uint32_t cycles_since_trial_ = 0;
   Instant last_run_{};
   Duration usual_{};
   Duration trial_{};
+  /// The spell of ordinary stores, at the latest trial.
+  Duration cached_{};
 };
 
 }  // namespace softhca::transport
