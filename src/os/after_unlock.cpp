@@ -15,7 +15,7 @@ void AfterUnlock::run(Work work) {
 }
 
 void AfterUnlock::run_waiting() {
-  if (state.is_running || state.waiting == nullptr) return;
+  if (state.is_running || state.waiting == nullptr || is_shard_locked()) return;
   const NoCancel guard;
   struct Running {
     Running() { state.is_running = true; }

@@ -16,7 +16,7 @@ class AfterUnlock {
 
   /// Does `work` at once if this thread has no shard locked. It may lock one itself.
   static void run(Work work);
-  static bool is_shard_locked() { return (thread_flags::word & thread_flags::kShardLocked) != 0; }
+  static bool is_shard_locked() { return (thread_flags::word & thread_flags::kLockedShards) != 0; }
   /// Whether this thread is doing such work. Any more that it finds waits until that has ended.
   static bool is_running() { return state.is_running; }
 

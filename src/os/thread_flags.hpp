@@ -4,9 +4,11 @@
 
 namespace softhca::thread_flags {
 
+/// The shards that the thread has locked are counted, since a signal handler may lock another.
 inline constexpr int kShardLocked = 1;
+inline constexpr int kLockedShards = 0xff;
 /// AfterUnlock has work for the thread.
-inline constexpr int kHasWork = 2;
+inline constexpr int kHasWork = 0x100;
 /// The thread may have the signals of the fault guard blocked.
 inline constexpr int kUnguarded = INT_MIN;
 
