@@ -1,3 +1,4 @@
+#include <array>
 #include <csignal>
 #include <iostream>
 
@@ -8,6 +9,24 @@
 
 namespace softhca::cli {
 namespace {
+
+/// Defining every option takes longer than starting a program, so this stops at the command that
+/// is named. `complete` and `manual` describe the others, and must therefore follow them.
+std::vector<Command> add_commands(CLI::App& softhca, const Words& words) {
+  constexpr std::array kAdders{
+      add_run_command,    add_cluster_command,     add_on_command,    add_env_command,
+      add_demo_command,   add_doctor_command,      add_ps_command,    add_top_command,
+      add_stat_command,   add_explain_command,     add_fault_command, add_firmware_command,
+      add_sweep_command,  add_sim_command,         add_block_command, add_complete_command,
+      add_manual_command, add_device_tree_command,
+  };
+  std::vector<Command> commands;
+  for (const auto add : kAdders) {
+    const Command& command = commands.emplace_back(add(softhca));
+    if (!words.empty() && words.front() == command.parser->get_name()) break;
+  }
+  return commands;
+}
 
 int dispatch(Words words) {
   if (!words.empty() && words.front() == "help") {
@@ -22,14 +41,7 @@ int dispatch(Words words) {
   softhca.set_version_flag("--version", "softhca " SOFTHCA_VERSION, "Show the version");
   softhca.group("Commands");
 
-  const std::vector<Command> commands{
-      add_run_command(softhca),      add_cluster_command(softhca), add_on_command(softhca),
-      add_env_command(softhca),      add_demo_command(softhca),    add_doctor_command(softhca),
-      add_ps_command(softhca),       add_top_command(softhca),     add_stat_command(softhca),
-      add_explain_command(softhca),  add_fault_command(softhca),   add_firmware_command(softhca),
-      add_sweep_command(softhca),    add_sim_command(softhca),     add_block_command(softhca),
-      add_complete_command(softhca), add_manual_command(softhca),  add_device_tree_command(softhca),
-  };
+  const std::vector<Command> commands = add_commands(softhca, words);
   softhca.footer("'softhca COMMAND --help' lists the options of a command.");
 
   const CommandLine line = split_command_line(softhca, words);
@@ -59,6 +71,7 @@ void outlive_file_size_limit() {
 
 int main(int argc, char** argv) {
   softhca::cli::outlive_file_size_limit();
-  return softhca::cli::exit_status_of(
-      [&] { return softhca::cli::dispatch({argv + std::min(argc, 1), argv + argc}); });
+  return softhca::cli::exit_status_of([&] {
+    return softhca::cli::dispatch({argv + std::min(argc, 1), argv + argc});
+  });
 }
