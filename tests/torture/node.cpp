@@ -158,8 +158,14 @@ void Node::serve() {
 
 /// A node goes on polling while its rings bring packets, and then relies on doorbells.
 void Node::read_rings() {
-  bool moved = false;
-  for (const auto& shard : shards_) moved |= shard->driver.serve(network_.dice().one_in(2));
+  // Serving would send the acknowledgements that are to be held.
+  const bool is_holding = now() <= holding_until_;
+  bool moved = is_holding;
+  for (const auto& shard : shards_) {
+    const bool will_return = network_.dice().one_in(2);
+    moved |=
+        is_holding ? shard->driver.take_arrivals(will_return) : shard->driver.serve(will_return);
+  }
   relies_on_doorbells_ = !moved;
   if (moved) return handle_at(now() + network_.dice().up_to(network_.latency()), [] {});
   for (const auto& shard : shards_) {
