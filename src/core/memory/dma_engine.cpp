@@ -70,7 +70,8 @@ bool DmaEngine::write_uncached(Access access, std::uint64_t skipped, Bytes from)
   });
 }
 
-bool DmaEngine::apply(const Access& word, const AtomicOperation& operation, std::uint64_t& found) {
+bool DmaEngine::apply_uncached(Access word, AtomicOperation operation, std::uint64_t& found) {
+  add_to_cache(word);
   return use_word(word, [&](Region& region, std::uint64_t offset) {
     return region.apply(offset, operation, found);
   });

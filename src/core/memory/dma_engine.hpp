@@ -55,7 +55,14 @@ class DmaEngine final : private KeyTable::Watcher {
   }
 
   [[nodiscard]] bool apply(const Access& word, const AtomicOperation& operation,
-                           std::uint64_t& found);
+                           std::uint64_t& found) {
+    return use_cached(word,
+                      [&](std::uint8_t* memory) {
+                        const auto both = word.address | reinterpret_cast<std::uintptr_t>(memory);
+                        return both % kWordSize == 0 && operation.apply(memory, found);
+                      }) ||
+           apply_uncached(word, operation, found);
+  }
 
   /// Writes the word in one store.
   [[nodiscard]] bool write_word(const Access& word, Bytes value);
@@ -102,6 +109,7 @@ class DmaEngine final : private KeyTable::Watcher {
 
   bool read_uncached(Access access, std::uint64_t skipped, MutableBytes into, Copier* copier);
   bool write_uncached(Access access, std::uint64_t skipped, Bytes from);
+  bool apply_uncached(Access word, AtomicOperation operation, std::uint64_t& found);
   void add_to_cache(const Access& access);
 
   /// Calls `copy`, during which no page moves.

@@ -27,6 +27,8 @@ struct Arrival : wire::Packet {
   // Only for what comes from a ring.
   /// The sender takes the reader's cursor for an acknowledgement.
   bool awaits_cursor = false;
+  /// If so, and this is an atomic: where the sender looks for the value that was found.
+  std::uint64_t* found = nullptr;
   /// Stays the same for as long as the ring and the path's addresses do, and is then never reused.
   std::uint64_t route = 0;
   const RingReader* reader = nullptr;

@@ -64,8 +64,12 @@ struct QpContext {
     return bytes <= mtu ? 1 : ((bytes - 1) >> std::countr_zero(mtu)) + 1;
   }
 
-  /// The most payload that the link takes at once.
-  std::uint32_t max_payload() const { return std::max(link->limits().run_bytes, mtu); }
+  /// How much of a message goes into its next packet or run. Runs are shorter near the end, since
+  /// the peer can begin to copy the last only when we have finished.
+  std::uint32_t next_payload(std::uint64_t remaining) const {
+    const std::uint32_t most = std::max(link->limits().run_bytes, mtu);
+    return remaining / 2 >= most ? most : std::min<std::uint32_t>(remaining, std::bit_floor(most));
+  }
 
   wire::Header header(wire::Operation operation, Psn psn) const {
     return {.opcode = {service, operation}, .dest_qp = peer_qp, .psn = psn, .source_qp = self.qp};

@@ -196,6 +196,8 @@ class Opcode {
 // The commonest requests.
 inline constexpr Opcode kRcSend{Service::kRc, Operation::kSendOnly};
 inline constexpr Opcode kRcWrite{Service::kRc, Operation::kWriteOnly};
+inline constexpr Opcode kRcFetchAdd{Service::kRc, Operation::kFetchAdd};
+inline constexpr Opcode kRcCompareSwap{Service::kRc, Operation::kCompareSwap};
 
 inline constexpr Opcode kCnp{detail::kCnpByte};
 

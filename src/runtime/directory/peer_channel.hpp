@@ -38,7 +38,7 @@ struct FrameHeader {
 /// enclosure meets that limit is stalled: it waits too, but no event tells when it can go.
 class PeerChannel {
  public:
-  static constexpr std::size_t kLongestBody = std::size_t{40} * 1024;
+  static constexpr std::size_t kLongestBody = std::size_t{64} * 1024;
   static constexpr Duration kRestWhenStalled = 10ms;
 
   /// `self` is the first block of this process. `retry` is set when a frame stalls, and must then

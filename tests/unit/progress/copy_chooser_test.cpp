@@ -16,7 +16,7 @@ double streamed_share(CopyChooser& chooser, Duration cached, Duration streaming,
   for (int run = 0; run < runs; ++run) {
     streamed += chooser.streams() ? 1 : 0;
     clock.time += chooser.streams() ? streaming : cached;
-    chooser.on_run(clock);
+    chooser.on_run(32 * 1024, clock);
   }
   return static_cast<double>(streamed) / runs;
 }

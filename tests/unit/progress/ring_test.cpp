@@ -16,7 +16,7 @@ class ManualClock final : public Clock {
   Instant time = Instant{} + 1h;
 };
 
-class CountingPeer final : public RingPeer {
+class CountingPeer : public RingPeer {
  public:
   static constexpr Doorbell kWaiter{6};
   static constexpr Doorbell kWaiterThatIsGone{8};
@@ -35,8 +35,8 @@ class CountingPeer final : public RingPeer {
 };
 
 constexpr std::uint32_t kMemorySize = 4 << 20;
-constexpr unsigned kAllRights =
-    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+constexpr unsigned kAllRights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+                                IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
 struct RingSide final : progress::ShardDriver::Host, Listener {
   RingSide(const Clock& clock, std::uint64_t ring_id) : driver{*this, clock, keys} {
@@ -86,6 +86,20 @@ struct RingSide final : progress::ShardDriver::Host, Listener {
                               .send_flags = flags,
                               .wr = {.rdma = {far.address(), far.key.value()}}}));
     qp.requester().transmit_posted();
+  }
+
+  /// Adds to the first word of `far`. What was there goes to our word number `result`.
+  void post_add(QueuePair& qp, const RingSide& far, std::uint64_t add, std::size_t result) const {
+    ibv_sge sge{address() + result * kWordSize, kWordSize, key.value()};
+    ASSERT_TRUE(qp.post_send({.sg_list = &sge,
+                              .num_sge = 1,
+                              .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
+                              .send_flags = IBV_SEND_SIGNALED,
+                              .wr = {.atomic = {far.address(), add, 0, far.key.value()}}}));
+    qp.requester().transmit_posted();
+  }
+  std::uint64_t word(std::size_t number) const {
+    return load_unaligned<std::uint64_t>(&memory[number * kWordSize]);
   }
 
   void post_receive(QueuePair& qp) const {
@@ -222,6 +236,60 @@ TEST_F(Rings, AWriteBehindAReadDoesNotCompleteBeforeIt) {
   a.driver.serve();
   EXPECT_EQ(a.completions(),
             (Results{{IBV_WC_RDMA_READ, IBV_WC_SUCCESS}, {IBV_WC_RDMA_WRITE, IBV_WC_SUCCESS}}));
+}
+
+TEST_F(Rings, AnAtomicIsAnsweredInItsSlotAndNoPacketComesBack) {
+  for (std::uint64_t turn = 0; turn < 2 * Ring::kSlots; ++turn) {
+    a.post_add(*qp_a, b, 5, 0);
+    ASSERT_FALSE(a.driver.serve(true));
+    b.driver.serve();
+    a.driver.serve(true);
+    ASSERT_EQ(a.completions(), (Results{{IBV_WC_FETCH_ADD, IBV_WC_SUCCESS}}));
+    ASSERT_EQ(a.word(0), 5 * turn);
+  }
+  EXPECT_EQ(b.counter(Counter::kSentPackets), 0U);
+}
+
+TEST_F(Rings, TheReplyToASecondAtomicDoesNotOvertakeTheAnswerToTheFirst) {
+  accept(a, b);
+  for (std::size_t result = 0; result < 3; ++result) a.post_add(*qp_a, b, 5, result);
+  b.driver.serve();
+  a.driver.serve(true);
+  EXPECT_EQ(a.completions(), Results(3, {IBV_WC_FETCH_ADD, IBV_WC_SUCCESS}));
+  EXPECT_EQ((std::array{a.word(0), a.word(1), a.word(2), b.word(0)}),
+            (std::array<std::uint64_t, 4>{0, 5, 10, 15}));
+}
+
+TEST_F(Rings, AnAtomicBehindASendThatFoundNoReceiveIsExecutedOnce) {
+  accept(a, b);
+  a.post(*qp_a, IBV_WR_SEND, b, 0);
+  a.post_add(*qp_a, b, 5, 1);
+  run(100ms, {&a, &b});
+  EXPECT_EQ(a.completions(), Results{});
+  b.post_receive(*qp_b);
+  run(10ms, {&a, &b});
+  EXPECT_EQ(a.completions(),
+            (Results{{IBV_WC_SEND, IBV_WC_SUCCESS}, {IBV_WC_FETCH_ADD, IBV_WC_SUCCESS}}));
+  EXPECT_EQ(a.word(1), 0U);
+  EXPECT_EQ(b.word(0), 5U);
+}
+
+TEST_F(Rings, ARequestFailsIfItsPeerReadsMessagesButNeverTakesTheRing) {
+  struct PingedPeer final : CountingPeer {
+    using CountingPeer::CountingPeer;
+    bool has_unread_messages() const override { return is_pinged; }
+    PeerState state() const override {
+      is_pinged = true;
+      return PeerState::kUnknown;
+    }
+    mutable bool is_pinged = false;
+  };
+  auto peer = std::make_unique<PingedPeer>(a.doorbells);
+  bool& is_pinged = peer->is_pinged;
+  b.link = b.driver.outgoing_rings().add(Qpn{11}, std::move(peer), std::make_shared<Ring>());
+  b.post(b.add_qp(21, 11), IBV_WR_RDMA_WRITE, a);
+  run(2s, {&b}, [&] { is_pinged = false; });
+  EXPECT_EQ(b.completions(), (Results{{IBV_WC_RDMA_WRITE, IBV_WC_RETRY_EXC_ERR}}));
 }
 
 TEST_F(Rings, AResponseWhosePsnHasMoreThan24BitsIsTakenByThose) {

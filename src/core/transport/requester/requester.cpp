@@ -58,7 +58,7 @@ void Requester::assert_invariants() {
   assert(requests_.unstarted() - queue().begin() <= queue().size());
   assert(ever_sent_ >= to_resend_ && (!lossy_ || lossy_->window().in_flight() == in_flight()));
   assert(ever_sent_ == 0 || !is_drained());
-  assert(!is_settled_ || may_settle());
+  assert(!is_settled() || may_settle());
 }
 
 bool Requester::may_settle() {
@@ -68,6 +68,10 @@ bool Requester::may_settle() {
          (timer_.is_running() || context_.attributes.timeout == 0);
 }
 
+void Requester::settle_if_possible() {
+  settlement_ = may_settle() ? Settlement::kSettled : Settlement::kNone;
+}
+
 // ---- Responses ----
 
 void Requester::on_executed(Psn end) {
@@ -75,11 +79,29 @@ void Requester::on_executed(Psn end) {
   // A packet may have told us already.
   if (packets == 0 || packets > ever_sent_) [[unlikely]]
     return;
-  if (!is_settled_) [[unlikely]]
+  if (!is_settled()) [[unlikely]]
     return advance_and_transmit(packets);
   pass(packets, end);
   requests_.retire_started_before(end);
   assert_invariants();
+}
+
+[[gnu::flatten]] void Requester::on_found(Psn psn, std::uint64_t found) {
+  if (settlement_ != Settlement::kButForAtomic || psn != unacked_ || ever_sent_ != 1) [[unlikely]]
+    return receive_found(psn, found);
+  const SgeList result{queue().oldest().sges().data(), shard_.dma(), context_.self};
+  if (!result.scatter_cached(0, bytes_of(found))) [[unlikely]]
+    return receive_found(psn, found);
+  replies_awaited_ = 0;
+  settlement_ = Settlement::kSettled;
+  on_executed(psn + 1);
+}
+
+[[gnu::noinline]] void Requester::receive_found(Psn psn, std::uint64_t found) {
+  Arrival reply{{context_.header(wire::Operation::kAtomicAcknowledge, psn)}};
+  reply.header.operand = found;
+  receive(reply);
+  settle_if_possible();
 }
 
 [[gnu::noinline, gnu::flatten]] void Requester::advance_and_transmit(std::uint32_t packets) {
@@ -205,6 +227,8 @@ void Requester::on_timer() {
   if (pause != Pause::kNone || in_flight() == 0) return qp_.transmit();
   if (progressed_) return start_ack_timer();
 
+  // This comes first, since a look at the peer's state leaves it a message to read.
+  const bool has_ring = context_.ring != nullptr && !context_.ring->is_refused();
   // Hardware would answer for a process that is stopped, so its silence is no failure.
   const PeerState peer = context_.link->peer_state();
   if (peer == PeerState::kBehind) return start_ack_timer();
@@ -215,9 +239,7 @@ void Requester::on_timer() {
     if (verdict == SilenceJudge::Verdict::kPeerIsBehind) return start_ack_timer();
     if (verdict == SilenceJudge::Verdict::kUndecided) return timer_.start(kPeerStateCheck);
   }
-  const bool can_ask =
-      peer == PeerState::kUnknown && context_.ring != nullptr && !context_.ring->is_refused();
-  can_ask ? probe() : time_out();
+  has_ring&& peer == PeerState::kUnknown ? probe() : time_out();
 }
 
 /// A ring loses nothing, so silence may only mean that either end is busy. The reply to a probe

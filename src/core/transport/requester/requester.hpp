@@ -38,7 +38,7 @@ class Requester final : public SelectiveRepeat::Sender {
   void join_link();
 
   /// Call when anything changes that may_settle() looks at.
-  void unsettle() { is_settled_ = false; }
+  void unsettle() { settlement_ = Settlement::kNone; }
 
   /// Sends what the window and the link allow.
   void transmit();
@@ -51,6 +51,8 @@ class Requester final : public SelectiveRepeat::Sender {
   // For a ring.
   /// The peer has executed the requests before `end`.
   void on_executed(Psn end);
+  /// The peer has executed the atomic at `psn`.
+  void on_found(Psn psn, std::uint64_t found);
   void on_probe_reply(std::uint32_t position, bool owes_answer);
 
   /// Completes every request with WR_FLUSH_ERR.
@@ -61,6 +63,12 @@ class Requester final : public SelectiveRepeat::Sender {
  private:
   /// What the timer is running for, if not for an acknowledgement.
   enum class Pause : std::uint8_t { kNone, kReceiverNotReady, kSharedWindow };
+
+  enum class Settlement : std::uint8_t {
+    kNone,
+    kSettled,
+    kButForAtomic,  ///< It was settled until it sent an atomic, and will be again at the answer.
+  };
 
   /// A question to the peer, which is about the packets from `unacked` on.
   struct Probe {
@@ -84,9 +92,13 @@ class Requester final : public SelectiveRepeat::Sender {
   bool send(RingLink& ring, const SendRequest& request, const Piece& piece, Answer answer);
   bool send_unsettled(RingLink& ring);
 
-  /// Sends the next request if the requester is settled, and it is one packet of data that
-  /// gather_cached() can read. Otherwise nothing has changed.
+  /// Sends the next request if the requester is settled, and it is an atomic or one packet of data
+  /// that gather_cached() can read. Otherwise nothing has changed.
   bool send_settled();
+  bool send_settled_atomic(SendRequest& request);
+  /// `kind` is the request's, as a constant, which spares it every test of that.
+  template <typename Gather>
+  bool send_whole(SendRequest& request, wire::Kind kind, Gather gather);
   bool is_open_for(const RingLink& ring, const Piece& piece) const;
   /// The ring must be open for the piece. Returns false if `gather` does.
   template <typename Gather>
@@ -94,7 +106,12 @@ class Requester final : public SelectiveRepeat::Sender {
              Gather gather);
 
   std::uint32_t in_flight() const { return ever_sent_ - to_resend_; }
+  bool is_answered_in_slot(wire::Kind kind) const {
+    return kind == wire::Kind::kAtomic && context_.service == wire::Service::kRc;
+  }
+  bool is_settled() const { return settlement_ == Settlement::kSettled; }
   bool may_settle();
+  void settle_if_possible();
   void send_on_ring();
   void send_over_any_link();
   void send_unreliably();
@@ -107,6 +124,7 @@ class Requester final : public SelectiveRepeat::Sender {
   void receive_sequence_nak(const Arrival& nak);
   void receive_rnr_nak(Duration delay);
   void receive_reply(const Arrival& reply);
+  void receive_found(Psn psn, std::uint64_t found);
   bool acknowledge_until(Psn end);
   void pass(std::uint32_t packets, Psn end);
   void advance(std::uint32_t packets);
@@ -137,7 +155,7 @@ class Requester final : public SelectiveRepeat::Sender {
   std::uint32_t to_resend_ = 0;
   std::uint32_t replies_awaited_ = 0;
   Pause pause_ = Pause::kNone;
-  bool is_settled_ = false;
+  Settlement settlement_ = Settlement::kNone;
   /// There has been progress since the timer was started. Progress never touches the timer itself.
   bool progressed_ = false;
   /// We went back, and ignore further news of the same loss until there is progress.

@@ -17,24 +17,26 @@ inline void Requester::transmit_posted() {
 
 inline bool Requester::send_settled() {
   SendRequest& request = queue()[next_];
-  if (!is_settled_ || request.length > context_.mtu) [[unlikely]]
+  if (!is_settled() || request.length > context_.mtu) [[unlikely]]
     return false;
-  const auto send_whole = [&](wire::Kind kind) {
-    RingLink& ring = *context_.ring;
-    const Piece piece = Piece::whole(request, kind, next_psn());
-    RequestTracker::give_one_psn(request, piece.psn);
-    if (!is_open_for(ring, piece) || !write(ring, request, piece, {true, true}, gather_cached))
-        [[unlikely]]
-      return false;
-    requests_.count_started();
-    ++ever_sent_;
-    ++next_;
-    return true;
-  };
-  // The kind is passed as a constant, which spares the request every test of it.
-  if (request.verb.kind == wire::Kind::kSend) [[likely]]
-    return send_whole(wire::Kind::kSend);
-  return request.verb.kind == wire::Kind::kWrite && send_whole(wire::Kind::kWrite);
+  const wire::Kind kind = request.verb.kind;
+  if (kind == wire::Kind::kSend) [[likely]]
+    return send_whole(request, wire::Kind::kSend, gather_cached);
+  if (kind == wire::Kind::kWrite) return send_whole(request, wire::Kind::kWrite, gather_cached);
+  return is_answered_in_slot(kind) && send_settled_atomic(request);
+}
+
+template <typename Gather>
+bool Requester::send_whole(SendRequest& request, wire::Kind kind, Gather gather) {
+  RingLink& ring = *context_.ring;
+  const Piece piece = Piece::whole(request, kind, next_psn());
+  RequestTracker::give_one_psn(request, piece.psn);
+  if (!is_open_for(ring, piece) || !write(ring, request, piece, {true, true}, gather)) [[unlikely]]
+    return false;
+  requests_.count_started();
+  ++ever_sent_;
+  ++next_;
+  return true;
 }
 
 inline bool Requester::is_open_for(const RingLink& ring, const Piece& piece) const {
@@ -51,11 +53,12 @@ bool Requester::write(RingLink& ring, const SendRequest& request, const Piece& p
       ring.begin_slot(descriptor_size, piece.payload_size, [&](wire::Header& header) {
         describe(context, request, piece, answer.is_requested, header);
       });
-  ring.prepare_request(answer.is_by_cursor ? this : nullptr, piece.psn + piece.packets);
+  ring.prepare_request(this, piece.psn + piece.packets);
   Copier* copier = piece.packets == 1 ? nullptr : ring.copier_for(piece.payload_size);
   if (!gather(shard_.dma(), context, request, piece, payload, copier)) [[unlikely]]
     return false;
   ring.commit_request(answer.is_by_cursor, descriptor_size, piece.payload_size);
+  if (answer.is_by_cursor && piece.kind == wire::Kind::kAtomic) ring.await_found();
   context_.count_sent(piece.packets, piece.payload_size);
   return true;
 }

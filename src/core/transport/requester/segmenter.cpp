@@ -13,8 +13,7 @@ Piece Piece::at(const QpContext& context, const SendRequest& request, Psn psn) {
     // Pieces have fixed boundaries, so that a repeated request lies within the original.
     piece.packets = request.rest_of_piece(first_packet);
   } else if (has_payload(verb.kind)) {
-    piece.payload_size =
-        std::min<std::uint64_t>(request.length - piece.offset, context.max_payload());
+    piece.payload_size = context.next_payload(request.length - piece.offset);
     piece.packets = context.packets_for(piece.payload_size);
   }
   piece.is_last = first_packet + piece.packets == request.packets;

@@ -26,6 +26,7 @@ struct Piece {
   std::size_t descriptor_size(const QpContext& context) const {
     if (kind == wire::Kind::kSend) return wire::kBaseDescriptorSize;
     if (kind == wire::Kind::kWrite && offset == 0) return wire::kRdmaDescriptorSize;
+    if (kind == wire::Kind::kAtomic) return wire::kAtomicDescriptorSize;
     return opcode(context).descriptor_size();
   }
 

@@ -36,8 +36,17 @@ void Requester::transmit() {
 [[gnu::noinline, gnu::flatten]] bool Requester::send_unsettled(RingLink& ring) {
   unsettle();
   const bool goes_on = start_and_send(ring, queue()[next_]);
-  is_settled_ = goes_on && may_settle();
+  if (goes_on) settle_if_possible();
   return goes_on;
+}
+
+[[gnu::noinline, gnu::flatten]] bool Requester::send_settled_atomic(SendRequest& request) {
+  const auto gather_nothing = [](auto&&...) { return true; };
+  if (request.length != kWordSize || !send_whole(request, wire::Kind::kAtomic, gather_nothing))
+    return false;
+  replies_awaited_ = 1;
+  settlement_ = Settlement::kButForAtomic;
+  return true;
 }
 
 inline bool Requester::start(SendRequest& request) {
@@ -97,8 +106,9 @@ bool Requester::send_next(AnyLink& link, const SendRequest& request, const Piece
   const bool ack_requested = piece.is_last ||
                              piece.psn.value() % kAckInterval + piece.packets >= kAckInterval ||
                              (is_lossy && lossy_->needs_acknowledgement(piece.packets));
-  // The cursor could overtake a reply, so behind a read or an atomic the peer sends an ACK.
-  const bool needs_no_packet = replies_awaited_ == 0 && !expects_reply;
+  // The cursor could overtake a reply, so behind a read or an atomic the peer answers by packet.
+  const bool needs_no_packet =
+      replies_awaited_ == 0 && (!expects_reply || is_answered_in_slot(piece.kind));
   if (!send(link, request, piece, {ack_requested, needs_no_packet})) [[unlikely]]
     return false;
 

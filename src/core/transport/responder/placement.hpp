@@ -81,6 +81,7 @@ class Placement {
   /// has succeeded only once the extents that it adds to `write_back` are written back.
   [[nodiscard]] bool execute(const Arrival& packet, std::uint64_t& found,
                              WriteBack* write_back = nullptr);
+  [[nodiscard]] bool atomic(const wire::Header& header, std::uint64_t& found);
   [[nodiscard]] bool datagram(const Arrival& packet);
   /// Checks all of `source`, and copies its first bytes, if `into` has room for any.
   [[nodiscard]] bool read(const Access& source, MutableBytes into, Copier* copier = nullptr);
@@ -102,7 +103,6 @@ class Placement {
   bool send(const Arrival& packet);
   bool send_whole(const Arrival& packet, wire::Opcode opcode);
   bool write(const Arrival& packet, wire::Opcode opcode);
-  bool atomic(const wire::Header& header, std::uint64_t& found);
   bool atomic_write(const Arrival& packet);
   bool flush(const wire::Header& header, WriteBack& write_back);
   bool send_into(const ReceiveRequest& receive, const Arrival& packet, wire::Opcode opcode);

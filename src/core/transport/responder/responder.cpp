@@ -60,12 +60,14 @@ void Responder::receive_marked(const Arrival& request) {
 }
 
 bool Responder::receive_reliably(const Arrival& request, wire::Opcode opcode, bool by_cursor) {
+  const bool is_atomic = opcode.kind() == wire::Kind::kAtomic;
   const bool is_whole =
       is_placed(opcode.kind()) && opcode.has(wire::kFirst) && opcode.has(wire::kLast);
-  if (!by_cursor || !is_whole || !execution_.is_settled ||
+  if (!by_cursor || !(is_whole || is_atomic) || !execution_.is_settled ||
       request.header.psn != execution_.expected) [[unlikely]]
     return receive_unsettled(request, by_cursor);
   assert(may_settle());
+  if (is_atomic) return check(request, opcode) ? execute_in_slot(request) : refuse();
   const std::uint32_t packets = request.packets();
   if (!check(request, opcode) || !placement().place_whole(request, opcode)) [[unlikely]]
     return refuse();
@@ -187,10 +189,11 @@ bool Responder::execute(const Arrival& request, bool by_cursor) {
   assert(header.psn == execution_.expected && !sender_.has_refused());
   if (!is_in_order(opcode) || !check(request, opcode)) [[unlikely]]
     return refuse();
-  if (opcode.service() == wire::Service::kXrc) [[unlikely]] {
+  if (opcode.service() == wire::Service::kXrc || opcode.kind() == wire::Kind::kFlush) [[unlikely]] {
     execute_async(request);
     return false;
   }
+  if (by_cursor && opcode.kind() == wire::Kind::kAtomic) return execute_in_slot(request);
   if (!is_placed(opcode.kind())) {
     execute_with_reply(request);
     return false;
@@ -210,10 +213,19 @@ inline bool Responder::place(const Arrival& request, wire::Opcode opcode) {
 }
 
 inline void Responder::execute_with_reply(const Arrival& request) {
-  if (request.header.opcode.kind() == wire::Kind::kFlush) return execute_async(request);
   std::uint64_t found = 0;
   if (!placement().execute(request, found)) return refuse(placement().rejection());
-  add_reply(request.header, found);
+  send_reply(request.header, found);
+}
+
+inline bool Responder::execute_in_slot(const Arrival& atomic) {
+  std::uint64_t found = 0;
+  if (!placement().atomic(atomic.header, found)) [[unlikely]]
+    return refuse();
+  // A requester that has meanwhile left the ring will ask again.
+  add_reply(atomic.header, found).was_answered = true;
+  *atomic.found = found;
+  return true;
 }
 
 [[gnu::noinline]] void Responder::execute_async(const Arrival& request) {
@@ -222,7 +234,7 @@ inline void Responder::execute_with_reply(const Arrival& request) {
   const std::optional<XrcOutcome> outcome = async->execute(request);
   if (!outcome) return;
   if (!*outcome) return refuse(outcome->error());
-  if (!is_placed(request.header.opcode.kind())) return add_reply(request.header, **outcome);
+  if (!is_placed(request.header.opcode.kind())) return send_reply(request.header, **outcome);
   count_placed(request.header.opcode, request.packets());
   acknowledge_placed(request.header.ack_requested);
 }
@@ -260,18 +272,22 @@ inline void Responder::count_placed(wire::Opcode opcode, std::uint32_t packets) 
   execution_.message_count += opcode.has(wire::kLast) ? 1 : 0;
 }
 
-void Responder::add_reply(const wire::Header& request, std::uint64_t found) {
+Reply& Responder::add_reply(const wire::Header& request, std::uint64_t found) {
   Reply& reply = sender_.replies().add();
   reply.kind = request.opcode.kind();
   reply.first_psn = request.psn;
   reply.packets = reply_packets(request);
   reply.message_count = ++execution_.message_count;
   reply.found = found;
-  reply.schedule(request);
   execution_.expected += reply.packets;
   // A reply acknowledges everything before it.
   has_sent_nak_ = false;
   sender_.set_due(std::nullopt);
+  return reply;
+}
+
+void Responder::send_reply(const wire::Header& request, std::uint64_t found) {
+  add_reply(request, found).schedule(request);
   transmit();
 }
 

@@ -55,13 +55,15 @@ class Responder {
 
   bool execute(const Arrival& request, bool by_cursor);
   void execute_with_reply(const Arrival& request);
+  bool execute_in_slot(const Arrival& atomic);
   void execute_async(const Arrival& request);
   // `opcode` is the request's.
   bool is_in_order(wire::Opcode opcode);
   bool check(const Arrival& request, wire::Opcode opcode);
   bool place(const Arrival& request, wire::Opcode opcode);
   void count_placed(wire::Opcode opcode, std::uint32_t packets);
-  void add_reply(const wire::Header& request, std::uint64_t found);
+  Reply& add_reply(const wire::Header& request, std::uint64_t found);
+  void send_reply(const wire::Header& request, std::uint64_t found);
   std::uint32_t reply_packets(const wire::Header& request) const;
 
   void acknowledge_placed(bool is_requested);

@@ -100,7 +100,7 @@ inline ResponseSender::Fetch ResponseSender::fetch(Reply& reply, MutableBytes pi
 }
 
 bool ResponseSender::send_reply(Reply& reply) {
-  const std::uint32_t size = std::min(reply.remaining, context_.max_payload());
+  const std::uint32_t size = context_.next_payload(reply.remaining);
   const bool is_last = size == reply.remaining;
   wire::Header header = context_.header(reply_operation(reply, is_last), reply.next_psn);
   header.message_count = reply.message_count;

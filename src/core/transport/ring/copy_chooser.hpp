@@ -18,11 +18,12 @@ class CopyChooser {
   bool streams() const { return prefers_streaming_ != is_trial(); }
 
   /// Call at the end of each run. The time between calls includes waits for the reader.
-  void on_run(const Clock& clock) {
+  void on_run(std::uint32_t size, const Clock& clock) {
     if (run_ < kSpell * 2) {
       const Instant now = clock.now();
       const Duration interval = std::min(now - std::exchange(last_run_, now), kLongestInterval);
-      if (run_ % kSpell >= kWarmUp) (is_trial() ? trial_ : usual_) += interval;
+      if (run_ % kSpell >= kWarmUp)
+        (is_trial() ? trial_ : usual_) += interval * kCountedBytes / size;
     }
     run_ = (run_ + 1) % kCycle;
     if (run_ == kSpell && !needs_trial()) {
@@ -42,6 +43,8 @@ class CopyChooser {
   /// Page faults would count against ordinary stores, until the widened ring has gone round.
   static constexpr std::uint32_t kRunsBeforeFirstCycle = 128;
   static constexpr std::uint32_t kMostCyclesBetweenTrials = 8;
+  /// Runs differ in size, so each counts with the time that this much of it took.
+  static constexpr std::uint32_t kCountedBytes = 32 * 1024;
   /// A longer one is a pause of the program, or a preemption.
   static constexpr Duration kLongestInterval = 40us;
 

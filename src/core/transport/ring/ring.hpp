@@ -5,7 +5,8 @@
 // area, at a position that both sides work out for themselves.
 //
 // The reader executes a request before it moves its cursor, so the cursor is the acknowledgement.
-// Where it could not, it declines the slot, and any answer travels as a packet.
+// Where it could not, it declines the slot, and any answer travels as a packet. What an atomic has
+// found goes back in the atomic's own slot.
 #pragma once
 
 #include <array>
@@ -27,6 +28,7 @@ struct alignas(8) RingSeal {
     kRequest,  ///< A packet that is acknowledged once the reader's cursor has passed it.
     kProbe,    ///< Asks whether a QP still owes an answer. It is declined if not.
     kRoute,    ///< A RingRoute, for the slots that follow.
+    kPassed,   ///< The reader makes this of a request for an atomic, as it passes the slot.
   };
 
   /// How often the writer has gone round, plus one. It is stored last of all.
@@ -59,6 +61,13 @@ struct alignas(kCacheLine) RingSlot {
   void set_lap(std::uint8_t lap) {
     std::atomic_ref{seal.lap}.store(lap, std::memory_order_release);
   }
+  bool is_passed() {
+    return std::atomic_ref{seal.content}.load(std::memory_order_acquire) ==
+           RingSeal::Content::kPassed;
+  }
+  void set_passed() {
+    std::atomic_ref{seal.content}.store(RingSeal::Content::kPassed, std::memory_order_release);
+  }
   /// The writer can still change it, so each use needs a reading of its own.
   std::uint32_t payload_size() {
     return std::atomic_ref{seal.payload_size}.load(std::memory_order_relaxed);
@@ -75,8 +84,11 @@ struct Ring {
   static constexpr std::uint32_t kDataBytes = 2 * 1024 * 1024;
   /// Most rings keep to this much of it, and the other pages are then never allocated.
   static constexpr std::uint32_t kNarrowBytes = 512 * 1024;
-  /// A long message is cut so that both cores copy at once.
-  static constexpr std::uint32_t kRunBytes = 32 * 1024;
+  /// A long message is cut into runs so that both cores copy at once. Each costs the time of 4 KiB,
+  /// so this is the most whole packets whose size a seal can hold.
+  static constexpr std::uint32_t kRunBytes = 60 * 1024;
+  /// Payloads of at least this size count as bulk.
+  static constexpr std::uint32_t kBulkBytes = 32 * 1024;
 
   static_assert(kNarrowBytes > UINT16_MAX, "any size that a seal can hold must fit");
 

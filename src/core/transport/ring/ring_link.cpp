@@ -153,14 +153,14 @@ Copier* RingLink::copier_for_run() const { return copies_.streams() ? &streaming
   written_.byte = place(payload_size) + payload_size;
   // The reader should copy one run out while we copy the next in.
   if (payload_size >= kBytesWorthPublishing) publish();
-  if (payload_size == Ring::kRunBytes) count_run();
+  if (payload_size >= Ring::kBulkBytes) count_run(payload_size);
 }
 
 /// The first few rings that carry bulk get the memory for it.
-void RingLink::count_run() {
-  constexpr std::uint32_t kRunsBeforeWidening = 2 * Ring::kNarrowBytes / Ring::kRunBytes;
+void RingLink::count_run(std::uint32_t size) {
+  constexpr std::uint32_t kRunsBeforeWidening = 2 * Ring::kNarrowBytes / Ring::kBulkBytes;
   constexpr std::uint32_t kMostWideRings = 4;
-  copies_.on_run(clock_);
+  copies_.on_run(size, clock_);
   if (wants_width_ || ++runs_ < kRunsBeforeWidening || lists_.wide >= kMostWideRings) return;
   wants_width_ = true;
   ++lists_.wide;
@@ -199,43 +199,44 @@ void RingLink::announce_anew() {
 [[gnu::hot, gnu::flatten, gnu::noinline]] void RingLink::tell_requesters(std::uint32_t cursor) {
   if (oldest_ + 1 != newest_) return tell_of_burst(cursor);
   const Awaited& slot = *oldest_++;
-  was_executed(slot) ? slot.requester->on_executed(slot.end) : tell_of_other(slot);
+  was_placed(slot) ? slot.requester->on_executed(slot.end()) : tell_of_other(slot);
 }
 
 [[gnu::hot, gnu::flatten, gnu::noinline]] void RingLink::tell_of_burst(std::uint32_t cursor) {
   // The cursor may be a lie, and a requester that is told may send more.
   for (std::uint32_t left = Ring::kSlots; left != 0; --left) {
-    const bool is_executed = was_executed(*oldest_);
+    const bool is_placed = was_placed(*oldest_);
     const Awaited slot =
-        is_executed ? take_run_of_executed(cursor) : *std::exchange(oldest_, after(oldest_));
+        is_placed ? take_run_of_placed(cursor) : *std::exchange(oldest_, after(oldest_));
     const bool is_last = !is_awaiting() || !has_passed_oldest(cursor);
-    is_executed ? slot.requester->on_executed(slot.end) : tell_of_other(slot);
+    is_placed ? slot.requester->on_executed(slot.end()) : tell_of_other(slot);
     if (is_last) return;
   }
 }
 
 /// Takes the oldest slot and those like it, and returns the last, whose news includes the others.
-inline RingLink::Awaited RingLink::take_run_of_executed(std::uint32_t cursor) {
+inline RingLink::Awaited RingLink::take_run_of_placed(std::uint32_t cursor) {
   const Requester* const requester = oldest_->requester;
   const Awaited* const end = oldest_ < newest_ ? newest_ : std::end(awaited_);
-  const auto& marks = ring_->declined;
   Awaited* last = oldest_;
   for (Awaited* next = last + 1; next != end; last = next++) {
     if (next->requester != requester || !Ring::precedes(next->position, cursor) ||
-        marks[next->position % Ring::kSlots].load(std::memory_order_relaxed) != 0)
+        !was_placed(*next))
       break;
   }
   oldest_ = after(last);
   return *last;
 }
 
-/// For a slot that was declined or forgotten, or is a probe.
-[[gnu::cold, gnu::noinline]] void RingLink::tell_of_other(Awaited slot) {
-  const bool is_declined = mark_of(slot).exchange(0, std::memory_order_relaxed) != 0;
-  if (probes_.empty() || probes_.front().position != slot.position) return;
-  Requester* requester = probes_.front().requester;
-  probes_.erase(probes_.begin());
-  requester->on_probe_reply(slot.position, !is_declined);
+[[gnu::noinline]] void RingLink::tell_of_other(Awaited slot) {
+  std::atomic<std::uint32_t>& mark = mark_of(slot);
+  const bool is_declined = mark.load(std::memory_order_relaxed) != 0;
+  if (is_declined) mark.store(0, std::memory_order_relaxed);
+  if (slot.kind() == Awaited::kProbe) slot.requester->on_probe_reply(slot.position, !is_declined);
+  if (slot.kind() != Awaited::kAtomic) return;
+  patience_ = 0;
+  if (!is_declined)
+    slot.requester->on_found(slot.end() - 1, ring_->slot_at(slot.position).header.operand);
 }
 
 std::optional<std::uint32_t> RingLink::probe(Requester& requester, const wire::Header& header) {
@@ -246,8 +247,8 @@ std::optional<std::uint32_t> RingLink::probe(Requester& requester, const wire::H
   open_window(1);
   begin_slot(sizeof header, 0, [&](wire::Header& place) { place = header; });
   lists_.awaiting.push_back(awaiting_hook_);
-  probes_.push_back({&requester, position});
-  *newest_++ = {nullptr, position, {}};
+  *newest_ = {&requester, position};
+  newest_++->set_kind(Awaited::kProbe);
   seal(RingSeal::Content::kProbe);
   publish();
   return position;
@@ -255,9 +256,8 @@ std::optional<std::uint32_t> RingLink::probe(Requester& requester, const wire::H
 
 void RingLink::forget(const Requester& requester) {
   for (Awaited* slot = oldest_; slot != newest_; slot = after(slot)) {
-    if (slot->requester == &requester) slot->requester = nullptr;
+    if (slot->requester == &requester) slot->set_kind(Awaited::kForgotten);
   }
-  std::erase_if(probes_, [&](const Probe& probe) { return probe.requester == &requester; });
 }
 
 void RingLink::carry_cursor_of(const std::shared_ptr<Ring>& opposite) {

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "core/base/backoff.hpp"
 #include "core/base/clock.hpp"
@@ -92,13 +91,13 @@ class RingLink final : public Link {
 
   /// The best way to copy in a payload of that size, or null if that is the ordinary one.
   Copier* copier_for(std::uint32_t payload_size) const {
-    return payload_size == Ring::kRunBytes ? copier_for_run() : nullptr;
+    return payload_size >= Ring::kBulkBytes ? copier_for_run() : nullptr;
   }
 
   /// For a request that ends before the PSN `end`. If it is committed as awaited, the requester
   /// will be told once it has been executed.
   void prepare_request(Requester* requester, Psn end) {
-    *newest_ = {requester, written_.slot, end};
+    *newest_ = {requester, written_.slot, end.value()};
   }
   /// The sizes are those that begin_slot() was given.
   void commit_request(bool is_awaited, std::size_t descriptor_size, std::uint32_t payload_size) {
@@ -107,6 +106,13 @@ class RingLink final : public Link {
     seal(is_awaited ? RingSeal::Content::kRequest : RingSeal::Content::kPacket);
     if (!RingSlot::holds_payload(descriptor_size, payload_size)) [[unlikely]]
       commit_in_data_area(payload_size);
+  }
+
+  /// The request that has just been committed as awaited is an atomic.
+  void await_found() {
+    Awaited& atomic = newest_[-1];
+    atomic.set_kind(Awaited::kAtomic);
+    if (&atomic == oldest_) patience_ = kLooksSkipped;
   }
 
   /// Asks whether the QP that `header` names still owes `requester` an answer. Returns the position
@@ -145,10 +151,12 @@ class RingLink final : public Link {
   /// Tells the requesters of what the reader has passed. Returns whether there was any.
   ///
   /// A look at the cursor takes its line from the reader, whose answer then waits for that line.
-  /// So while the two sides take turns, one that `can_wait` does so for the copy in the answer.
+  /// So while the two sides take turns, one that `can_wait` does so for the copy in the answer. For
+  /// an atomic it watches the slot, which it has to fetch in any case.
   bool take_cursor(bool can_wait) {
     if (!is_awaiting()) return false;
     if (can_wait && patience_ != 0) [[unlikely]] {
+      if (oldest_->kind() == Awaited::kAtomic) return take_passed_atomic();
       --patience_;
       if (patience_ == 0) waiting_for_answers_.on_outcome(false);
       return false;
@@ -196,14 +204,17 @@ class RingLink final : public Link {
 
   /// A slot whose fate a requester wants to know.
   struct Awaited {
-    /// Null for a probe, and once it has been forgotten.
+    enum Kind : std::uint8_t { kData, kAtomic, kProbe, kForgotten };
+
     Requester* requester;
     std::uint32_t position;
-    Psn end;
-  };
-  struct Probe {
-    Requester* requester;
-    std::uint32_t position;
+    /// With bit-fields, writing one would first read the word.
+    std::uint32_t kind_and_end;
+
+    /// The PSN after the request.
+    Psn end() const { return Psn{kind_and_end}; }
+    Kind kind() const { return static_cast<Kind>(kind_and_end >> 24); }
+    void set_kind(Kind kind) { kind_and_end = std::uint32_t{kind} << 24 | end().value(); }
   };
 
   /// Since when the reader has stayed at one slot.
@@ -269,12 +280,15 @@ class RingLink final : public Link {
     tell_requesters(cursor);
     return true;
   }
+  bool take_passed_atomic() {
+    return ring_->slot_at(oldest_->position).is_passed() && take(oldest_->position + 1);
+  }
   void tell_requesters(std::uint32_t cursor);
   void tell_of_burst(std::uint32_t cursor);
-  bool was_executed(const Awaited& slot) const {
-    return mark_of(slot).load(std::memory_order_relaxed) == 0 && slot.requester != nullptr;
+  bool was_placed(const Awaited& slot) const {
+    return mark_of(slot).load(std::memory_order_relaxed) == 0 && slot.kind() == Awaited::kData;
   }
-  Awaited take_run_of_executed(std::uint32_t cursor);
+  Awaited take_run_of_placed(std::uint32_t cursor);
   void tell_of_other(Awaited slot);
   std::atomic<std::uint32_t>& mark_of(const Awaited& slot) const {
     return ring_->declined[slot.position % Ring::kSlots];
@@ -290,7 +304,7 @@ class RingLink final : public Link {
   void commit_in_data_area(std::uint32_t payload_size);
   Copier* copier_for_run() const;
   void publish_later();
-  void count_run();
+  void count_run(std::uint32_t size);
   void announce_anew();
   void copy_staged();
   void ring_doorbell();
@@ -338,8 +352,6 @@ class RingLink final : public Link {
   /// What id_of() was last asked about, and its answer.
   RingRoute named_{};
   std::uint64_t latest_path_id_ = 0;
-  /// Those in `awaited_`, oldest first.
-  std::vector<Probe> probes_;
   std::unique_ptr<RingPeer> peer_;
   const Clock& clock_;
   CopyChooser copies_;

@@ -38,7 +38,7 @@ RingReader::RingReader(std::unique_ptr<RingPeer> writer, std::shared_ptr<Ring> r
 
 inline void RingReader::take_and_step() {
   if (!take()) [[unlikely]]
-    ring_->declined[read_.slot % Ring::kSlots].store(1, std::memory_order_relaxed);
+    decline();
   ++read_.slot;
   ++next_;
   if (read_.slot % Ring::kSlots != 0) [[likely]]
@@ -102,7 +102,21 @@ inline bool RingReader::take_request(wire::Opcode opcode) {
   const wire::Opcode opcode = arrival_.header.opcode;
   if (content > RingSeal::Content::kRequest || opcode.descriptor_size() == 0) [[unlikely]]
     return take_control(content);
-  return take_packet(opcode, content == RingSeal::Content::kRequest);
+  if (content == RingSeal::Content::kPacket) return take_packet(opcode, false);
+  if (opcode == wire::kRcFetchAdd) return take_atomic(wire::kRcFetchAdd);
+  if (opcode == wire::kRcCompareSwap) return take_atomic(wire::kRcCompareSwap);
+  return take_packet(opcode, true);
+}
+
+/// It declines the slot itself, since the mark must be there once the slot is seen to be passed.
+inline bool RingReader::take_atomic(wire::Opcode opcode) {
+  arrival_.found = &next_->header.operand;
+  if (!take_packet(opcode, true)) [[unlikely]]
+    decline();
+  next_->set_passed();
+  // The reply to a later request of this batch must bring a cursor that has passed the atomic.
+  ring_->consumed.store({read_.slot + 1, read_.byte}, std::memory_order_release);
+  return true;
 }
 
 inline bool RingReader::take_packet(wire::Opcode opcode, bool awaits_cursor) {

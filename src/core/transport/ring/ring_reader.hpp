@@ -31,7 +31,9 @@ class RingReader {
   bool take_request(wire::Opcode opcode);
   bool take_any(RingSeal::Content content);
   bool take_packet(wire::Opcode opcode, bool awaits_cursor);
+  bool take_atomic(wire::Opcode opcode);
   bool take_control(RingSeal::Content content);
+  void decline() { ring_->declined[read_.slot % Ring::kSlots].store(1, std::memory_order_relaxed); }
   void read_rest_of_header(std::size_t size);
   void take_and_step();
   void read_burst();
