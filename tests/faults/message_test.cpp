@@ -289,6 +289,24 @@ TEST(FailedRequest, ToARankThatHasLeftIsExplainedOnlyIfThisOneFails) {
   }
 }
 
+TEST(DeadPeer, IsSaidToHaveAnsweredBefore) {
+  const std::string said = run_scene({{"SOFTHCA_LINK", "local"}}, [] {
+    Peer peer = Peer::forked([](const Mailbox& parent) {
+      Endpoint b;
+      b.connect(parent);
+      parent.meet();
+      _exit(0);
+    });
+    Endpoint a{{.timeout = 14, .retry_count = 1}};
+    a.connect(peer);
+    a.run(Write{a.buffer.sge(), a.peer.buffer});
+    peer.meet();
+    peer.wait();
+    a.run(Write{a.buffer.sge(), a.peer.buffer}, IBV_WC_RETRY_EXC_ERR);
+  });
+  EXPECT_TRUE(says(said, "peer-process-gone: .* any more, though it had answered before"));
+}
+
 // ---- Messages that are dropped ----
 
 /// What is said of one message between two new endpoints, which `spoil` has changed.
