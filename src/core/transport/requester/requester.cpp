@@ -239,7 +239,8 @@ void Requester::on_timer() {
     if (verdict == SilenceJudge::Verdict::kPeerIsBehind) return start_ack_timer();
     if (verdict == SilenceJudge::Verdict::kUndecided) return timer_.start(kPeerStateCheck);
   }
-  has_ring&& peer == PeerState::kUnknown ? probe() : time_out();
+  if (has_ring && peer == PeerState::kUnknown) return probe();
+  time_out();
 }
 
 /// A ring loses nothing, so silence may only mean that either end is busy. The reply to a probe

@@ -219,10 +219,11 @@ inline void Responder::execute_with_reply(const Arrival& request) {
 }
 
 inline bool Responder::execute_in_slot(const Arrival& atomic) {
+  assert(atomic.found != nullptr && context_.service == wire::Service::kRc);
   std::uint64_t found = 0;
   if (!placement().atomic(atomic.header, found)) [[unlikely]]
     return refuse();
-  // A requester that has meanwhile left the ring will ask again.
+  // The reply is kept for a duplicate, which a requester sends if it has meanwhile left the ring.
   add_reply(atomic.header, found).was_answered = true;
   *atomic.found = found;
   return true;

@@ -21,7 +21,8 @@ class CopyChooser {
   void on_run(std::uint32_t size, const Clock& clock) {
     if (run_ < kSpell * 2) {
       const Instant now = clock.now();
-      const Duration interval = std::min(now - std::exchange(last_run_, now), kLongestInterval);
+      const Duration interval =
+          std::min(now - std::exchange(last_run_, now), kLongestInterval * size / kCountedBytes);
       if (run_ % kSpell >= kWarmUp)
         (is_trial() ? trial_ : usual_) += interval * kCountedBytes / size;
     }

@@ -11,6 +11,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cassert>
 
 #include "core/transport/ring/doorbell.hpp"
@@ -28,7 +29,7 @@ struct alignas(8) RingSeal {
     kRequest,  ///< A packet that is acknowledged once the reader's cursor has passed it.
     kProbe,    ///< Asks whether a QP still owes an answer. It is declined if not.
     kRoute,    ///< A RingRoute, for the slots that follow.
-    kPassed,   ///< The reader makes this of a request for an atomic, as it passes the slot.
+    kPassed,   ///< Was a kRequest for an atomic, and the reader has now passed it.
   };
 
   /// How often the writer has gone round, plus one. It is stored last of all.
@@ -84,11 +85,11 @@ struct Ring {
   static constexpr std::uint32_t kDataBytes = 2 * 1024 * 1024;
   /// Most rings keep to this much of it, and the other pages are then never allocated.
   static constexpr std::uint32_t kNarrowBytes = 512 * 1024;
-  /// A long message is cut into runs so that both cores copy at once. Each costs the time of 4 KiB,
-  /// so this is the most whole packets whose size a seal can hold.
+  /// A long message is cut into runs so that both cores copy at once. Each has an overhead like
+  /// that of copying 4 KiB, so this is the most whole packets whose size a seal can hold.
   static constexpr std::uint32_t kRunBytes = 60 * 1024;
-  /// Payloads of at least this size count as bulk.
-  static constexpr std::uint32_t kBulkBytes = 32 * 1024;
+  /// Payloads of at least this size count as bulk. It is that of the runs near a message's end.
+  static constexpr std::uint32_t kBulkBytes = std::bit_floor(kRunBytes);
 
   static_assert(kNarrowBytes > UINT16_MAX, "any size that a seal can hold must fit");
 

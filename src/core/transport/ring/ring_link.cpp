@@ -228,6 +228,7 @@ inline RingLink::Awaited RingLink::take_run_of_placed(std::uint32_t cursor) {
   return *last;
 }
 
+/// For an atomic or a probe, and for data that was declined or has been forgotten.
 [[gnu::noinline]] void RingLink::tell_of_other(Awaited slot) {
   std::atomic<std::uint32_t>& mark = mark_of(slot);
   const bool is_declined = mark.load(std::memory_order_relaxed) != 0;

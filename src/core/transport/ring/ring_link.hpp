@@ -204,7 +204,8 @@ class RingLink final : public Link {
 
   /// A slot whose fate a requester wants to know.
   struct Awaited {
-    enum Kind : std::uint8_t { kData, kAtomic, kProbe, kForgotten };
+    /// A bare PSN in `kind_and_end` is of the first kind.
+    enum Kind : std::uint8_t { kData = 0, kAtomic, kProbe, kForgotten };
 
     Requester* requester;
     std::uint32_t position;
@@ -281,7 +282,9 @@ class RingLink final : public Link {
     return true;
   }
   bool take_passed_atomic() {
-    return ring_->slot_at(oldest_->position).is_passed() && take(oldest_->position + 1);
+    const std::uint32_t position = oldest_->position;
+    RingSlot& slot = ring_->slot_at(position);
+    return slot.lap() == Ring::lap_of(position) && slot.is_passed() && take(position + 1);
   }
   void tell_requesters(std::uint32_t cursor);
   void tell_of_burst(std::uint32_t cursor);
@@ -339,6 +342,8 @@ class RingLink final : public Link {
   bool is_accepted_ = false;
   Awaited* oldest_ = awaited_;
   Awaited* newest_ = awaited_;
+  /// While this is not 0, a poller leaves the cursor's line alone. It counts looks down, except
+  /// during the wait for an atomic.
   std::uint8_t patience_ = 0;
   Backoff waiting_for_answers_;
   Lists& lists_;
