@@ -173,6 +173,9 @@ CommandLine split_command_line(const CLI::App& softhca, const Words& words) {
         ++word;
         continue;
       }
+      // A pattern such as saved/*.replay may match several files.
+      if (word->ends_with(".replay") && std::find(words.begin(), word, "--replay") != word)
+        throw usage_error("--replay takes one file, and {} is a second", quote_word(*word));
       return {.ours = {words.begin(), word},
               .program = {*word == "--" ? word + 1 : word, words.end()}};
     }

@@ -304,7 +304,7 @@ TEST(DeadPeer, IsSaidToHaveAnsweredBefore) {
     peer.wait();
     a.run(Write{a.buffer.sge(), a.peer.buffer}, IBV_WC_RETRY_EXC_ERR);
   });
-  EXPECT_TRUE(says(said, "peer-process-gone: .* any more, though it had answered before"));
+  EXPECT_TRUE(says(said, "peer-process-gone: .*\n  try: The peer had answered before"));
 }
 
 // ---- Messages that are dropped ----

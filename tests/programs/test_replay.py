@@ -142,7 +142,8 @@ class ReplayFiles(BugTest):
         with (self.testbed.work / "huge").open("w") as huge:
             huge.truncate(33 << 20)
         for file, cause in (("absent", "No such file"), ("/dev/zero", "regular file"),
-                            ("huge", "the limit is 32 MiB")):
+                            ("huge", "the limit is 32 MiB"),
+                            ("a.replay b.replay --", "--replay takes one file")):
             run = self.attempt(f"softhca run --replay {file} true")
             self.assertEqual(run.status, 2)
             self.assertIn(cause, run.stderr)

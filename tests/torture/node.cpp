@@ -1,6 +1,7 @@
 #include "torture/node.hpp"
 
 #include "core/errors/catalogue.hpp"
+#include "core/errors/causes.hpp"
 #include "core/faults/queue_faults.hpp"
 #include "core/progress/poll_activity.hpp"
 #include "core/progress/shard_driver.hpp"
@@ -81,7 +82,13 @@ class Node::Shard final : private progress::ShardDriver::Host, private transport
   void report(const transport::Failure& failure) override {
     const std::string text = describe(failure.cause);
     TORTURE_TRACE("  QP {:#x} reports: {}", failure.qp.value(), text);
-    if (failure.status == IBV_WC_RETRY_EXC_ERR) node_.on_retries_exhausted(failure.qp);
+    if (failure.status != IBV_WC_RETRY_EXC_ERR) return;
+    const auto silence = failure.cause.as<cause::NoAnswer>();
+    const unsigned allowed = driver.shard().context_of(failure.qp)->attributes.retry_cnt + 1;
+    TORTURE_EXPECT(!silence || silence->attempts == allowed,
+                   "QP {:#x} tells of another number of attempts than the {} that it had",
+                   failure.qp.value(), allowed);
+    node_.on_retries_exhausted(failure.qp);
   }
 
   bool admit(const transport::Arrival& packet) override {

@@ -67,12 +67,12 @@ std::string describe_shrinking(const Trial& trial, const Shrunk& shrunk) {
                            ? "the run made too many choices to record; make the test shorter"
                            : fmt::format("it did not come again with the same {}", all));
   }
-  const std::string outcome = fmt::format(
-      "{} of {} fail{}", shrunk.recurrence.failures, counted(shrunk.recurrence.runs, "run"),
-      shrunk.is_cut_short ? "; more --shrink-time may find fewer" : "");
+  std::string outcome = fmt::format("{} of {} fail", shrunk.recurrence.failures,
+                                    counted(shrunk.recurrence.runs, "run"));
   if (shrunk.choices.empty()) {
     return fmt::format("  shrunk: from {} to none, and still {}\n", all, outcome);
   }
+  if (shrunk.is_cut_short) outcome += "; more --shrink-time may find fewer";
   return fmt::format("  shrunk: from {} to {}, with which {}\n{}", all, shrunk.choices.size(),
                      outcome, describe_choices(shrunk.choices, trial.remains.processes.size() > 1));
 }

@@ -117,12 +117,10 @@ constexpr std::array kEntries{
     entry<PeerProcessGone>(
         "peer-process-gone", "no process on this host has the peer's QP",
         [](auto c) {
-          return fmt::format("no process on this host and fabric has QP {:#x}{} ({})", c.peer_qp,
-                             c.had_answered != 0 ? " any more, though it had answered before" : "",
+          return fmt::format("no process on this host and fabric has QP {:#x} ({})", c.peer_qp,
                              attempts(c.attempts));
         },
-        "If the peer had answered before, it has exited or been killed, and its own output may say "
-        "why. If not, it may also run as another user or on another --fabric, or dest_qp_num is "
+        "The peer has exited, runs as another user or on another --fabric, or dest_qp_num is "
         "wrong. A peer in a container or network namespace of its own needs its own address, and "
         "a --link other than local."),
     entry<OutOfSequence>(

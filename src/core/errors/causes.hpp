@@ -144,7 +144,7 @@ struct NoAnswer {
 };
 struct PeerProcessGone {
   static constexpr std::uint32_t kNumber = 0x1502;
-  Fact peer_qp, attempts, had_answered = 0;
+  Fact peer_qp, attempts;
 };
 struct OutOfSequence {
   static constexpr std::uint32_t kNumber = 0x1503;

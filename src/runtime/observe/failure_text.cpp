@@ -6,6 +6,7 @@
 #include "core/errors/catalogue.hpp"
 #include "core/errors/causes.hpp"
 #include "core/errors/names.hpp"
+#include "core/errors/path_causes.hpp"
 
 namespace softhca::runtime {
 namespace {
@@ -67,6 +68,11 @@ std::string_view advice_about(const transport::Failure& failure, const HostFacts
   if (facts.explains_silence && failure.cause.as<cause::NoAnswer>()) {
     return "The note has the likely reason. A QP outlasts a loss that ends before its retries do, "
            "so raise retry_cnt or timeout, or connect again.";
+  }
+  if (failure.had_answered &&
+      (failure.cause.as<cause::PeerProcessGone>() || failure.cause.as<cause::PortClosed>())) {
+    return "The peer had answered before, so the connection was set up rightly. Its process has "
+           "exited or been killed since, and its own output may say why.";
   }
   if (is_strong_fence_of_ucx(failure)) {
     return "Set UCX_FENCE_MODE=weak. Key 0xff at address 0 is the strong fence of UCX 1.16 and "

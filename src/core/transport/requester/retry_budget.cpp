@@ -73,8 +73,7 @@ RequestError RetryBudget::error_of_nak(const QpContext& context, wire::Syndrome 
 Cause RetryBudget::exhaustion_cause(const QpContext& context, Psn unacked) const {
   const std::uint32_t peer = context.peer_qp.value();
   const std::uint32_t attempts = retries_spent_ + 1;
-  if (context.link->peer_state() == PeerState::kGone)
-    return cause::PeerProcessGone{peer, attempts, has_progressed() ? 1U : 0U};
+  if (context.link->peer_state() == PeerState::kGone) return cause::PeerProcessGone{peer, attempts};
   if (peer_cause_ && is_diagnosis(*peer_cause_)) return *peer_cause_;
   if (peer_expects_) return cause::OutOfSequence{peer, peer_expects_->value(), unacked.value()};
   return cause::NoAnswer{peer, unacked.value(), attempts};
