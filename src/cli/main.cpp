@@ -71,7 +71,6 @@ void outlive_file_size_limit() {
 
 int main(int argc, char** argv) {
   softhca::cli::outlive_file_size_limit();
-  return softhca::cli::exit_status_of([&] {
-    return softhca::cli::dispatch({argv + std::min(argc, 1), argv + argc});
-  });
+  return softhca::cli::exit_status_of(
+      [&] { return softhca::cli::dispatch({argv + std::min(argc, 1), argv + argc}); });
 }

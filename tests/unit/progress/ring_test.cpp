@@ -239,13 +239,13 @@ TEST_F(Rings, AWriteBehindAReadDoesNotCompleteBeforeIt) {
 }
 
 TEST_F(Rings, AnAtomicIsAnsweredInItsSlotAndNoPacketComesBack) {
-  for (std::uint64_t turn = 0; turn < 2 * Ring::kSlots; ++turn) {
+  for (std::uint32_t turn = 0; turn < 2 * Ring::kSlots; ++turn) {
     a.post_add(*qp_a, b, 5, 0);
     ASSERT_FALSE(a.driver.serve(true));
     b.driver.serve();
     a.driver.serve(true);
     ASSERT_EQ(a.completions(), (Results{{IBV_WC_FETCH_ADD, IBV_WC_SUCCESS}}));
-    ASSERT_EQ(a.word(0), 5 * turn);
+    ASSERT_EQ(a.word(0), std::uint64_t{5} * turn);
   }
   EXPECT_EQ(b.counter(Counter::kSentPackets), 0U);
 }
