@@ -292,6 +292,25 @@ TEST_F(Rings, ARequestFailsIfItsPeerReadsMessagesButNeverTakesTheRing) {
   EXPECT_EQ(b.completions(), (Results{{IBV_WC_RDMA_WRITE, IBV_WC_RETRY_EXC_ERR}}));
 }
 
+TEST_F(Rings, TheTimeForWhichAReaderWasStoppedDoesNotCountAsARefusalOfTheRing) {
+  struct StoppedPeer final : CountingPeer {
+    using CountingPeer::CountingPeer;
+    bool has_unread_messages() const override { return false; }
+    bool is_stopped() const override { return stopped; }
+    bool stopped = true;
+  };
+  auto peer = std::make_unique<StoppedPeer>(a.doorbells);
+  bool& stopped = peer->stopped;
+  const auto link =
+      b.driver.outgoing_rings().add(Qpn{11}, std::move(peer), std::make_shared<Ring>());
+  const auto expect_patience = [&] { ASSERT_FALSE(link->is_refused()); };
+  run(3s, {&b}, expect_patience);
+  stopped = false;
+  run(800ms, {&b}, expect_patience);
+  run(300ms, {&b});
+  EXPECT_TRUE(link->is_refused());
+}
+
 TEST_F(Rings, AResponseWhosePsnHasMoreThan24BitsIsTakenByThose) {
   accept(a, b);
   a.post(*qp_a, IBV_WR_RDMA_READ, b);

@@ -297,11 +297,17 @@ bool RingLink::wake_idle_reader(Instant now, Duration patience) {
 
 bool RingLink::look_for_refusal() {
   constexpr Duration kTimeToAccept = 1s;
+  // A look at the process reads /proc, which the usual handover should not cost.
+  constexpr Duration kTimeBeforeLooking = 100ms;
   is_accepted_ = ring_->is_accepted.load(std::memory_order_relaxed) != 0;
   if (is_accepted_) return false;
-  if (handed_over_ == kNever && !peer_->has_unread_messages()) handed_over_ = clock_.now();
-  return handed_over_ != kNever && clock_.now() - handed_over_ > kTimeToAccept &&
-         !peer_->is_stopped();
+  const Instant now = clock_.now();
+  if (handed_over_ == kNever && !peer_->has_unread_messages()) handed_over_ = now;
+  if (handed_over_ == kNever || now - handed_over_ < kTimeBeforeLooking) return false;
+  // A reader can be stopped between taking the message and mapping the ring, and needs its time
+  // once it goes on.
+  if (peer_->is_stopped()) handed_over_ = now;
+  return now - handed_over_ > kTimeToAccept;
 }
 
 }  // namespace softhca::transport
