@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <array>
+#include <cassert>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -62,6 +63,7 @@ class OpenDescriptors {
   }
 
   void close(Entry& entry) {
+    const OpeningGuard guard;
     const std::scoped_lock lock{mutex_};
     const bool was_open = entries_.erase(entry.number) != 0;
     if (was_open) close_listed(entry);
@@ -108,6 +110,8 @@ class OpenDescriptors {
   }
 
   void before_fork() {
+    // The child would keep a descriptor that is not listed yet.
+    ClosingGuard::begin();
     mutex_.lock();
     is_waiting_ = !entries_.empty() && raw_call(SYS_pipe2, pipe_.data(), O_CLOEXEC) == 0;
   }
@@ -125,6 +129,7 @@ class OpenDescriptors {
       raw_call(SYS_close, pipe_[0]);
     }
     mutex_.unlock();
+    ClosingGuard::end();
   }
 
   void in_child() {
@@ -138,6 +143,7 @@ class OpenDescriptors {
       for (const int end : pipe_) raw_call(SYS_close, end);
     }
     mutex_.unlock();
+    ClosingGuard::end();
   }
 
   std::mutex mutex_;
@@ -149,6 +155,7 @@ class OpenDescriptors {
 }  // namespace
 
 Descriptor::Descriptor(int number, InChild in_child) {
+  assert(OpeningGuard::is_thread_covered());
   if (number < 0) return;
   entry_.reset(new Entry{above_standard_streams(number), in_child});
   OpenDescriptors::get().add(*entry_);

@@ -5,6 +5,8 @@
 #include <functional>
 #include <memory>
 
+#include "os/descriptor_guards.hpp"
+
 namespace softhca {
 
 /// Owns a file descriptor of the adapter, in a table that the program believes is its own. The
@@ -24,8 +26,15 @@ class Descriptor {
   };
 
   Descriptor() = default;
-  /// Takes what a system call returned, which may be -1. Keeps errno.
+  /// Takes what a system call returned, which may be negative. Keeps errno. On the adapter's
+  /// threads, one OpeningGuard must cover both that call and this.
   explicit Descriptor(int number, InChild in_child = InChild::kClosed);
+  /// Makes such a call under a guard, as in `Descriptor::from(eventfd, 0, EFD_CLOEXEC)`.
+  template <typename Open, typename... Arguments>
+  static Descriptor from(Open open, Arguments... arguments) {
+    const OpeningGuard guard;
+    return Descriptor{open(arguments...)};
+  }
 
   int get() const { return entry_ ? entry_->number.load(std::memory_order_relaxed) : -1; }
   explicit operator bool() const { return get() >= 0; }

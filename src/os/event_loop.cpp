@@ -41,9 +41,9 @@ long wait_for_events(int epoll, std::span<epoll_event> events, Duration timeout)
 }  // namespace
 
 Result<> EventLoop::open(Handler on_shortage) {
-  Descriptor epoll{epoll_create1(EPOLL_CLOEXEC)};
-  Descriptor wake{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  Descriptor spare{eventfd(0, EFD_CLOEXEC)};
+  auto epoll = Descriptor::from(epoll_create1, EPOLL_CLOEXEC);
+  auto wake = Descriptor::from(eventfd, 0, EFD_CLOEXEC | EFD_NONBLOCK);
+  auto spare = Descriptor::from(eventfd, 0, EFD_CLOEXEC);
   if (!epoll || !wake || !spare) return system_error("make the descriptors of the progress thread");
   epoll_ = std::move(epoll);
   wake_ = std::move(wake);
@@ -112,7 +112,7 @@ void EventLoop::turn_away(const Descriptor& listener) {
   on_shortage_();
   spare_ = {};
   const bool has_left = static_cast<bool>(accept_from(listener));
-  spare_ = Descriptor{eventfd(0, EFD_CLOEXEC)};
+  spare_ = Descriptor::from(eventfd, 0, EFD_CLOEXEC);
   // The program took the descriptor first.
   if (!has_left) std::this_thread::sleep_for(5ms);
 }

@@ -6,11 +6,13 @@
 
 #include <array>
 
+#include "os/descriptor_guards.hpp"
 #include "os/raw_call.hpp"
 
 namespace softhca {
 
 Result<std::string> read_file(const char* path, std::size_t longest) {
+  const OpeningGuard guard;
   const long file = raw_call_through_signals(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return system_error("open a file", static_cast<int>(-file));
   std::string text;
@@ -47,6 +49,7 @@ bool has_room_for(int descriptor, std::size_t bytes) {
 }
 
 int append_to_file(const std::string& path, std::string_view text, int more_open_flags) {
+  const OpeningGuard guard;
   const int file = raw_open(path.c_str(), O_WRONLY | O_APPEND | more_open_flags);
   if (file < 0) return -file;
   const long written = has_room_for(file, text.size())

@@ -83,6 +83,7 @@ void add_address(const ifaddrs& item, Interface& interface) {
 }  // namespace
 
 std::vector<Interface> list_interfaces() {
+  const OpeningGuard guard;
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) return {};
   std::vector<Interface> interfaces;
@@ -101,7 +102,7 @@ std::vector<Interface> list_interfaces() {
     if (item->ifa_addr != nullptr) add_address(*item, *interface);
   }
   freeifaddrs(list);
-  const Descriptor any_socket{socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  const auto any_socket = Descriptor::from(socket, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   for (Interface& each : interfaces) each.mtu = mtu_of_interface(any_socket, each.name);
   return interfaces;
 }
@@ -120,7 +121,7 @@ Interface choose_interface(std::span<const Interface> interfaces) {
 }
 
 bool InterfaceWatch::open() {
-  Descriptor made{socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE)};
+  auto made = Descriptor::from(socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
   const sockaddr_nl groups{.nl_family = AF_NETLINK,
                            .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
   if (!made || bind(made.get(), reinterpret_cast<const sockaddr*>(&groups), sizeof groups) != 0) {

@@ -37,7 +37,7 @@ struct LocalAddress {
 /// Makes a socket and calls `bind` or `connect` on it.
 Descriptor open_at(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
   const LocalAddress address{name};
-  Descriptor made{socket(AF_UNIX, SOCK_SEQPACKET | kLocalSocketFlags, 0)};
+  auto made = Descriptor::from(socket, AF_UNIX, SOCK_SEQPACKET | kLocalSocketFlags, 0);
   if (!made || attach(made.get(), address.get(), address.size) != 0) return {};
   return made;
 }
@@ -85,6 +85,7 @@ long receive_once(const Descriptor& connection, MutableBytes into,
                  .msg_iovlen = 1,
                  .msg_control = &control,
                  .msg_controllen = sizeof control};
+  const OpeningGuard guard;
   const long size =
       raw_call(SYS_recvmsg, connection.get(), &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   if (size < 0) return size;
@@ -112,7 +113,8 @@ Descriptor listen_at(const std::string& name) {
 Descriptor connect_to(const std::string& name) { return if_our_user(open_at(name, connect)); }
 
 Descriptor accept_from(const Descriptor& listener) {
-  return if_our_user(Descriptor{accept4(listener.get(), nullptr, nullptr, kLocalSocketFlags)});
+  return if_our_user(
+      Descriptor::from(accept4, listener.get(), nullptr, nullptr, kLocalSocketFlags));
 }
 
 Descriptor receive_datagrams_at(const std::string& name, std::uint32_t password) {
@@ -130,7 +132,7 @@ Descriptor receive_datagrams_at(const std::string& name, std::uint32_t password)
 }
 
 Descriptor make_datagram_socket() {
-  return Descriptor{socket(AF_UNIX, SOCK_DGRAM | kLocalSocketFlags, 0)};
+  return Descriptor::from(socket, AF_UNIX, SOCK_DGRAM | kLocalSocketFlags, 0);
 }
 
 bool send_password(const Descriptor& sender, const std::string& name, std::uint32_t password) {

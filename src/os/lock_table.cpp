@@ -19,6 +19,7 @@ std::int64_t hash_to_bits(std::string_view text, int bits) {
 }
 
 Result<LockTable> LockTable::open(std::string_view name) {
+  const OpeningGuard guard;
   const int file = raw_open("/proc/thread-self/ns/net");
   if (file < 0)
     return system_error("open /proc/thread-self/ns/net, to share ports and groups", -file);

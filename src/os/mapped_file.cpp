@@ -4,11 +4,13 @@
 
 #include <algorithm>
 
+#include "os/descriptor_guards.hpp"
 #include "os/raw_call.hpp"
 
 namespace softhca {
 
 std::span<char> map_whole_file(const std::string& path) {
+  const OpeningGuard guard;
   const int file = raw_open(path.c_str(), O_RDWR);
   if (file < 0) return {};
   const std::size_t size = std::max(raw_call(SYS_lseek, file, 0, SEEK_END), 0L);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/errors/refusal.hpp"
+#include "os/descriptor_guards.hpp"
 #include "os/page_range.hpp"
 
 namespace softhca {
@@ -39,6 +40,7 @@ class Mappings {
  private:
   std::optional<Mapping> search_list(std::uintptr_t address) const;
 
+  OpeningGuard guard_;
   int file_ = open_mappings();
 };
 

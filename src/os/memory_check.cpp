@@ -54,7 +54,7 @@ const Descriptor* own_mappings() {
   static constinit std::atomic<const Descriptor*> kept = nullptr;
   const Descriptor* known = kept;
   if (known != nullptr && *known) return known;
-  auto opened = std::make_unique<const Descriptor>(open_mappings());
+  auto opened = std::make_unique<const Descriptor>(Descriptor::from(open_mappings));
   if (!*opened) return nullptr;
   // The one that this replaces stays, for another thread may be looking at it.
   return kept.compare_exchange_strong(known, opened.get()) ? opened.release() : known;

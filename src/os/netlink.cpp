@@ -48,7 +48,8 @@ std::optional<std::uint32_t> NetlinkAnswer::find_number(std::uint16_t type) cons
 }
 
 Result<> NetlinkSocket::send(const NetlinkRequest& request) {
-  if (!socket_) socket_ = Descriptor{socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE)};
+  if (!socket_)
+    socket_ = Descriptor::from(socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
   if (!socket_) return system_error(kAskNetlink);
 
   const std::vector<std::uint8_t> body = pack_netlink(request.fixed, request.attributes);

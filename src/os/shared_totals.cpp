@@ -11,6 +11,7 @@
 
 #include "os/after_unlock.hpp"
 #include "os/clock.hpp"
+#include "os/descriptor_guards.hpp"
 #include "os/lock_table.hpp"
 #include "os/raw_call.hpp"
 
@@ -56,6 +57,7 @@ std::uint64_t network_namespace_id() {
   constexpr int kNamespaceCookie = 71;
   std::uint64_t cookie = 0;
   socklen_t size = sizeof cookie;
+  const OpeningGuard guard;
   const long any_socket = raw_call(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   if (any_socket >= 0) {
     raw_call(SYS_getsockopt, any_socket, SOL_SOCKET, kNamespaceCookie, &cookie, &size);

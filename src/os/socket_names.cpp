@@ -11,6 +11,7 @@
 
 #include "core/base/cluster_variables.hpp"
 #include "core/base/text.hpp"
+#include "os/descriptor_guards.hpp"
 #include "os/local_socket.hpp"
 #include "os/random.hpp"
 #include "os/raw_call.hpp"
@@ -43,6 +44,7 @@ std::optional<std::vector<FabricSocket>> list_control_files(int leaving) {
   enum Part : std::uint8_t { kProcess, kRandom, kFabric, kHost };
   const std::string path = control_directory();
   const auto close_directory = [](DIR* opened) { closedir(opened); };
+  const OpeningGuard guard;
   const std::unique_ptr<DIR, decltype(close_directory)> directory{opendir(path.c_str())};
   if (!directory) return std::nullopt;
   std::vector<FabricSocket> sockets;

@@ -34,7 +34,8 @@ struct TaskStatus {
 
 /// `task` is a folder of /proc.
 std::optional<TaskStatus> status_of_task(const std::string& task) {
-  const Descriptor file{raw_open(fmt::format("/proc/{}/stat", task).c_str())};
+  const auto file =
+      Descriptor::from(raw_open, fmt::format("/proc/{}/stat", task).c_str(), O_RDONLY);
   std::array<char, 512> text{};
   raw_call(SYS_read, file.get(), text.data(), text.size() - 1);
   // The fields follow the program's name, which is in brackets and may contain anything.
@@ -65,9 +66,10 @@ void await_end_of_a_thread() {
     return thread != getpid() &&
            std::ranges::none_of(own_threads, [&](int own) { return own == thread; });
   });
-  const Descriptor pidfd(chosen != threads.end()
-                             ? static_cast<int>(raw_call(__NR_pidfd_open, *chosen, kPidfdThread))
-                             : -1);
+  const auto open_pidfd = [&] {
+    return static_cast<int>(raw_call(__NR_pidfd_open, *chosen, kPidfdThread));
+  };
+  const Descriptor pidfd = chosen != threads.end() ? Descriptor::from(open_pidfd) : Descriptor{};
   pollfd ending{.fd = pidfd.get(), .events = POLLIN};
   // The chosen thread may be one of ours that has yet to count itself.
   poll(&ending, 1, pidfd ? 1000 : 20);
@@ -103,6 +105,7 @@ struct OwnThread {
 
 void* run_own_thread(void* argument) {
   auto& thread = *static_cast<OwnThread*>(argument);
+  guard_descriptors_of_this_thread();
   pthread_setname_np(pthread_self(), thread.name);
   const std::function<void()> body = std::move(thread.body);
   own_threads[own_thread_count++ % own_threads.size()] = current_thread_id();
@@ -117,6 +120,7 @@ void forget_own_threads() {
   own_thread_count = 0;
   main_thread_has_left = false;
   has_exit_watcher.clear();
+  forget_descriptor_guards();
   watch_main_thread();
 }
 
@@ -163,6 +167,7 @@ int current_thread_id() { return static_cast<int>(raw_call(SYS_gettid)); }
 
 std::vector<int> other_threads() {
   std::vector<int> threads;
+  const OpeningGuard guard;
   const std::unique_ptr<DIR, int (*)(DIR*)> listing{opendir("/proc/self/task"), closedir};
   while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
     const auto thread = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));

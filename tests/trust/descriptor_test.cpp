@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <filesystem>
 #include <thread>
 
@@ -74,6 +76,58 @@ TEST(Descriptors, SurviveALoopOfClose) {
       for (int number = kFirstFreeDescriptor; number < 1024; ++number) close(number);
     });
   }};
+}
+
+constexpr int kPeersInMidSweep = 40;
+
+/// Each new peer has the progress thread accept a connection and take a ring, in mid-sweep.
+void expect_to_survive_while_peers_come(const Mailbox& parent, void (*sweep)(int first)) {
+  const int first = std::ranges::max(open_descriptors()) + 1;
+  Endpoint target{{.type = IBV_QPT_UD}};
+  target.connect(target.address());
+  target.receive(target.buffer.sge());
+  parent.send(target.address());
+  for (int peer = 0; peer < kPeersInMidSweep; ++peer) {
+    const auto deadline = std::chrono::steady_clock::now() + kPatience;
+    // A poll would serve the device on this thread.
+    while (std::atomic_ref{target.buffer.bytes()[kGrhSize]} != peer + 1) {
+      ASSERT_LT(std::chrono::steady_clock::now(), deadline) << "peer " << peer;
+      sweep(first);
+      const int own = memfd_create("the program's", 0);
+      ASSERT_EQ(lseek(own, 0, SEEK_END), 0);
+      ASSERT_EQ(close(own), 0);
+    }
+    target.receive_cq.next();
+    target.receive(target.buffer.sge());
+    parent.meet();
+  }
+}
+
+TEST(Descriptors, SurviveASweepAtTheMomentThatTheyAreOpened) {
+  const std::array<Peer::Body, 3> programs{
+      [](const Mailbox& parent) { expect_to_survive_while_peers_come(parent, closefrom); },
+      [](const Mailbox& parent) {
+        expect_to_survive_while_peers_come(parent, [](int first) { close_range(first, ~0U, 0); });
+      },
+      [](const Mailbox& parent) {
+        expect_to_survive_while_peers_come(parent, [](int first) {
+          for (int number = first; number < first + 40; ++number) close(number);
+        });
+      }};
+  for (const Peer::Body body : programs) {
+    const Peer program{body};
+    const auto target = program.receive<Address>();
+    for (int peer = 0; peer < kPeersInMidSweep; ++peer) {
+      const Peer sender = Peer::forked([&](const Mailbox& parent) {
+        Endpoint endpoint{{.type = IBV_QPT_UD}};
+        endpoint.connect(target);
+        endpoint.buffer.bytes()[0] = peer + 1;
+        endpoint.run(Send{endpoint.buffer.sge(0, 1)});
+        parent.wait_for_hangup();
+      });
+      program.meet();
+    }
+  }
 }
 
 TEST(Descriptors, MakeWayForDup2WhileTrafficFlows) {

@@ -2,6 +2,8 @@
 // The adapter's survive that.
 #include <unistd.h>
 
+#include <optional>
+
 #include "os/descriptor.hpp"
 #include "os/raw_call.hpp"
 #include "preload/interpose/next_symbol.hpp"
@@ -13,6 +15,19 @@ extern "C" void closefrom(int) noexcept;  // NOLINT(readability-redundant-declar
 namespace softhca::preload {
 namespace {
 
+/// Makes `call`, which closes or replaces `number`, unless that is the adapter's.
+template <typename Call>
+std::optional<int> unless_adapters(int number, Call call) {
+  {
+    const ClosingGuard guard;
+    if (is_adapters_descriptor(number)) return std::nullopt;
+    // A free number may be the adapter's next.
+    if (ClosingGuard::holds_threads() && raw_call(SYS_fcntl, number, F_GETFD) < 0) return call();
+  }
+  // Closing a file can take long, and must not hold up the adapter.
+  return call();
+}
+
 /// `duplicate` is the real call that makes `to` a copy of `from`.
 template <typename Call>
 int replace_descriptor(int from, int to, Call duplicate) {
@@ -22,7 +37,7 @@ int replace_descriptor(int from, int to, Call duplicate) {
     release_closed_channels();
     return result;
   }
-  if (!is_adapters_descriptor(to)) return duplicate();
+  if (const auto result = unless_adapters(to, duplicate)) return *result;
   if (!vacate_descriptor(to)) return -1;
   const int result = duplicate();
   if (result < 0) raw_call(SYS_close, to);
@@ -38,6 +53,7 @@ int close_all_in(unsigned first, unsigned last, int flags) {
 }
 
 int close_programs_range(unsigned first, unsigned last, int flags) {
+  const ClosingGuard guard;
   for (int ours = 0; (ours = next_adapters_descriptor(first)) >= 0; first = ours + 1) {
     const auto skipped = static_cast<unsigned>(ours);
     if (skipped > last) break;
@@ -47,17 +63,30 @@ int close_programs_range(unsigned first, unsigned last, int flags) {
   return close_all_in(first, last, flags);
 }
 
+void close_programs_from(int first) {
+  auto* real = SOFTHCA_NEXT(closefrom);
+  const ClosingGuard guard;
+  for (; next_adapters_descriptor(first) >= 0; ++first) {
+    if (!is_adapters_descriptor(first)) raw_call(SYS_close, first);
+  }
+  // A program that looks for this function finds ours, also where the C library has none.
+  if (real != nullptr) {
+    real(first);
+  } else if (close_all_in(first, ~0U, 0) != 0) {
+    for (const int end = getdtablesize(); first < end; ++first) raw_call(SYS_close, first);
+  }
+}
+
 }  // namespace
 }  // namespace softhca::preload
 
 using namespace softhca::preload;
 using softhca::is_adapters_descriptor;
-using softhca::next_adapters_descriptor;
 
 SOFTHCA_HOOK int close(int descriptor) {
-  if (is_adapters_descriptor(descriptor)) return 0;
-  if (is_channel(descriptor)) release_channel(descriptor);
-  return SOFTHCA_NEXT(close)(descriptor);
+  if (is_channel(descriptor) && !is_adapters_descriptor(descriptor)) release_channel(descriptor);
+  auto* real = SOFTHCA_NEXT(close);
+  return unless_adapters(descriptor, [&] { return real(descriptor); }).value_or(0);
 }
 
 SOFTHCA_HOOK int close_range(unsigned first, unsigned last, int flags) noexcept {
@@ -69,16 +98,7 @@ SOFTHCA_HOOK int close_range(unsigned first, unsigned last, int flags) noexcept 
 }
 
 SOFTHCA_HOOK void closefrom(int first) noexcept {
-  first = std::max(first, 0);
-  for (; next_adapters_descriptor(first) >= 0; ++first) {
-    if (!is_adapters_descriptor(first)) softhca::raw_call(SYS_close, first);
-  }
-  // A program that looks for this function finds ours, also where the C library has none.
-  if (auto* real = SOFTHCA_NEXT(closefrom)) {
-    real(first);
-  } else if (close_all_in(first, ~0U, 0) != 0) {
-    for (const int end = getdtablesize(); first < end; ++first) softhca::raw_call(SYS_close, first);
-  }
+  close_programs_from(std::max(first, 0));
   release_closed_channels();
 }
 

@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "os/descriptor_guards.hpp"
 #include "os/raw_call.hpp"
 
 namespace softhca::runtime {
@@ -14,6 +15,7 @@ namespace {
 bool copy_in_kernel(long call, const std::uint8_t* memory, const std::uint8_t* buffer,
                     std::size_t size) {
   if (size == 0) return true;
+  const OpeningGuard guard;
   const long file = raw_call(SYS_openat, AT_FDCWD, "/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
   if (file < 0) return false;
   std::size_t done = 0;

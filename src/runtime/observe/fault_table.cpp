@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "os/clock.hpp"
+#include "os/descriptor.hpp"
 #include "os/files.hpp"
 #include "os/mapped_file.hpp"
 #include "os/raw_call.hpp"
@@ -58,9 +59,9 @@ Result<> FaultTable::create() const {
 
 Result<std::uint64_t> FaultTable::add(std::string_view text, Audience audience,
                                       std::optional<std::uint64_t> id) const {
-  const int lock = raw_open(path_.c_str());
-  if (lock < 0) return system_error("open the table of fault rules", -lock);
-  raw_call_through_signals(SYS_flock, lock, LOCK_EX);
+  const auto lock = Descriptor::from(open, path_.c_str(), O_RDONLY | O_CLOEXEC);
+  if (!lock) return system_error("open the table of fault rules");
+  raw_call_through_signals(SYS_flock, lock.get(), LOCK_EX);
   const RecordHeader header{.text_size = static_cast<std::uint32_t>(text.size()),
                             .audience = audience,
                             .id = id ? *id : records().size() + 1,
@@ -68,9 +69,6 @@ Result<std::uint64_t> FaultTable::add(std::string_view text, Audience audience,
   std::string record{reinterpret_cast<const char*>(&header), sizeof header};
   record.append(text).resize(record_size(text.size()));
   const int error = append_to_file(path_, record);
-  // A child that another thread has forked meanwhile would otherwise keep the lock.
-  raw_call(SYS_flock, lock, LOCK_UN);
-  raw_call(SYS_close, lock);
   if (error != 0) return system_error("write to the table of fault rules", error);
   return header.id;
 }

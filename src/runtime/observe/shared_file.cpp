@@ -30,6 +30,7 @@ long set_writing_lock(const Descriptor& file, bool is_wanted, bool may_wait) {
 }  // namespace
 
 Result<SharedFile> SharedFile::open(const std::string& path) {
+  const OpeningGuard guard;
   const long opened =
       raw_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (opened < 0) return refuse(static_cast<int>(-opened), refusal::SystemError{"open it"});

@@ -28,7 +28,8 @@ std::optional<Gid> address_in(Bytes attribute) {
 
 void send_empty_datagram(const cm::Route& route, std::uint16_t port) {
   const Gid& to = *route.next_hop;
-  const Descriptor udp{socket(family_of(to), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+  const auto udp =
+      Descriptor::from(socket, family_of(to), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   const SocketAddress address{to, port, route.interface};
   // Another interface may be on the same subnet.
   const std::uint32_t interface = htobe32(route.interface);

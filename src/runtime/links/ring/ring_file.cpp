@@ -15,7 +15,7 @@ Result<Descriptor> make_ring_file() {
   if (largest_file_size() < sizeof(Ring)) {
     return refuse(EFBIG, refusal::SystemError{"make the shared memory of a ring within ulimit -f"});
   }
-  Descriptor file{memfd_create("softhca ring", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  auto file = Descriptor::from(memfd_create, "softhca ring", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   if (!file || ftruncate(file.get(), sizeof(Ring)) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return system_error("make the shared memory of a ring");

@@ -132,6 +132,7 @@ Result<Descriptor> UdpPort::create_group() const {
   }
 
   std::array<int, 2> ends{-1, -1};
+  const OpeningGuard guard;
   socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
   const Descriptor entrance{ends[0]};
   Descriptor parking{ends[1]};

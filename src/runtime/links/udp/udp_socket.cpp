@@ -74,7 +74,7 @@ bool bind_source_port(const Descriptor& socket, const Gid& address) {
 
 /// Binds it to `source` if that can be done, and otherwise to every address.
 Result<SendingSocket> open_sender(int family, std::optional<Gid> source) {
-  Descriptor made{socket(family, kUdpFlags, 0)};
+  auto made = Descriptor::from(socket, family, kUdpFlags, 0);
   if (!made) return system_error("make a UDP socket");
   set_sending_options(made, family);
   // Nothing is read from it, unless PathReports watches it.
@@ -183,11 +183,11 @@ long send_datagrams(const SendingSocket& socket, const wire::Envelope& envelope,
 
 Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
   int family = AF_INET6;
-  Descriptor made{socket(family, kUdpFlags, 0)};
+  auto made = Descriptor::from(socket, family, kUdpFlags, 0);
   // The sockets of a group must be of one family, so a passing shortage must not change it.
   const bool is_shortage =
       errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM;
-  if (!made && !is_shortage) made = Descriptor{socket(family = AF_INET, kUdpFlags, 0)};
+  if (!made && !is_shortage) made = Descriptor::from(socket, family = AF_INET, kUdpFlags, 0);
   if (!made) return system_error("make a UDP socket");
   set_receiving_options(made, family, sharing);
   // Busy notices leave by it.
@@ -199,7 +199,7 @@ Result<Descriptor> open_receiving_socket(std::uint16_t port, Sharing sharing) {
 Result<Descriptor> open_group_socket(const Gid& group, std::uint16_t port,
                                      std::uint32_t interface) {
   const SocketAddress address{group, port, interface};
-  Descriptor made{socket(address.family(), kUdpFlags, 0)};
+  auto made = Descriptor::from(socket, address.family(), kUdpFlags, 0);
   if (!made) return system_error("make a UDP socket");
   set_receiving_options(made, address.family(), Sharing::kGroup);
   if (bind(made.get(), address.get(), address.size()) != 0)
