@@ -23,6 +23,29 @@ TEST(Explanation, AHealthyConnectionPrintsNothing) {
   EXPECT_EQ(stderr_of([](const Mailbox&) { Loopback{}.connect(); }), "");
 }
 
+TEST(Explanation, TheCheckerNotesOnlyTheDisconnectThatLiesUnread) {
+  const CapturedStderr captured;
+  setenv("SOFTHCA_CHECK", "1", 1);
+  const Peer program{[](const Mailbox& parent) {
+    const Loopback attentive;
+    const Loopback::Ends heard = attentive.connect();
+    must(rdma_disconnect(heard.active.get()));
+    attentive.server.expect(RDMA_CM_EVENT_DISCONNECTED);
+    // The checker would come to the first connection first.
+    std::this_thread::sleep_for(500ms);
+    const Loopback heedless;
+    const Loopback::Ends unheard = heedless.connect();
+    must(rdma_disconnect(unheard.active.get()));
+    parent.send(heedless.port);
+    parent.wait_for_hangup();
+  }};
+  unsetenv("SOFTHCA_CHECK");
+  const std::string port = std::to_string(program.receive<std::uint16_t>());
+  EXPECT_TRUE(eventually([&] { return captured.text().ends_with("rdma_disconnect\n"); }));
+  EXPECT_THAT(captured.text(),
+              ContainsRegex("note: unread-disconnect: .*127.0.0.1:" + port + " to "));
+}
+
 TEST(Explanation, APortWithNoListenerIsRejectedWithReasonEight) {
   const std::string text = stderr_of([](const Mailbox&) {
     const EventChannel channel;

@@ -70,6 +70,7 @@ class Id {
   Addressing& addressing() { return addressing_; }
   const Addressing& addressing() const { return addressing_; }
   Mailbox& mailbox() { return mailbox_; }
+  const Mailbox& mailbox() const { return mailbox_; }
 
  private:
   Result<> reject_if_failed(Result<> accepted, Instant now);

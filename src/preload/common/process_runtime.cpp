@@ -55,6 +55,8 @@ runtime::Runtime* process_runtime() {
   return runtimes.find_or_make(make_runtime);
 }
 
+runtime::Runtime* find_process_runtime() { return runtimes.find(); }
+
 std::span<const std::unique_ptr<runtime::Device>> process_devices() {
   const runtime::Runtime* runtime = process_runtime();
   if (runtime == nullptr) return {};

@@ -8,6 +8,8 @@ namespace softhca::preload {
 /// environment's settings are bad, which the user is told once, and so never for a caller that has
 /// a live object.
 runtime::Runtime* process_runtime();
+/// The same, but null if it has not been made yet.
+runtime::Runtime* find_process_runtime();
 
 /// Empty if there is no runtime.
 std::span<const std::unique_ptr<runtime::Device>> process_devices();

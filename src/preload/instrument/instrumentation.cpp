@@ -14,6 +14,7 @@
 #include "preload/common/spare_memory.hpp"
 #include "preload/instrument/connection_comparison.hpp"
 #include "preload/instrument/queue_call.hpp"
+#include "preload/instrument/unread_disconnects.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 
 namespace softhca::preload {
@@ -388,7 +389,10 @@ void Instrumentation::look_for_hangs() {
   for (;;) {
     std::this_thread::sleep_for(200ms);
     const Instant time = now();
-    if_memory_allows([&] { lost_wakeups_.look(*checker_, time); });
+    if_memory_allows([&] {
+      lost_wakeups_.look(*checker_, time);
+      look_for_unread_disconnects(*checker_, time);
+    });
     record([&](Records& records) {
       records.events.review(time);
       records.windows.review();
