@@ -20,7 +20,7 @@ class AfterUnlock {
   /// Whether this thread is doing such work. Any more that it finds waits until that has ended.
   static bool is_running() { return state.is_running; }
 
-  // For the lock. A thread holds one at a time.
+  // For the lock. A thread holds one at a time, unless a signal handler of the program posts.
   static void on_locked() {
     assert(!is_shard_locked());
     thread_flags::word += thread_flags::kShardLocked;

@@ -48,7 +48,7 @@ class LivePeer final : public transport::RingPeer {
   transport::PeerId id() const override { return {}; }
   void ring_doorbell() const override {}
   bool is_gone() const override { return false; }
-  bool is_stopped() const override { return false; }
+  std::optional<Instant> seen_running_at() const override { return std::nullopt; }
   bool has_unread_messages() const override { return false; }
   transport::PeerState state() const override { return transport::PeerState::kUnknown; }
 };

@@ -20,10 +20,12 @@ class Node::Peer final : public transport::RingPeer {
     node_.handle_at(node_.now() + node_.network_.latency(), [] {});
   }
   bool is_gone() const override { return false; }
-  bool is_stopped() const override { return node_.is_stopped(); }
+  std::optional<Instant> seen_running_at() const override {
+    return node_.is_stopped() ? std::nullopt : std::optional{node_.now()};
+  }
   bool has_unread_messages() const override { return !node_.inbox_.empty(); }
   transport::PeerState state() const override {
-    return is_stopped() ? transport::PeerState::kBehind : transport::PeerState::kUnknown;
+    return node_.is_stopped() ? transport::PeerState::kBehind : transport::PeerState::kUnknown;
   }
 
  private:

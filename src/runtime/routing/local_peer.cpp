@@ -8,9 +8,11 @@ namespace softhca::runtime {
 
 using transport::PeerState;
 
-bool LocalPeer::is_stopped() const {
+std::optional<Instant> LocalPeer::seen_running_at() const {
   is_look_recent();
-  return channel_->liveness().is_stopped;
+  // A look stores its time last, so the finding is at least as new as this.
+  const Instant looked_at = channel_->liveness().looked_at;
+  return channel_->liveness().is_stopped ? std::nullopt : std::optional{looked_at};
 }
 
 PeerState LocalPeer::state() const {

@@ -20,7 +20,7 @@ class LocalPeer final : public transport::RingPeer {
   void ring_doorbell() const override { channel_->ring_doorbell(); }
   bool wake_waiter(transport::Doorbell waiter) const override { return WaiterSocket::ring(waiter); }
   bool is_gone() const override { return channel_->is_gone(); }
-  bool is_stopped() const override;
+  std::optional<Instant> seen_running_at() const override;
   bool has_unread_messages() const override { return channel_->has_unread_frames(); }
   transport::PeerState state() const override;
 

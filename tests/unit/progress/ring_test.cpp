@@ -26,7 +26,7 @@ class CountingPeer : public RingPeer {
   void ring_doorbell() const override { ++doorbells_; }
   bool wake_waiter(Doorbell waiter) const override { return waiter == kWaiter; }
   bool is_gone() const override { return false; }
-  bool is_stopped() const override { return false; }
+  std::optional<Instant> seen_running_at() const override { return Instant{}; }
   bool has_unread_messages() const override { return true; }
   PeerState state() const override { return PeerState::kUnknown; }
 
@@ -274,9 +274,23 @@ TEST_F(Rings, AnAtomicBehindASendThatFoundNoReceiveIsExecutedOnce) {
   EXPECT_EQ(b.word(0), 5U);
 }
 
+/// It has read the message that brought the ring. As with a real one, a look shows at the next
+/// call.
+struct WatchedPeer : CountingPeer {
+  WatchedPeer(int& doorbells, const Clock& time) : CountingPeer{doorbells}, clock{time} {}
+  bool has_unread_messages() const override { return false; }
+  std::optional<Instant> seen_running_at() const override {
+    return std::exchange(last_look, is_stopped ? std::nullopt : std::optional{clock.now()});
+  }
+
+  const Clock& clock;
+  bool is_stopped = false;
+  mutable std::optional<Instant> last_look = Instant{};
+};
+
 TEST_F(Rings, ARequestFailsIfItsPeerReadsMessagesButNeverTakesTheRing) {
-  struct PingedPeer final : CountingPeer {
-    using CountingPeer::CountingPeer;
+  struct PingedPeer final : WatchedPeer {
+    using WatchedPeer::WatchedPeer;
     bool has_unread_messages() const override { return is_pinged; }
     PeerState state() const override {
       is_pinged = true;
@@ -284,7 +298,7 @@ TEST_F(Rings, ARequestFailsIfItsPeerReadsMessagesButNeverTakesTheRing) {
     }
     mutable bool is_pinged = false;
   };
-  auto peer = std::make_unique<PingedPeer>(a.doorbells);
+  auto peer = std::make_unique<PingedPeer>(a.doorbells, clock);
   bool& is_pinged = peer->is_pinged;
   b.link = b.driver.outgoing_rings().add(Qpn{11}, std::move(peer), std::make_shared<Ring>());
   b.post(b.add_qp(21, 11), IBV_WR_RDMA_WRITE, a);
@@ -293,21 +307,21 @@ TEST_F(Rings, ARequestFailsIfItsPeerReadsMessagesButNeverTakesTheRing) {
 }
 
 TEST_F(Rings, TheTimeForWhichAReaderWasStoppedDoesNotCountAsARefusalOfTheRing) {
-  struct StoppedPeer final : CountingPeer {
-    using CountingPeer::CountingPeer;
-    bool has_unread_messages() const override { return false; }
-    bool is_stopped() const override { return stopped; }
-    bool stopped = true;
-  };
-  auto peer = std::make_unique<StoppedPeer>(a.doorbells);
-  bool& stopped = peer->stopped;
+  auto peer = std::make_unique<WatchedPeer>(a.doorbells, clock);
+  bool& is_stopped = peer->is_stopped;
+  is_stopped = true;
   const auto link =
       b.driver.outgoing_rings().add(Qpn{11}, std::move(peer), std::make_shared<Ring>());
   const auto expect_patience = [&] { ASSERT_FALSE(link->is_refused()); };
-  run(3s, {&b}, expect_patience);
-  stopped = false;
-  run(800ms, {&b}, expect_patience);
-  run(300ms, {&b});
+  // At first the calls are so rare that what is known of the reader is always old.
+  for (int calls = 0; calls < 3; ++calls) {
+    expect_patience();
+    run(2s, {&b});
+  }
+  run(1s, {&b}, expect_patience);
+  is_stopped = false;
+  run(700ms, {&b}, expect_patience);
+  run(500ms, {&b}, [&] { (void)link->is_refused(); });
   EXPECT_TRUE(link->is_refused());
 }
 

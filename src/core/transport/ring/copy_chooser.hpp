@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/clock.hpp"
+#include "core/transport/ring/ring.hpp"
 
 namespace softhca::transport {
 
@@ -45,7 +46,7 @@ class CopyChooser {
   static constexpr std::uint32_t kRunsBeforeFirstCycle = 128;
   static constexpr std::uint32_t kMostCyclesBetweenTrials = 8;
   /// Runs differ in size, so each counts with the time that this much of it took.
-  static constexpr std::uint32_t kCountedBytes = 32 * 1024;
+  static constexpr std::uint32_t kCountedBytes = Ring::kBulkBytes;
   /// A longer one is a pause of the program, or a preemption.
   static constexpr Duration kLongestInterval = 40us;
 

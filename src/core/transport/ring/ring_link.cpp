@@ -306,8 +306,9 @@ bool RingLink::look_for_refusal() {
   if (handed_over_ == kNever || now - handed_over_ < kTimeBeforeLooking) return false;
   // A reader can be stopped between taking the message and mapping the ring, and needs its time
   // once it goes on.
-  if (peer_->is_stopped()) handed_over_ = now;
-  return now - handed_over_ > kTimeToAccept;
+  const std::optional<Instant> running_at = peer_->seen_running_at();
+  if (!running_at) handed_over_ = now;
+  return running_at && *running_at - handed_over_ > kTimeToAccept;
 }
 
 }  // namespace softhca::transport

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+
+#include "core/base/clock.hpp"
 #include "core/transport/link.hpp"
 #include "core/transport/ring/doorbell.hpp"
 
@@ -29,8 +32,9 @@ class RingPeer {
   }
 
   virtual bool is_gone() const = 0;
-  /// Whether a signal or a debugger has stopped the process.
-  virtual bool is_stopped() const = 0;
+  /// When the process was last looked at, or nothing if a signal or a debugger had stopped it. A
+  /// call has another look taken.
+  virtual std::optional<Instant> seen_running_at() const = 0;
   /// Whether the process has yet to read a message of ours, such as the one that brought the ring.
   virtual bool has_unread_messages() const = 0;
   /// What to make of the process's silence.
