@@ -15,6 +15,8 @@ set_target_properties(trust_tests PROPERTIES UNITY_BUILD ON)
 target_compile_options(trust_tests PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 softhca_verbs_test(trust.rings trust_tests)
 softhca_verbs_test(trust.udp trust_tests --link udp)
+# Over UDP a datagram needs no connection.
+set_tests_properties(trust.udp PROPERTIES ENVIRONMENT "GTEST_FILTER=-*FromTheMomentThatTheyAreOpened")
 
 add_executable(busy_hosts busy_hosts.cpp)
 target_link_libraries(busy_hosts PRIVATE verbs_fixture)

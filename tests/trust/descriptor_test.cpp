@@ -2,15 +2,35 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <filesystem>
 #include <thread>
 
 #include "fixture/endpoint.hpp"
+
+namespace {
+
+std::atomic<bool> delays_accept = false;
+std::atomic<int> accepted_number = -1;
+
+}  // namespace
+
+/// The adapter's call comes here, since a program's own symbols are found first.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::visibility("default")]] int accept4(int listener, sockaddr* address,
+                                                      socklen_t* size, int flags) {
+  const auto number = static_cast<int>(syscall(SYS_accept4, listener, address, size, flags));
+  if (number >= 0 && delays_accept.exchange(false)) {
+    accepted_number = number;
+    std::this_thread::sleep_for(std::chrono::milliseconds{100});
+  }
+  return number;
+}
 
 namespace softhca::test {
 namespace {
@@ -78,56 +98,46 @@ TEST(Descriptors, SurviveALoopOfClose) {
   }};
 }
 
-constexpr int kPeersInMidSweep = 40;
-
-/// Each new peer has the progress thread accept a connection and take a ring, in mid-sweep.
-void expect_to_survive_while_peers_come(const Mailbox& parent, void (*sweep)(int first)) {
-  const int first = std::ranges::max(open_descriptors()) + 1;
+/// Calls `act` with the number of a peer's connection, which the progress thread has only just got
+/// from the kernel. The connection must work afterwards.
+void act_in_mid_accept(const Mailbox& parent, void (*act)(int number)) {
   Endpoint target{{.type = IBV_QPT_UD}};
   target.connect(target.address());
   target.receive(target.buffer.sge());
+  delays_accept = true;
   parent.send(target.address());
-  for (int peer = 0; peer < kPeersInMidSweep; ++peer) {
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
-    // A poll would serve the device on this thread.
-    while (std::atomic_ref{target.buffer.bytes()[kGrhSize]} != peer + 1) {
-      ASSERT_LT(std::chrono::steady_clock::now(), deadline) << "peer " << peer;
-      sweep(first);
-      const int own = memfd_create("the program's", 0);
-      ASSERT_EQ(lseek(own, 0, SEEK_END), 0);
-      ASSERT_EQ(close(own), 0);
-    }
-    target.receive_cq.next();
-    target.receive(target.buffer.sge());
-    parent.meet();
-  }
+  ASSERT_TRUE(eventually([] { return accepted_number >= 0; }));
+  act(accepted_number);
+  EXPECT_EQ(target.receive_cq.next().byte_len, kGrhSize + 8);
+  parent.meet();
 }
 
-TEST(Descriptors, SurviveASweepAtTheMomentThatTheyAreOpened) {
-  const std::array<Peer::Body, 3> programs{
-      [](const Mailbox& parent) { expect_to_survive_while_peers_come(parent, closefrom); },
-      [](const Mailbox& parent) {
-        expect_to_survive_while_peers_come(parent, [](int first) { close_range(first, ~0U, 0); });
-      },
-      [](const Mailbox& parent) {
-        expect_to_survive_while_peers_come(parent, [](int first) {
-          for (int number = first; number < first + 40; ++number) close(number);
-        });
-      }};
-  for (const Peer::Body body : programs) {
-    const Peer program{body};
-    const auto target = program.receive<Address>();
-    for (int peer = 0; peer < kPeersInMidSweep; ++peer) {
-      const Peer sender = Peer::forked([&](const Mailbox& parent) {
-        Endpoint endpoint{{.type = IBV_QPT_UD}};
-        endpoint.connect(target);
-        endpoint.buffer.bytes()[0] = peer + 1;
-        endpoint.run(Send{endpoint.buffer.sge(0, 1)});
-        parent.wait_for_hangup();
-      });
-      program.meet();
-    }
-  }
+template <void (*kAct)(int number)>
+void expect_to_survive_in_mid_accept() {
+  const Peer program{[](const Mailbox& parent) { act_in_mid_accept(parent, kAct); }};
+  Endpoint sender{{.type = IBV_QPT_UD}};
+  sender.connect(program.receive<Address>());
+  sender.run(Send{sender.buffer.sge(0, 8)});
+  program.meet();
+}
+
+void close_singly(int number) { close(number); }
+void close_as_range(int number) { close_range(number, number, 0); }
+void replace(int number) { dup2(STDERR_FILENO, number); }
+void expect_closed_in_child(int number) {
+  const pid_t child = fork();
+  if (child == 0) _exit(fcntl(number, F_GETFD) < 0 ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(Descriptors, AreProtectedFromTheMomentThatTheyAreOpened) {
+  expect_to_survive_in_mid_accept<close_singly>();
+  expect_to_survive_in_mid_accept<close_as_range>();
+  expect_to_survive_in_mid_accept<closefrom>();
+  expect_to_survive_in_mid_accept<replace>();
+  expect_to_survive_in_mid_accept<expect_closed_in_child>();
 }
 
 TEST(Descriptors, MakeWayForDup2WhileTrafficFlows) {
