@@ -23,27 +23,34 @@ TEST(Explanation, AHealthyConnectionPrintsNothing) {
   EXPECT_EQ(stderr_of([](const Mailbox&) { Loopback{}.connect(); }), "");
 }
 
-TEST(Explanation, TheCheckerNotesOnlyTheDisconnectThatLiesUnread) {
+TEST(Explanation, TheCheckerNotesEachDisconnectThatIsNotAnswered) {
   const CapturedStderr captured;
   setenv("SOFTHCA_CHECK", "1", 1);
   const Peer program{[](const Mailbox& parent) {
-    const Loopback attentive;
-    const Loopback::Ends heard = attentive.connect();
-    must(rdma_disconnect(heard.active.get()));
-    attentive.server.expect(RDMA_CM_EVENT_DISCONNECTED);
-    // The checker would come to the first connection first.
-    std::this_thread::sleep_for(500ms);
-    const Loopback heedless;
-    const Loopback::Ends unheard = heedless.connect();
-    must(rdma_disconnect(unheard.active.get()));
-    parent.send(heedless.port);
+    const Loopback loopback;
+    const Loopback::Ends answered = loopback.connect();
+    const Loopback::Ends read = loopback.connect();
+    const Loopback::Ends unread = loopback.connect();
+    must(rdma_disconnect(answered.active.get()));
+    loopback.server.expect(RDMA_CM_EVENT_DISCONNECTED);
+    must(rdma_disconnect(answered.passive.get()));
+    must(rdma_disconnect(read.active.get()));
+    loopback.server.expect(RDMA_CM_EVENT_DISCONNECTED);
+    must(rdma_disconnect(unread.active.get()));
+    parent.send(std::array{answered.active.port(), read.active.port(), unread.active.port()});
     parent.wait_for_hangup();
   }};
   unsetenv("SOFTHCA_CHECK");
-  const std::string port = std::to_string(program.receive<std::uint16_t>());
-  EXPECT_TRUE(eventually([&] { return captured.text().ends_with("rdma_disconnect\n"); }));
-  EXPECT_THAT(captured.text(),
-              ContainsRegex("note: unread-disconnect: .*127.0.0.1:" + port + " to "));
+  const auto ports = program.receive<std::array<std::uint16_t, 3>>();
+  const auto says = [&](std::uint16_t port, const char* words) {
+    return testing::Matches(
+        ContainsRegex("note: unanswered-disconnect: [^\n]*:" + std::to_string(port) + "\\)[^\n]*" +
+                      words))(captured.text());
+  };
+  EXPECT_TRUE(eventually([&] {
+    return says(ports[1], "has read") && says(ports[2], "has not read");
+  })) << captured.text();
+  EXPECT_FALSE(says(ports[0], ""));
 }
 
 TEST(Explanation, APortWithNoListenerIsRejectedWithReasonEight) {

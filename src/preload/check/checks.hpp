@@ -25,7 +25,7 @@ enum class Check : std::uint8_t {
   kLostWakeup,
   kUnacknowledgedEvents,
   kExcessAcknowledgement,
-  kUnreadDisconnect,
+  kUnansweredDisconnect,
   kDestroyedObject,
   kDestroyedInUse,
   kInheritedObject,
@@ -96,7 +96,7 @@ inline constexpr CheckEntry kChecks[] = {
     {"excess-acknowledgement", Severity::kError,
      "libibverbs makes a destroy wait until the two counts are equal, which they now may never "
      "be. Acknowledge each event once"},
-    {"unread-disconnect", Severity::kNote,
+    {"unanswered-disconnect", Severity::kNote,
      "the QP stays in RTS, so a program that waits only for a completion hangs. Watch the event "
      "channel too, and call rdma_disconnect when the event comes"},
     {"destroyed-object", Severity::kError,

@@ -14,7 +14,6 @@
 #include "preload/common/spare_memory.hpp"
 #include "preload/instrument/connection_comparison.hpp"
 #include "preload/instrument/queue_call.hpp"
-#include "preload/instrument/unread_disconnects.hpp"
 #include "preload/interpose/loaded_libraries.hpp"
 
 namespace softhca::preload {
@@ -391,7 +390,7 @@ void Instrumentation::look_for_hangs() {
     const Instant time = now();
     if_memory_allows([&] {
       lost_wakeups_.look(*checker_, time);
-      look_for_unread_disconnects(*checker_, time);
+      unanswered_disconnects_.look(*checker_, time);
     });
     record([&](Records& records) {
       records.events.review(time);

@@ -8,6 +8,7 @@
 #include "preload/check/checker.hpp"
 #include "preload/hostile/hostile_adapter.hpp"
 #include "preload/instrument/lost_wakeups.hpp"
+#include "preload/instrument/unanswered_disconnects.hpp"
 #include "runtime/observe/trace/tracer.hpp"
 
 namespace softhca::preload {
@@ -107,6 +108,7 @@ class Instrumentation {
   std::unique_ptr<check::Checker> checker_;
   std::unique_ptr<HostileAdapter> hostile_;
   LostWakeups lost_wakeups_;
+  UnansweredDisconnects unanswered_disconnects_;
 };
 
 }  // namespace softhca::preload
