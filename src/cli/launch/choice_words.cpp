@@ -25,7 +25,7 @@ constexpr std::array<BehaviourWords, kHostilityNames.size()> kBehaviourWords{{
      "before reusing the buffer or counting on the peer having the data, or send inline."},
     {"was posted late",
      "A thread can be held up just before ibv_post_recv. Post the receive before whatever lets the "
-     "peer send, or set rnr_retry to 7."},
+     "peer send, or set rnr_retry to 7. With rdma_cm, that is the receiver's rnr_retry_count."},
     {"was held back",
      "Completions come when they come, singly or many at once. Poll until the one that you need is "
      "there, and after an event until the CQ is empty."},

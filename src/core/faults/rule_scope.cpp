@@ -40,6 +40,16 @@ tl::unexpected<std::string> no_such_host(std::string_view word, std::string_view
                                     hosts.size() == 1 ? "" : fmt::format(" to {}", hosts.back()))};
 }
 
+tl::unexpected<std::string> no_such_peer(std::string_view name, const HostNames& names) {
+  const NamedAddress asked = name_address({}, name);
+  const auto is_host = [&](const NamedAddress& entry) {
+    return equal_ignoring_case(entry.host, asked.host);
+  };
+  if (std::ranges::none_of(names.entries(), is_host)) return no_such_host("peer", name, names);
+  return tl::unexpected{
+      fmt::format("peer: {} names a rail that {} is not on", quote_word(name), asked.host)};
+}
+
 /// What this host loses through an outage of another. `rule` has its peers.
 std::optional<FaultRule> far_side_of(const RuleSite& site, FaultRule rule) {
   const bool is_whole_host = rule.action == FaultAction::kHostDown;
@@ -109,7 +119,7 @@ Parsed<void> check_names(const FaultRule& rule, const HostNames& names) {
     return no_such_host("host", *rule.host, names);
   }
   if (rule.peer_name && std::ranges::none_of(names.entries(), is_peer)) {
-    return no_such_host("peer", *rule.peer_name, names);
+    return no_such_peer(*rule.peer_name, names);
   }
   const std::vector<std::string_view> devices = names.devices_of(rule.host);
   if (rule.device && !devices.empty() && std::ranges::count(devices, *rule.device) == 0) {

@@ -384,7 +384,9 @@ TEST(RuleScope, ANameMustBeThatOfAHost) {
   EXPECT_EQ(error_of("drop,host=host2,peer=host0-rail1"), "");
   EXPECT_EQ(error_of("drop,host=host3"),
             "host: 'host3' is not in the cluster, whose hosts are host0 to host2");
-  EXPECT_TRUE(error_of("drop,peer=host0-rail2").starts_with("peer: 'host0-rail2' is not in"));
+  EXPECT_EQ(error_of("drop,peer=host0-rail2"),
+            "peer: 'host0-rail2' names a rail that host0 is not on");
+  EXPECT_TRUE(error_of("drop,peer=host3-rail0").starts_with("peer: 'host3-rail0' is not in"));
   EXPECT_TRUE(error_of("drop,peer=host0", {}).ends_with("only a cluster has host names"));
   const HostNames uneven{"10.0.0.1 host0\n10.0.0.2 host1", "host0 a\nhost0 b\nhost1 a"};
   EXPECT_EQ(error_of("port-down,device=b", uneven), "");
