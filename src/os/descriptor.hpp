@@ -29,7 +29,8 @@ class Descriptor {
   /// Takes what a system call returned, which may be negative. Keeps errno. On the adapter's
   /// threads, one OpeningGuard must cover both that call and this.
   explicit Descriptor(int number, InChild in_child = InChild::kClosed);
-  /// Makes such a call under a guard, as in `Descriptor::from(eventfd, 0, EFD_CLOEXEC)`.
+  /// Makes such a call under a guard, as in `Descriptor::from(eventfd, 0, EFD_CLOEXEC)`. The guard
+  /// may wait, so a call that needs another descriptor's number goes in a lambda.
   template <typename Open, typename... Arguments>
   static Descriptor from(Open open, Arguments... arguments) {
     const OpeningGuard guard;

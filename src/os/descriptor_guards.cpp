@@ -10,40 +10,56 @@
 namespace softhca {
 namespace {
 
-constexpr Duration kLongestWaitForGuard = 1s;
-
-// Each side counts itself before it reads the other's count, so at least one sees the other.
-constinit std::atomic<int> opening_guards = 0;
-constinit std::atomic<int> closing_guards = 0;
 /// 0 until the adapter has a thread.
 constinit std::atomic<pid_t> guarded_process = 0;
+
+/// The guards of one kind. Each side counts itself before it reads the other's count, so at least
+/// one sees the other.
+class GuardCount {
+ public:
+  void add() { ++count_; }
+  void remove() {
+    if (--count_ == 0 && is_overdue_) is_overdue_ = false;
+  }
+  void forget() {
+    count_ = 0;
+    is_overdue_ = false;
+  }
+
+  bool must_be_awaited() const { return count_ != 0 && !is_overdue_; }
+  void await() {
+    constexpr timespec kPause{.tv_nsec = 20'000};
+    for (const Instant deadline = now() + 1s; must_be_awaited();
+         raw_call(SYS_nanosleep, &kPause, nullptr)) {
+      if (now() > deadline) is_overdue_ = true;
+    }
+  }
+
+ private:
+  std::atomic<int> count_ = 0;
+  /// One of them is stuck, such as in a write to a full pipe. That costs the other side one wait.
+  std::atomic<bool> is_overdue_ = false;
+};
+
+constinit GuardCount opening_guards;
+constinit GuardCount closing_guards;
 
 struct GuardsOfThread {
   bool is_adapters;
   int depth;
   /// Which count has the outermost guard, if any.
-  std::atomic<int>* counted_in;
+  GuardCount* counted_in;
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local GuardsOfThread guards_of_thread{};
 
-/// Returns false if the wait was given up. A child of clone() has only a copy of the count.
-bool await_no_guards(const std::atomic<int>& guards, Instant deadline) {
-  constexpr timespec kPause{.tv_nsec = 20'000};
-  while (guards != 0) {
-    if (now() > deadline || guarded_process != getpid()) return false;
-    raw_call(SYS_nanosleep, &kPause, nullptr);
-  }
-  return true;
-}
-
-void count_guard_in(std::atomic<int>& guards) {
+void count_guard_in(GuardCount& guards) {
   guards_of_thread.counted_in = &guards;
-  ++guards;
+  guards.add();
 }
 
 void end_guard() {
   if (guards_of_thread.depth == 1 && guards_of_thread.counted_in != nullptr)
-    --*std::exchange(guards_of_thread.counted_in, nullptr);
+    std::exchange(guards_of_thread.counted_in, nullptr)->remove();
   --guards_of_thread.depth;
 }
 
@@ -52,7 +68,7 @@ void end_guard() {
 OpeningGuard::OpeningGuard() {
   if (++guards_of_thread.depth != 1 || !guards_of_thread.is_adapters) return;
   count_guard_in(opening_guards);
-  if (closing_guards != 0) await_no_guards(closing_guards, now() + kLongestWaitForGuard);
+  if (closing_guards.must_be_awaited()) closing_guards.await();
 }
 
 OpeningGuard::~OpeningGuard() { end_guard(); }
@@ -65,11 +81,11 @@ bool OpeningGuard::is_thread_covered() {
 void ClosingGuard::begin() {
   if (++guards_of_thread.depth != 1 || guarded_process == 0) return;
   count_guard_in(closing_guards);
-  if (opening_guards == 0) return;
-  const Instant deadline = now() + kLongestWaitForGuard;
-  for (bool can_wait = true; can_wait && opening_guards != 0; ++closing_guards) {
-    --closing_guards;
-    can_wait = await_no_guards(opening_guards, deadline);
+  // A child of vfork() or clone() has a table of its own.
+  while (opening_guards.must_be_awaited() && guarded_process == getpid()) {
+    closing_guards.remove();
+    opening_guards.await();
+    closing_guards.add();
   }
 }
 
@@ -82,6 +98,11 @@ void guard_descriptors_of_this_thread() {
   guarded_process = getpid();
 }
 
-void forget_descriptor_guards() { opening_guards = closing_guards = guarded_process = 0; }
+void forget_descriptor_guards() {
+  guarded_process = 0;
+  guards_of_thread.counted_in = nullptr;
+  opening_guards.forget();
+  closing_guards.forget();
+}
 
 }  // namespace softhca

@@ -50,8 +50,10 @@ bool has_room_for(int descriptor, std::size_t bytes) {
 
 int append_to_file(const std::string& path, std::string_view text, int more_open_flags) {
   const OpeningGuard guard;
-  const int file = raw_open(path.c_str(), O_WRONLY | O_APPEND | more_open_flags);
+  // Opening a FIFO that nobody reads would wait for ever. The write may wait, so that it is whole.
+  const int file = raw_open(path.c_str(), O_WRONLY | O_APPEND | O_NONBLOCK | more_open_flags);
   if (file < 0) return -file;
+  raw_call(SYS_fcntl, file, F_SETFL, O_APPEND);
   const long written = has_room_for(file, text.size())
                            ? raw_call_through_signals(SYS_write, file, text.data(), text.size())
                            : -EFBIG;

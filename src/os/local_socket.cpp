@@ -113,8 +113,8 @@ Descriptor listen_at(const std::string& name) {
 Descriptor connect_to(const std::string& name) { return if_our_user(open_at(name, connect)); }
 
 Descriptor accept_from(const Descriptor& listener) {
-  return if_our_user(
-      Descriptor::from(accept4, listener.get(), nullptr, nullptr, kLocalSocketFlags));
+  return if_our_user(Descriptor::from(
+      [&] { return accept4(listener.get(), nullptr, nullptr, kLocalSocketFlags); }));
 }
 
 Descriptor receive_datagrams_at(const std::string& name, std::uint32_t password) {

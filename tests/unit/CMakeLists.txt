@@ -29,6 +29,7 @@ softhca_unit_tests(wire wire
 
 softhca_unit_tests(runtime check
   backlog_test.cpp
+  descriptor_guard_test.cpp
   fault_guard_test.cpp
   gid_table_test.cpp
   limit_test.cpp

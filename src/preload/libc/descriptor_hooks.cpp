@@ -2,8 +2,6 @@
 // The adapter's survive that.
 #include <unistd.h>
 
-#include <optional>
-
 #include "os/descriptor.hpp"
 #include "os/raw_call.hpp"
 #include "preload/interpose/next_symbol.hpp"
@@ -15,12 +13,12 @@ extern "C" void closefrom(int) noexcept;  // NOLINT(readability-redundant-declar
 namespace softhca::preload {
 namespace {
 
-/// Makes `call`, which closes or replaces `number`, unless that is the adapter's.
-template <typename Call>
-std::optional<int> unless_adapters(int number, Call call) {
+/// Makes `call`, which closes or replaces `number`, or `for_adapters` if that number is ours.
+template <typename Call, typename Other>
+int close_number(int number, Call call, Other for_adapters) {
   {
     const ClosingGuard guard;
-    if (is_adapters_descriptor(number)) return std::nullopt;
+    if (is_adapters_descriptor(number)) return for_adapters();
     // A free number may be the adapter's next.
     if (ClosingGuard::holds_threads() && raw_call(SYS_fcntl, number, F_GETFD) < 0) return call();
   }
@@ -37,11 +35,12 @@ int replace_descriptor(int from, int to, Call duplicate) {
     release_closed_channels();
     return result;
   }
-  if (const auto result = unless_adapters(to, duplicate)) return *result;
-  if (!vacate_descriptor(to)) return -1;
-  const int result = duplicate();
-  if (result < 0) raw_call(SYS_close, to);
-  return result;
+  return close_number(to, duplicate, [&] {
+    if (!vacate_descriptor(to)) return -1;
+    const int result = duplicate();
+    if (result < 0) raw_call(SYS_close, to);
+    return result;
+  });
 }
 
 /// Not through syscall(), which leads back here.
@@ -86,7 +85,7 @@ using softhca::is_adapters_descriptor;
 SOFTHCA_HOOK int close(int descriptor) {
   if (is_channel(descriptor) && !is_adapters_descriptor(descriptor)) release_channel(descriptor);
   auto* real = SOFTHCA_NEXT(close);
-  return unless_adapters(descriptor, [&] { return real(descriptor); }).value_or(0);
+  return close_number(descriptor, [&] { return real(descriptor); }, [] { return 0; });
 }
 
 SOFTHCA_HOOK int close_range(unsigned first, unsigned last, int flags) noexcept {

@@ -69,6 +69,8 @@ Result<std::uint64_t> FaultTable::add(std::string_view text, Audience audience,
   std::string record{reinterpret_cast<const char*>(&header), sizeof header};
   record.append(text).resize(record_size(text.size()));
   const int error = append_to_file(path_, record);
+  // A child that another thread has forked meanwhile may share the lock.
+  raw_call(SYS_flock, lock.get(), LOCK_UN);
   if (error != 0) return system_error("write to the table of fault rules", error);
   return header.id;
 }

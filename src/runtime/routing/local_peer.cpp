@@ -10,7 +10,7 @@ using transport::PeerState;
 
 std::optional<Instant> LocalPeer::seen_running_at() const {
   is_look_recent();
-  // A look stores its time last, so the finding is at least as new as this.
+  // The time is stored last and read first, so that it is never that of a later look.
   const Instant looked_at = channel_->liveness().looked_at;
   return channel_->liveness().is_stopped ? std::nullopt : std::optional{looked_at};
 }

@@ -8,7 +8,7 @@
 namespace softhca::runtime {
 
 Result<> BacklogWatch::start(const Descriptor& socket, std::uint16_t port, std::uint32_t slot) {
-  socket_ = {Descriptor::from(fcntl, socket.get(), F_DUPFD_CLOEXEC, 0), port};
+  socket_ = {Descriptor::from([&] { return fcntl(socket.get(), F_DUPFD_CLOEXEC, 0); }), port};
   if (!socket_.descriptor) return system_error("watch the UDP socket");
   SOFTHCA_TRY(loop_.open());
   loop_.watch_once(socket_.descriptor, [] {});
