@@ -139,7 +139,7 @@ class Placement {
   bool holds_receive_ = false;
   ReceiveRequest held_{};
   /// They must follow `held_`.
-  [[maybe_unused]] std::array<ibv_sge, kMaxSges> sges_{};
+  std::array<ibv_sge, kMaxSges> sges_{};
   Rejection rejection_{{}, {0, {}}};
 };
 
