@@ -54,8 +54,9 @@ class Run {
       endpoint.destroy();
     }
     await_quiet();
-    // A tap's timer runs on after the packet that it was set for has been overtaken.
-    world_.scheduler.run_for(2ms);
+    // A tap's timer runs on after the packet that it was set for has left, for up to a rule's
+    // delay.
+    world_.scheduler.run_for(25ms);
     for (Connector& connector : connectors_) connector.expect_nothing_left();
     for (Endpoint& endpoint : endpoints_) endpoint.forget();
     for (Process& process : processes_) process.close();
