@@ -42,6 +42,10 @@ class LossyDelivery {
   }
   /// `timed` is given for a packet that is sent for the first time, and asks for an answer.
   void on_sent(std::uint32_t payload_size, std::optional<Psn> timed);
+  /// Call when the newest packet is sent, with whether the peer must answer it.
+  void note_asking(bool asks) { unasked_ = asks ? 0 : unasked_ + 1; }
+  /// False if the peer may keep silent about all that is in flight.
+  bool is_owed_answer() const { return unasked_ < window_.in_flight(); }
 
   void on_acknowledged(Psn end, std::uint32_t packets);
   /// Returns false if the NAK calls for going back, and true if it only reports gaps.
@@ -59,6 +63,8 @@ class LossyDelivery {
   SendWindow window_;
   SilenceJudge silence_;
   std::uint8_t signals_ = 0;
+  /// The packets since the last that asked for an answer.
+  std::uint32_t unasked_ = 0;
   /// Present once the link has lost something.
   std::unique_ptr<SelectiveRepeat> selective_;
 };

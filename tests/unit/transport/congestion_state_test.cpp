@@ -93,6 +93,32 @@ TEST(CongestionState, AResponderThatIsPacedBeyondThePeersTimeoutStillAnswers) {
   EXPECT_EQ(statuses(net.a.sends()), successes(2));
 }
 
+TEST(CongestionState, APacedSenderThatLosesTheLinkInMidMessageDoesNotBlameItsPeer) {
+  Testbed::Config config = with_steady_rate(IBV_QPT_RC);
+  config.host.limits.window_bytes = 16 << 10;
+  config.endpoint.retry_count = 0;
+  Testbed net{config};
+  net.a.wire.faults().mark = 1;
+  net.a.post(IBV_WR_RDMA_WRITE, 8);
+  net.settle();
+  net.a.wire.faults().mark = 0;
+  // The first paced packet always asks for an acknowledgement.
+  net.a.post(IBV_WR_RDMA_WRITE, 8);
+  net.settle();
+
+  config.endpoint.timeout = 0;
+  Endpoint unanswered{net.a.host, config.endpoint};
+  const Endpoint never_ready{net.b.host, config.endpoint};
+  ASSERT_TRUE(unanswered.connect(never_ready));
+  net.a.post(IBV_WR_RDMA_WRITE, 4 << 10);
+  ASSERT_EQ(net.a.tap.sent.size(), 3U) << "pacing should hold back all but the first packet";
+  ibv_sge entry = net.a.memory.entry(0, 16 << 10);
+  ASSERT_TRUE(unanswered.post(ibv_send_wr{.sg_list = &entry, .num_sge = 1, .opcode = IBV_WR_SEND}));
+  net.settle();
+  EXPECT_EQ(statuses(net.a.sends()), successes(3));
+  EXPECT_EQ(net.a.counter(Counter::kAckTimeouts), 0U);
+}
+
 TEST(CongestionState, AWindowBelowOnePacketDoesNotSlowReplies) {
   Testbed net{{.faults{.delay = 1ms}, .endpoint{.algorithm = Algorithm::kLdcp}}};
   net.b.wire.faults().mark = 1;

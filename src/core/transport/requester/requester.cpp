@@ -226,6 +226,12 @@ void Requester::on_timer() {
   }
   if (pause != Pause::kNone || in_flight() == 0) return qp_.transmit();
   if (progressed_) return start_ack_timer();
+  // Other QPs can fill the link in mid-message, before the packet that would ask for an answer.
+  if (lossy_ && !lossy_->is_owed_answer()) {
+    start_ack_timer();
+    if (resend(in_flight() - 1) != 0) lossy_->note_asking(true);
+    return;
+  }
 
   // This comes first, since a look at the peer's state leaves it a message to read.
   const bool has_ring = context_.ring != nullptr && !context_.ring->is_refused();

@@ -117,6 +117,7 @@ bool Requester::send_next(AnyLink& link, const SendRequest& request, const Piece
     if (is_repeated) count_resent(piece.packets);
     lossy_->on_sent(piece.payload_size,
                     ack_requested && !is_repeated ? std::optional{piece.psn} : std::nullopt);
+    lossy_->note_asking(ack_requested || expects_reply);
     lossy_->window().set_in_flight(in_flight() + piece.packets);
   }
   const std::uint32_t repeated = std::min(to_resend_, piece.packets);
