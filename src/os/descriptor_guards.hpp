@@ -23,7 +23,7 @@ class OpeningGuard {
 };
 
 /// While one lives, the adapter's threads open and close nothing, and all that they have open is a
-/// Descriptor. Safe in a signal handler.
+/// Descriptor, but for the files of libdw. Safe in a signal handler.
 class ClosingGuard {
  public:
   ClosingGuard() { begin(); }
